@@ -1,0 +1,15 @@
+/* Limits of the API that more than one program enforces. docs/limits.md lists them for users. */
+#pragma once
+
+#define KIB (1024ULL)
+#define MIB (1024 * KIB)
+#define GIB (1024 * MIB)
+
+#define LIMIT_PAYLOAD_BYTES (512 * KIB)
+#define LIMIT_LINE_BYTES (2 * MIB)
+#define LIMIT_COMMIT_EVENTS 1024
+#define LIMIT_COMMITS_PER_REQUEST 64
+#define LIMIT_COMMAND_BYTES (256 * KIB)
+#define LIMIT_BUNDLE_BYTES (256 * MIB)
+#define LIMIT_BUNDLE_ENTRIES 100000
+#define LIMIT_DISK_BYTES (1024 * GIB)
