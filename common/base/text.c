@@ -1,0 +1,132 @@
+#include "common/base/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#define EXCERPT_BYTES 80
+
+typedef struct {
+    const char *name;
+    double factor;
+} Unit;
+
+static const Unit size_units[] = {
+    { "", 1 },         { "b", 1 },        { "k", 0x1p10 }, { "ki", 0x1p10 }, { "kib", 0x1p10 },
+    { "kb", 1e3 },     { "m", 0x1p20 },   { "mi", 0x1p20 }, { "mib", 0x1p20 }, { "mb", 1e6 },
+    { "g", 0x1p30 },   { "gi", 0x1p30 },  { "gib", 0x1p30 }, { "gb", 1e9 },    { "t", 0x1p40 },
+    { "ti", 0x1p40 },  { "tib", 0x1p40 }, { "tb", 1e12 },  { NULL },
+};
+
+static const Unit duration_units[] = {
+    { "", 1e3 }, { "ms", 1 }, { "s", 1e3 }, { "m", 6e4 }, { "h", 36e5 }, { "d", 864e5 }, { NULL },
+};
+
+gboolean name_check(const char *what, const char *name, GError **error)
+{
+    size_t length = strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-");
+    if (g_ascii_isalnum(name[0]) && !name[length] && length <= NAME_MAX_LENGTH)
+        return TRUE;
+    g_autofree char *shown = text_excerpt(name);
+    return fail(error, ERR_INVALID,
+                "\"%s\" is not a valid %s name: use 1 to %d letters, digits, '.', '_' or '-', starting with a "
+                "letter or a digit",
+                shown, what, NAME_MAX_LENGTH);
+}
+
+/* Reads a number and its unit, and moves past them. Returns a negative number if there is none. */
+static double read_quantity(const char **cursor, const Unit *units)
+{
+    g_autofree char *digits = g_strndup(*cursor, strspn(*cursor, G_CSET_DIGITS "."));
+    char *end;
+    double number = g_ascii_strtod(digits, &end);
+    if (end == digits || *end)
+        return -1;
+    const char *unit = *cursor + strlen(digits);
+    unit += strspn(unit, " ");
+    size_t length = strspn(unit, G_CSET_a_2_z G_CSET_A_2_Z);
+    *cursor = unit + length;
+    for (; units->name; units++)
+        if (strlen(units->name) == length && g_ascii_strncasecmp(unit, units->name, length) == 0)
+            return number * units->factor;
+    return -1;
+}
+
+gboolean size_parse(const char *text, uint64_t *bytes, GError **error)
+{
+    const char *cursor = text;
+    double value = read_quantity(&cursor, size_units);
+    if (value < 0 || value > 0x1p53 || *cursor) {
+        g_autofree char *shown = text_excerpt(text);
+        return fail(error, ERR_INVALID, "\"%s\" is not a size such as 512MiB or 4G", shown);
+    }
+    *bytes = (uint64_t)ceil(value);
+    return TRUE;
+}
+
+char *size_format(uint64_t bytes)
+{
+    static const char *const names[] = { "B", "KiB", "MiB", "GiB", "TiB" };
+    size_t unit = 0;
+    for (; bytes && bytes % 1024 == 0 && unit + 1 < G_N_ELEMENTS(names); unit++)
+        bytes /= 1024;
+    return g_strdup_printf("%" PRIu64 "%s", bytes, names[unit]);
+}
+
+gboolean duration_parse(const char *text, uint64_t *ms, GError **error)
+{
+    const char *cursor = text;
+    double total = 0;
+    do {
+        double value = read_quantity(&cursor, duration_units);
+        total += value;
+        if (value < 0 || total > 0x1p42) {
+            g_autofree char *shown = text_excerpt(text);
+            return fail(error, ERR_INVALID, "\"%s\" is not a duration such as 500ms, 10s or 1h30m", shown);
+        }
+    } while (*cursor);
+    *ms = (uint64_t)ceil(total);
+    return TRUE;
+}
+
+char *time_format(int64_t time_us)
+{
+    g_autoptr(GDateTime) epoch = g_date_time_new_from_unix_utc(0);
+    g_autoptr(GDateTime) time = g_date_time_add(epoch, time_us);
+    return time ? g_date_time_format(time, "%Y-%m-%dT%H:%M:%S.%fZ") : g_strdup("");
+}
+
+char *text_printable(const void *data, size_t size)
+{
+    GString *out = g_string_sized_new(size);
+    for (size_t at = 0; at < size;) {
+        const char *c = (const char *)data + at;
+        gunichar point = g_utf8_get_char_validated(c, (gssize)(size - at));
+        size_t length = 1;
+        if (*c == '\n' || *c == '\t') {
+            g_string_append(out, *c == '\n' ? "\\n" : "\\t");
+        } else if (g_unichar_validate(point) && g_unichar_isprint(point)) {
+            length = g_utf8_next_char(c) - c;
+            g_string_append_len(out, c, (gssize)length);
+        } else {
+            g_string_append_printf(out, "\\x%02x", (unsigned char)*c);
+        }
+        at += length;
+    }
+    return g_string_free(out, FALSE);
+}
+
+char *text_excerpt(const char *text)
+{
+    size_t length = strnlen(text, EXCERPT_BYTES);
+    g_autofree char *start = text_printable(text, length);
+    return g_strconcat(start, text[length] ? "..." : "", NULL);
+}
+
+char *hex_encode(const void *data, size_t size)
+{
+    GString *out = g_string_sized_new(size * 2);
+    for (size_t i = 0; i < size; i++)
+        g_string_append_printf(out, "%02x", ((const uint8_t *)data)[i]);
+    return g_string_free(out, FALSE);
+}

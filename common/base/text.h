@@ -1,0 +1,28 @@
+/* Names, sizes and durations as people write them, and other people's text made safe to show. */
+#pragma once
+#include <stdint.h>
+
+#include "common/base/error.h"
+
+#define NAME_MAX_LENGTH 63
+
+/* A name is safe as it is in a key, a path and a log line. `what` is for the message: "runner", "template". */
+gboolean name_check(const char *what, const char *name, GError **error);
+
+/* "4GiB", "4G" and "4 Gi" are powers of 1024, "4GB" of 1000. A bare number is bytes. */
+gboolean size_parse(const char *text, uint64_t *bytes, GError **error);
+/* Exact: size_parse() reads it back. */
+char *size_format(uint64_t bytes);
+
+/* "250ms", "1.5s", "1h30m", "30d". A bare number is seconds. */
+gboolean duration_parse(const char *text, uint64_t *ms, GError **error);
+
+/* RFC 3339, in UTC. */
+char *time_format(int64_t time_us);
+
+/* One line that a terminal shows and does not act on: control characters and bad UTF-8 become escapes. */
+char *text_printable(const void *data, size_t size);
+/* The same for a string, cut to a length that suits an error message. */
+char *text_excerpt(const char *text);
+
+char *hex_encode(const void *data, size_t size);

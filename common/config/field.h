@@ -1,0 +1,8 @@
+/* What the reader and the writer agree on about a field. */
+#pragma once
+#include "common/base/message.h"
+
+typedef ProtobufCFieldDescriptor Field;
+
+char *field_key(const Field *field);
+gboolean field_is_map(const Field *field);

@@ -1,0 +1,10 @@
+/* Messages as YAML, for config files and templates. A key is a field's name. A field that ends in _bytes or _ms
+ * is written without that ending, and with a unit. One that ends in _file or _dir is a path, which may be
+ * relative to the file's folder. */
+#pragma once
+#include "common/base/message.h"
+
+/* Errors give the file and the line. */
+void *yaml_read(Arena *arena, const MessageType *type, const char *path, GError **error);
+/* Leaves out the fields that are not set. */
+char *yaml_format(const void *message);

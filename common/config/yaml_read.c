@@ -1,0 +1,269 @@
+#include <math.h>
+#include <yaml.h>
+
+#include "common/base/file.h"
+#include "common/base/text.h"
+#include "common/config/field.h"
+#include "common/config/yaml.h"
+#include "proto/limits.h"
+
+#define LIMIT_FILE_BYTES MIB
+#define LIMIT_DEPTH 16
+#define LIMIT_ANCHORS 1000
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(yaml_parser_t, yaml_parser_delete)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(yaml_event_t, yaml_event_delete)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(yaml_document_t, yaml_document_delete)
+
+typedef struct {
+    Arena *arena;
+    const char *path;
+    yaml_document_t *document;
+    size_t text_bytes; /* With aliases expanded. */
+} Reader;
+
+static gboolean read_message(Reader *reader, const yaml_node_t *node, const char *what, void *message,
+                             GError **error);
+
+/* Turns the error that is set into one about a line. */
+static gboolean at_line(const Reader *reader, yaml_mark_t mark, GError **error)
+{
+    error_recode(error, ERR_INVALID);
+    return fail_in(error, "%s, line %zu: ", reader->path, mark.line + 1);
+}
+
+#define fail_at(reader, mark, error, ...) (error_set(error, ERR_INVALID, __VA_ARGS__), at_line(reader, mark, error))
+
+static gboolean fail_syntax(const Reader *reader, const yaml_parser_t *parser, GError **error)
+{
+    if (parser->error == YAML_READER_ERROR)
+        return fail(error, ERR_INVALID, "%s is not UTF-8 text: %s at byte %zu", reader->path, parser->problem,
+                    parser->problem_offset);
+    return fail_at(reader, parser->problem_mark, error, "not valid YAML: %s %s", parser->problem,
+                   parser->context ? parser->context : "");
+}
+
+static gboolean is_null(const yaml_node_t *node)
+{
+    static const char *const words[] = { "", "~", "null", "Null", "NULL", NULL };
+    return node->type == YAML_SCALAR_NODE && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+           g_strv_contains(words, (const char *)node->data.scalar.value);
+}
+
+static const char *read_text(Reader *reader, const yaml_node_t *node, const char *what, GError **error)
+{
+    if (node->type != YAML_SCALAR_NODE)
+        fail_at(reader, node->start_mark, error, "%s must be a single value", what);
+    else if (memchr(node->data.scalar.value, 0, node->data.scalar.length))
+        fail_at(reader, node->start_mark, error, "%s cannot hold a NUL", what);
+    else if ((reader->text_bytes += node->data.scalar.length + 1) > LIMIT_FILE_BYTES)
+        fail_at(reader, node->start_mark, error, "aliases expand past the limit of 1MiB");
+    else
+        return (const char *)node->data.scalar.value;
+    return NULL;
+}
+
+static gboolean parse_scalar(const Reader *reader, const Field *field, const char *text, void *slot,
+                             GError **error)
+{
+    if (g_str_has_suffix(field->name, "_bytes"))
+        return size_parse(text, slot, error);
+    if (g_str_has_suffix(field->name, "_ms"))
+        return duration_parse(text, slot, error);
+    if (g_str_has_suffix(field->name, "_file") || g_str_has_suffix(field->name, "_dir")) {
+        g_autofree char *file = g_canonicalize_filename(reader->path, NULL);
+        g_autofree char *folder = g_path_get_dirname(file);
+        g_autofree char *path = g_canonicalize_filename(text, folder);
+        *(char **)slot = arena_strdup(reader->arena, path);
+        return TRUE;
+    }
+    if (field->type == PROTOBUF_C_TYPE_STRING) {
+        *(char **)slot = arena_strdup(reader->arena, text);
+        return TRUE;
+    }
+    g_autofree char *shown = text_excerpt(text);
+    if (field->type == PROTOBUF_C_TYPE_DOUBLE) {
+        char *end;
+        *(double *)slot = g_ascii_strtod(text, &end);
+        return (end != text && !*end && isfinite(*(double *)slot)) ||
+               fail(error, ERR_INVALID, "\"%s\" is not a number", shown);
+    }
+    g_assert(field->type == PROTOBUF_C_TYPE_UINT32);
+    guint64 number = 0;
+    if (!g_ascii_string_to_unsigned(text, 10, 0, UINT32_MAX, &number, NULL))
+        return fail(error, ERR_INVALID, "\"%s\" is not a whole number from 0 to %u", shown, UINT32_MAX);
+    *(uint32_t *)slot = number;
+    return TRUE;
+}
+
+static gboolean read_value(Reader *reader, const yaml_node_t *node, const Field *field, const char *what,
+                           void *slot, GError **error)
+{
+    if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
+        *(void **)slot = message_new(reader->arena, field->descriptor);
+        return read_message(reader, node, what, *(void **)slot, error);
+    }
+    const char *text = read_text(reader, node, what, error);
+    if (!text)
+        return FALSE;
+    if (parse_scalar(reader, field, text, slot, error))
+        return TRUE;
+    g_prefix_error(error, "%s: ", what);
+    return at_line(reader, node->start_mark, error);
+}
+
+static void *append_slot(const Reader *reader, void *message, const Field *field)
+{
+    return message_grow(reader->arena, G_STRUCT_MEMBER_P(message, field->offset),
+                        G_STRUCT_MEMBER_P(message, field->quantifier_offset));
+}
+
+static gboolean read_list(Reader *reader, const yaml_node_t *node, const Field *field, void *message,
+                          GError **error)
+{
+    if (node->type != YAML_SEQUENCE_NODE)
+        return fail_at(reader, node->start_mark, error, "%s must be a list, such as [a, b]", field->name);
+    g_autofree char *what = g_strconcat("an item of ", field->name, NULL);
+    for (yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top; item++)
+        if (!read_value(reader, yaml_document_get_node(reader->document, *item), field, what,
+                        append_slot(reader, message, field), error))
+            return FALSE;
+    return TRUE;
+}
+
+typedef struct {
+    const char *key;
+    yaml_mark_t mark;
+    const yaml_node_t *value;
+} Pair;
+
+/* The pairs of a mapping, ended by one with no key. */
+static Pair *read_pairs(Reader *reader, const yaml_node_t *node, const char *what, GError **error)
+{
+    if (node->type != YAML_MAPPING_NODE) {
+        fail_at(reader, node->start_mark, error, "%s must be a mapping of \"key: value\" pairs", what);
+        return NULL;
+    }
+    const yaml_node_pair_t *source = node->data.mapping.pairs.start;
+    size_t count = node->data.mapping.pairs.top - source;
+    g_autofree Pair *pairs = g_new0(Pair, count + 1);
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < count; i++) {
+        const yaml_node_t *key = yaml_document_get_node(reader->document, source[i].key);
+        pairs[i] = (Pair){ read_text(reader, key, "a key", error), key->start_mark,
+                           yaml_document_get_node(reader->document, source[i].value) };
+        if (!pairs[i].key)
+            return NULL;
+        if (!g_hash_table_add(seen, (char *)pairs[i].key)) {
+            g_autofree char *shown = text_excerpt(pairs[i].key);
+            fail_at(reader, key->start_mark, error, "the key \"%s\" is given twice", shown);
+            return NULL;
+        }
+    }
+    return g_steal_pointer(&pairs);
+}
+
+static gboolean read_map(Reader *reader, const yaml_node_t *node, const Field *field, void *message,
+                         GError **error)
+{
+    const MessageType *type = field->descriptor;
+    g_autofree Pair *pairs = read_pairs(reader, node, field->name, error);
+    for (const Pair *pair = pairs; pair && pair->key; pair++) {
+        void *entry = *(void **)append_slot(reader, message, field) = message_new(reader->arena, type);
+        g_autofree char *what = text_excerpt(pair->key);
+        G_STRUCT_MEMBER(char *, entry, type->fields[0].offset) = arena_strdup(reader->arena, pair->key);
+        if (!read_value(reader, pair->value, &type->fields[1], what,
+                        G_STRUCT_MEMBER_P(entry, type->fields[1].offset), error))
+            return FALSE;
+    }
+    return pairs != NULL;
+}
+
+static gboolean read_field(Reader *reader, const Pair *pair, ProtobufCMessage *message, GError **error)
+{
+    const MessageType *type = message->descriptor;
+    g_autoptr(GString) known = g_string_new(NULL);
+    for (const Field *field = type->fields; field < type->fields + type->n_fields; field++) {
+        g_autofree char *key = field_key(field);
+        g_string_append_printf(known, "%s%s", known->len ? ", " : "", key);
+        if (!g_str_equal(key, pair->key))
+            continue;
+        if (is_null(pair->value))
+            return TRUE;
+        if (field_is_map(field))
+            return read_map(reader, pair->value, field, message, error);
+        if (field->label == PROTOBUF_C_LABEL_REPEATED)
+            return read_list(reader, pair->value, field, message, error);
+        return read_value(reader, pair->value, field, key, G_STRUCT_MEMBER_P(message, field->offset), error);
+    }
+    g_autofree char *shown = text_excerpt(pair->key);
+    return fail_at(reader, pair->mark, error, "unknown key \"%s\"; the keys here are %s", shown, known->str);
+}
+
+static gboolean read_message(Reader *reader, const yaml_node_t *node, const char *what, void *message,
+                             GError **error)
+{
+    g_autofree Pair *pairs = read_pairs(reader, node, what, error);
+    for (const Pair *pair = pairs; pair && pair->key; pair++)
+        if (!read_field(reader, pair, message, error))
+            return FALSE;
+    return pairs != NULL;
+}
+
+static void start_parser(yaml_parser_t *parser, GBytes *text)
+{
+    yaml_parser_initialize(parser);
+    yaml_parser_set_input_string(parser, g_bytes_get_data(text, NULL), g_bytes_get_size(text));
+}
+
+/* libyaml's time grows with the square of the depth and of the number of anchors, and it limits neither. */
+static gboolean check_shape(const Reader *reader, GBytes *text, GError **error)
+{
+    g_auto(yaml_parser_t) parser;
+    start_parser(&parser, text);
+    for (int depth = 0, anchors = 0;;) {
+        g_auto(yaml_event_t) event = { 0 };
+        if (!yaml_parser_parse(&parser, &event))
+            return fail_syntax(reader, &parser, error);
+        if (event.type == YAML_STREAM_END_EVENT)
+            return TRUE;
+        gboolean opens = event.type == YAML_SEQUENCE_START_EVENT || event.type == YAML_MAPPING_START_EVENT;
+        depth += opens - (event.type == YAML_SEQUENCE_END_EVENT || event.type == YAML_MAPPING_END_EVENT);
+        anchors += (opens || event.type == YAML_SCALAR_EVENT) && event.data.scalar.anchor;
+        if (depth > LIMIT_DEPTH)
+            return fail_at(reader, event.start_mark, error, "nested deeper than the limit of %d", LIMIT_DEPTH);
+        if (anchors > LIMIT_ANCHORS)
+            return fail_at(reader, event.start_mark, error, "more anchors than the limit of %d", LIMIT_ANCHORS);
+    }
+}
+
+static gboolean read_documents(Reader *reader, GBytes *text, void *message, GError **error)
+{
+    g_auto(yaml_parser_t) parser;
+    start_parser(&parser, text);
+    for (gboolean found = FALSE;;) {
+        g_auto(yaml_document_t) document = { 0 };
+        if (!yaml_parser_load(&parser, &document))
+            return fail_syntax(reader, &parser, error);
+        const yaml_node_t *root = yaml_document_get_root_node(&document);
+        if (!root)
+            return found || fail(error, ERR_INVALID, "%s is empty", reader->path);
+        if (is_null(root))
+            continue;
+        if (found)
+            return fail_at(reader, root->start_mark, error, "a second document; put each in a file of its own");
+        Reader of_document = { reader->arena, reader->path, &document };
+        if (!read_message(&of_document, root, "the file", message, error))
+            return FALSE;
+        found = TRUE;
+    }
+}
+
+void *yaml_read(Arena *arena, const MessageType *type, const char *path, GError **error)
+{
+    Reader reader = { .arena = arena, .path = path };
+    void *message = message_new(arena, type);
+    g_autoptr(GBytes) text = file_read(path, LIMIT_FILE_BYTES, error);
+    return text && check_shape(&reader, text, error) && read_documents(&reader, text, message, error) ? message
+                                                                                                     : NULL;
+}

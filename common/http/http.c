@@ -1,0 +1,222 @@
+#include "common/http/http.h"
+
+#include <curl/curl.h>
+#include <event2/event.h>
+
+#include "common/loop/sync.h"
+
+#define CONNECT_TIMEOUT_MS 2000L
+#define KEPT_CONNECTIONS 64L
+#define KEEPALIVE_SECONDS 5L
+
+struct HttpClient {
+    CURLM *multi;
+    struct event *timer;
+    char *ca_file, *cert_file, *key_file;
+};
+
+struct HttpCall {
+    HttpClient *client;
+    CURL *easy;
+    struct curl_slist *headers;
+    GByteArray *received;
+    size_t limit_bytes;
+    int times_sent;
+    gboolean paused, done;
+    CURLcode result;
+    char reason[CURL_ERROR_SIZE];
+    Cond progress;
+};
+
+static void advance(HttpClient *client, curl_socket_t socket, int events)
+{
+    int count = 0;
+    curl_multi_socket_action(client->multi, socket, events, &count);
+    for (const CURLMsg *message; (message = curl_multi_info_read(client->multi, &count));) {
+        HttpCall *call = NULL;
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &call);
+        call->result = message->data.result;
+        call->done = TRUE;
+        cond_broadcast(&call->progress);
+    }
+}
+
+static void on_socket_ready(evutil_socket_t socket, short events, void *client)
+{
+    advance(client, socket, (events & EV_READ ? CURL_CSELECT_IN : 0) | (events & EV_WRITE ? CURL_CSELECT_OUT : 0));
+}
+
+static void on_timer(evutil_socket_t unused, short events, void *client)
+{
+    advance(client, CURL_SOCKET_TIMEOUT, 0);
+}
+
+static int watch_socket(CURL *easy, curl_socket_t socket, int wanted, void *arg, void *old_event)
+{
+    HttpClient *client = arg;
+    if (old_event)
+        event_free(old_event);
+    if (wanted == CURL_POLL_REMOVE)
+        return 0;
+    short events = EV_PERSIST | (wanted & CURL_POLL_IN ? EV_READ : 0) | (wanted & CURL_POLL_OUT ? EV_WRITE : 0);
+    struct event *event = event_new(loop_base(), socket, events, on_socket_ready, client);
+    event_add(event, NULL);
+    curl_multi_assign(client->multi, socket, event);
+    return 0;
+}
+
+static int set_timer(CURLM *multi, long ms, void *arg)
+{
+    const HttpClient *client = arg;
+    if (ms < 0)
+        evtimer_del(client->timer);
+    else
+        evtimer_add(client->timer, (&(struct timeval){ ms / 1000, ms % 1000 * 1000 }));
+    return 0;
+}
+
+HttpClient *http_client_new(const char *ca_file, const char *cert_file, const char *key_file)
+{
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+    HttpClient *client = g_new0(HttpClient, 1);
+    client->multi = curl_multi_init();
+    client->timer = evtimer_new(loop_base(), on_timer, client);
+    client->ca_file = *ca_file ? g_strdup(ca_file) : NULL;
+    client->cert_file = *cert_file ? g_strdup(cert_file) : NULL;
+    client->key_file = *key_file ? g_strdup(key_file) : NULL;
+    curl_multi_setopt(client->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+    curl_multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
+    curl_multi_setopt(client->multi, CURLMOPT_TIMERFUNCTION, set_timer);
+    curl_multi_setopt(client->multi, CURLMOPT_TIMERDATA, client);
+    curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, KEPT_CONNECTIONS);
+    return client;
+}
+
+static size_t on_data(char *data, size_t size, size_t count, void *arg)
+{
+    HttpCall *call = arg;
+    cond_broadcast(&call->progress);
+    call->paused = call->received->len > call->limit_bytes;
+    if (call->paused)
+        return CURL_WRITEFUNC_PAUSE;
+    g_byte_array_append(call->received, (const guint8 *)data, size * count);
+    return size * count;
+}
+
+static int on_sending(void *call, char *remote, char *local, int remote_port, int local_port)
+{
+    ((HttpCall *)call)->times_sent++;
+    return CURL_PREREQFUNC_OK;
+}
+
+static void set_transport(CURL *easy, const HttpClient *client)
+{
+    curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(easy, CURLOPT_PROXY, "");
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, KEEPALIVE_SECONDS);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, KEEPALIVE_SECONDS);
+    curl_easy_setopt(easy, CURLOPT_SSLCERT, client->cert_file);
+    curl_easy_setopt(easy, CURLOPT_SSLKEY, client->key_file);
+    if (client->ca_file) {
+        curl_easy_setopt(easy, CURLOPT_CAINFO, client->ca_file);
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    }
+}
+
+HttpCall *http_post(HttpClient *client, const HttpPost *post)
+{
+    HttpCall *call = g_new0(HttpCall, 1);
+    CURL *easy = call->easy = curl_easy_init();
+    call->client = client;
+    call->received = g_byte_array_new();
+    call->limit_bytes = post->limit_bytes;
+    for (const char *const *header = post->headers; header && *header; header++)
+        call->headers = curl_slist_append(call->headers, *header);
+
+    set_transport(easy, client);
+    curl_easy_setopt(easy, CURLOPT_URL, post->url);
+    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, call->headers);
+    curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE, (long)post->body.len);
+    curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, post->body.data);
+    curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)post->timeout_ms);
+    curl_easy_setopt(easy, CURLOPT_PRIVATE, call);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, call->reason);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, call);
+    curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_sending);
+    curl_easy_setopt(easy, CURLOPT_PREREQDATA, call);
+    curl_multi_add_handle(client->multi, easy);
+    advance(client, CURL_SOCKET_TIMEOUT, 0);
+    return call;
+}
+
+void http_call_free(HttpCall *call)
+{
+    curl_multi_remove_handle(call->client->multi, call->easy);
+    curl_easy_cleanup(call->easy);
+    curl_slist_free_all(call->headers);
+    g_byte_array_unref(call->received);
+    g_free(call);
+}
+
+static GBytes *fail_transfer(const HttpCall *call, GError **error)
+{
+    if (call->paused)
+        error_set(error, ERR_EXHAUSTED, "the response is larger than the limit of %zu bytes", call->limit_bytes);
+    else if (call->result == CURLE_OK)
+        error_set(error, ERR_UNAVAILABLE, "the response has ended");
+    else
+        error_set(error, ERR_UNAVAILABLE, "%s", *call->reason ? call->reason : curl_easy_strerror(call->result));
+    return NULL;
+}
+
+GBytes *http_read_all(HttpCall *call, GError **error)
+{
+    while (!call->done && !call->paused)
+        cond_wait_through(&call->progress);
+    if (call->paused || call->result != CURLE_OK)
+        return fail_transfer(call, error);
+    gsize size = 0;
+    guint8 *data = g_byte_array_steal(call->received, &size);
+    return g_bytes_new_take(data, size);
+}
+
+GBytes *http_read_line(HttpCall *call, int64_t deadline, GError **error)
+{
+    for (size_t searched = 0;;) {
+        GByteArray *data = call->received;
+        const guint8 *end = data->len > searched ? memchr(data->data + searched, '\n', data->len - searched) : NULL;
+        searched = data->len;
+        if (end) {
+            GBytes *line = g_bytes_new(data->data, end - data->data);
+            g_byte_array_remove_range(data, 0, end - data->data + 1);
+            return line;
+        }
+        if (call->paused && data->len <= call->limit_bytes) {
+            call->paused = FALSE;
+            curl_easy_pause(call->easy, CURLPAUSE_CONT);
+        } else if (call->done || call->paused) {
+            return fail_transfer(call, error);
+        } else if (!cond_wait(&call->progress, deadline)) {
+            if (coro_check(error))
+                error_set(error, ERR_TIMEOUT, "the server has sent nothing in time");
+            return NULL;
+        }
+    }
+}
+
+long http_status(const HttpCall *call)
+{
+    long status = 0;
+    curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &status);
+    return status;
+}
+
+int http_times_sent(const HttpCall *call)
+{
+    return call->times_sent;
+}

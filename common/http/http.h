@@ -1,0 +1,32 @@
+/* HTTP/1.1 requests through libcurl, on the loop. Connections are kept and shared. No proxy is used. */
+#pragma once
+#include "common/base/message.h"
+#include "common/loop/coro.h"
+
+typedef struct HttpClient HttpClient;
+typedef struct HttpCall HttpCall;
+
+typedef struct {
+    const char *url;
+    const char *const *headers;
+    Binary body;        /* Copied. */
+    int64_t timeout_ms; /* For the whole exchange. Zero for none. */
+    size_t limit_bytes; /* Of the response, or of one line of it. */
+} HttpPost;
+
+/* Each path may be empty. A client lives as long as the process. */
+HttpClient *http_client_new(const char *ca_file, const char *cert_file, const char *key_file);
+
+HttpCall *http_post(HttpClient *client, const HttpPost *post);
+void http_call_free(HttpCall *call);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpCall, http_call_free)
+
+/* The whole body, whatever the status. Yields, and cannot be cancelled. */
+GBytes *http_read_all(HttpCall *call, GError **error);
+/* The next line. The end of the response is an error too. Yields; the server is held back in between. */
+GBytes *http_read_line(HttpCall *call, int64_t deadline, GError **error);
+
+long http_status(const HttpCall *call);
+/* How often the request went out: never if no connection could be made, and twice if libcurl found that a kept
+ * connection had died under it. */
+int http_times_sent(const HttpCall *call);

@@ -1,0 +1,70 @@
+#include "common/loop/daemon.h"
+
+#include <locale.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "common/base/log.h"
+#include "common/loop/coro.h"
+
+typedef struct {
+    DaemonStart start;
+    char *config_path;
+} Daemon;
+
+static void start_daemon(void *arg)
+{
+    const Daemon *daemon = arg;
+    g_autoptr(GError) error = NULL;
+    if (!daemon->start(daemon->config_path, &error)) {
+        log_error("%s", error->message);
+        loop_exit(EXIT_FAILURE);
+    }
+}
+
+static void serve(void *daemon)
+{
+    coro_spawn(start_daemon, daemon);
+    loop_wait_for_stop();
+    log_info("stopping");
+}
+
+static void raise_file_limit(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+void daemon_main(int argc, char **argv, const char *summary, const GOptionEntry *options, DaemonStart start)
+{
+    Daemon daemon = { .start = start };
+    gboolean version = FALSE;
+    const GOptionEntry common[] = {
+        { "config", 0, 0, G_OPTION_ARG_FILENAME, &daemon.config_path, "The YAML config file", "FILE" },
+        { "version", 0, 0, G_OPTION_ARG_NONE, &version, "Print the version" },
+        { NULL },
+    };
+    setlocale(LC_CTYPE, "C.UTF-8");
+    GOptionContext *context = g_option_context_new(NULL);
+    g_option_context_set_summary(context, summary);
+    g_option_context_add_main_entries(context, common, NULL);
+    if (options)
+        g_option_context_add_main_entries(context, options, NULL);
+
+    GError *error = NULL;
+    if (!g_option_context_parse(context, &argc, &argv, &error) || argc > 1 || !(daemon.config_path || version)) {
+        fprintf(stderr, "%s: %s; see --help\n", g_get_prgname(), error ? error->message : "pass --config FILE");
+        loop_exit(2);
+    }
+    g_option_context_free(context);
+    if (version) {
+        printf("%s %s\n", g_get_prgname(), TORPOR_VERSION);
+        loop_exit(EXIT_SUCCESS);
+    }
+    raise_file_limit();
+    loop_run(serve, &daemon);
+    loop_exit(EXIT_SUCCESS);
+}

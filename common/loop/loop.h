@@ -1,0 +1,24 @@
+/* The process's one event loop, and the threads that work for it. */
+#pragma once
+#include "common/base/error.h"
+
+struct event_base;
+
+typedef void (*LoopFunc)(void *arg);
+
+/* Runs `main` as a coroutine, with the loop under it, until it returns. */
+void loop_run(LoopFunc main, void *arg);
+struct event_base *loop_base(void);
+
+/* Has the loop call `func`, outside any coroutine. Safe from any thread. */
+void loop_post(LoopFunc func, void *arg);
+
+/* Yields while a pool thread runs `func`. It cannot be cancelled, so `arg` can be on the caller's stack. */
+typedef gboolean (*BlockingFunc)(void *arg, GError **error);
+gboolean loop_offload(BlockingFunc func, void *arg, GError **error);
+
+/* Yields until SIGINT or SIGTERM arrives. */
+void loop_wait_for_stop(void);
+
+/* Ends the process without running library destructors, which would race with gRPC's threads. */
+G_GNUC_NORETURN void loop_exit(int status);

@@ -1,0 +1,164 @@
+#include "common/rpc/call.h"
+
+/* Reference counted: each call holds its channel. */
+struct RpcChannel {
+    Arena *arena;
+    const RpcService *service;
+    grpc_metadata *authorization;
+    char **endpoints;
+    grpc_channel **cores;
+    size_t count, current;
+};
+
+RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
+{
+    g_assert(options->endpoint_count > 0);
+    call_queue();
+    RpcChannel *channel = g_rc_box_new0(RpcChannel);
+    Arena *arena = channel->arena = arena_new();
+    channel->service = options->service;
+    channel->count = options->endpoint_count;
+    channel->endpoints = arena_array(arena, char *, channel->count);
+    channel->cores = arena_array(arena, grpc_channel *, channel->count);
+    if (options->token) {
+        channel->authorization = arena_alloc(arena, sizeof(grpc_metadata));
+        channel->authorization->key = grpc_slice_from_static_string("authorization");
+        channel->authorization->value = grpc_slice_from_static_string(arena_printf(arena, "Bearer %s", options->token));
+    }
+
+    const RpcTls *tls = options->tls;
+    grpc_ssl_pem_key_cert_pair identity = { tls->key, tls->cert };
+    grpc_channel_credentials *credentials =
+        grpc_ssl_credentials_create_ex(tls->ca, tls->cert && tls->key ? &identity : NULL, NULL, NULL);
+    for (size_t i = 0; i < channel->count; i++) {
+        channel->endpoints[i] = arena_strdup(arena, options->endpoints[i]);
+        /* With no scheme of ours, an endpoint could choose any of gRPC's resolvers. */
+        channel->cores[i] = grpc_channel_create(arena_printf(arena, "dns:///%s", options->endpoints[i]), credentials,
+                                                call_channel_args(arena, options->server_name));
+    }
+    grpc_channel_credentials_release(credentials);
+    return channel;
+}
+
+static void channel_clear(void *arg)
+{
+    RpcChannel *channel = arg;
+    for (size_t i = 0; i < channel->count; i++)
+        grpc_channel_destroy(channel->cores[i]);
+    arena_free(channel->arena);
+}
+
+void channel_release(RpcChannel *channel)
+{
+    g_rc_box_release_full(channel, channel_clear);
+}
+
+void rpc_channel_free(RpcChannel *channel)
+{
+    channel_release(channel);
+}
+
+static RpcCall *create_call(RpcChannel *channel, const char *name, int64_t timeout_ms)
+{
+    const ProtobufCMethodDescriptor *method = protobuf_c_service_descriptor_get_method_by_name(channel->service, name);
+    g_assert(method);
+    RpcCall *call = call_new();
+    call->channel = g_rc_box_acquire(channel);
+    call->endpoint = channel->current;
+    call->sent_type = method->input;
+    call->received_type = method->output;
+    call->headers_sent = TRUE;
+
+    grpc_slice path = grpc_slice_from_copied_string(arena_printf(call->arena, "/%s/%s", channel->service->name, name));
+    gpr_timespec deadline =
+        timeout_ms ? gpr_time_from_millis(timeout_ms, GPR_TIMESPAN) : gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    call->core = grpc_channel_create_call(channel->cores[call->endpoint], NULL, GRPC_PROPAGATE_DEFAULTS,
+                                          call_queue(), path, NULL, deadline, NULL);
+    grpc_slice_unref(path);
+    return call;
+}
+
+static grpc_op send_headers_op(const RpcCall *call)
+{
+    grpc_metadata *authorization = call->channel->authorization;
+    return (grpc_op){ GRPC_OP_SEND_INITIAL_METADATA, .data.send_initial_metadata = { authorization != NULL, authorization } };
+}
+
+static grpc_op receive_headers_op(RpcCall *call)
+{
+    return (grpc_op){ GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = { &call->headers } };
+}
+
+static grpc_op receive_status_op(RpcCall *call)
+{
+    call->status_asked = TRUE;
+    return (grpc_op){ GRPC_OP_RECV_STATUS_ON_CLIENT,
+                      .data.recv_status_on_client = { &call->trailers, &call->status, &call->status_text } };
+}
+
+gboolean client_finish(RpcCall *call, GError **error)
+{
+    if (!call->status_asked) {
+        grpc_op op = receive_status_op(call);
+        batch_start(call, &call->ending, &op, 1);
+    }
+    if (!batch_wait(&call->ending, error))
+        return FALSE;
+    if (call->status == GRPC_STATUS_OK)
+        return TRUE;
+
+    RpcChannel *channel = call->channel;
+    const char *text = call_text(call, call->status_text);
+    gboolean answered = call_metadata(call, &call->trailers, ANSWERED_TRAILER) != NULL;
+    ErrorCode code = (ErrorCode)call->status;
+    /* gRPC has several names for a connection that broke. */
+    if (!answered && (call->status == GRPC_STATUS_UNKNOWN || code == ERR_INTERNAL || code == ERR_CANCELLED))
+        code = ERR_UNAVAILABLE;
+    if ((code == ERR_UNAVAILABLE || (code == ERR_TIMEOUT && !answered)) && channel->current == call->endpoint)
+        channel->current = (call->endpoint + 1) % channel->count;
+    if (answered)
+        return fail(error, code, "%s", text);
+    return fail(error, code, "call %s: %s", channel->endpoints[call->endpoint], text);
+}
+
+void *rpc_call(RpcChannel *channel, const char *method, const void *request, int64_t timeout_ms, Arena *arena,
+               GError **error)
+{
+    g_autoptr(RpcCall) call = create_call(channel, method, timeout_ms);
+    const grpc_op ops[] = {
+        send_headers_op(call),    call_send_op(call, request, &call->outgoing),
+        receive_headers_op(call), { GRPC_OP_SEND_CLOSE_FROM_CLIENT },
+        call_receive_op(call),    receive_status_op(call),
+    };
+    batch_start(call, &call->ending, ops, G_N_ELEMENTS(ops));
+    if (!client_finish(call, error))
+        return NULL;
+    if (call->incoming)
+        return call_take_message(call, arena, error);
+    error_set(error, ERR_INTERNAL, "%s ended with no response", method);
+    return NULL;
+}
+
+RpcCall *rpc_open(RpcChannel *channel, const char *method, const void *request, int64_t timeout_ms)
+{
+    RpcCall *call = create_call(channel, method, timeout_ms);
+    grpc_op ops[4] = { send_headers_op(call), receive_headers_op(call) };
+    if (request) {
+        ops[2] = call_send_op(call, request, &call->outgoing);
+        ops[3] = (grpc_op){ GRPC_OP_SEND_CLOSE_FROM_CLIENT };
+    }
+    batch_start(call, &call->opening, ops, request ? 4 : 2);
+    return call;
+}
+
+void rpc_close_send(RpcCall *call)
+{
+    batch_start(call, &call->closing, &(grpc_op){ GRPC_OP_SEND_CLOSE_FROM_CLIENT }, 1);
+}
+
+void rpc_call_free(RpcCall *call)
+{
+    if (!call->status_asked || call->ending.pending)
+        grpc_call_cancel(call->core, NULL);
+    call_release(call);
+}

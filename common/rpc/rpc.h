@@ -1,0 +1,90 @@
+/* gRPC calls of all four kinds, for coroutines. Everything here that takes an error yields.
+ *
+ * One coroutine may send on a call while another receives. A send returns when the transport has taken the
+ * message, so a slow reader holds its writer back. */
+#pragma once
+#include "common/base/message.h"
+#include "common/loop/coro.h"
+
+typedef ProtobufCServiceDescriptor RpcService;
+typedef struct RpcCall RpcCall;
+typedef struct RpcChannel RpcChannel;
+typedef struct RpcServer RpcServer;
+
+/* PEM text. */
+typedef struct {
+    const char *ca, *cert, *key;
+} RpcTls;
+
+/* Reads the files whose paths are not empty. */
+gboolean rpc_tls_load(RpcTls *tls, Arena *arena, const char *ca_file, const char *cert_file, const char *key_file,
+                      GError **error);
+
+/* ERR_CANCELLED if the call is over. A client learns why from rpc_receive(). */
+gboolean rpc_send(RpcCall *call, const void *message, GError **error);
+/* NULL with no error at the orderly end of the stream. A receive that was cancelled loses no message. */
+void *rpc_receive(RpcCall *call, Arena *arena, GError **error);
+
+/* ---- Clients */
+
+typedef struct {
+    const RpcService *service;
+    char *const *endpoints; /* After ERR_UNAVAILABLE, calls go to the next one. */
+    size_t endpoint_count;
+    const RpcTls *tls;
+    const char *server_name; /* What the server's certificate must name; NULL for the endpoint's host. */
+    const char *token;       /* Or NULL. */
+} RpcChannelOptions;
+
+RpcChannel *rpc_channel_new(const RpcChannelOptions *options);
+/* Open calls go on. */
+void rpc_channel_free(RpcChannel *channel);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(RpcChannel, rpc_channel_free)
+
+/* A unary call. A timeout of zero is none. */
+void *rpc_call(RpcChannel *channel, const char *method, const void *request, int64_t timeout_ms, Arena *arena,
+               GError **error);
+/* A streaming call. `request` is its only request, or NULL if they come from rpc_send(). */
+RpcCall *rpc_open(RpcChannel *channel, const char *method, const void *request, int64_t timeout_ms);
+void rpc_close_send(RpcCall *call);
+/* Cancels the call if it has not ended. */
+void rpc_call_free(RpcCall *call);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(RpcCall, rpc_call_free)
+
+/* ---- Servers */
+
+/* Runs in a coroutine of its own, which is cancelled with the call. Its result is the call's status. */
+typedef gboolean (*RpcHandler)(RpcCall *call, void *context, GError **error);
+
+typedef struct {
+    const char *method;
+    RpcHandler handler;
+    gboolean streamed_requests; /* The handler receives them itself; otherwise see rpc_request(). */
+} RpcRoute;
+
+typedef struct {
+    const char *address; /* HOST:PORT. */
+    const RpcTls *tls;
+    gboolean mutual; /* Clients need a certificate from tls->ca. */
+    const RpcService *service;
+    const RpcRoute *routes; /* Ended by an empty one. */
+    void *context;
+    /* Runs before every call, those of health and reflection too. It names the caller, or refuses. */
+    char *(*authenticate)(RpcCall *call, void *context, GError **error);
+    gboolean (*is_healthy)(void *context);
+} RpcServerOptions;
+
+/* Serves the service, with health and reflection, for the life of the process. */
+RpcServer *rpc_serve(const RpcServerOptions *options, GError **error);
+int rpc_server_port(const RpcServer *server);
+
+/* These last as long as the call. */
+Arena *rpc_arena(RpcCall *call);
+void *rpc_request(RpcCall *call);
+const char *rpc_caller(RpcCall *call);
+/* The bearer token, and the common name of the client's certificate. Empty if there is none. */
+const char *rpc_token(RpcCall *call);
+const char *rpc_peer_name(RpcCall *call);
+
+/* Sets the last response, which goes out with the status. Returns TRUE. */
+gboolean rpc_reply(RpcCall *call, const void *message);

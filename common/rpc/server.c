@@ -1,0 +1,209 @@
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/rpc/call.h"
+#include "common/rpc/standard.h"
+
+/* Each call has a stack, and the kernel's default limit on mappings allows about 32,000 of those. */
+#define LIMIT_CALLS 12000
+#define WAITING_ACCEPTS 32
+#define STATUS_TEXT_BYTES 2000
+
+typedef struct {
+    const RpcRoute *route;
+    const ProtobufCMethodDescriptor *method;
+    void *context;
+} Target;
+
+struct RpcServer {
+    RpcServerOptions options;
+    grpc_server *core;
+    int port;
+    GHashTable *targets; /* By path. */
+};
+
+static size_t open_calls;
+
+static void accept_next(RpcServer *server);
+
+static gboolean dispatch(RpcCall *call, GError **error)
+{
+    const RpcServerOptions *options = &call->server->options;
+    g_autofree char *caller = options->authenticate(call, options->context, error);
+    if (!caller)
+        return FALSE;
+    call->caller = arena_strdup(call->arena, caller);
+
+    const Target *target = g_hash_table_lookup(call->server->targets, call_text(call, call->details.method));
+    if (!target)
+        return fail(error, ERR_UNIMPLEMENTED, "this server has no such method; is it older than the client?");
+    call->received_type = target->method->input;
+    call->sent_type = target->method->output;
+    if (!target->route->streamed_requests) {
+        call->request = rpc_receive(call, call->arena, error);
+        if (!call->request)
+            return !*error && fail(error, ERR_INVALID, "the call has no request");
+    }
+    return target->route->handler(call, target->context, error);
+}
+
+static void send_status(RpcCall *call, const GError *error)
+{
+    g_autofree char *text = error ? g_utf8_make_valid(error->message, (gssize)strnlen(error->message, STATUS_TEXT_BYTES)) : NULL;
+    call->status_text = grpc_slice_from_copied_string(text ? text : "");
+    grpc_metadata *answered = arena_alloc(call->arena, sizeof *answered);
+    answered->key = grpc_slice_from_static_string(ANSWERED_TRAILER);
+    answered->value = grpc_slice_from_static_string("1");
+
+    grpc_status_code status = error ? (grpc_status_code)error_code(error) : GRPC_STATUS_OK;
+    grpc_op ops[3] = { { GRPC_OP_SEND_STATUS_FROM_SERVER,
+                         .data.send_status_from_server = { error != NULL, answered, status, &call->status_text } } };
+    size_t count = 1;
+    if (!call->headers_sent)
+        ops[count++] = (grpc_op){ GRPC_OP_SEND_INITIAL_METADATA };
+    if (!error && call->last_outgoing && !call->sending.pending)
+        ops[count++] = (grpc_op){ GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->last_outgoing };
+    batch_start(call, &call->ending, ops, count);
+}
+
+static void handle(void *arg)
+{
+    RpcCall *call = arg;
+    g_autoptr(GError) error = NULL;
+    call->handler = coro_self();
+    gboolean ok = dispatch(call, &error);
+    g_assert(!ok == !!error);
+    call->handler = NULL;
+    if (error_is(error, ERR_INTERNAL))
+        log_error("%s: %s", call_text(call, call->details.method), error->message);
+    send_status(call, error);
+    open_calls--;
+    call_release(call);
+}
+
+static void on_closed(RpcCall *call)
+{
+    if (call->cancelled && call->handler)
+        coro_cancel(call->handler);
+}
+
+static void on_accepted(RpcCall *call)
+{
+    accept_next(call->server);
+    if (!call->opening.ok)
+        return;
+    call->closing.completed = on_closed;
+    batch_start(call, &call->closing,
+                &(grpc_op){ GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server = { &call->cancelled } }, 1);
+    if (open_calls >= LIMIT_CALLS) {
+        g_autoptr(GError) error = NULL;
+        error_set(&error, ERR_EXHAUSTED, "the server has reached its limit of %d open calls", LIMIT_CALLS);
+        send_status(call, error);
+        return;
+    }
+    open_calls++;
+    coro_spawn(handle, g_rc_box_acquire(call));
+}
+
+static void accept_next(RpcServer *server)
+{
+    RpcCall *call = call_new();
+    call->server = server;
+    call->opening.completed = on_accepted;
+    grpc_server_request_call(server->core, &call->core, &call->details, &call->headers, call_queue(), call_queue(),
+                             batch_begin(call, &call->opening));
+    call_release(call);
+}
+
+static void add_service(RpcServer *server, const RpcService *service, const RpcRoute *routes, void *context)
+{
+    for (const RpcRoute *route = routes; route->method; route++) {
+        Target target = { route, protobuf_c_service_descriptor_get_method_by_name(service, route->method), context };
+        g_assert(target.method);
+        g_hash_table_insert(server->targets, g_strdup_printf("/%s/%s", service->name, route->method),
+                            g_memdup2(&target, sizeof target));
+    }
+}
+
+static int listen_on(grpc_server *core, const RpcServerOptions *options)
+{
+    grpc_ssl_pem_key_cert_pair identity = { options->tls->key, options->tls->cert };
+    grpc_server_credentials *credentials = grpc_ssl_server_credentials_create_ex(
+        options->mutual ? options->tls->ca : NULL, &identity, 1,
+        options->mutual ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
+                        : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE,
+        NULL);
+    int port = grpc_server_add_http2_port(core, options->address, credentials);
+    grpc_server_credentials_release(credentials);
+    return port;
+}
+
+RpcServer *rpc_serve(const RpcServerOptions *options, GError **error)
+{
+    g_assert(options->tls->cert && options->tls->key && options->tls->ca);
+    g_autoptr(Arena) arena = arena_new();
+    grpc_completion_queue *queue = call_queue();
+    grpc_server *core = grpc_server_create(call_channel_args(arena, NULL), NULL);
+    grpc_server_register_completion_queue(core, queue, NULL);
+    int port = listen_on(core, options);
+    if (!port) {
+        grpc_server_destroy(core);
+        error_set(error, ERR_UNAVAILABLE,
+                  "cannot listen on \"%s\": the port is taken, the address is not this machine's, or the key "
+                  "does not fit the certificate",
+                  options->address);
+        return NULL;
+    }
+
+    RpcServer *server = g_new0(RpcServer, 1);
+    *server = (RpcServer){ *options, core, port, g_hash_table_new(g_str_hash, g_str_equal) };
+    add_service(server, options->service, options->routes, options->context);
+    add_service(server, health_service, health_routes, &server->options);
+    add_service(server, reflection_service, reflection_routes, &server->options);
+    grpc_server_start(core);
+    for (int i = 0; i < WAITING_ACCEPTS; i++)
+        accept_next(server);
+    return server;
+}
+
+int rpc_server_port(const RpcServer *server)
+{
+    return server->port;
+}
+
+Arena *rpc_arena(RpcCall *call)
+{
+    return call->arena;
+}
+
+void *rpc_request(RpcCall *call)
+{
+    return call->request;
+}
+
+const char *rpc_caller(RpcCall *call)
+{
+    return call->caller;
+}
+
+const char *rpc_token(RpcCall *call)
+{
+    static const char scheme[] = "Bearer ";
+    const char *value = call_metadata(call, &call->headers, "authorization");
+    return value && g_ascii_strncasecmp(value, scheme, strlen(scheme)) == 0 ? value + strlen(scheme) : "";
+}
+
+const char *rpc_peer_name(RpcCall *call)
+{
+    grpc_auth_context *context = grpc_call_auth_context(call->core);
+    grpc_auth_property_iterator names = grpc_auth_context_find_properties_by_name(context, GRPC_X509_CN_PROPERTY_NAME);
+    const grpc_auth_property *name = grpc_auth_property_iterator_next(&names);
+    const char *text = name && strlen(name->value) == name->value_length ? arena_strdup(call->arena, name->value) : "";
+    grpc_auth_context_release(context);
+    return text;
+}
+
+gboolean rpc_reply(RpcCall *call, const void *message)
+{
+    call_send_op(call, message, &call->last_outgoing);
+    return TRUE;
+}

@@ -1,0 +1,18 @@
+/* What a kind of store provides. Keys have been checked, and the caller adds the key to errors. */
+#pragma once
+#include "common/store/store.h"
+
+typedef struct {
+    size_t offset, length;
+    gboolean whole; /* All of the object, of which `length` is the limit. */
+} StoreRange;
+
+struct Store {
+    gboolean (*put)(Store *store, const char *key, Binary data, GError **error);
+    GBytes *(*get)(Store *store, const char *key, StoreRange range, GError **error);
+    gboolean (*remove)(Store *store, const char *key, GError **error);
+    GStrv (*list)(Store *store, const char *prefix, GError **error);
+    void (*free)(Store *store);
+};
+
+Store *folder_store_open(const char *path, GError **error);

@@ -1,0 +1,160 @@
+/* A store in a folder: an object is a file, written under another name and renamed. */
+#include <fcntl.h>
+#include <fts.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/file.h"
+#include "common/loop/loop.h"
+#include "common/store/backend.h"
+
+/* A delete removes the folders that it empties, also from under a put. */
+#define PUT_ATTEMPTS 5
+
+typedef struct {
+    Store store;
+    char *root;
+} Folder;
+
+typedef struct {
+    const char *root, *key;
+    char *path;
+    Binary data;
+    StoreRange range;
+    void *result;
+} Job;
+
+/* If the folder is gone, as when a file system is not mounted, its objects are out of reach and not lost. */
+static gboolean check_root(const char *root, GError **error)
+{
+    return g_file_test(root, G_FILE_TEST_IS_DIR) ||
+           fail(error, ERR_UNAVAILABLE, "the store's folder %s is missing", root);
+}
+
+static gboolean sync_folders_above(const Job *job, GError **error)
+{
+    g_autofree char *path = g_strdup(job->path);
+    for (char *slash; (slash = strrchr(path, '/')) && slash >= path + strlen(job->root);) {
+        *slash = '\0';
+        if (!folder_sync(path, error))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+static gboolean put_file(void *arg, GError **error)
+{
+    const Job *job = arg;
+    g_autofree char *folder = g_path_get_dirname(job->path);
+    if (!check_root(job->root, error))
+        return FALSE;
+    for (int attempt = 1;; attempt++) {
+        g_autoptr(GError) cause = NULL;
+        if (folder_make(folder, 0700, &cause) && file_replace(job->path, job->data.data, job->data.len, &cause))
+            return sync_folders_above(job, error);
+        if (attempt == PUT_ATTEMPTS)
+            return fail(error, ERR_UNAVAILABLE, "%s", cause->message);
+    }
+}
+
+static gboolean get_file(void *arg, GError **error)
+{
+    Job *job = arg;
+    struct stat status;
+    auto_fd fd = open(job->path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 && errno == ENOENT)
+        return check_root(job->root, error) && fail(error, ERR_NOT_FOUND, "the store has no such object");
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return fail(error, ERR_UNAVAILABLE, "%s", g_strerror(errno));
+
+    size_t size = status.st_size, length = job->range.whole ? size : job->range.length;
+    if (length > job->range.length || job->range.offset + length > size)
+        return fail(error, ERR_DAMAGED, "damaged: it has the wrong length, %zu bytes", size);
+    g_autofree char *data = g_malloc(length + 1);
+    if (!fd_pread_all(fd, data, length, (off_t)job->range.offset))
+        return fail(error, ERR_UNAVAILABLE, "%s", g_strerror(errno));
+    job->result = g_bytes_new_take(g_steal_pointer(&data), length);
+    return TRUE;
+}
+
+static gboolean remove_file(void *arg, GError **error)
+{
+    const Job *job = arg;
+    if (unlink(job->path) < 0 && errno != ENOENT)
+        return fail(error, ERR_UNAVAILABLE, "%s", g_strerror(errno));
+    for (char *slash; (slash = strrchr(job->path, '/')) > job->path + strlen(job->root);) {
+        *slash = '\0';
+        if (rmdir(job->path) < 0)
+            break;
+    }
+    return check_root(job->root, error);
+}
+
+static gboolean list_files(void *arg, GError **error)
+{
+    Job *job = arg;
+    if (!check_root(job->root, error))
+        return FALSE;
+    job->path[strlen(job->path) - 1] = '\0';
+    FTS *walk = fts_open((char *[]){ job->path, NULL }, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    if (!walk)
+        return fail_errno(error, "walk %s", job->path);
+    g_autoptr(GStrvBuilder) keys = g_strv_builder_new();
+    int problem = 0;
+    for (const FTSENT *entry; (entry = fts_read(walk));) {
+        if (entry->fts_info == FTS_F)
+            g_strv_builder_add(keys, entry->fts_path + strlen(job->root) + 1);
+        else if (entry->fts_errno && entry->fts_errno != ENOENT)
+            problem = entry->fts_errno;
+    }
+    fts_close(walk);
+    if (problem)
+        return fail(error, ERR_UNAVAILABLE, "%s", g_strerror(problem));
+    job->result = g_strv_builder_end(keys);
+    return TRUE;
+}
+
+static gboolean run(Store *store, BlockingFunc func, Job *job, GError **error)
+{
+    job->root = ((Folder *)store)->root;
+    g_autofree char *path = job->path = g_strconcat(job->root, "/", job->key, NULL);
+    return loop_offload(func, job, error);
+}
+
+static gboolean folder_put(Store *store, const char *key, Binary data, GError **error)
+{
+    return run(store, put_file, &(Job){ .key = key, .data = data }, error);
+}
+
+static GBytes *folder_get(Store *store, const char *key, StoreRange range, GError **error)
+{
+    Job job = { .key = key, .range = range };
+    return run(store, get_file, &job, error) ? job.result : NULL;
+}
+
+static gboolean folder_remove(Store *store, const char *key, GError **error)
+{
+    return run(store, remove_file, &(Job){ .key = key }, error);
+}
+
+static GStrv folder_list_keys(Store *store, const char *prefix, GError **error)
+{
+    Job job = { .key = prefix };
+    return run(store, list_files, &job, error) ? job.result : NULL;
+}
+
+static void folder_free(Store *store)
+{
+    g_free(((Folder *)store)->root);
+    g_free(store);
+}
+
+Store *folder_store_open(const char *path, GError **error)
+{
+    if (!check_root(path, error))
+        return NULL;
+    Folder *folder = g_new0(Folder, 1);
+    folder->store = (Store){ folder_put, folder_get, folder_remove, folder_list_keys, folder_free };
+    folder->root = g_canonicalize_filename(path, NULL);
+    return &folder->store;
+}

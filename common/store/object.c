@@ -1,0 +1,137 @@
+#include "common/store/object.h"
+
+#include <zstd.h>
+
+#include "common/loop/loop.h"
+#include "torpor/stored/v1/objects.pb-c.h"
+
+#define MAGIC "TORPOR"
+#define MAGIC_BYTES 6
+#define PREFIX_BYTES (MAGIC_BYTES + 2)
+#define HEADER_LIMIT_BYTES 1024
+#define COMPRESSION_LEVEL 1
+
+static void free_compressor(void *context)
+{
+    ZSTD_freeCCtx(context);
+}
+
+static void free_decompressor(void *context)
+{
+    ZSTD_freeDCtx(context);
+}
+
+static GPrivate compressor = G_PRIVATE_INIT(free_compressor);
+static GPrivate decompressor = G_PRIVATE_INIT(free_decompressor);
+
+GBytes *frame_seal(const Key *key, Binary context, Binary content)
+{
+    if (!g_private_get(&compressor))
+        g_private_set(&compressor, ZSTD_createCCtx());
+    size_t room = ZSTD_compressBound(content.len);
+    g_autofree uint8_t *compressed = g_malloc(room);
+    size_t size =
+        ZSTD_compressCCtx(g_private_get(&compressor), compressed, room, content.data, content.len, COMPRESSION_LEVEL);
+    if (ZSTD_isError(size))
+        g_error("zstd: %s", ZSTD_getErrorName(size));
+    return key_seal(key, context, (Binary){ size, compressed });
+}
+
+GBytes *frame_open(const Key *key, Binary context, Binary frame, size_t limit_bytes, GError **error)
+{
+    g_autoptr(GBytes) opened = key_open(key, context, frame, error);
+    if (!opened)
+        return NULL;
+    if (!g_private_get(&decompressor))
+        g_private_set(&decompressor, ZSTD_createDCtx());
+    Binary compressed = binary_from_bytes(opened);
+    unsigned long long size = ZSTD_getFrameContentSize(compressed.data, compressed.len);
+    g_autofree uint8_t *content = size <= limit_bytes ? g_malloc(size + 1) : NULL;
+    if (!content ||
+        ZSTD_decompressDCtx(g_private_get(&decompressor), content, size, compressed.data, compressed.len) != size) {
+        error_set(error, ERR_DAMAGED, "damaged: it does not decompress to at most %zu bytes", limit_bytes);
+        return NULL;
+    }
+    return g_bytes_new_take(g_steal_pointer(&content), size);
+}
+
+GByteArray *object_begin(const Vault *vault, const char *kind)
+{
+    Stored__ObjectHeader header = STORED__OBJECT_HEADER__INIT;
+    header.version = FORMAT_VERSION;
+    header.tenant = (char *)vault->tenant;
+    header.kind = (char *)kind;
+    header.key_id = (char *)vault->key.id;
+    g_autoptr(GBytes) encoded = message_encode(&header);
+    size_t size = g_bytes_get_size(encoded);
+
+    GByteArray *object = g_byte_array_new();
+    g_byte_array_append(object, (const guint8 *)MAGIC, MAGIC_BYTES);
+    g_byte_array_append(object, (const guint8[]){ size >> 8, size & 0xff }, 2);
+    return g_byte_array_append(object, g_bytes_get_data(encoded, NULL), size);
+}
+
+typedef struct {
+    const Vault *vault;
+    const char *kind, *name;
+    Binary input;
+    size_t limit_bytes;
+    GBytes *output;
+} Job;
+
+static gboolean encode(void *arg, GError **error)
+{
+    Job *job = arg;
+    GByteArray *object = object_begin(job->vault, job->kind);
+    g_autoptr(GBytes) frame = frame_seal(&job->vault->key, binary_from_string(job->name), job->input);
+    g_byte_array_append(object, g_bytes_get_data(frame, NULL), g_bytes_get_size(frame));
+    job->output = g_byte_array_free_to_bytes(object);
+    return TRUE;
+}
+
+static gboolean decode(void *arg, GError **error)
+{
+    Job *job = arg;
+    const uint8_t *data = job->input.data;
+    if (job->input.len < PREFIX_BYTES || memcmp(data, MAGIC, MAGIC_BYTES) != 0)
+        return fail(error, ERR_DAMAGED, "damaged: it is not an object of Torpor's");
+    size_t header_bytes = data[MAGIC_BYTES] << 8 | data[MAGIC_BYTES + 1], start = PREFIX_BYTES + header_bytes;
+    if (start > job->input.len)
+        return fail(error, ERR_DAMAGED, "damaged: it ends inside its header");
+
+    g_autoptr(Arena) arena = arena_new();
+    const Stored__ObjectHeader *header =
+        record_decode(arena, &stored__object_header__descriptor, data + PREFIX_BYTES, header_bytes, error);
+    if (!header)
+        return FALSE;
+    if (!g_str_equal(header->kind, job->kind) || !g_str_equal(header->tenant, job->vault->tenant) ||
+        !g_str_equal(header->key_id, job->vault->key.id))
+        return fail(error, ERR_DAMAGED, "damaged: its header names another kind, tenant or key");
+    job->output = frame_open(&job->vault->key, binary_from_string(job->name),
+                             (Binary){ job->input.len - start, job->input.data + start }, job->limit_bytes, error);
+    return job->output != NULL;
+}
+
+gboolean object_put(const Vault *vault, const char *kind, const char *name, Binary content, GError **error)
+{
+    Job job = { vault, kind, name, content };
+    loop_offload(encode, &job, NULL);
+    g_autoptr(GBytes) object = job.output;
+    return store_put(vault->store, name, binary_from_bytes(object), error);
+}
+
+GBytes *object_get(const Vault *vault, const char *kind, const char *name, size_t limit_bytes, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(GBytes) object = store_get(vault->store, name, ZSTD_compressBound(limit_bytes) + HEADER_LIMIT_BYTES, &cause);
+    if (!object) {
+        if (error_is(cause, ERR_NOT_FOUND))
+            error_recode(&cause, ERR_DAMAGED);
+        g_propagate_error(error, g_steal_pointer(&cause));
+        return NULL;
+    }
+    Job job = { vault, kind, name, binary_from_bytes(object), limit_bytes };
+    if (!loop_offload(decode, &job, error))
+        g_prefix_error(error, "read %s: ", name);
+    return job.output;
+}

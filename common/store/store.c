@@ -1,0 +1,82 @@
+#include "common/base/text.h"
+#include "common/loop/sync.h"
+#include "common/store/backend.h"
+
+#define PARALLEL_DELETES 8
+
+Store *store_open(const char *url, GError **error)
+{
+    g_autofree char *path = g_path_is_absolute(url) ? g_strdup(url) : g_filename_from_uri(url, NULL, NULL);
+    if (path)
+        return folder_store_open(path, error);
+    g_autofree char *shown = text_excerpt(url);
+    error_set(error, ERR_INVALID, "the store \"%s\" is neither an absolute path nor a file: URL", shown);
+    return NULL;
+}
+
+void store_free(Store *store)
+{
+    store->free(store);
+}
+
+static gboolean check_key(const char *key, GError **error)
+{
+    if (g_ascii_isalnum(key[0]) && !key[strspn(key, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._/-")] &&
+        !strstr(key, "/.") && !strstr(key, "//"))
+        return TRUE;
+    return fail(error, ERR_INVALID, "not a valid key");
+}
+
+gboolean store_put(Store *store, const char *key, Binary data, GError **error)
+{
+    return (check_key(key, error) && store->put(store, key, data, error)) || fail_in(error, "store %s: ", key);
+}
+
+static GBytes *get(Store *store, const char *key, StoreRange range, GError **error)
+{
+    GBytes *data = check_key(key, error) ? store->get(store, key, range, error) : NULL;
+    if (!data)
+        g_prefix_error(error, "fetch %s: ", key);
+    return data;
+}
+
+GBytes *store_get(Store *store, const char *key, size_t limit_bytes, GError **error)
+{
+    return get(store, key, (StoreRange){ .length = limit_bytes, .whole = TRUE }, error);
+}
+
+GBytes *store_get_range(Store *store, const char *key, size_t offset, size_t length, GError **error)
+{
+    return get(store, key, (StoreRange){ offset, length }, error);
+}
+
+gboolean store_delete(Store *store, const char *key, GError **error)
+{
+    return (check_key(key, error) && store->remove(store, key, error)) || fail_in(error, "delete %s: ", key);
+}
+
+GStrv store_list(Store *store, const char *prefix, GError **error)
+{
+    g_assert(g_str_has_suffix(prefix, "/"));
+    GStrv keys = check_key(prefix, error) ? store->list(store, prefix, error) : NULL;
+    if (!keys)
+        g_prefix_error(error, "list %s: ", prefix);
+    return keys;
+}
+
+typedef struct {
+    Store *store;
+    GStrv keys;
+} Deletion;
+
+static gboolean delete_one(void *arg, size_t index, GError **error)
+{
+    const Deletion *deletion = arg;
+    return store_delete(deletion->store, deletion->keys[index], error);
+}
+
+gboolean store_delete_all(Store *store, const char *prefix, GError **error)
+{
+    g_auto(GStrv) keys = store_list(store, prefix, error);
+    return keys && parallel_for(g_strv_length(keys), PARALLEL_DELETES, delete_one, &(Deletion){ store, keys }, error);
+}

@@ -1,0 +1,21 @@
+/* The object store. A key is made of [A-Za-z0-9._/-]; what is put under it is never changed. Calls yield. */
+#pragma once
+#include "common/base/message.h"
+
+typedef struct Store Store;
+
+/* `url` is an absolute path, or a file: URL, of a folder that every scheduler and node can reach. */
+Store *store_open(const char *url, GError **error);
+void store_free(Store *store);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
+
+/* Durable and whole when it returns. After an error the object may exist. */
+gboolean store_put(Store *store, const char *key, Binary data, GError **error);
+/* ERR_NOT_FOUND if the store is there and the object is not; ERR_DAMAGED if it is too long, or too short. */
+GBytes *store_get(Store *store, const char *key, size_t limit_bytes, GError **error);
+GBytes *store_get_range(Store *store, const char *key, size_t offset, size_t length, GError **error);
+/* A missing object is no error. */
+gboolean store_delete(Store *store, const char *key, GError **error);
+/* The keys under a prefix that ends in a slash, in no order. */
+GStrv store_list(Store *store, const char *prefix, GError **error);
+gboolean store_delete_all(Store *store, const char *prefix, GError **error);

@@ -1,0 +1,39 @@
+/* What the unit tests share. */
+#pragma once
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#undef fail /* Ours returns an error. */
+#undef fail_msg
+
+#include "common/base/file.h"
+#include "common/loop/coro.h"
+
+/* Runs the tests in a coroutine, and exits. */
+#define testing_main(tests) testing_run(tests, G_N_ELEMENTS(tests))
+G_GNUC_NORETURN void testing_run(const struct CMUnitTest *tests, size_t count);
+
+/* Memory, and a path in a folder, that last until the program ends. */
+Arena *testing_arena(void);
+char *testing_path(const char *name);
+/* Writes a file there, with its folders, and returns the path. */
+char *testing_file(const char *name, const char *content);
+
+/* Both evaluate a call that is given `&error`. */
+#define assert_ok(call)                                                                                      \
+    do {                                                                                                     \
+        GError *error = NULL;                                                                                \
+        testing_check_ok(!!(call), &error, __FILE__, __LINE__);                                              \
+    } while (0)
+#define assert_fails(call, code, text)                                                                       \
+    do {                                                                                                     \
+        GError *error = NULL;                                                                                \
+        testing_check_fails(!!(call), &error, code, text, __FILE__, __LINE__);                               \
+    } while (0)
+
+void testing_check_ok(gboolean result, GError **error, const char *file, int line);
+void testing_check_fails(gboolean result, GError **error, ErrorCode code, const char *text, const char *file,
+                         int line);

@@ -1,0 +1,79 @@
+#include "common/config/yaml.h"
+#include "common/testing/testing.h"
+#include "proto/limits.h"
+#include "torpor/config/v1/config.pb-c.h"
+#include "torpor/v1/api.pb-c.h"
+
+static Api__Template *read_template(const char *text, GError **error)
+{
+    return yaml_read(testing_arena(), &api__template__descriptor, testing_file("t.yaml", text), error);
+}
+
+static void test_file_from_windows_reads_like_a_clean_one(void **state)
+{
+    Api__Template *template = read_template("\xef\xbb\xbf---\r\nname: a\r\nresources:\r\n  memory: 4G\r\ncode:\r\n---\r\n", NULL);
+    assert_non_null(template);
+    assert_string_equal(template->name, "a");
+    assert_int_equal(template->resources->memory_bytes, 4 * GIB);
+}
+
+static void test_mistakes_are_named_with_their_line(void **state)
+{
+    const char *cases[][2] = {
+        { "name: a\ncomand: [x]\n", "line 2: unknown key \"comand\"" },
+        { "name: a\nresources:\n  ram: 1G\n", "line 3: unknown key \"ram\"; the keys here are cpu, memory" },
+        { "name: a\nname: b\n", "line 2: the key \"name\" is given twice" },
+        { "command: ls -l\n", "line 1: command must be a list" },
+        { "env: {A: [1]}\n", "line 1: A must be a single value" },
+        { "resources: {memory: lots}\n", "line 1: memory: \"lots\" is not a size" },
+        { "resources: {pids: -1}\n", "not a whole number" },
+        { "resources: {cpu: .nan}\n", "not a number" },
+        { "name: \"a\\0b\"\n", "cannot hold a NUL" },
+        { "name: a\n---\nname: b\n", "line 3: a second document" },
+        { "name: a\n\tcode: b\n", "line 2: not valid YAML" },
+        { "name: \xe9\n", "not UTF-8" },
+        { "# nothing\n", "is empty" },
+        { "env: [[[[[[[[[[[[[[[[[[[[]]]]]]]]]]]]]]]]]]]]", "nested deeper" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
+        assert_fails(read_template(cases[i][0], &error), ERR_INVALID, cases[i][1]);
+}
+
+static void test_aliases_cannot_expand_without_end(void **state)
+{
+    g_autofree char *large = g_strnfill(400 * KIB, 'x');
+    assert_ok(read_template(arena_printf(testing_arena(), "command: [&a %s, *a]", large), &error));
+    assert_fails(read_template(arena_printf(testing_arena(), "command: [&a %s, *a, *a]", large), &error), ERR_INVALID,
+                 "aliases expand");
+}
+
+static void test_what_is_written_reads_back_the_same(void **state)
+{
+    Api__Template *first = read_template("name: 'null'\ncommand: [sh, -c, \"a: b, #c\\n\\e\", '']\n"
+                                         "env: {A: '', B: é}\nresources: {cpu: 0.5, disk: 1500, pids: 9}\n",
+                                         NULL);
+    g_autofree char *text = yaml_format(first);
+    g_autoptr(GBytes) before = message_encode(first);
+    g_autoptr(GBytes) after = message_encode(read_template(text, NULL));
+    assert_int_equal(first->n_command, 4);
+    assert_true(g_bytes_equal(before, after));
+}
+
+static void test_paths_are_relative_to_the_file(void **state)
+{
+    Config__Client *client =
+        yaml_read(testing_arena(), &config__client__descriptor, testing_file("a/c.yaml", "ca_file: ../ca.crt"), NULL);
+    assert_string_equal(client->ca_file, testing_path("ca.crt"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_file_from_windows_reads_like_a_clean_one),
+        cmocka_unit_test(test_mistakes_are_named_with_their_line),
+        cmocka_unit_test(test_aliases_cannot_expand_without_end),
+        cmocka_unit_test(test_what_is_written_reads_back_the_same),
+        cmocka_unit_test(test_paths_are_relative_to_the_file),
+    };
+    testing_main(tests);
+}
