@@ -98,8 +98,8 @@ char *file_read_text(const char *path, GError **error)
 
 gboolean file_replace(const char *path, const void *data, size_t size, GError **error)
 {
-    return g_file_set_contents_full(path, data, (gssize)size,
-                                    G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600, error);
+    return g_file_set_contents_full(
+        path, data, (gssize)size, G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600, error);
 }
 
 gboolean folder_sync(const char *path, GError **error)

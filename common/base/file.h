@@ -1,4 +1,5 @@
-/* Files and descriptors. Everything here blocks: from a coroutine, run what may be slow on the thread pool. */
+/* Files and descriptors. Everything here blocks: from a coroutine, run what may be slow on the thread pool.
+ */
 #pragma once
 #include <sys/types.h>
 

@@ -42,13 +42,15 @@ void *message_clone(Arena *arena, const void *message)
 /* protobuf-c would cut a string at a NUL, so that "a\0b" names "a". The block's size gives that away. */
 static gboolean string_is_text(const char *string)
 {
-    return string == protobuf_c_empty_string || g_utf8_validate_len(string, arena_block_size(string) - 1, NULL);
+    return string == protobuf_c_empty_string ||
+           g_utf8_validate_len(string, arena_block_size(string) - 1, NULL);
 }
 
 static gboolean check_strings(const ProtobufCMessage *message, GError **error)
 {
     const MessageType *type = message->descriptor;
-    for (const ProtobufCFieldDescriptor *field = type->fields; field < type->fields + type->n_fields; field++) {
+    for (const ProtobufCFieldDescriptor *field = type->fields; field < type->fields + type->n_fields;
+         field++) {
         if (field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE)
             continue;
         if ((field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
@@ -91,8 +93,9 @@ void *record_decode(Arena *arena, const MessageType *type, const void *data, siz
         return NULL;
     }
     if (version > FORMAT_VERSION) {
-        error_set(error, ERR_PRECONDITION, "a stored %s record has format version %u; upgrade Torpor to read it",
-                  type->short_name, version);
+        error_set(error, ERR_PRECONDITION,
+                  "a stored %s record has format version %u; upgrade Torpor to read it", type->short_name,
+                  version);
         return NULL;
     }
     return record;

@@ -12,10 +12,10 @@ typedef struct {
 } Unit;
 
 static const Unit size_units[] = {
-    { "", 1 },         { "b", 1 },        { "k", 0x1p10 }, { "ki", 0x1p10 }, { "kib", 0x1p10 },
-    { "kb", 1e3 },     { "m", 0x1p20 },   { "mi", 0x1p20 }, { "mib", 0x1p20 }, { "mb", 1e6 },
-    { "g", 0x1p30 },   { "gi", 0x1p30 },  { "gib", 0x1p30 }, { "gb", 1e9 },    { "t", 0x1p40 },
-    { "ti", 0x1p40 },  { "tib", 0x1p40 }, { "tb", 1e12 },  { NULL },
+    { "", 1 },        { "b", 1 },        { "k", 0x1p10 },   { "ki", 0x1p10 },  { "kib", 0x1p10 },
+    { "kb", 1e3 },    { "m", 0x1p20 },   { "mi", 0x1p20 },  { "mib", 0x1p20 }, { "mb", 1e6 },
+    { "g", 0x1p30 },  { "gi", 0x1p30 },  { "gib", 0x1p30 }, { "gb", 1e9 },     { "t", 0x1p40 },
+    { "ti", 0x1p40 }, { "tib", 0x1p40 }, { "tb", 1e12 },    { NULL },
 };
 
 static const Unit duration_units[] = {
@@ -28,10 +28,11 @@ gboolean name_check(const char *what, const char *name, GError **error)
     if (g_ascii_isalnum(name[0]) && !name[length] && length <= NAME_MAX_LENGTH)
         return TRUE;
     g_autofree char *shown = text_excerpt(name);
-    return fail(error, ERR_INVALID,
-                "\"%s\" is not a valid %s name: use 1 to %d letters, digits, '.', '_' or '-', starting with a "
-                "letter or a digit",
-                shown, what, NAME_MAX_LENGTH);
+    return fail(
+        error, ERR_INVALID,
+        "\"%s\" is not a valid %s name: use 1 to %d letters, digits, '.', '_' or '-', starting with a "
+        "letter or a digit",
+        shown, what, NAME_MAX_LENGTH);
 }
 
 /* Reads a number and its unit, and moves past them. Returns a negative number if there is none. */

@@ -6,7 +6,8 @@
 
 #define NAME_MAX_LENGTH 63
 
-/* A name is safe as it is in a key, a path and a log line. `what` is for the message: "runner", "template". */
+/* A name is safe as it is in a key, a path and a log line. `what` is for the message: "runner", "template".
+ */
 gboolean name_check(const char *what, const char *name, GError **error);
 
 /* "4GiB", "4G" and "4 Gi" are powers of 1024, "4GB" of 1000. A bare number is bytes. */

@@ -47,7 +47,8 @@ static gboolean add_entry(Writer *writer, const FTSENT *file, const char *name, 
                     file->fts_errno ? g_strerror(file->fts_errno) : "not a file, a folder or a link");
     }
     if (archive_write_header(writer, entry) < ARCHIVE_WARN ||
-        (content && archive_write_data(writer, g_bytes_get_data(content, NULL), g_bytes_get_size(content)) < 0))
+        (content &&
+         archive_write_data(writer, g_bytes_get_data(content, NULL), g_bytes_get_size(content)) < 0))
         return fail(error, ERR_INVALID, "%s: %s", file->fts_path, archive_error_string(writer));
     return TRUE;
 }

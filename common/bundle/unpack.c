@@ -1,5 +1,6 @@
-/* Two rules keep a bundle inside its folder. No entry's path passes through a link, and a link's target climbs
- * only at its start, no higher than the top. So a link leads to a real folder, and from there only down. */
+/* Two rules keep a bundle inside its folder. No entry's path passes through a link, and a link's target
+ * climbs only at its start, no higher than the top. So a link leads to a real folder, and from there only
+ * down. */
 #include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
@@ -162,7 +163,8 @@ static gboolean read_archive(Binary archive, int folder, GError **error)
             return fail_in(error, "the bundle's entry \"%s\": ", shown);
         }
     }
-    return fail(error, ERR_INVALID, "the bundle is not a plain tar archive: %s", archive_error_string(reader));
+    return fail(error, ERR_INVALID, "the bundle is not a plain tar archive: %s",
+                archive_error_string(reader));
 }
 
 gboolean bundle_check(Binary archive, GError **error)

@@ -1,5 +1,5 @@
-/* Messages as YAML, for config files and templates. A key is a field's name. A field that ends in _bytes or _ms
- * is written without that ending, and with a unit. One that ends in _file or _dir is a path, which may be
+/* Messages as YAML, for config files and templates. A key is a field's name. A field that ends in _bytes or
+ * _ms is written without that ending, and with a unit. One that ends in _file or _dir is a path, which may be
  * relative to the file's folder. */
 #pragma once
 #include "common/base/message.h"

@@ -32,7 +32,8 @@ static gboolean at_line(const Reader *reader, yaml_mark_t mark, GError **error)
     return fail_in(error, "%s, line %zu: ", reader->path, mark.line + 1);
 }
 
-#define fail_at(reader, mark, error, ...) (error_set(error, ERR_INVALID, __VA_ARGS__), at_line(reader, mark, error))
+#define fail_at(reader, mark, error, ...)                                                                    \
+    (error_set(error, ERR_INVALID, __VA_ARGS__), at_line(reader, mark, error))
 
 static gboolean fail_syntax(const Reader *reader, const yaml_parser_t *parser, GError **error)
 {
@@ -124,7 +125,8 @@ static gboolean read_list(Reader *reader, const yaml_node_t *node, const Field *
     if (node->type != YAML_SEQUENCE_NODE)
         return fail_at(reader, node->start_mark, error, "%s must be a list, such as [a, b]", field->name);
     g_autofree char *what = g_strconcat("an item of ", field->name, NULL);
-    for (yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top; item++)
+    for (yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top;
+         item++)
         if (!read_value(reader, yaml_document_get_node(reader->document, *item), field, what,
                         append_slot(reader, message, field), error))
             return FALSE;
@@ -231,9 +233,11 @@ static gboolean check_shape(const Reader *reader, GBytes *text, GError **error)
         depth += opens - (event.type == YAML_SEQUENCE_END_EVENT || event.type == YAML_MAPPING_END_EVENT);
         anchors += (opens || event.type == YAML_SCALAR_EVENT) && event.data.scalar.anchor;
         if (depth > LIMIT_DEPTH)
-            return fail_at(reader, event.start_mark, error, "nested deeper than the limit of %d", LIMIT_DEPTH);
+            return fail_at(reader, event.start_mark, error, "nested deeper than the limit of %d",
+                           LIMIT_DEPTH);
         if (anchors > LIMIT_ANCHORS)
-            return fail_at(reader, event.start_mark, error, "more anchors than the limit of %d", LIMIT_ANCHORS);
+            return fail_at(reader, event.start_mark, error, "more anchors than the limit of %d",
+                           LIMIT_ANCHORS);
     }
 }
 
@@ -251,7 +255,8 @@ static gboolean read_documents(Reader *reader, GBytes *text, void *message, GErr
         if (is_null(root))
             continue;
         if (found)
-            return fail_at(reader, root->start_mark, error, "a second document; put each in a file of its own");
+            return fail_at(reader, root->start_mark, error,
+                           "a second document; put each in a file of its own");
         Reader of_document = { reader->arena, reader->path, &document };
         if (!read_message(&of_document, root, "the file", message, error))
             return FALSE;
@@ -264,6 +269,7 @@ void *yaml_read(Arena *arena, const MessageType *type, const char *path, GError 
     Reader reader = { .arena = arena, .path = path };
     void *message = message_new(arena, type);
     g_autoptr(GBytes) text = file_read(path, LIMIT_FILE_BYTES, error);
-    return text && check_shape(&reader, text, error) && read_documents(&reader, text, message, error) ? message
-                                                                                                     : NULL;
+    return text && check_shape(&reader, text, error) && read_documents(&reader, text, message, error)
+               ? message
+               : NULL;
 }

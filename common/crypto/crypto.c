@@ -75,11 +75,12 @@ gboolean key_load(Key *key, const char *path, GError **error)
         return FALSE;
     uint8_t secret[KEY_BYTES];
     size_t length = 0;
-    gboolean valid =
-        OPENSSL_hexstr2buf_ex(secret, KEY_BYTES, &length, text, 0) && key_init(key, (Binary){ length, secret });
+    gboolean valid = OPENSSL_hexstr2buf_ex(secret, KEY_BYTES, &length, text, 0) &&
+                     key_init(key, (Binary){ length, secret });
     OPENSSL_cleanse(secret, KEY_BYTES);
     OPENSSL_cleanse(text, strlen(text));
-    return valid || fail(error, ERR_INVALID, "%s must hold 64 hex digits, as from `openssl rand -hex 32`", path);
+    return valid ||
+           fail(error, ERR_INVALID, "%s must hold 64 hex digits, as from `openssl rand -hex 32`", path);
 }
 
 void key_wipe(Key *key)

@@ -96,8 +96,13 @@ static gboolean identity_sign(Identity *identity, const Identity *issuer, const 
 gboolean pki_make_authority(const char *path, const char *name, GError **error)
 {
     static const char *const extensions[] = {
-        "basicConstraints",     "critical,CA:TRUE", "keyUsage", "critical,keyCertSign,cRLSign",
-        "subjectKeyIdentifier", "hash",             NULL,
+        "basicConstraints",
+        "critical,CA:TRUE",
+        "keyUsage",
+        "critical,keyCertSign,cRLSign",
+        "subjectKeyIdentifier",
+        "hash",
+        NULL,
     };
     g_auto(Identity) authority = { 0 };
     if (!identity_begin(&authority, name) || !identity_sign(&authority, &authority, extensions))
@@ -109,8 +114,14 @@ gboolean pki_issue(const char *authority, const char *path, const char *name, co
                    GError **error)
 {
     const char *const extensions[] = {
-        "keyUsage",       "critical,digitalSignature", "extendedKeyUsage",       "serverAuth,clientAuth",
-        "subjectAltName", alt_names,                   "authorityKeyIdentifier", "keyid",
+        "keyUsage",
+        "critical,digitalSignature",
+        "extendedKeyUsage",
+        "serverAuth,clientAuth",
+        "subjectAltName",
+        alt_names,
+        "authorityKeyIdentifier",
+        "keyid",
         NULL,
     };
     g_auto(Identity) issuer = { 0 };
@@ -127,7 +138,8 @@ char *pki_name_of(const char *certificate, GError **error)
     g_autoptr(BIO) pem = BIO_new_mem_buf(certificate, -1);
     g_autoptr(X509) parsed = PEM_read_bio_X509(pem, NULL, NULL, NULL);
     char name[256];
-    if (parsed && X509_NAME_get_text_by_NID(X509_get_subject_name(parsed), NID_commonName, name, sizeof name) > 0)
+    if (parsed &&
+        X509_NAME_get_text_by_NID(X509_get_subject_name(parsed), NID_commonName, name, sizeof name) > 0)
         return g_strdup(name);
     fail_openssl(error, "read the common name of", "the certificate");
     return NULL;

@@ -43,7 +43,8 @@ static void advance(HttpClient *client, curl_socket_t socket, int events)
 
 static void on_socket_ready(evutil_socket_t socket, short events, void *client)
 {
-    advance(client, socket, (events & EV_READ ? CURL_CSELECT_IN : 0) | (events & EV_WRITE ? CURL_CSELECT_OUT : 0));
+    advance(client, socket,
+            (events & EV_READ ? CURL_CSELECT_IN : 0) | (events & EV_WRITE ? CURL_CSELECT_OUT : 0));
 }
 
 static void on_timer(evutil_socket_t unused, short events, void *client)
@@ -58,7 +59,8 @@ static int watch_socket(CURL *easy, curl_socket_t socket, int wanted, void *arg,
         event_free(old_event);
     if (wanted == CURL_POLL_REMOVE)
         return 0;
-    short events = EV_PERSIST | (wanted & CURL_POLL_IN ? EV_READ : 0) | (wanted & CURL_POLL_OUT ? EV_WRITE : 0);
+    short events =
+        EV_PERSIST | (wanted & CURL_POLL_IN ? EV_READ : 0) | (wanted & CURL_POLL_OUT ? EV_WRITE : 0);
     struct event *event = event_new(loop_base(), socket, events, on_socket_ready, client);
     event_add(event, NULL);
     curl_multi_assign(client->multi, socket, event);
@@ -166,11 +168,13 @@ void http_call_free(HttpCall *call)
 static GBytes *fail_transfer(const HttpCall *call, GError **error)
 {
     if (call->paused)
-        error_set(error, ERR_EXHAUSTED, "the response is larger than the limit of %zu bytes", call->limit_bytes);
+        error_set(error, ERR_EXHAUSTED, "the response is larger than the limit of %zu bytes",
+                  call->limit_bytes);
     else if (call->result == CURLE_OK)
         error_set(error, ERR_UNAVAILABLE, "the response has ended");
     else
-        error_set(error, ERR_UNAVAILABLE, "%s", *call->reason ? call->reason : curl_easy_strerror(call->result));
+        error_set(error, ERR_UNAVAILABLE, "%s",
+                  *call->reason ? call->reason : curl_easy_strerror(call->result));
     return NULL;
 }
 
@@ -189,7 +193,8 @@ GBytes *http_read_line(HttpCall *call, int64_t deadline, GError **error)
 {
     for (size_t searched = 0;;) {
         GByteArray *data = call->received;
-        const guint8 *end = data->len > searched ? memchr(data->data + searched, '\n', data->len - searched) : NULL;
+        const guint8 *end =
+            data->len > searched ? memchr(data->data + searched, '\n', data->len - searched) : NULL;
         searched = data->len;
         if (end) {
             GBytes *line = g_bytes_new(data->data, end - data->data);

@@ -27,6 +27,6 @@ GBytes *http_read_all(HttpCall *call, GError **error);
 GBytes *http_read_line(HttpCall *call, int64_t deadline, GError **error);
 
 long http_status(const HttpCall *call);
-/* How often the request went out: never if no connection could be made, and twice if libcurl found that a kept
- * connection had died under it. */
+/* How often the request went out: never if no connection could be made, and twice if libcurl found that a
+ * kept connection had died under it. */
 int http_times_sent(const HttpCall *call);

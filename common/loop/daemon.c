@@ -55,8 +55,10 @@ void daemon_main(int argc, char **argv, const char *summary, const GOptionEntry 
         g_option_context_add_main_entries(context, options, NULL);
 
     GError *error = NULL;
-    if (!g_option_context_parse(context, &argc, &argv, &error) || argc > 1 || !(daemon.config_path || version)) {
-        fprintf(stderr, "%s: %s; see --help\n", g_get_prgname(), error ? error->message : "pass --config FILE");
+    if (!g_option_context_parse(context, &argc, &argv, &error) || argc > 1 ||
+        !(daemon.config_path || version)) {
+        fprintf(stderr, "%s: %s; see --help\n", g_get_prgname(),
+                error ? error->message : "pass --config FILE");
         loop_exit(2);
     }
     g_option_context_free(context);

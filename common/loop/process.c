@@ -43,10 +43,12 @@ static pid_t spawn(const Command *command, int output, GError **error)
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigdefault(&attributes, &all);
     posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
 
     pid_t pid = -1;
-    errno = posix_spawnp(&pid, command->argv[0], &actions, &attributes, (char *const *)command->argv, environ);
+    errno =
+        posix_spawnp(&pid, command->argv[0], &actions, &attributes, (char *const *)command->argv, environ);
     if (errno) {
         error_set_errno(error, "run %s", command->argv[0]);
         pid = -1;

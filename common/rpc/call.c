@@ -69,10 +69,11 @@ grpc_channel_args *call_channel_args(Arena *arena, const char *server_name)
     grpc_channel_args *args = arena_alloc(arena, sizeof *args);
     args->args = arena_array(arena, grpc_arg, G_N_ELEMENTS(numbers) + 1);
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
-        args->args[args->num_args++] = (grpc_arg){ GRPC_ARG_INTEGER, numbers[i].key, .value.integer = numbers[i].value };
-    if (server_name)
         args->args[args->num_args++] =
-            (grpc_arg){ GRPC_ARG_STRING, GRPC_SSL_TARGET_NAME_OVERRIDE_ARG, .value.string = (char *)server_name };
+            (grpc_arg){ GRPC_ARG_INTEGER, numbers[i].key, .value.integer = numbers[i].value };
+    if (server_name)
+        args->args[args->num_args++] = (grpc_arg){ GRPC_ARG_STRING, GRPC_SSL_TARGET_NAME_OVERRIDE_ARG,
+                                                   .value.string = (char *)server_name };
     return args;
 }
 
@@ -87,8 +88,8 @@ static gboolean load_pem(const char **text, Arena *arena, const char *path, GErr
     return strstr(content, "-----BEGIN ") || fail(error, ERR_INVALID, "%s is not a PEM file", path);
 }
 
-gboolean rpc_tls_load(RpcTls *tls, Arena *arena, const char *ca_file, const char *cert_file, const char *key_file,
-                      GError **error)
+gboolean rpc_tls_load(RpcTls *tls, Arena *arena, const char *ca_file, const char *cert_file,
+                      const char *key_file, GError **error)
 {
     *tls = (RpcTls){ 0 };
     return load_pem(&tls->ca, arena, ca_file, error) && load_pem(&tls->cert, arena, cert_file, error) &&
@@ -170,15 +171,16 @@ void *call_take_message(RpcCall *call, Arena *arena, GError **error)
     grpc_slice slice = grpc_byte_buffer_reader_readall(&reader);
     grpc_byte_buffer_reader_destroy(&reader);
     g_clear_pointer(&call->incoming, grpc_byte_buffer_destroy);
-    void *message =
-        message_decode(arena, call->received_type, GRPC_SLICE_START_PTR(slice), GRPC_SLICE_LENGTH(slice), error);
+    void *message = message_decode(arena, call->received_type, GRPC_SLICE_START_PTR(slice),
+                                   GRPC_SLICE_LENGTH(slice), error);
     grpc_slice_unref(slice);
     return message;
 }
 
 const char *call_text(RpcCall *call, grpc_slice slice)
 {
-    return arena_printf(call->arena, "%.*s", (int)GRPC_SLICE_LENGTH(slice), (char *)GRPC_SLICE_START_PTR(slice));
+    return arena_printf(call->arena, "%.*s", (int)GRPC_SLICE_LENGTH(slice),
+                        (char *)GRPC_SLICE_START_PTR(slice));
 }
 
 const char *call_metadata(RpcCall *call, const grpc_metadata_array *metadata, const char *key)

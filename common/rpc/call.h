@@ -9,8 +9,8 @@
 /* A trailer that tells a handler's status from one that the transport made up. */
 #define ANSWERED_TRAILER "torpor-answered"
 
-/* The tag of a batch. It lives in its call, which it holds while it is pending, so a coroutine can stop waiting
- * for it at any time. */
+/* The tag of a batch. It lives in its call, which it holds while it is pending, so a coroutine can stop
+ * waiting for it at any time. */
 typedef struct Batch {
     RpcCall *call;
     void (*completed)(RpcCall *call); /* Or NULL. */

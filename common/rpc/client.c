@@ -23,7 +23,8 @@ RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
     if (options->token) {
         channel->authorization = arena_alloc(arena, sizeof(grpc_metadata));
         channel->authorization->key = grpc_slice_from_static_string("authorization");
-        channel->authorization->value = grpc_slice_from_static_string(arena_printf(arena, "Bearer %s", options->token));
+        channel->authorization->value =
+            grpc_slice_from_static_string(arena_printf(arena, "Bearer %s", options->token));
     }
 
     const RpcTls *tls = options->tls;
@@ -33,8 +34,8 @@ RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
     for (size_t i = 0; i < channel->count; i++) {
         channel->endpoints[i] = arena_strdup(arena, options->endpoints[i]);
         /* With no scheme of ours, an endpoint could choose any of gRPC's resolvers. */
-        channel->cores[i] = grpc_channel_create(arena_printf(arena, "dns:///%s", options->endpoints[i]), credentials,
-                                                call_channel_args(arena, options->server_name));
+        channel->cores[i] = grpc_channel_create(arena_printf(arena, "dns:///%s", options->endpoints[i]),
+                                                credentials, call_channel_args(arena, options->server_name));
     }
     grpc_channel_credentials_release(credentials);
     return channel;
@@ -60,7 +61,8 @@ void rpc_channel_free(RpcChannel *channel)
 
 static RpcCall *create_call(RpcChannel *channel, const char *name, int64_t timeout_ms)
 {
-    const ProtobufCMethodDescriptor *method = protobuf_c_service_descriptor_get_method_by_name(channel->service, name);
+    const ProtobufCMethodDescriptor *method =
+        protobuf_c_service_descriptor_get_method_by_name(channel->service, name);
     g_assert(method);
     RpcCall *call = call_new();
     call->channel = g_rc_box_acquire(channel);
@@ -69,7 +71,8 @@ static RpcCall *create_call(RpcChannel *channel, const char *name, int64_t timeo
     call->received_type = method->output;
     call->headers_sent = TRUE;
 
-    grpc_slice path = grpc_slice_from_copied_string(arena_printf(call->arena, "/%s/%s", channel->service->name, name));
+    grpc_slice path =
+        grpc_slice_from_copied_string(arena_printf(call->arena, "/%s/%s", channel->service->name, name));
     gpr_timespec deadline =
         timeout_ms ? gpr_time_from_millis(timeout_ms, GPR_TIMESPAN) : gpr_inf_future(GPR_CLOCK_MONOTONIC);
     call->core = grpc_channel_create_call(channel->cores[call->endpoint], NULL, GRPC_PROPAGATE_DEFAULTS,
@@ -81,7 +84,8 @@ static RpcCall *create_call(RpcChannel *channel, const char *name, int64_t timeo
 static grpc_op send_headers_op(const RpcCall *call)
 {
     grpc_metadata *authorization = call->channel->authorization;
-    return (grpc_op){ GRPC_OP_SEND_INITIAL_METADATA, .data.send_initial_metadata = { authorization != NULL, authorization } };
+    return (grpc_op){ GRPC_OP_SEND_INITIAL_METADATA,
+                      .data.send_initial_metadata = { authorization != NULL, authorization } };
 }
 
 static grpc_op receive_headers_op(RpcCall *call)

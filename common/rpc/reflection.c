@@ -19,9 +19,11 @@ static gboolean is_among(const char *symbol, const char *package, Outline__Symbo
 
 static gboolean file_matches(const Outline__File *file, const Request *request)
 {
-    if (request->message_request_case == REFLECTION__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_FILE_BY_FILENAME)
+    if (request->message_request_case ==
+        REFLECTION__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_FILE_BY_FILENAME)
         return g_str_equal(file->name, request->file_by_filename);
-    if (request->message_request_case != REFLECTION__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_FILE_CONTAINING_SYMBOL)
+    if (request->message_request_case !=
+        REFLECTION__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_FILE_CONTAINING_SYMBOL)
         return FALSE;
     const char *symbol = request->file_containing_symbol;
     return is_among(symbol, file->package, file->messages, file->n_messages) ||
@@ -34,10 +36,13 @@ static void find_file(Arena *arena, const Request *request, Response *response)
     const Outline__FileSet *set = message_decode(arena, &outline__file_set__descriptor, proto_descriptors,
                                                  proto_descriptors_end - proto_descriptors, NULL);
     for (Binary *file = set->files; file < set->files + set->n_files; file++) {
-        if (!file_matches(message_decode(arena, &outline__file__descriptor, file->data, file->len, NULL), request))
+        if (!file_matches(message_decode(arena, &outline__file__descriptor, file->data, file->len, NULL),
+                          request))
             continue;
-        response->message_response_case = REFLECTION__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_FILE_DESCRIPTOR_RESPONSE;
-        response->file_descriptor_response = message_new(arena, &reflection__file_descriptor_response__descriptor);
+        response->message_response_case =
+            REFLECTION__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_FILE_DESCRIPTOR_RESPONSE;
+        response->file_descriptor_response =
+            message_new(arena, &reflection__file_descriptor_response__descriptor);
         response->file_descriptor_response->file_descriptor_proto = file;
         response->file_descriptor_response->n_file_descriptor_proto = 1;
         return;
@@ -51,7 +56,8 @@ static void find_file(Arena *arena, const Request *request, Response *response)
 static void list_services(Arena *arena, const RpcServerOptions *server, Response *response)
 {
     const RpcService *services[] = { server->service, health_service, reflection_service };
-    response->message_response_case = REFLECTION__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_LIST_SERVICES_RESPONSE;
+    response->message_response_case =
+        REFLECTION__SERVER_REFLECTION_RESPONSE__MESSAGE_RESPONSE_LIST_SERVICES_RESPONSE;
     response->list_services_response = message_new(arena, &reflection__list_service_response__descriptor);
     for (size_t i = 0; i < G_N_ELEMENTS(services); i++) {
         Reflection__ServiceResponse *service = message_new(arena, &reflection__service_response__descriptor);
@@ -70,7 +76,8 @@ static gboolean reflect(RpcCall *call, void *server, GError **error)
         Response response = REFLECTION__SERVER_REFLECTION_RESPONSE__INIT;
         response.valid_host = request->host;
         response.original_request = request;
-        if (request->message_request_case == REFLECTION__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_LIST_SERVICES)
+        if (request->message_request_case ==
+            REFLECTION__SERVER_REFLECTION_REQUEST__MESSAGE_REQUEST_LIST_SERVICES)
             list_services(arena, server, &response);
         else
             find_file(arena, request, &response);
@@ -80,4 +87,5 @@ static gboolean reflect(RpcCall *call, void *server, GError **error)
 }
 
 const RpcService *const reflection_service = &reflection__server_reflection__descriptor;
-const RpcRoute reflection_routes[] = { { "ServerReflectionInfo", reflect, .streamed_requests = TRUE }, { NULL } };
+const RpcRoute reflection_routes[] = { { "ServerReflectionInfo", reflect, .streamed_requests = TRUE },
+                                       { NULL } };

@@ -17,8 +17,8 @@ typedef struct {
 } RpcTls;
 
 /* Reads the files whose paths are not empty. */
-gboolean rpc_tls_load(RpcTls *tls, Arena *arena, const char *ca_file, const char *cert_file, const char *key_file,
-                      GError **error);
+gboolean rpc_tls_load(RpcTls *tls, Arena *arena, const char *ca_file, const char *cert_file,
+                      const char *key_file, GError **error);
 
 /* ERR_CANCELLED if the call is over. A client learns why from rpc_receive(). */
 gboolean rpc_send(RpcCall *call, const void *message, GError **error);

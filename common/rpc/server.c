@@ -48,7 +48,8 @@ static gboolean dispatch(RpcCall *call, GError **error)
 
 static void send_status(RpcCall *call, const GError *error)
 {
-    g_autofree char *text = error ? g_utf8_make_valid(error->message, (gssize)strnlen(error->message, STATUS_TEXT_BYTES)) : NULL;
+    g_autofree char *text =
+        error ? g_utf8_make_valid(error->message, (gssize)strnlen(error->message, STATUS_TEXT_BYTES)) : NULL;
     call->status_text = grpc_slice_from_copied_string(text ? text : "");
     grpc_metadata *answered = arena_alloc(call->arena, sizeof *answered);
     answered->key = grpc_slice_from_static_string(ANSWERED_TRAILER);
@@ -56,12 +57,14 @@ static void send_status(RpcCall *call, const GError *error)
 
     grpc_status_code status = error ? (grpc_status_code)error_code(error) : GRPC_STATUS_OK;
     grpc_op ops[3] = { { GRPC_OP_SEND_STATUS_FROM_SERVER,
-                         .data.send_status_from_server = { error != NULL, answered, status, &call->status_text } } };
+                         .data.send_status_from_server = { error != NULL, answered, status,
+                                                           &call->status_text } } };
     size_t count = 1;
     if (!call->headers_sent)
         ops[count++] = (grpc_op){ GRPC_OP_SEND_INITIAL_METADATA };
     if (!error && call->last_outgoing && !call->sending.pending)
-        ops[count++] = (grpc_op){ GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->last_outgoing };
+        ops[count++] =
+            (grpc_op){ GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->last_outgoing };
     batch_start(call, &call->ending, ops, count);
 }
 
@@ -93,7 +96,8 @@ static void on_accepted(RpcCall *call)
         return;
     call->closing.completed = on_closed;
     batch_start(call, &call->closing,
-                &(grpc_op){ GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server = { &call->cancelled } }, 1);
+                &(grpc_op){ GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server = { &call->cancelled } },
+                1);
     if (open_calls >= LIMIT_CALLS) {
         g_autoptr(GError) error = NULL;
         error_set(&error, ERR_EXHAUSTED, "the server has reached its limit of %d open calls", LIMIT_CALLS);
@@ -109,15 +113,16 @@ static void accept_next(RpcServer *server)
     RpcCall *call = call_new();
     call->server = server;
     call->opening.completed = on_accepted;
-    grpc_server_request_call(server->core, &call->core, &call->details, &call->headers, call_queue(), call_queue(),
-                             batch_begin(call, &call->opening));
+    grpc_server_request_call(server->core, &call->core, &call->details, &call->headers, call_queue(),
+                             call_queue(), batch_begin(call, &call->opening));
     call_release(call);
 }
 
 static void add_service(RpcServer *server, const RpcService *service, const RpcRoute *routes, void *context)
 {
     for (const RpcRoute *route = routes; route->method; route++) {
-        Target target = { route, protobuf_c_service_descriptor_get_method_by_name(service, route->method), context };
+        Target target = { route, protobuf_c_service_descriptor_get_method_by_name(service, route->method),
+                          context };
         g_assert(target.method);
         g_hash_table_insert(server->targets, g_strdup_printf("/%s/%s", service->name, route->method),
                             g_memdup2(&target, sizeof target));
@@ -195,9 +200,11 @@ const char *rpc_token(RpcCall *call)
 const char *rpc_peer_name(RpcCall *call)
 {
     grpc_auth_context *context = grpc_call_auth_context(call->core);
-    grpc_auth_property_iterator names = grpc_auth_context_find_properties_by_name(context, GRPC_X509_CN_PROPERTY_NAME);
+    grpc_auth_property_iterator names =
+        grpc_auth_context_find_properties_by_name(context, GRPC_X509_CN_PROPERTY_NAME);
     const grpc_auth_property *name = grpc_auth_property_iterator_next(&names);
-    const char *text = name && strlen(name->value) == name->value_length ? arena_strdup(call->arena, name->value) : "";
+    const char *text =
+        name && strlen(name->value) == name->value_length ? arena_strdup(call->arena, name->value) : "";
     grpc_auth_context_release(context);
     return text;
 }

@@ -50,7 +50,8 @@ static gboolean put_file(void *arg, GError **error)
         return FALSE;
     for (int attempt = 1;; attempt++) {
         g_autoptr(GError) cause = NULL;
-        if (folder_make(folder, 0700, &cause) && file_replace(job->path, job->data.data, job->data.len, &cause))
+        if (folder_make(folder, 0700, &cause) &&
+            file_replace(job->path, job->data.data, job->data.len, &cause))
             return sync_folders_above(job, error);
         if (attempt == PUT_ATTEMPTS)
             return fail(error, ERR_UNAVAILABLE, "%s", cause->message);

@@ -30,8 +30,8 @@ GBytes *frame_seal(const Key *key, Binary context, Binary content)
         g_private_set(&compressor, ZSTD_createCCtx());
     size_t room = ZSTD_compressBound(content.len);
     g_autofree uint8_t *compressed = g_malloc(room);
-    size_t size =
-        ZSTD_compressCCtx(g_private_get(&compressor), compressed, room, content.data, content.len, COMPRESSION_LEVEL);
+    size_t size = ZSTD_compressCCtx(g_private_get(&compressor), compressed, room, content.data, content.len,
+                                    COMPRESSION_LEVEL);
     if (ZSTD_isError(size))
         g_error("zstd: %s", ZSTD_getErrorName(size));
     return key_seal(key, context, (Binary){ size, compressed });
@@ -47,8 +47,8 @@ GBytes *frame_open(const Key *key, Binary context, Binary frame, size_t limit_by
     Binary compressed = binary_from_bytes(opened);
     unsigned long long size = ZSTD_getFrameContentSize(compressed.data, compressed.len);
     g_autofree uint8_t *content = size <= limit_bytes ? g_malloc(size + 1) : NULL;
-    if (!content ||
-        ZSTD_decompressDCtx(g_private_get(&decompressor), content, size, compressed.data, compressed.len) != size) {
+    if (!content || ZSTD_decompressDCtx(g_private_get(&decompressor), content, size, compressed.data,
+                                        compressed.len) != size) {
         error_set(error, ERR_DAMAGED, "damaged: it does not decompress to at most %zu bytes", limit_bytes);
         return NULL;
     }
@@ -107,8 +107,9 @@ static gboolean decode(void *arg, GError **error)
     if (!g_str_equal(header->kind, job->kind) || !g_str_equal(header->tenant, job->vault->tenant) ||
         !g_str_equal(header->key_id, job->vault->key.id))
         return fail(error, ERR_DAMAGED, "damaged: its header names another kind, tenant or key");
-    job->output = frame_open(&job->vault->key, binary_from_string(job->name),
-                             (Binary){ job->input.len - start, job->input.data + start }, job->limit_bytes, error);
+    job->output =
+        frame_open(&job->vault->key, binary_from_string(job->name),
+                   (Binary){ job->input.len - start, job->input.data + start }, job->limit_bytes, error);
     return job->output != NULL;
 }
 
@@ -123,7 +124,8 @@ gboolean object_put(const Vault *vault, const char *kind, const char *name, Bina
 GBytes *object_get(const Vault *vault, const char *kind, const char *name, size_t limit_bytes, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    g_autoptr(GBytes) object = store_get(vault->store, name, ZSTD_compressBound(limit_bytes) + HEADER_LIMIT_BYTES, &cause);
+    g_autoptr(GBytes) object =
+        store_get(vault->store, name, ZSTD_compressBound(limit_bytes) + HEADER_LIMIT_BYTES, &cause);
     if (!object) {
         if (error_is(cause, ERR_NOT_FOUND))
             error_recode(&cause, ERR_DAMAGED);

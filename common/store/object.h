@@ -13,7 +13,8 @@ typedef struct {
 
 /* An object of one frame. Both yield. ERR_DAMAGED if it is missing too: whoever has its name expects it. */
 gboolean object_put(const Vault *vault, const char *kind, const char *name, Binary content, GError **error);
-GBytes *object_get(const Vault *vault, const char *kind, const char *name, size_t limit_bytes, GError **error);
+GBytes *object_get(const Vault *vault, const char *kind, const char *name, size_t limit_bytes,
+                   GError **error);
 
 /* The parts, for objects of many frames. They are safe from any thread. */
 GByteArray *object_begin(const Vault *vault, const char *kind);

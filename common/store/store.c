@@ -29,7 +29,8 @@ static gboolean check_key(const char *key, GError **error)
 
 gboolean store_put(Store *store, const char *key, Binary data, GError **error)
 {
-    return (check_key(key, error) && store->put(store, key, data, error)) || fail_in(error, "store %s: ", key);
+    return (check_key(key, error) && store->put(store, key, data, error)) ||
+           fail_in(error, "store %s: ", key);
 }
 
 static GBytes *get(Store *store, const char *key, StoreRange range, GError **error)
@@ -78,5 +79,6 @@ static gboolean delete_one(void *arg, size_t index, GError **error)
 gboolean store_delete_all(Store *store, const char *prefix, GError **error)
 {
     g_auto(GStrv) keys = store_list(store, prefix, error);
-    return keys && parallel_for(g_strv_length(keys), PARALLEL_DELETES, delete_one, &(Deletion){ store, keys }, error);
+    return keys &&
+           parallel_for(g_strv_length(keys), PARALLEL_DELETES, delete_one, &(Deletion){ store, keys }, error);
 }

@@ -59,7 +59,7 @@ void testing_check_fails(gboolean result, GError **error, ErrorCode code, const 
         g_clear_error(error);
         return;
     }
-    print_error("expected error %d with \"%s\", got %d: %s\n", code, text, *error ? (int)error_code(*error) : 0,
-                *error ? (*error)->message : "none");
+    print_error("expected error %d with \"%s\", got %d: %s\n", code, text,
+                *error ? (int)error_code(*error) : 0, *error ? (*error)->message : "none");
     _fail(file, line);
 }

@@ -5,12 +5,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include <cmocka.h>
-#undef fail /* Ours returns an error. */
-#undef fail_msg
-
 #include "common/base/file.h"
 #include "common/loop/coro.h"
+
+/* cmocka has a fail() too. */
+#pragma push_macro("fail")
+#undef fail
+#include <cmocka.h>
+#undef fail
+#pragma pop_macro("fail")
 
 /* Runs the tests in a coroutine, and exits. */
 #define testing_main(tests) testing_run(tests, G_N_ELEMENTS(tests))

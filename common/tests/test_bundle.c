@@ -6,7 +6,8 @@
 #include "common/bundle/bundle.h"
 #include "common/testing/testing.h"
 
-/* An entry is "PATH" for a file, "PATH>TARGET" for a link, "PATH=TARGET" for a hard link, "PATH|" for a FIFO. */
+/* An entry is "PATH" for a file, "PATH>TARGET" for a link, "PATH=TARGET" for a hard link, "PATH|" for a FIFO.
+ */
 static Binary archive_of(const char *description)
 {
     Binary output = { .data = arena_alloc(testing_arena(), 1 << 16) };
@@ -51,9 +52,9 @@ static void test_nothing_leads_out_of_a_bundle(void **state)
 {
     assert_ok(bundle_check(archive_of("./a/b a/c>../a/b d=a/b e>."), &error));
     const char *cases[][2] = {
-        { "../x", "has \"..\"" },        { "/x", "is absolute" },        { "a>/etc", "lead out" },
-        { "a/b>../..", "lead out" },     { "a>. b>a/..", "lead out" },   { "a>. a/b>..", "in its way" },
-        { "a a", "in its way" },         { "a=../x", "hard link" },      { "a/b>.. c=a/b", "hard link" },
+        { "../x", "has \"..\"" },         { "/x", "is absolute" },      { "a>/etc", "lead out" },
+        { "a/b>../..", "lead out" },      { "a>. b>a/..", "lead out" }, { "a>. a/b>..", "in its way" },
+        { "a a", "in its way" },          { "a=../x", "hard link" },    { "a/b>.. c=a/b", "hard link" },
         { "a|", "not a file, a folder" },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)

@@ -89,7 +89,8 @@ static RpcTls *make_identity(const char *authority, const char *name)
 
 static RpcChannel *connect_with(const RpcTls *tls, const char *token, const char *server_name)
 {
-    return rpc_channel_new(&(RpcChannelOptions){ &api__torpor__descriptor, &fixture.endpoint, 1, tls, server_name, token });
+    return rpc_channel_new(
+        &(RpcChannelOptions){ &api__torpor__descriptor, &fixture.endpoint, 1, tls, server_name, token });
 }
 
 static Api__Runner *call_greet(RpcChannel *channel, const char *name, int64_t timeout_ms, GError **error)
@@ -109,14 +110,18 @@ static void await_cancelled_handlers(int count)
 static int serve(void **state)
 {
     static const RpcRoute routes[] = {
-        { "GetRunner", greet }, { "ReadLog", flood }, { "PushCode", count_bytes, TRUE }, { "Exec", echo, TRUE }, { NULL },
+        { "GetRunner", greet },
+        { "ReadLog", flood },
+        { "PushCode", count_bytes, TRUE },
+        { "Exec", echo, TRUE },
+        { NULL },
     };
     fixture.cancelled_handlers = 0;
     if (fixture.channel)
         return 0;
     assert_ok(pki_make_authority(testing_path("ca"), "ca", &error));
-    RpcServerOptions options = { "127.0.0.1:0", make_identity("ca", "server"), TRUE, &api__torpor__descriptor, routes,
-                                 .authenticate = authenticate };
+    RpcServerOptions options = { "127.0.0.1:0", make_identity("ca", "server"), TRUE, &api__torpor__descriptor,
+                                 routes,        .authenticate = authenticate };
     RpcServer *server = rpc_serve(&options, NULL);
     options.address = fixture.endpoint = g_strdup_printf("127.0.0.1:%d", rpc_server_port(server));
     assert_fails(rpc_serve(&options, &error), ERR_UNAVAILABLE, "the port is taken");
@@ -127,10 +132,11 @@ static int serve(void **state)
 static void test_unary_call_carries_identity_and_errors(void **state)
 {
     assert_string_equal(call_greet(fixture.channel, "x", 0, NULL)->owner, "alice");
-    assert_fails(call_greet(fixture.channel, "missing", 0, &error), ERR_NOT_FOUND, "nobody is called “missing”");
+    assert_fails(call_greet(fixture.channel, "missing", 0, &error), ERR_NOT_FOUND,
+                 "nobody is called “missing”");
     Api__ListNodesRequest request = API__LIST_NODES_REQUEST__INIT;
-    assert_fails(rpc_call(fixture.channel, "ListNodes", &request, 0, testing_arena(), &error), ERR_UNIMPLEMENTED,
-                 "no such method");
+    assert_fails(rpc_call(fixture.channel, "ListNodes", &request, 0, testing_arena(), &error),
+                 ERR_UNIMPLEMENTED, "no such method");
 }
 
 static void test_deadline_ends_the_call_and_its_handler(void **state)
@@ -180,7 +186,8 @@ static void test_freeing_a_two_way_call_cancels_its_handler(void **state)
     request.stdin = binary_from_string("ping");
     for (int i = 0; i < 3; i++) {
         assert_ok(rpc_send(call, &request, &error));
-        assert_memory_equal(((Api__ExecResponse *)rpc_receive(call, testing_arena(), NULL))->stdout.data, "ping", 4);
+        assert_memory_equal(((Api__ExecResponse *)rpc_receive(call, testing_arena(), NULL))->stdout.data,
+                            "ping", 4);
     }
     assert_int_equal(fixture.cancelled_handlers, 0);
     rpc_call_free(call);
@@ -204,8 +211,8 @@ static void test_strangers_are_refused(void **state)
 static void test_channel_moves_on_from_a_dead_endpoint(void **state)
 {
     char *endpoints[] = { "127.0.0.1:1", fixture.endpoint };
-    g_autoptr(RpcChannel) channel = rpc_channel_new(
-        &(RpcChannelOptions){ &api__torpor__descriptor, endpoints, 2, make_identity("ca", "carol"), NULL, "open" });
+    g_autoptr(RpcChannel) channel = rpc_channel_new(&(RpcChannelOptions){
+        &api__torpor__descriptor, endpoints, 2, make_identity("ca", "carol"), NULL, "open" });
     assert_fails(call_greet(channel, "x", 0, &error), ERR_UNAVAILABLE, "127.0.0.1:1");
     assert_ok(call_greet(channel, "x", 0, &error));
 }

@@ -7,7 +7,8 @@ static int open_store(void **state)
 {
     Vault *vault = *state = g_new0(Vault, 1);
     assert_ok(tree_remove(testing_path("store"), &error) && folder_make(testing_path("store"), 0700, &error));
-    assert_ok(vault->store = store_open(arena_printf(testing_arena(), "file://%s", testing_path("store")), &error));
+    assert_ok(vault->store =
+                  store_open(arena_printf(testing_arena(), "file://%s", testing_path("store")), &error));
     vault->tenant = "acme";
     key_generate(&vault->key);
     return 0;
@@ -37,7 +38,8 @@ static void test_object_is_read_whole_or_by_range(void **state)
     assert_fails(store_get(store, "a/b", 9, &error), ERR_DAMAGED, "wrong length");
     assert_fails(store_get_range(store, "a/b", 8, 3, &error), ERR_DAMAGED, "wrong length");
     assert_fails(store_get(store, "a/c", 10, &error), ERR_NOT_FOUND, "a/c");
-    assert_fails(store_put(store, "a/../../x", binary_from_string(""), &error), ERR_INVALID, "not a valid key");
+    assert_fails(store_put(store, "a/../../x", binary_from_string(""), &error), ERR_INVALID,
+                 "not a valid key");
 }
 
 static void test_deleting_a_prefix_spares_its_neighbours(void **state)
@@ -91,10 +93,13 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_object_is_read_whole_or_by_range, open_store, close_store),
-        cmocka_unit_test_setup_teardown(test_deleting_a_prefix_spares_its_neighbours, open_store, close_store),
+        cmocka_unit_test_setup_teardown(test_deleting_a_prefix_spares_its_neighbours, open_store,
+                                        close_store),
         cmocka_unit_test_setup_teardown(test_missing_folder_is_an_outage_not_a_loss, open_store, close_store),
-        cmocka_unit_test_setup_teardown(test_any_changed_byte_of_an_object_is_noticed, open_store, close_store),
-        cmocka_unit_test_setup_teardown(test_object_opens_only_under_its_own_name_and_key, open_store, close_store),
+        cmocka_unit_test_setup_teardown(test_any_changed_byte_of_an_object_is_noticed, open_store,
+                                        close_store),
+        cmocka_unit_test_setup_teardown(test_object_opens_only_under_its_own_name_and_key, open_store,
+                                        close_store),
     };
     testing_main(tests);
 }

@@ -18,8 +18,8 @@ static void test_sizes_read_as_people_write_them(void **state)
     const struct {
         const char *text;
         uint64_t bytes;
-    } cases[] = { { "4G", 4 * GIB }, { "4GiB", 4 * GIB },  { "4 gi", 4 * GIB },
-                  { "4GB", 4e9 },    { "1.5K", 1536 },     { "17", 17 } };
+    } cases[] = { { "4G", 4 * GIB }, { "4GiB", 4 * GIB }, { "4 gi", 4 * GIB },
+                  { "4GB", 4e9 },    { "1.5K", 1536 },    { "17", 17 } };
     uint64_t bytes = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         assert_ok(size_parse(cases[i].text, &bytes, &error));

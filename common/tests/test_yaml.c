@@ -11,7 +11,8 @@ static Api__Template *read_template(const char *text, GError **error)
 
 static void test_file_from_windows_reads_like_a_clean_one(void **state)
 {
-    Api__Template *template = read_template("\xef\xbb\xbf---\r\nname: a\r\nresources:\r\n  memory: 4G\r\ncode:\r\n---\r\n", NULL);
+    Api__Template *template =
+        read_template("\xef\xbb\xbf---\r\nname: a\r\nresources:\r\n  memory: 4G\r\ncode:\r\n---\r\n", NULL);
     assert_non_null(template);
     assert_string_equal(template->name, "a");
     assert_int_equal(template->resources->memory_bytes, 4 * GIB);
@@ -43,8 +44,8 @@ static void test_aliases_cannot_expand_without_end(void **state)
 {
     g_autofree char *large = g_strnfill(400 * KIB, 'x');
     assert_ok(read_template(arena_printf(testing_arena(), "command: [&a %s, *a]", large), &error));
-    assert_fails(read_template(arena_printf(testing_arena(), "command: [&a %s, *a, *a]", large), &error), ERR_INVALID,
-                 "aliases expand");
+    assert_fails(read_template(arena_printf(testing_arena(), "command: [&a %s, *a, *a]", large), &error),
+                 ERR_INVALID, "aliases expand");
 }
 
 static void test_what_is_written_reads_back_the_same(void **state)
@@ -61,8 +62,8 @@ static void test_what_is_written_reads_back_the_same(void **state)
 
 static void test_paths_are_relative_to_the_file(void **state)
 {
-    Config__Client *client =
-        yaml_read(testing_arena(), &config__client__descriptor, testing_file("a/c.yaml", "ca_file: ../ca.crt"), NULL);
+    Config__Client *client = yaml_read(testing_arena(), &config__client__descriptor,
+                                       testing_file("a/c.yaml", "ca_file: ../ca.crt"), NULL);
     assert_string_equal(client->ca_file, testing_path("ca.crt"));
 }
 
