@@ -1,0 +1,3 @@
+torpor_module(snapshot . store)
+
+torpor_test(snapshot snapshot)
