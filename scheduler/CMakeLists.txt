@@ -1,0 +1,10 @@
+torpor_module(core core base)
+torpor_module(etcd etcd http PkgConfig::jansson)
+torpor_module(state state core etcd rpc store)
+torpor_module(mailbox mailbox state)
+torpor_module(control control mailbox)
+torpor_program(torpor-scheduler server control bundle config)
+
+torpor_test(lifecycle core)
+torpor_test(placement core)
+torpor_test(etcd etcd)

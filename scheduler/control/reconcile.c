@@ -1,0 +1,319 @@
+#include "scheduler/control/reconcile.h"
+
+#include "common/base/log.h"
+#include "common/store/layout.h"
+#include "scheduler/core/placement.h"
+#include "scheduler/state/fleet.h"
+#include "scheduler/state/vaults.h"
+
+#define PATIENCE_MS 10000
+#define WANTED_NODE_PATIENCE_MS 3000
+#define TRANSFER_TIMEOUT_MS (3600 * 1000L)
+#define STOP_TIMEOUT_MS 5000
+
+typedef struct {
+    Entry *entry;
+    GPtrArray *failures;
+    int64_t wanted_node_deadline;
+} Work;
+
+typedef struct {
+    const char *id;
+    const Cause *cause;
+    /* For a loss: the node's record must still be the one that says so. */
+    const char *node_key;
+    int64_t node_revision;
+} Finding;
+
+Cluster__Instance *instance_of(const Stored__Runner *runner, Arena *arena)
+{
+    Cluster__Instance *instance = message_new(arena, &cluster__instance__descriptor);
+    instance->tenant = runner->tenant;
+    instance->name = runner->name;
+    instance->id = runner->id;
+    instance->epoch = runner->epoch;
+    return instance;
+}
+
+static json_t *describe_loss(const Change *change)
+{
+    const Stored__Runner *runner = &change->runner;
+    return json_pack("{ss ss sI sI}", "event", "recovered", "node", runner->last_node, "seq",
+                     (json_int_t)change->mailbox.last_seq, "disk_seq",
+                     (json_int_t)(runner->snapshot ? runner->snapshot->log_seq : 0));
+}
+
+static gboolean apply_finding(Change *change, void *arg, GError **error)
+{
+    const Finding *finding = arg;
+    const Cause *cause = finding->cause;
+    if (!g_str_equal(change->runner.id, finding->id))
+        return fail(error, ERR_NOT_FOUND, "runner \"%s\" has been deleted", change->runner.name);
+    /* The runner is frozen, so whatever it has committed by now was done before the snapshot. */
+    if (cause->snapshot)
+        cause->snapshot->log_seq = change->mailbox.last_seq;
+    if (finding->node_key && change->after_conflict)
+        return fail(error, ERR_ABORTED, "the node may be back");
+    if (finding->node_key)
+        txn_require(change->txn, finding->node_key, finding->node_revision);
+    if (!lifecycle_apply(&change->runner, cause, error))
+        return FALSE;
+    if (cause->kind == CAUSE_LOST)
+        return log_write_system(change, describe_loss(change), error);
+    if (cause->kind == CAUSE_START_FAILED)
+        return log_write_system(change, json_pack("{ss ss}", "event", "failed", "cause", cause->problem),
+                                error);
+    return TRUE;
+}
+
+View *reconcile_apply(Entry *entry, const char *id, const Cause *cause, GError **error)
+{
+    return entry_change(entry, apply_finding, &(Finding){ id, cause }, error);
+}
+
+static gboolean record(Entry *entry, const Stored__Runner *runner, Cause cause, GError **error)
+{
+    cause.epoch = runner->epoch;
+    cause.upload = runner->upload;
+    g_autoptr(View) view = reconcile_apply(entry, runner->id, &cause, error);
+    return view != NULL;
+}
+
+gboolean reconcile_place(const Region *region, Stored__Runner *runner, const GPtrArray *failures,
+                         Arena *arena, GError **error)
+{
+    g_autoptr(GArray) members = fleet_members(region->fleet);
+    Candidate *nodes = arena_array(arena, Candidate, members->len);
+    for (guint i = 0; i < members->len; i++) {
+        const Member *member = &g_array_index(members, Member, i);
+        nodes[i] = (Candidate){ member->record->name, member->record->pool, member->state == NODE_READY,
+                                member->runners, member->record->max_runners };
+        for (guint k = 0; failures && k < failures->len; k++)
+            nodes[i].failures += g_str_equal(failures->pdata[k], nodes[i].name);
+    }
+    const Candidate *chosen = placement_choose(runner, nodes, members->len, error);
+    return chosen && lifecycle_apply(runner,
+                                     &(Cause){ CAUSE_PLACED, runner->epoch, runner->upload,
+                                               arena_strdup(arena, chosen->name) },
+                                     error);
+}
+
+/* What may pass, or be different on another node, is tried again; then this fails, for a pause. */
+static gboolean record_setback(const Work *work, const Stored__Runner *runner, gboolean may_pass,
+                               const GError *setback, GError **error)
+{
+    if (!may_pass || (*runner->wanted_node && deadline_passed(work->wanted_node_deadline))) {
+        log_warning("%s has failed to start: %s", runner->name, setback->message);
+        return record(work->entry, runner, (Cause){ CAUSE_START_FAILED, .problem = setback->message }, error);
+    }
+    return record(work->entry, runner, (Cause){ CAUSE_UNPLACED, .problem = setback->message }, error) &&
+           fail(error, ERR_UNAVAILABLE, "%s", setback->message);
+}
+
+static gboolean place(Work *work, const Stored__Runner *runner, Arena *arena, GError **error)
+{
+    g_autoptr(GError) setback = NULL;
+    Stored__Runner placed = *runner;
+    if (!reconcile_place(work->entry->region, &placed, work->failures, arena, &setback))
+        return record_setback(work, runner, TRUE, setback, error);
+    return record(work->entry, runner, (Cause){ CAUSE_PLACED, .node = placed.node }, error);
+}
+
+static Cluster__DataKey *data_key_of(const Region *region, const Stored__Runner *runner, Arena *arena,
+                                     GError **error)
+{
+    const Vault *vault = vaults_get(region->vaults, runner->tenant, error);
+    if (!vault)
+        return NULL;
+    Cluster__DataKey *key = message_new(arena, &cluster__data_key__descriptor);
+    key->id = (char *)vault->key.id;
+    key->secret = (Binary){ KEY_BYTES, (uint8_t *)vault->key.secret };
+    return key;
+}
+
+static gboolean start(Work *work, const Stored__Runner *runner, Arena *arena, GError **error)
+{
+    const Region *region = work->entry->region;
+    Stored__Assignment assignment = STORED__ASSIGNMENT__INIT;
+    assignment.version = FORMAT_VERSION;
+    assignment.tenant = runner->tenant;
+    assignment.name = runner->name;
+    assignment.id = runner->id;
+    assignment.epoch = runner->epoch;
+    assignment.spec = runner->spec;
+    assignment.code_digest = runner->code_digest;
+    Cluster__StartRunnerRequest request = CLUSTER__START_RUNNER_REQUEST__INIT;
+    request.assignment = &assignment;
+    request.snapshot = runner->snapshot ? runner->snapshot->ref : NULL;
+    if (!(request.key = data_key_of(region, runner, arena, error)))
+        return FALSE;
+
+    g_autoptr(GError) setback = NULL;
+    if (fleet_call(region->fleet, runner->node, "StartRunner", &request, TRANSFER_TIMEOUT_MS, arena,
+                   &setback))
+        return record(work->entry, runner, (Cause){ CAUSE_STARTED }, error);
+    g_ptr_array_add(work->failures, g_strdup(runner->node));
+    gboolean may_pass =
+        error_is_transient(setback) || error_is(setback, ERR_EXHAUSTED) || error_is(setback, ERR_ABORTED);
+    return record_setback(work, runner, may_pass, setback, error);
+}
+
+void reconcile_stop(const Region *region, const Stored__Runner *runner, const char *node,
+                    gboolean remove_disk)
+{
+    if (!*node)
+        return;
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) error = NULL;
+    Cluster__StopRunnerRequest request = CLUSTER__STOP_RUNNER_REQUEST__INIT;
+    request.instance = instance_of(runner, arena);
+    request.remove_disk = remove_disk;
+    if (!fleet_call(region->fleet, node, "StopRunner", &request, STOP_TIMEOUT_MS, arena, &error))
+        log_warning("stop %s: %s", runner->name, error->message);
+}
+
+static gboolean take_snapshot(Entry *entry, const Stored__Runner *runner, Arena *arena, GError **error)
+{
+    const Region *region = entry->region;
+    g_autofree char *disks = layout_disks(runner->tenant, runner->id);
+    Cluster__SnapshotRunnerRequest request = CLUSTER__SNAPSHOT_RUNNER_REQUEST__INIT;
+    request.instance = instance_of(runner, arena);
+    request.upload = runner->upload;
+    request.prefix = arena_printf(arena, "%s%" PRIu64 "/", disks, runner->upload);
+    request.parent = runner->snapshot ? runner->snapshot->ref : NULL;
+    if (!(request.key = data_key_of(region, runner, arena, error)))
+        return FALSE;
+
+    g_autoptr(GError) setback = NULL;
+    Stored__Snapshot snapshot = STORED__SNAPSHOT__INIT;
+    snapshot.ref = fleet_call(region->fleet, runner->node, "SnapshotRunner", &request, TRANSFER_TIMEOUT_MS,
+                              arena, &setback);
+    snapshot.time_us = g_get_real_time();
+    if (error_is(setback, ERR_ABORTED))
+        return record(entry, runner, (Cause){ CAUSE_UPLOAD_FAILED, .problem = setback->message }, error);
+    if (error_is(setback, ERR_NOT_FOUND))
+        return record(entry, runner, (Cause){ CAUSE_LOST, .problem = setback->message }, error);
+    if (setback)
+        return fail_with(error, setback);
+    if (!record(entry, runner, (Cause){ CAUSE_UPLOADED, .snapshot = &snapshot }, error))
+        return FALSE;
+    log_seal_soon(entry);
+    reconcile_stop(region, runner, runner->node, FALSE);
+    return TRUE;
+}
+
+static gboolean recover(Entry *entry, const Stored__Runner *runner, Arena *arena, GError **error)
+{
+    log_warning("%s has work and its node, %s, is lost; it recovers from its last snapshot", runner->name,
+                runner->node);
+    Finding finding = { runner->id, &(Cause){ CAUSE_LOST, runner->epoch, runner->upload },
+                        arena_printf(arena, KEYS_NODES "%s", runner->node),
+                        fleet_member(entry->region->fleet, runner->node).revision };
+    g_autoptr(View) view = entry_change(entry, apply_finding, &finding, error);
+    return view != NULL;
+}
+
+/* The work may have been cancelled since it was seen. */
+static gboolean wake_if_due(Change *change, void *unused, GError **error)
+{
+    return lifecycle_next(&change->runner, mailbox_pending(&change->mailbox) > 0, FALSE) != STEP_WAKE ||
+           lifecycle_apply(&change->runner, &(Cause){ CAUSE_WAKE }, error);
+}
+
+static gboolean wake(Entry *entry, GError **error)
+{
+    g_autoptr(View) view = entry_change(entry, wake_if_due, NULL, error);
+    return view != NULL;
+}
+
+static gboolean erase(Change *change, void *id, GError **error)
+{
+    if (!g_str_equal(change->runner.id, id))
+        return TRUE;
+    Stored__Trash trash = STORED__TRASH__INIT;
+    trash.version = FORMAT_VERSION;
+    trash.tenant = change->runner.tenant;
+    trash.runner_id = id;
+    trash.time_us = g_get_real_time();
+    txn_put(change->txn, arena_printf(change->arena, KEYS_TRASH "%s", trash.runner_id), &trash, 0);
+    mailbox_erase(change);
+    change->remove = TRUE;
+    return TRUE;
+}
+
+gboolean reconcile_destroy(Entry *entry, const Stored__Runner *runner, GError **error)
+{
+    reconcile_stop(entry->region, runner, *runner->node ? runner->node : runner->last_node, TRUE);
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(View) view = entry_change(entry, erase, runner->id, &cause);
+    return view || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
+}
+
+static Step next_step(const Region *region, const View *view)
+{
+    return lifecycle_next(view->runner, mailbox_pending(view->mailbox) > 0,
+                          fleet_member(region->fleet, view->runner->node).state == NODE_LOST);
+}
+
+/* FALSE with no error if there is nothing to do. */
+static gboolean take_step(Work *work, GError **error)
+{
+    Entry *entry = work->entry;
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(View) view = entry_peek(entry, error);
+    switch (view ? next_step(entry->region, view) : STEP_NONE) {
+    case STEP_WAKE:
+        return wake(entry, error);
+    case STEP_PLACE:
+        return place(work, view->runner, arena, error);
+    case STEP_START:
+        return start(work, view->runner, arena, error);
+    case STEP_SNAPSHOT:
+        return take_snapshot(entry, view->runner, arena, error);
+    case STEP_RECOVER:
+        return recover(entry, view->runner, arena, error);
+    case STEP_DESTROY:
+        return reconcile_destroy(entry, view->runner, error);
+    default:
+        return FALSE;
+    }
+}
+
+static void reconcile(void *arg)
+{
+    g_autoptr(Entry) entry = arg;
+    g_autoptr(GPtrArray) failures = g_ptr_array_new_with_free_func(g_free);
+    Work work = { entry, failures, deadline_in(WANTED_NODE_PATIENCE_MS) };
+    int64_t deadline = deadline_in(PATIENCE_MS), delay_ms = 2;
+    for (;;) {
+        g_autoptr(GError) error = NULL;
+        entry->reconcile_again = FALSE;
+        if (take_step(&work, &error))
+            continue;
+        if (!error || error_is(error, ERR_NOT_FOUND)) {
+            if (!entry->reconcile_again)
+                break;
+        } else if (deadline_passed(deadline) && !error_is(error, ERR_ABORTED)) {
+            log_warning("reconcile %s: %s", entry->name, error->message);
+            break;
+        } else {
+            coro_back_off(&delay_ms, 1000);
+        }
+    }
+    entry->reconciling = FALSE;
+}
+
+void reconcile_soon(Entry *entry)
+{
+    entry->reconcile_again = TRUE;
+    if (!entry->reconciling) {
+        entry->reconciling = TRUE;
+        coro_spawn(reconcile, entry_acquire(entry));
+    }
+}
+
+void reconcile_if_due(Entry *entry, const View *view)
+{
+    if (next_step(entry->region, view) != STEP_NONE)
+        reconcile_soon(entry);
+}

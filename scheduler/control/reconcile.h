@@ -1,0 +1,25 @@
+/* Does what a runner's record still calls for. Every step can be repeated, by any scheduler, so whatever a
+ * crash has left half done is finished from the record alone. */
+#pragma once
+#include "scheduler/mailbox/mailbox.h"
+
+/* Works in the background until nothing is left to do. What keeps failing is left to the sweeper. */
+void reconcile_soon(Entry *entry);
+/* The same, unless the view shows that there is no need. */
+void reconcile_if_due(Entry *entry, const View *view);
+
+/* Single steps, for callers that wait for them. All but the first yield. */
+
+/* Applies CAUSE_PLACED. `failures` has a node's name for each start that has just failed there, or is NULL.
+ */
+gboolean reconcile_place(const Region *region, Stored__Runner *runner, const GPtrArray *failures,
+                         Arena *arena, GError **error);
+/* Applies a cause to the runner with that id. */
+View *reconcile_apply(Entry *entry, const char *id, const Cause *cause, GError **error);
+/* Ends the instance on a node. If the node does not hear this, it learns from its next heartbeat. */
+void reconcile_stop(const Region *region, const Stored__Runner *runner, const char *node,
+                    gboolean remove_disk);
+/* Frees the name of a runner that is being deleted. */
+gboolean reconcile_destroy(Entry *entry, const Stored__Runner *runner, GError **error);
+
+Cluster__Instance *instance_of(const Stored__Runner *runner, Arena *arena);

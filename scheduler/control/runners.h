@@ -1,0 +1,11 @@
+/* What callers ask of a runner. Each call records the intent, and yields until the reconciler has carried it
+ * out. If the caller goes away, the work goes on. */
+#pragma once
+#include "scheduler/state/entry.h"
+
+View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *request, GError **error);
+/* Returns when it is running on a node that is ready. `node` may be empty. */
+View *runner_wake(Entry *entry, const char *node, GError **error);
+View *runner_hibernate(Entry *entry, GError **error);
+/* `id` may be empty. */
+gboolean runner_delete(Entry *entry, const char *id, GError **error);

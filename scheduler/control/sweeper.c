@@ -1,0 +1,191 @@
+#include "scheduler/control/sweeper.h"
+
+#include "common/base/log.h"
+#include "common/store/layout.h"
+#include "scheduler/control/reconcile.h"
+#include "scheduler/state/fleet.h"
+
+#define OFFICE_LEASE_S 3
+#define ELECTION_MS 1000
+#define TRASH_PAGE 100
+/* Lets writes to the store that were under way at the deletion come to their end. */
+#define TRASH_AGE_US (2L * G_USEC_PER_SEC)
+
+typedef struct {
+    Region *region;
+    int64_t lease;
+    gboolean in_office;
+    GHashTable *grace_ends; /* By the name of a node that has no lease. */
+    int64_t old_revision;
+} Sweeper;
+
+typedef struct {
+    const char *name;
+    gboolean (*run)(Sweeper *sweeper, GError **error);
+    int64_t interval_ms;
+    Sweeper *sweeper;
+} Sweep;
+
+static gboolean stand_for_office(Sweeper *sweeper, GError **error)
+{
+    Etcd *etcd = sweeper->region->etcd;
+    if (sweeper->lease && !etcd_lease_renew(etcd, sweeper->lease, error)) {
+        if (error_is(*error, ERR_NOT_FOUND))
+            sweeper->lease = 0;
+        return FALSE;
+    }
+    if (!sweeper->lease && !(sweeper->lease = etcd_lease_grant(etcd, OFFICE_LEASE_S, error)))
+        return FALSE;
+
+    g_autoptr(Arena) arena = arena_new();
+    Stored__Lease claim = STORED__LEASE__INIT;
+    claim.version = FORMAT_VERSION;
+    claim.holder =
+        arena_printf(arena, "%s/%" PRIx64, sweeper->region->config->name, (uint64_t)sweeper->lease);
+    const Stored__Lease *office = etcd_get(etcd, KEY_SWEEPER, &stored__lease__descriptor, arena, error);
+    if (office || *error)
+        return office && g_str_equal(office->holder, claim.holder);
+    g_autoptr(Txn) txn = txn_new();
+    txn_require(txn, KEY_SWEEPER, 0);
+    txn_put(txn, KEY_SWEEPER, &claim, sweeper->lease);
+    return txn_commit(txn, etcd, error) != 0;
+}
+
+static void keep_standing(void *arg)
+{
+    Sweeper *sweeper = arg;
+    do {
+        g_autoptr(GError) error = NULL;
+        gboolean elected = stand_for_office(sweeper, &error);
+        if (elected != sweeper->in_office) {
+            log_info("%s the sweeper%s%s", elected ? "now" : "no longer", error ? ": " : "",
+                     error ? error->message : "");
+            /* No node could renew its lease during an outage, so each gets its full grace afterwards. */
+            g_hash_table_remove_all(sweeper->grace_ends);
+        }
+        sweeper->in_office = elected;
+    } while (coro_sleep(ELECTION_MS));
+}
+
+static gboolean mark_lost(const Region *region, const Member *member, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Stored__Node *record = message_clone(arena, member->record);
+    const char *key = arena_printf(arena, KEYS_NODES "%s", record->name);
+    record->lost = TRUE;
+    g_autoptr(Txn) txn = txn_new();
+    txn_require(txn, key, member->revision);
+    txn_require(txn, arena_printf(arena, KEYS_ALIVE "%s", record->name), 0);
+    txn_put(txn, key, record, 0);
+    if (!txn_commit(txn, region->etcd, error))
+        return FALSE;
+    log_warning("node %s is lost", record->name);
+    return TRUE;
+}
+
+/* Marks one node at a time, since the members last only until the first yield. */
+static gboolean find_lost_node(Sweeper *sweeper, GError **error)
+{
+    g_autoptr(GArray) members = fleet_members(sweeper->region->fleet);
+    const Member *overdue = NULL;
+    for (guint i = 0; i < members->len; i++) {
+        const Member *member = &g_array_index(members, Member, i);
+        const int64_t *grace_end = g_hash_table_lookup(sweeper->grace_ends, member->record->name);
+        int64_t from_now = deadline_in((int64_t)sweeper->region->config->node_lease_ms);
+        if (member->state != NODE_UNREACHABLE)
+            g_hash_table_remove(sweeper->grace_ends, member->record->name);
+        else if (!grace_end)
+            g_hash_table_insert(sweeper->grace_ends, g_strdup(member->record->name),
+                                g_memdup2(&from_now, sizeof from_now));
+        else if (deadline_passed(*grace_end))
+            overdue = member;
+    }
+    return !overdue || mark_lost(sweeper->region, overdue, error);
+}
+
+static gboolean drive_runners(Sweeper *sweeper, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GArray) runners = fleet_list_active(sweeper->region->fleet, NULL, arena);
+    for (guint i = 0; i < runners->len; i++) {
+        const Active *runner = &g_array_index(runners, Active, i);
+        if (runner->state != STATE_RUNNING ||
+            fleet_member(sweeper->region->fleet, runner->node).state == NODE_LOST) {
+            g_autoptr(Entry) entry = entry_open(sweeper->region, runner->tenant, runner->name);
+            reconcile_soon(entry);
+        }
+    }
+    return TRUE;
+}
+
+static gboolean seal_logs(Sweeper *sweeper, GError **error)
+{
+    return log_seal_old_tails(sweeper->region, error);
+}
+
+static gboolean purge(const Region *region, const EtcdPair *pair, Arena *arena, GError **error)
+{
+    const Stored__Trash *trash = etcd_decode(pair, &stored__trash__descriptor, arena, error);
+    if (!trash || g_get_real_time() - trash->time_us < TRASH_AGE_US)
+        return trash != NULL;
+    g_autofree char *disks = layout_disks(trash->tenant, trash->runner_id);
+    g_autofree char *logs = layout_logs(trash->tenant, trash->runner_id);
+    g_autoptr(Txn) txn = txn_new();
+    txn_delete(txn, pair->key, NULL);
+    return store_delete_all(region->store, disks, error) && store_delete_all(region->store, logs, error) &&
+           txn_commit(txn, region->etcd, error);
+}
+
+static gboolean empty_trash(Sweeper *sweeper, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    EtcdRange range = { KEYS_TRASH, etcd_prefix_end(arena, KEYS_TRASH), TRASH_PAGE };
+    EtcdPage page;
+    if (!etcd_read(sweeper->region->etcd, &range, 1, arena, &page, error))
+        return FALSE;
+    for (size_t i = 0; i < page.count; i++)
+        if (!purge(sweeper->region, &page.pairs[i], arena, error))
+            return FALSE;
+    return TRUE;
+}
+
+/* Keeps one interval of history, for watches and for lists in progress. */
+static gboolean compact(Sweeper *sweeper, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    EtcdPage page;
+    if (!etcd_read(sweeper->region->etcd, &(EtcdRange){ KEY_SWEEPER }, 1, arena, &page, error))
+        return FALSE;
+    int64_t revision = sweeper->old_revision;
+    sweeper->old_revision = page.revision;
+    g_autoptr(GError) cause = NULL;
+    return !revision || etcd_compact(sweeper->region->etcd, revision, &cause) ||
+           error_is(cause, ERR_PRECONDITION) /* It has been compacted that far. */ || fail_with(error, cause);
+}
+
+static void keep_sweeping(void *arg)
+{
+    const Sweep *sweep = arg;
+    while (coro_sleep(sweep->interval_ms)) {
+        g_autoptr(GError) error = NULL;
+        if (sweep->sweeper->in_office && !sweep->run(sweep->sweeper, &error) && !error_is(error, ERR_ABORTED))
+            log_warning("%s: %s", sweep->name, error->message);
+    }
+}
+
+void sweeper_start(Region *region)
+{
+    Sweeper *sweeper = g_new0(Sweeper, 1);
+    sweeper->region = region;
+    sweeper->grace_ends = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    const Sweep sweeps[] = {
+        { "find lost nodes", find_lost_node, 250, sweeper },
+        { "drive runners", drive_runners, 2000, sweeper },
+        { "seal logs", seal_logs, MAX((int64_t)region->config->seal_age_ms / 2, 500), sweeper },
+        { "empty the trash", empty_trash, 2000, sweeper },
+        { "compact etcd", compact, 30000, sweeper },
+    };
+    coro_spawn(keep_standing, sweeper);
+    for (size_t i = 0; i < G_N_ELEMENTS(sweeps); i++)
+        coro_spawn(keep_sweeping, g_memdup2(&sweeps[i], sizeof(Sweep)));
+}

@@ -1,0 +1,160 @@
+#include "scheduler/core/lifecycle.h"
+
+#include "common/base/message.h"
+
+/* An empty cell refuses the cause. */
+static const Api__RunnerState next_state[STATE_DELETING + 1][CAUSE_COUNT] = {
+    [STATE_STARTING][CAUSE_WAKE] = STATE_STARTING,
+    [STATE_STARTING][CAUSE_PLACED] = STATE_STARTING,
+    [STATE_STARTING][CAUSE_UNPLACED] = STATE_STARTING, /* Nothing was acknowledged yet, so nothing is lost. */
+    [STATE_STARTING][CAUSE_STARTED] = STATE_RUNNING,
+    [STATE_STARTING][CAUSE_START_FAILED] = STATE_FAILED,
+    [STATE_STARTING][CAUSE_DELETE] = STATE_DELETING,
+
+    [STATE_RUNNING][CAUSE_WAKE] = STATE_RUNNING,
+    [STATE_RUNNING][CAUSE_HIBERNATE] = STATE_HIBERNATING,
+    [STATE_RUNNING][CAUSE_LOST] = STATE_HIBERNATED,
+    [STATE_RUNNING][CAUSE_DELETE] = STATE_DELETING,
+
+    [STATE_HIBERNATING][CAUSE_WAKE] = STATE_HIBERNATING,
+    [STATE_HIBERNATING][CAUSE_HIBERNATE] = STATE_HIBERNATING,
+    [STATE_HIBERNATING][CAUSE_UPLOADED] = STATE_HIBERNATED,
+    [STATE_HIBERNATING][CAUSE_UPLOAD_FAILED] = STATE_RUNNING,
+    [STATE_HIBERNATING][CAUSE_LOST] = STATE_HIBERNATED,
+    [STATE_HIBERNATING][CAUSE_DELETE] = STATE_DELETING,
+
+    [STATE_HIBERNATED][CAUSE_WAKE] = STATE_STARTING,
+    [STATE_HIBERNATED][CAUSE_HIBERNATE] = STATE_HIBERNATED,
+    [STATE_HIBERNATED][CAUSE_DELETE] = STATE_DELETING,
+
+    [STATE_FAILED][CAUSE_WAKE] = STATE_STARTING,
+    [STATE_FAILED][CAUSE_DELETE] = STATE_DELETING,
+
+    [STATE_DELETING][CAUSE_DELETE] = STATE_DELETING,
+};
+
+static gboolean finding_is_current(const Stored__Runner *runner, const Cause *cause)
+{
+    if (cause->epoch != runner->epoch || cause->upload != runner->upload)
+        return FALSE;
+    if (cause->kind == CAUSE_PLACED)
+        return !*runner->node;
+    return cause->kind != CAUSE_STARTED || *runner->node;
+}
+
+static gboolean check(const Stored__Runner *runner, const Cause *cause, GError **error)
+{
+    gboolean allowed =
+        (size_t)runner->state < G_N_ELEMENTS(next_state) && next_state[runner->state][cause->kind];
+    if (cause->kind >= CAUSE_PLACED)
+        return (allowed && finding_is_current(runner, cause)) ||
+               fail(error, ERR_ABORTED, "the runner has moved on");
+    if (runner->state == STATE_DELETING && !allowed)
+        return fail(error, ERR_NOT_FOUND, "runner \"%s\" is being deleted", runner->name);
+    if (!allowed)
+        return fail(error, ERR_PRECONDITION, "runner \"%s\" is not running (its state is %s)%s%s",
+                    runner->name, enum_word(&api__runner_state__descriptor, runner->state),
+                    *runner->problem ? ": " : "", runner->problem);
+    return TRUE;
+}
+
+static void wake(Stored__Runner *runner, const char *node)
+{
+    if (runner->state == STATE_HIBERNATED || runner->state == STATE_FAILED)
+        runner->problem = "";
+    runner->wake_wanted = TRUE;
+    if (node && runner->state != STATE_RUNNING)
+        runner->wanted_node = (char *)node;
+}
+
+static void leave_node(Stored__Runner *runner, Stored__StartReason next_start)
+{
+    runner->last_node = runner->node;
+    runner->node = "";
+    runner->start_reason = next_start;
+}
+
+static void forget_wake(Stored__Runner *runner)
+{
+    runner->wake_wanted = FALSE;
+    runner->wanted_node = "";
+}
+
+gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **error)
+{
+    if (!check(runner, cause, error))
+        return FALSE;
+    switch (cause->kind) {
+    case CAUSE_WAKE:
+        wake(runner, cause->node);
+        break;
+    case CAUSE_HIBERNATE:
+        if (runner->state == STATE_RUNNING) {
+            runner->upload++;
+            runner->problem = "";
+            forget_wake(runner);
+        }
+        break;
+    case CAUSE_PLACED:
+        runner->epoch++;
+        runner->node = (char *)cause->node;
+        break;
+    case CAUSE_UNPLACED:
+        runner->node = "";
+        break;
+    case CAUSE_STARTED:
+        runner->problem = "";
+        forget_wake(runner);
+        break;
+    case CAUSE_START_FAILED:
+        runner->node = "";
+        forget_wake(runner);
+        break;
+    case CAUSE_UPLOADED:
+        runner->snapshot = cause->snapshot;
+        leave_node(runner, STORED__START_REASON__START_REASON_WOKE);
+        break;
+    case CAUSE_UPLOAD_FAILED:
+        forget_wake(runner);
+        break;
+    case CAUSE_LOST:
+        leave_node(runner, STORED__START_REASON__START_REASON_RECOVERED);
+        break;
+    default:
+        break;
+    }
+    if (cause->problem)
+        runner->problem = (char *)cause->problem;
+    runner->state = next_state[runner->state][cause->kind];
+    return TRUE;
+}
+
+Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean node_is_lost)
+{
+    gboolean has_work = has_inputs || runner->wake_wanted;
+    /* With no work it waits for its node, which may yet come back with the newer disk. */
+    if (lifecycle_is_live(runner) && node_is_lost)
+        return has_work ? STEP_RECOVER : STEP_NONE;
+    switch (runner->state) {
+    case STATE_STARTING:
+        return *runner->node ? STEP_START : STEP_PLACE;
+    case STATE_HIBERNATING:
+        return STEP_SNAPSHOT;
+    case STATE_HIBERNATED:
+        return has_work ? STEP_WAKE : STEP_NONE;
+    case STATE_DELETING:
+        return STEP_DESTROY;
+    default:
+        return STEP_NONE;
+    }
+}
+
+gboolean lifecycle_is_live(const Stored__Runner *runner)
+{
+    return runner->state == STATE_RUNNING || runner->state == STATE_HIBERNATING;
+}
+
+gboolean lifecycle_is_active(const Stored__Runner *runner, gboolean has_inputs)
+{
+    return lifecycle_is_live(runner) || lifecycle_next(runner, has_inputs, FALSE) != STEP_NONE;
+}

@@ -1,0 +1,54 @@
+/* A runner's states, as pure functions of its record. */
+#pragma once
+#include "common/base/error.h"
+#include "torpor/stored/v1/records.pb-c.h"
+
+#define STATE_STARTING API__RUNNER_STATE__RUNNER_STATE_STARTING
+#define STATE_RUNNING API__RUNNER_STATE__RUNNER_STATE_RUNNING
+#define STATE_HIBERNATING API__RUNNER_STATE__RUNNER_STATE_HIBERNATING
+#define STATE_HIBERNATED API__RUNNER_STATE__RUNNER_STATE_HIBERNATED
+#define STATE_FAILED API__RUNNER_STATE__RUNNER_STATE_FAILED
+#define STATE_DELETING API__RUNNER_STATE__RUNNER_STATE_DELETING
+
+typedef enum {
+    /* What callers ask for. */
+    CAUSE_WAKE, /* On `node`, if that is set. */
+    CAUSE_HIBERNATE,
+    CAUSE_DELETE,
+    /* What the reconciler finds. These hold for one epoch and one upload. */
+    CAUSE_PLACED,   /* On `node`. */
+    CAUSE_UNPLACED, /* No node has taken it, because of `problem`. */
+    CAUSE_STARTED,
+    CAUSE_START_FAILED,
+    CAUSE_UPLOADED,
+    CAUSE_UPLOAD_FAILED,
+    CAUSE_LOST, /* The instance is gone, with its disk. */
+    CAUSE_COUNT,
+} CauseKind;
+
+typedef struct {
+    CauseKind kind;
+    uint64_t epoch, upload;
+    const char *node, *problem;
+    Stored__Snapshot *snapshot;
+} Cause;
+
+typedef enum {
+    STEP_NONE,
+    STEP_WAKE,
+    STEP_PLACE,
+    STEP_START,
+    STEP_SNAPSHOT,
+    STEP_RECOVER,
+    STEP_DESTROY,
+} Step;
+
+/* The record borrows from the cause. A finding that is out of date is ERR_ABORTED. */
+gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **error);
+/* What the reconciler has to do next. */
+Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean node_is_lost);
+
+/* Whether the instance of its epoch may write. */
+gboolean lifecycle_is_live(const Stored__Runner *runner);
+/* Whether it holds a node or waits for the reconciler. All others cost a scheduler nothing. */
+gboolean lifecycle_is_active(const Stored__Runner *runner, gboolean has_inputs);

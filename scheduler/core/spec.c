@@ -1,0 +1,124 @@
+#include "scheduler/core/spec.h"
+
+#include "common/base/text.h"
+#include "proto/limits.h"
+
+#define LIMIT_TEMPLATE_BYTES (64 * KIB)
+#define LIMIT_ARGUMENTS 16384
+#define LIMIT_LABELS 64
+#define LIMIT_TEXT_BYTES 256
+
+static gboolean check_text(const char *what, const char *text, GError **error)
+{
+    return strlen(text) <= LIMIT_TEXT_BYTES ||
+           fail(error, ERR_INVALID, "%s is longer than the limit of %d bytes", what, LIMIT_TEXT_BYTES);
+}
+
+static gboolean settle_word(const char *key, char **word, char *only, GError **error)
+{
+    g_autofree char *shown = text_excerpt(*word);
+    if (**word && !g_str_equal(*word, only))
+        return fail(error, ERR_INVALID, "there is no %s \"%s\"; the only one is \"%s\"", key, shown, only);
+    *word = only;
+    return TRUE;
+}
+
+static gboolean settle_size(const char *key, uint64_t *bytes, uint64_t least, uint64_t usual, uint64_t most,
+                            GError **error)
+{
+    *bytes = *bytes ? *bytes : usual;
+    if (*bytes >= least && *bytes <= most)
+        return TRUE;
+    g_autofree char *low = size_format(least), *high = size_format(most), *given = size_format(*bytes);
+    return fail(error, ERR_INVALID, "resources.%s must be from %s to %s, not %s", key, low, high, given);
+}
+
+static gboolean settle_resources(Api__Resources *resources, GError **error)
+{
+    resources->cpu = resources->cpu == 0 ? 2 : resources->cpu;
+    resources->pids = resources->pids ? resources->pids : 4096;
+    if (!(resources->cpu >= 0.01 && resources->cpu <= 1024))
+        return fail(error, ERR_INVALID, "resources.cpu must be from 0.01 to 1024, not %g", resources->cpu);
+    if (resources->pids < 8 || resources->pids > 1000000)
+        return fail(error, ERR_INVALID, "resources.pids must be from 8 to 1000000, not %u", resources->pids);
+    return settle_size("memory", &resources->memory_bytes, 16 * MIB, 2 * GIB, 4096 * GIB, error) &&
+           settle_size("disk", &resources->disk_bytes, 32 * MIB, 10 * GIB, LIMIT_DISK_BYTES, error);
+}
+
+static gboolean check_env(const Api__Template *template, GError **error)
+{
+    for (size_t i = 0; i < template->n_env; i++) {
+        const char *name = template->env[i]->key;
+        g_autofree char *shown = text_excerpt(name);
+        if (!*name || strchr(name, '='))
+            return fail(error, ERR_INVALID, "env: \"%s\" is not a variable's name", shown);
+        if (g_str_has_prefix(name, "TORPOR_"))
+            return fail(error, ERR_INVALID, "env: %s is taken; Torpor sets the names that start with TORPOR_",
+                        shown);
+    }
+    return TRUE;
+}
+
+gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
+{
+    if (protobuf_c_message_get_packed_size(&template->base) > LIMIT_TEMPLATE_BYTES)
+        return fail(error, ERR_INVALID, "the template is larger than the limit of 64 KiB");
+    if (!template->resources)
+        template->resources = message_new(arena, &api__resources__descriptor);
+    if (!*template->pool)
+        template->pool = "general";
+    return name_check("template", template->name, error) && name_check("pool", template->pool, error) &&
+           settle_word("image", &template->image, "host", error) &&
+           settle_word("mode", &template->mode, "protocol", error) &&
+           settle_resources(template->resources, error) && check_env(template, error) &&
+           (!template->n_command || spec_check_command(template->command, template->n_command, error));
+}
+
+char *spec_parse_code(const char *reference, uint64_t *version, Arena *arena, GError **error)
+{
+    char *name = arena_strdup(arena, reference), *at = strchr(name, '@');
+    *version = 0;
+    if (at) {
+        *at = '\0';
+        if (!g_ascii_string_to_unsigned(at + 1, 10, 1, G_MAXINT64, version, NULL)) {
+            g_autofree char *shown = text_excerpt(reference);
+            error_set(error, ERR_INVALID, "code \"%s\": a version is a number from 1", shown);
+            return NULL;
+        }
+    }
+    return name_check("code", name, error) ? name : NULL;
+}
+
+gboolean spec_check_create(const Api__CreateRunnerInstanceRequest *request, GError **error)
+{
+    if (request->n_labels > LIMIT_LABELS)
+        return fail(error, ERR_INVALID, "a runner has at most %d labels", LIMIT_LABELS);
+    for (size_t i = 0; i < request->n_labels; i++) {
+        const char *key = request->labels[i]->key;
+        if (!*key || strchr(key, '='))
+            return fail(error, ERR_INVALID, "a label's key must not be empty or have a '='");
+        if (!check_text("a label's key", key, error) ||
+            !check_text("a label's value", request->labels[i]->value, error))
+            return FALSE;
+    }
+    return check_text("the owner", request->owner, error) &&
+           spec_check_key(request->idempotency_key, error) &&
+           (!*request->node || name_check("node", request->node, error));
+}
+
+gboolean spec_check_command(char *const *command, size_t count, GError **error)
+{
+    if (!count || !*command[0])
+        return fail(error, ERR_INVALID, "the command is empty");
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        bytes += strlen(command[i]) + 1;
+    return (bytes <= LIMIT_COMMAND_BYTES && count <= LIMIT_ARGUMENTS) ||
+           fail(error, ERR_INVALID, "the command is past the limit of 256 KiB, or of %d arguments",
+                LIMIT_ARGUMENTS);
+}
+
+gboolean spec_check_key(const char *idempotency_key, GError **error)
+{
+    return check_text("the idempotency key", idempotency_key, error);
+}

@@ -1,0 +1,51 @@
+/* A client of etcd's JSON gateway. Keys are text and values are stored records. Calls that take an error
+ * yield, and try each endpoint in turn. */
+#pragma once
+#include "common/http/http.h"
+#include "torpor/config/v1/config.pb-c.h"
+
+typedef struct Etcd Etcd;
+
+/* It lives as long as the process, and so must the config. */
+Etcd *etcd_new(const Config__Etcd *config);
+/* Whether the last request was answered. */
+gboolean etcd_is_reachable(const Etcd *etcd);
+
+typedef struct {
+    const char *from;
+    const char *to; /* Exclusive. NULL for the one key. */
+    size_t limit;
+    int64_t revision; /* Zero for the newest. */
+    gboolean descending;
+} EtcdRange;
+
+typedef struct {
+    const char *key;
+    Binary value;
+    int64_t revision; /* Of its last change. */
+} EtcdPair;
+
+typedef struct {
+    EtcdPair *pairs;
+    size_t count;
+    gboolean more;
+    int64_t revision; /* Of the whole store. */
+} EtcdPage;
+
+/* The end of the range of keys that start with `prefix`, and the first possible key after `key`. */
+char *etcd_prefix_end(Arena *arena, const char *prefix);
+char *etcd_key_after(Arena *arena, const char *key);
+
+/* Reads the ranges at one revision, into as many pages. */
+gboolean etcd_read(Etcd *etcd, const EtcdRange *ranges, size_t count, Arena *arena, EtcdPage *pages,
+                   GError **error);
+/* NULL with no error if there is no such key. */
+void *etcd_get(Etcd *etcd, const char *key, const MessageType *type, Arena *arena, GError **error);
+void *etcd_decode(const EtcdPair *pair, const MessageType *type, Arena *arena, GError **error);
+
+/* Zero on failure. */
+int64_t etcd_lease_grant(Etcd *etcd, int64_t seconds, GError **error);
+/* ERR_NOT_FOUND if it has expired. */
+gboolean etcd_lease_renew(Etcd *etcd, int64_t lease, GError **error);
+/* Forgets the history before a revision. */
+gboolean etcd_compact(Etcd *etcd, int64_t revision, GError **error);

@@ -1,0 +1,19 @@
+/* Follows the keys under a prefix, for the life of the process. */
+#pragma once
+#include "scheduler/etcd/etcd.h"
+
+/* The hooks must not yield. */
+typedef struct {
+    const char *prefix;
+    gboolean changes_only; /* The keys that exist are never listed. */
+    /* Changes may have been missed: forget all. Unless `changes_only`, `changed` is then called for each key,
+     * with no yield in between. This comes first, after a broken watch, and every minute, since a watch of
+     * etcd 3.4 can lose events. */
+    void (*reset)(void *context, int64_t revision);
+    /* The value is empty for a deleted key. */
+    void (*changed)(void *context, const EtcdPair *pair);
+    void *context;
+} Mirror;
+
+/* Yields until the first `reset`, however long etcd is away. */
+void mirror_start(Etcd *etcd, const Mirror *mirror);

@@ -1,0 +1,23 @@
+/* Transactions: if all conditions hold, all writes are made. */
+#pragma once
+#include "scheduler/etcd/etcd.h"
+
+typedef struct Txn Txn;
+
+Txn *txn_new(void);
+void txn_free(Txn *txn);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Txn, txn_free)
+
+/* The key was last changed at that revision. Zero means that it does not exist. */
+void txn_require(Txn *txn, const char *key, int64_t revision);
+/* With a lease that is not zero, the key is deleted when the lease expires. */
+void txn_put(Txn *txn, const char *key, const void *record, int64_t lease);
+/* `to` is as in an EtcdRange. */
+void txn_delete(Txn *txn, const char *from, const char *to);
+gboolean txn_has_writes(const Txn *txn);
+
+/* Yields, and returns the revision that it made. ERR_ABORTED if a condition does not hold: then nothing was
+ * written. After any other error, the writes may have been made, or may yet be. */
+int64_t txn_commit(Txn *txn, Etcd *etcd, GError **error);
+/* The same, but under load it shares a request with others. No two that wait may write the same key. */
+int64_t txn_commit_grouped(Txn *txn, Etcd *etcd, GError **error);

@@ -1,0 +1,250 @@
+#include "scheduler/core/spec.h"
+#include "scheduler/mailbox/parts.h"
+
+#define LIMIT_PENDING_INPUTS 1000
+#define LIMIT_PENDING_BYTES (64 * MIB)
+/* The receipts of one hour share a lease, which outlasts the last of them by a day. */
+#define RECEIPT_LEASE_USE_S 3600
+#define RECEIPT_LEASE_S (RECEIPT_LEASE_USE_S + 24 * 3600)
+
+static char *input_key(Arena *arena, const Stored__Runner *runner, uint64_t number)
+{
+    return key_numbered(arena, key_folder(arena, KEYS_INPUTS, runner), number);
+}
+
+static const Stored__Input *load_input(Region *region, const View *view, uint64_t number, Arena *arena,
+                                       GError **error)
+{
+    if (view->front && view->front->number == number)
+        return view->front;
+    const Stored__Input *input = etcd_get(region->etcd, input_key(arena, view->runner, number),
+                                          &stored__input__descriptor, arena, error);
+    if (!input && !*error)
+        error_set(error, ERR_ABORTED, "input %" PRIu64 " has ended", number);
+    return input;
+}
+
+gboolean inbox_read_front(Region *region, const View *view, Cluster__InboxFront *front, Arena *arena,
+                          GError **error)
+{
+    front->input = view->mailbox->ended_input + 1;
+    front->cancelled = view->mailbox->front_cancelled;
+    const Stored__Input *input = load_input(region, view, front->input, arena, error);
+    g_auto(Fetcher) fetcher = { region, view->runner->tenant };
+    return input && payload_fetch(&fetcher, input->payload, arena, &front->data, error);
+}
+
+static const Stored__Input *pending_input(Change *change, uint64_t number, GError **error)
+{
+    if (change->front && change->front->number == number)
+        return change->front;
+    const Stored__Input *input = load_input(change->region, change->before, number, change->arena, error);
+    if (number == change->mailbox.ended_input + 1)
+        change->front = input;
+    return input;
+}
+
+static void log_input(Change *change, const Stored__Input *input)
+{
+    log_append(change, KIND(INPUT), input->number,
+               arena_copy(change->arena, input->payload, sizeof *input->payload));
+}
+
+gboolean inbox_log_front(Change *change, GError **error)
+{
+    if (change->mailbox.front_logged)
+        return TRUE;
+    const Stored__Input *input = pending_input(change, change->mailbox.ended_input + 1, error);
+    if (input)
+        log_input(change, input);
+    change->mailbox.front_logged = TRUE;
+    return input != NULL;
+}
+
+static gboolean has_ended(const Stored__Mailbox *mailbox, uint64_t number)
+{
+    for (size_t i = 0; i < mailbox->n_dropped_inputs; i++)
+        if (mailbox->dropped_inputs[i] == number)
+            return TRUE;
+    return number <= mailbox->ended_input;
+}
+
+static void mark_ended(Stored__Mailbox *mailbox, uint64_t number, Arena *arena)
+{
+    uint64_t *dropped = arena_array(arena, uint64_t, mailbox->n_dropped_inputs + 1);
+    size_t count = 0;
+    if (number == mailbox->ended_input + 1) {
+        for (mailbox->ended_input++; has_ended(mailbox, mailbox->ended_input + 1);)
+            mailbox->ended_input++;
+        mailbox->front_logged = mailbox->front_cancelled = FALSE;
+        mailbox->front_crashes = 0;
+    } else {
+        dropped[count++] = number;
+    }
+    for (size_t i = 0; i < mailbox->n_dropped_inputs; i++)
+        if (mailbox->dropped_inputs[i] > mailbox->ended_input)
+            dropped[count++] = mailbox->dropped_inputs[i];
+    mailbox->dropped_inputs = dropped;
+    mailbox->n_dropped_inputs = count;
+}
+
+gboolean inbox_end(Change *change, uint64_t number, const char *status, GError **error)
+{
+    Stored__Mailbox *mailbox = &change->mailbox;
+    const Stored__Input *input = pending_input(change, number, error);
+    if (!input)
+        return FALSE;
+    if (number != mailbox->ended_input + 1 || !mailbox->front_logged)
+        log_input(change, input);
+    log_append_json(change, KIND(DONE), number, json_pack("{ss}", "status", status));
+    txn_delete(change->txn, input_key(change->arena, &change->runner, number), NULL);
+    mailbox->pending_bytes -= payload_size(input->payload);
+    mark_ended(mailbox, number, change->arena);
+    return TRUE;
+}
+
+typedef struct {
+    const Api__SendRequest *request;
+    Api__SendResponse *response;
+    Digest digest;
+} Sending;
+
+/* Sets `duplicate` if the key has been used. */
+static gboolean look_up_receipt(const Change *change, const char *key, Sending *sending, GError **error)
+{
+    const Stored__Receipt *receipt =
+        etcd_get(change->region->etcd, key, &stored__receipt__descriptor, change->arena, error);
+    if (!receipt)
+        return !*error;
+    if (!digest_equals(&sending->digest, receipt->data_sha256))
+        return fail(error, ERR_EXISTS, "this key was used for input %" PRIu64 ", which has other data",
+                    receipt->input);
+    sending->response->input = receipt->input;
+    sending->response->from_seq = receipt->from_seq;
+    sending->response->duplicate = TRUE;
+    return TRUE;
+}
+
+static gboolean add_receipt(Change *change, const char *key, Sending *sending, GError **error)
+{
+    Region *region = change->region;
+    if (deadline_passed(region->receipt_lease_deadline)) {
+        int64_t deadline = deadline_in(RECEIPT_LEASE_USE_S * 1000L);
+        int64_t lease = etcd_lease_grant(region->etcd, RECEIPT_LEASE_S, error);
+        if (!lease)
+            return FALSE;
+        region->receipt_lease = lease;
+        region->receipt_lease_deadline = deadline;
+    }
+    Stored__Receipt receipt = STORED__RECEIPT__INIT;
+    receipt.version = FORMAT_VERSION;
+    receipt.tenant = change->runner.tenant;
+    receipt.input = sending->response->input;
+    receipt.from_seq = sending->response->from_seq;
+    receipt.data_sha256 = (Binary){ SHA256_BYTES, sending->digest.bytes };
+    txn_require(change->txn, key, 0);
+    txn_put(change->txn, key, &receipt, region->receipt_lease);
+    return TRUE;
+}
+
+static gboolean add_input(Change *change, Binary data, GError **error)
+{
+    Stored__Mailbox *mailbox = &change->mailbox;
+    Stored__Input *input = message_new(change->arena, &stored__input__descriptor);
+    input->version = FORMAT_VERSION;
+    input->tenant = change->runner.tenant;
+    input->number = ++mailbox->last_input;
+    input->time_us = g_get_real_time();
+    input->payload = payload_new(change->arena, data);
+    if (!payloads_spill(change, &input->payload, 1, error))
+        return FALSE;
+    txn_put(change->txn, input_key(change->arena, &change->runner, input->number), input, 0);
+    mailbox->pending_bytes += data.len;
+    if (mailbox_pending(mailbox) == 1)
+        change->front = input;
+    return TRUE;
+}
+
+static gboolean send_input(Change *change, void *arg, GError **error)
+{
+    Sending *sending = arg;
+    const Api__SendRequest *request = sending->request;
+    const Stored__Mailbox *mailbox = &change->mailbox;
+    g_autofree char *key_digest = digest_hex(binary_from_string(request->idempotency_key));
+    const char *key = arena_printf(change->arena, "%s%s",
+                                   key_folder(change->arena, KEYS_RECEIPTS, &change->runner), key_digest);
+    /* Cancelled inputs count until the front has passed them, which bounds the list of those. */
+    gboolean full = mailbox->last_input - mailbox->ended_input >= LIMIT_PENDING_INPUTS ||
+                    mailbox->pending_bytes + request->data.len > LIMIT_PENDING_BYTES;
+
+    /* Most keys are new, so the receipt is read only once the transaction has found one. */
+    sending->response->duplicate = FALSE;
+    if (*request->idempotency_key && (change->after_conflict || full) &&
+        !look_up_receipt(change, key, sending, error))
+        return FALSE;
+    if (sending->response->duplicate)
+        return TRUE;
+    if (!change->runner.spec->n_command)
+        return fail(error, ERR_PRECONDITION,
+                    "runner \"%s\" has no process to take inputs: its template, %s, has no command",
+                    change->runner.name, change->runner.spec->name);
+    if (full)
+        return fail(error, ERR_EXHAUSTED,
+                    "the inbox of \"%s\" is full (the limit is %d inputs or 64 MiB); wait for the runner, or "
+                    "cancel inputs",
+                    change->runner.name, LIMIT_PENDING_INPUTS);
+    /* For a live runner the input itself is the reason to wake again, should it stop. */
+    if (!lifecycle_is_live(&change->runner) &&
+        !lifecycle_apply(&change->runner, &(Cause){ CAUSE_WAKE }, error))
+        return FALSE;
+    sending->response->input = mailbox->last_input + 1;
+    sending->response->from_seq = mailbox->last_seq + 1;
+    return add_input(change, request->data, error) &&
+           (!*request->idempotency_key || add_receipt(change, key, sending, error));
+}
+
+View *inbox_send(Entry *entry, const Api__SendRequest *request, Api__SendResponse *response, GError **error)
+{
+    if (request->data.len > LIMIT_PAYLOAD_BYTES) {
+        error_set(error, ERR_INVALID, "the payload has %zu bytes, and the limit is 512 KiB",
+                  request->data.len);
+        return NULL;
+    }
+    if (!spec_check_key(request->idempotency_key, error))
+        return NULL;
+    return entry_change(entry, send_input,
+                        &(Sending){ request, response, digest_of(request->data.data, request->data.len) },
+                        error);
+}
+
+typedef struct {
+    uint64_t input;
+    Api__CancelResponse *response;
+} Cancelling;
+
+static gboolean cancel_input(Change *change, void *arg, GError **error)
+{
+    const Cancelling *cancelling = arg;
+    Stored__Mailbox *mailbox = &change->mailbox;
+    uint64_t front = mailbox->ended_input + 1, number = cancelling->input ? cancelling->input : front;
+    if (!cancelling->input && !mailbox_pending(mailbox))
+        return fail(error, ERR_PRECONDITION, "runner \"%s\" has no input to cancel", change->runner.name);
+    if (number > mailbox->last_input)
+        return fail(error, ERR_NOT_FOUND, "runner \"%s\" has no input %" PRIu64, change->runner.name, number);
+    if (has_ended(mailbox, number))
+        return fail(error, ERR_PRECONDITION, "input %" PRIu64 " has ended already", number);
+
+    cancelling->response->input = number;
+    cancelling->response->from_seq = mailbox->last_seq + 1;
+    /* Only the node knows whether a process has the front in hand. */
+    if (number == front && lifecycle_is_live(&change->runner)) {
+        mailbox->front_cancelled = TRUE;
+        return TRUE;
+    }
+    return inbox_end(change, number, "cancelled", error) && log_flush(change, error);
+}
+
+View *inbox_cancel(Entry *entry, uint64_t input, Api__CancelResponse *response, GError **error)
+{
+    return entry_change(entry, cancel_input, &(Cancelling){ input, response }, error);
+}

@@ -1,0 +1,61 @@
+/* A runner's inbox and log. Their recent part is in etcd and the rest in the object store; callers see one of
+ * each. Calls that take an error yield. */
+#pragma once
+#include <jansson.h>
+
+#include "scheduler/state/entry.h"
+#include "torpor/cluster/v1/cluster.pb-c.h"
+
+#define KIND(name) API__EVENT_KIND__EVENT_KIND_##name
+/* A set of kinds. */
+#define KIND_BIT(kind) (1U << (kind))
+
+/* ---- For applications */
+
+/* Also records that the runner has to wake, if it has. */
+View *inbox_send(Entry *entry, const Api__SendRequest *request, Api__SendResponse *response, GError **error);
+View *inbox_cancel(Entry *entry, uint64_t input, Api__CancelResponse *response, GError **error);
+
+typedef struct {
+    Api__Event **events;
+    size_t n_events;
+} Events;
+
+/* Returns the next events of the given kinds, about 1 MiB at most and maybe none, and moves *next_seq past
+ * them. Everything up to `last_seq` must exist. */
+typedef struct LogReader LogReader;
+LogReader *log_reader_new(Entry *entry, const char *runner_id, unsigned kinds);
+void log_reader_free(LogReader *reader);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LogReader, log_reader_free)
+/* The events last until the next call. */
+gboolean log_read(LogReader *reader, uint64_t *next_seq, uint64_t last_seq, Events *events, GError **error);
+/* Raises *from_seq to where the last `count` events of the reader's kinds begin. */
+gboolean log_find_tail(LogReader *reader, uint32_t count, uint64_t *from_seq, uint64_t last_seq,
+                       GError **error);
+
+/* ---- For nodes. Each is ERR_ABORTED unless the instance is the live one, and on that node. */
+
+gboolean session_check(const Stored__Runner *runner, const char *node, const Cluster__Instance *instance,
+                       GError **error);
+View *session_begin(Entry *entry, const char *node, const Cluster__Instance *instance, Cluster__Live *live,
+                    GError **error);
+gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request, uint64_t *seqs,
+                        GError **error);
+gboolean session_drop_input(Entry *entry, const char *node, const Cluster__DropInputRequest *request,
+                            GError **error);
+gboolean session_end(Entry *entry, const char *node, const Cluster__EndSessionRequest *request,
+                     GError **error);
+/* The view must have a pending input. ERR_ABORTED if that has ended meanwhile. */
+gboolean inbox_read_front(Region *region, const View *view, Cluster__InboxFront *front, Arena *arena,
+                          GError **error);
+
+/* ---- For the reconciler and the sweeper */
+
+/* Ends a change with a system event. Takes the JSON. */
+gboolean log_write_system(Change *change, json_t *event, GError **error);
+/* Adds the deletion of the inbox and log to a change. Their objects stay. */
+void mailbox_erase(Change *change);
+/* Moves the tail of the log into the store, in the background. */
+void log_seal_soon(Entry *entry);
+/* Does that for every tail that is past the configured age. */
+gboolean log_seal_old_tails(Region *region, GError **error);

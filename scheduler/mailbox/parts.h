@@ -1,0 +1,52 @@
+/* What the files of this module share. */
+#pragma once
+#include "proto/limits.h"
+#include "scheduler/mailbox/mailbox.h"
+
+/* A segment ends with the batch that takes it past SEGMENT_BYTES. */
+#define SEGMENT_BYTES (4 * MIB)
+#define OBJECT_LIMIT_BYTES (32 * MIB)
+
+/* ---- payload.c */
+
+Stored__Payload *payload_new(Arena *arena, Binary data);
+size_t payload_size(const Stored__Payload *payload);
+/* A new name for one of the runner's objects. */
+char *payload_object_name(Arena *arena, const Stored__Runner *runner, const char *kind);
+/* Yields. If the payloads are too much for etcd, moves their data into one blob. */
+gboolean payloads_spill(const Change *change, Stored__Payload **payloads, size_t count, GError **error);
+
+/* Brings spilled data back. It keeps the last blob, which the next payload is likely to be in. */
+typedef struct {
+    Region *region;
+    const char *tenant;
+    char *name;
+    GBytes *content;
+} Fetcher;
+gboolean payload_fetch(Fetcher *fetcher, const Stored__Payload *payload, Arena *arena, Binary *data,
+                       GError **error);
+void fetcher_clear(Fetcher *fetcher);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Fetcher, fetcher_clear)
+
+/* ---- append.c */
+
+void log_append(Change *change, Api__EventKind kind, uint64_t input, Stored__Payload *payload);
+/* Takes the JSON. */
+void log_append_json(Change *change, Api__EventKind kind, uint64_t input, json_t *json);
+/* Yields. Adds what was appended to the transaction: once, at the end of a change. */
+gboolean log_flush(Change *change, GError **error);
+/* What an event adds to Mailbox.tail_bytes. */
+size_t log_event_bytes(const Stored__Event *event);
+
+/* ---- read.c */
+
+/* Yields. The tail's batches from the one that has `seq`; none if that has been sealed. */
+gboolean log_read_batches(Region *region, const Stored__Runner *runner, uint64_t seq, Arena *arena,
+                          GPtrArray *batches, GError **error);
+
+/* ---- inbox.c. Both yield. */
+
+/* Appends the `input` event of the front, unless that is in the log. */
+gboolean inbox_log_front(Change *change, GError **error);
+/* Ends a pending input with its `done` event. */
+gboolean inbox_end(Change *change, uint64_t input, const char *status, GError **error);

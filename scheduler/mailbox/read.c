@@ -1,0 +1,196 @@
+#include "scheduler/mailbox/parts.h"
+#include "scheduler/state/vaults.h"
+
+#define PAGE_BATCHES 64
+#define RESPONSE_BYTES MIB
+#define FIRST_TAIL_WINDOW 256
+
+struct LogReader {
+    Entry *entry;
+    char *runner_id;
+    unsigned kinds;
+    /* A stretch of the log, whose payloads may still be in blobs. It lives in `arena` or in `view`. */
+    GPtrArray *loaded;
+    Arena *arena;
+    View *view;
+    Arena *returned;
+};
+
+LogReader *log_reader_new(Entry *entry, const char *runner_id, unsigned kinds)
+{
+    LogReader *reader = g_new0(LogReader, 1);
+    *reader = (LogReader){ entry, g_strdup(runner_id), kinds, g_ptr_array_new() };
+    return reader;
+}
+
+static void unload(LogReader *reader)
+{
+    g_ptr_array_set_size(reader->loaded, 0);
+    g_clear_pointer(&reader->arena, arena_free);
+    g_clear_pointer(&reader->view, view_release);
+}
+
+void log_reader_free(LogReader *reader)
+{
+    unload(reader);
+    g_ptr_array_unref(reader->loaded);
+    arena_free(reader->returned);
+    g_free(reader->runner_id);
+    g_free(reader);
+}
+
+static gboolean batch_has(const Stored__EventBatch *batch, uint64_t seq)
+{
+    return batch && batch->n_events && seq >= batch->events[0]->seq &&
+           seq - batch->events[0]->seq < batch->n_events;
+}
+
+static gboolean read_from(Region *region, const char *folder, uint64_t seq, size_t limit, Arena *arena,
+                          EtcdPage *page, GError **error)
+{
+    EtcdRange range = { key_numbered(arena, folder, seq), etcd_prefix_end(arena, folder), limit };
+    return etcd_read(region->etcd, &range, 1, arena, page, error);
+}
+
+gboolean log_read_batches(Region *region, const Stored__Runner *runner, uint64_t seq, Arena *arena,
+                          GPtrArray *batches, GError **error)
+{
+    g_autoptr(Arena) scratch = arena_new();
+    EtcdPage page;
+    if (!read_from(region, key_folder(scratch, KEYS_BATCHES, runner), seq, PAGE_BATCHES, scratch, &page,
+                   error))
+        return FALSE;
+    for (size_t i = 0; i < page.count; i++) {
+        Stored__EventBatch *batch =
+            etcd_decode(&page.pairs[i], &stored__event_batch__descriptor, arena, error);
+        if (!batch)
+            return FALSE;
+        if (i == 0 && !batch_has(batch, seq))
+            break;
+        g_ptr_array_add(batches, batch);
+    }
+    return TRUE;
+}
+
+static Stored__EventBatch *read_segment(Region *region, const Stored__Runner *runner, uint64_t seq,
+                                        Arena *arena, GError **error)
+{
+    EtcdPage page;
+    if (!read_from(region, key_folder(arena, KEYS_SEGMENTS, runner), seq, 1, arena, &page, error) ||
+        !page.count)
+        return NULL;
+    const Stored__Segment *segment = etcd_decode(page.pairs, &stored__segment__descriptor, arena, error);
+    const Vault *vault = segment ? vaults_get(region->vaults, runner->tenant, error) : NULL;
+    g_autoptr(GBytes) content =
+        vault ? object_get(vault, "segment", segment->object, OBJECT_LIMIT_BYTES, error) : NULL;
+    return content ? record_decode(arena, &stored__event_batch__descriptor, g_bytes_get_data(content, NULL),
+                                   g_bytes_get_size(content), error)
+                   : NULL;
+}
+
+static gboolean take_view(LogReader *reader, View *view, GError **error)
+{
+    reader->view = view;
+    return view && (g_str_equal(view->runner->id, reader->runner_id) ||
+                    fail(error, ERR_NOT_FOUND, "runner \"%s\" has been deleted", reader->entry->name));
+}
+
+static gboolean load(LogReader *reader, uint64_t seq, gboolean afresh, GError **error)
+{
+    Region *region = reader->entry->region;
+    unload(reader);
+    reader->arena = arena_new();
+    if (!take_view(reader, afresh ? entry_read(reader->entry, error) : entry_peek(reader->entry, error),
+                   error))
+        return FALSE;
+    const View *view = reader->view;
+    g_autoptr(GPtrArray) batches = g_ptr_array_new();
+    if (batch_has(view->last_batch, seq) && !afresh)
+        g_ptr_array_add(batches, (void *)view->last_batch);
+    else if (seq > view->mailbox->sealed_seq &&
+             !log_read_batches(region, view->runner, seq, reader->arena, batches, error))
+        return FALSE;
+    if (!batches->len) {
+        Stored__EventBatch *segment = read_segment(region, view->runner, seq, reader->arena, error);
+        if (!batch_has(segment, seq))
+            return !*error && fail(error, ERR_DAMAGED, "event %" PRIu64 " is missing from the log", seq);
+        g_ptr_array_add(batches, segment);
+    }
+    for (guint i = 0; i < batches->len; i++) {
+        const Stored__EventBatch *batch = batches->pdata[i];
+        for (size_t k = 0; k < batch->n_events; k++)
+            g_ptr_array_add(reader->loaded, batch->events[k]);
+    }
+    return TRUE;
+}
+
+/* NULL if it is not loaded. */
+static const Stored__Event *loaded_event(const LogReader *reader, uint64_t seq)
+{
+    uint64_t index = reader->loaded->len ? seq - ((const Stored__Event *)reader->loaded->pdata[0])->seq : 0;
+    return index < reader->loaded->len ? reader->loaded->pdata[index] : NULL;
+}
+
+static gboolean collect(LogReader *reader, uint64_t *next_seq, uint64_t last_seq, Events *events,
+                        GError **error)
+{
+    g_auto(Fetcher) fetcher = { reader->entry->region, reader->entry->tenant };
+    arena_free(reader->returned);
+    Arena *arena = reader->returned = arena_new();
+    *events = (Events){ 0 };
+    uint64_t seq = *next_seq;
+    size_t bytes = 0;
+    for (const Stored__Event *stored;
+         seq <= last_seq && bytes < RESPONSE_BYTES && (stored = loaded_event(reader, seq)); seq++) {
+        if (!(reader->kinds & KIND_BIT(stored->kind)))
+            continue;
+        Api__Event *event = message_new(arena, &api__event__descriptor);
+        event->seq = stored->seq;
+        event->kind = stored->kind;
+        event->time_us = stored->time_us;
+        event->input = stored->input;
+        if (!payload_fetch(&fetcher, stored->payload, arena, &event->data, error))
+            return FALSE;
+        message_append(arena, events, events, event);
+        bytes += log_event_bytes(stored);
+    }
+    *next_seq = seq;
+    return TRUE;
+}
+
+gboolean log_read(LogReader *reader, uint64_t *next_seq, uint64_t last_seq, Events *events, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    if ((loaded_event(reader, *next_seq) || load(reader, *next_seq, FALSE, &cause)) &&
+        collect(reader, next_seq, last_seq, events, &cause))
+        return TRUE;
+    if (!error_is(cause, ERR_DAMAGED))
+        return fail_with(error, cause);
+    /* Sealing removes the blobs that it has copied, and deleting removes all. Each is final, so look once
+     * more. */
+    return load(reader, *next_seq, TRUE, error) && collect(reader, next_seq, last_seq, events, error);
+}
+
+gboolean log_find_tail(LogReader *reader, uint32_t count, uint64_t *from_seq, uint64_t last_seq,
+                       GError **error)
+{
+    g_autoptr(GArray) matches = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    for (uint64_t end = last_seq + 1, window = FIRST_TAIL_WINDOW; end > *from_seq;
+         window = MIN(window * 2, MIB)) {
+        uint64_t start = end - MIN(window, end - *from_seq);
+        g_array_set_size(matches, 0);
+        for (uint64_t seq = start; seq < end; seq++) {
+            if (!loaded_event(reader, seq) && !(coro_check(error) && load(reader, seq, FALSE, error)))
+                return FALSE;
+            if (reader->kinds & KIND_BIT(loaded_event(reader, seq)->kind))
+                g_array_append_val(matches, seq);
+        }
+        if (matches->len >= count) {
+            *from_seq = g_array_index(matches, uint64_t, matches->len - count);
+            break;
+        }
+        count -= matches->len;
+        end = start;
+    }
+    return TRUE;
+}

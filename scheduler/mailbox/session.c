@@ -1,0 +1,202 @@
+#include "scheduler/mailbox/parts.h"
+
+#define CRASHES_TO_SET_ASIDE 5
+/* With the store away no tail can be sealed, so runners are held back before etcd fills. */
+#define LIMIT_TAIL_BYTES (32 * MIB)
+#define LIMIT_REQUEST_EVENTS (2 * LIMIT_COMMIT_EVENTS)
+#define LIMIT_EXIT_TEXT_BYTES (32 * KIB)
+
+typedef struct {
+    const char *node;
+    const void *request;
+    void *result;
+} Call;
+
+gboolean session_check(const Stored__Runner *runner, const char *node, const Cluster__Instance *instance,
+                       GError **error)
+{
+    return (g_str_equal(runner->id, instance->id) && runner->epoch == instance->epoch &&
+            g_str_equal(runner->node, node) && lifecycle_is_live(runner)) ||
+           fail(error, ERR_ABORTED, "epoch %" PRIu64 " of runner \"%s\" is not live on node %s",
+                instance->epoch, runner->name, node);
+}
+
+static View *change_for_node(Entry *entry, ChangeFunc func, Call *call, GError **error)
+{
+    View *view = entry_change(entry, func, call, error);
+    if (error_is(*error, ERR_NOT_FOUND))
+        error_recode(error, ERR_ABORTED);
+    if (view && view->mailbox->tail_bytes >= entry->region->config->seal_size_bytes)
+        log_seal_soon(entry);
+    return view;
+}
+
+static void fence_session(Stored__Mailbox *mailbox)
+{
+    mailbox->session++;
+    mailbox->session_commits = mailbox->n_last_commit_seqs = 0;
+}
+
+static gboolean begin(Change *change, void *arg, GError **error)
+{
+    const Call *call = arg;
+    const Stored__Runner *runner = &change->runner;
+    Cluster__Live *live = call->result;
+    if (!session_check(runner, call->node, call->request, error))
+        return FALSE;
+    fence_session(&change->mailbox);
+    live->session = change->mailbox.session;
+    live->seq = live->disk_seq = change->mailbox.last_seq;
+    live->reason = change->mailbox.ready_epoch == runner->epoch ? STORED__START_REASON__START_REASON_RESTARTED
+                                                                : runner->start_reason;
+    if (live->reason == STORED__START_REASON__START_REASON_RECOVERED)
+        live->disk_seq = runner->snapshot ? runner->snapshot->log_seq : 0;
+    return TRUE;
+}
+
+View *session_begin(Entry *entry, const char *node, const Cluster__Instance *instance, Cluster__Live *live,
+                    GError **error)
+{
+    return change_for_node(entry, begin, &(Call){ node, instance, live }, error);
+}
+
+static gboolean check_commits(const Cluster__CommitRequest *request, GError **error)
+{
+    size_t events = 0;
+    for (size_t i = 0; i < request->n_commits; i++) {
+        const Cluster__Commit *commit = request->commits[i];
+        events += commit->n_events;
+        for (size_t k = 0; k < commit->n_events; k++) {
+            const Api__Event *event = commit->events[k];
+            if (event->kind < KIND(CHECKPOINT) || event->kind > KIND(OUTPUT) ||
+                event->data.len > LIMIT_PAYLOAD_BYTES)
+                return fail(error, ERR_INVALID,
+                            "an event is of a kind that only Torpor writes, or too large");
+        }
+    }
+    return (request->n_commits <= LIMIT_COMMITS_PER_REQUEST && events <= LIMIT_REQUEST_EVENTS) ||
+           fail(error, ERR_INVALID, "the request has too many commits or events");
+}
+
+static gboolean is_front(const Stored__Mailbox *mailbox, uint64_t input)
+{
+    return mailbox_pending(mailbox) && input == mailbox->ended_input + 1;
+}
+
+static gboolean apply_commit(Change *change, const Cluster__Commit *commit, GError **error)
+{
+    if ((commit->input || commit->ack) && !is_front(&change->mailbox, commit->input))
+        return fail(error, ERR_INVALID, "input %" PRIu64 " is not the one in hand", commit->input);
+    if (commit->input && commit->n_events && !inbox_log_front(change, error))
+        return FALSE;
+    for (size_t i = 0; i < commit->n_events; i++)
+        log_append(change, commit->events[i]->kind, commit->input,
+                   payload_new(change->arena, commit->events[i]->data));
+    return !commit->ack ||
+           inbox_end(change, commit->input, change->mailbox.front_cancelled ? "cancelled" : "handled", error);
+}
+
+static gboolean commit_all(Change *change, void *arg, GError **error)
+{
+    const Call *call = arg;
+    const Cluster__CommitRequest *request = call->request;
+    Stored__Mailbox *mailbox = &change->mailbox;
+    uint64_t *seqs = call->result;
+    if (!session_check(&change->runner, call->node, request->instance, error))
+        return FALSE;
+    uint64_t landed = mailbox->session_commits - request->position;
+    if (request->session != mailbox->session || request->position > mailbox->session_commits ||
+        landed > mailbox->n_last_commit_seqs)
+        return fail(error, ERR_ABORTED, "the session has ended, or the commits are out of turn");
+
+    for (size_t i = 0; i < MIN(landed, request->n_commits); i++)
+        seqs[i] = mailbox->last_commit_seqs[mailbox->n_last_commit_seqs - landed + i];
+    if (landed >= request->n_commits)
+        return TRUE;
+    if (mailbox->tail_bytes > LIMIT_TAIL_BYTES)
+        return fail(error, ERR_UNAVAILABLE, "the log is waiting for the object store");
+    for (size_t i = landed; i < request->n_commits; i++) {
+        if (!apply_commit(change, request->commits[i], error))
+            return FALSE;
+        seqs[i] = mailbox->last_seq;
+    }
+    mailbox->session_commits = request->position + request->n_commits;
+    mailbox->last_commit_seqs = seqs;
+    mailbox->n_last_commit_seqs = request->n_commits;
+    mailbox->ready_epoch = change->runner.epoch;
+    mailbox->last_exit = "";
+    return log_flush(change, error);
+}
+
+gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request, uint64_t *seqs,
+                        GError **error)
+{
+    if (!check_commits(request, error))
+        return FALSE;
+    g_autoptr(View) view = change_for_node(entry, commit_all, &(Call){ node, request, seqs }, error);
+    if (error_is(*error, ERR_UNAVAILABLE))
+        log_seal_soon(entry);
+    return view != NULL;
+}
+
+static gboolean drop(Change *change, void *arg, GError **error)
+{
+    const Call *call = arg;
+    const Cluster__DropInputRequest *request = call->request;
+    if (!session_check(&change->runner, call->node, request->instance, error))
+        return FALSE;
+    return !is_front(&change->mailbox, request->input) || !change->mailbox.front_cancelled ||
+           (inbox_end(change, request->input, "cancelled", error) && log_flush(change, error));
+}
+
+gboolean session_drop_input(Entry *entry, const char *node, const Cluster__DropInputRequest *request,
+                            GError **error)
+{
+    g_autoptr(View) view = change_for_node(entry, drop, &(Call){ node, request }, error);
+    return view != NULL;
+}
+
+static gboolean blame_input(Change *change, uint64_t input, const char *cause, GError **error)
+{
+    if (change->mailbox.front_cancelled)
+        return inbox_end(change, input, "cancelled", error);
+    if (++change->mailbox.front_crashes < CRASHES_TO_SET_ASIDE)
+        return TRUE;
+    log_append_json(change, KIND(SYSTEM), input,
+                    json_pack("{ss sI si ss}", "event", "set_aside", "input", (json_int_t)input, "crashes",
+                              CRASHES_TO_SET_ASIDE, "cause", cause));
+    return inbox_end(change, input, "set_aside", error);
+}
+
+static gboolean end(Change *change, void *arg, GError **error)
+{
+    const Call *call = arg;
+    const Cluster__EndSessionRequest *request = call->request;
+    Stored__Mailbox *mailbox = &change->mailbox;
+    if (!session_check(&change->runner, call->node, request->instance, error))
+        return FALSE;
+    if (request->session != mailbox->session)
+        return TRUE;
+    fence_session(mailbox);
+    uint64_t input = is_front(mailbox, request->input_in_hand) ? request->input_in_hand : 0;
+    if (input && !inbox_log_front(change, error))
+        return FALSE;
+    /* A process that keeps exiting by itself, in the same way, is one event and not an endless row. */
+    if (input || !g_str_equal(mailbox->last_exit, request->cause))
+        log_append_json(
+            change, KIND(SYSTEM), input,
+            json_pack("{ss ss ss}", "event", "restart", "cause", request->cause, "output", request->output));
+    mailbox->last_exit = request->cause;
+    if (request->was_ready)
+        mailbox->ready_epoch = change->runner.epoch;
+    return (!input || blame_input(change, input, request->cause, error)) && log_flush(change, error);
+}
+
+gboolean session_end(Entry *entry, const char *node, const Cluster__EndSessionRequest *request,
+                     GError **error)
+{
+    if (strlen(request->cause) + strlen(request->output) > LIMIT_EXIT_TEXT_BYTES)
+        return fail(error, ERR_INVALID, "the cause and output of an exit are too long");
+    g_autoptr(View) view = change_for_node(entry, end, &(Call){ node, request }, error);
+    return view != NULL;
+}

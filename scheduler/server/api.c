@@ -1,0 +1,67 @@
+#include "scheduler/server/api.h"
+
+#include "common/base/text.h"
+#include "proto/limits.h"
+
+#define USUAL_PAGE_SIZE 100
+#define LIMIT_PAGE_SIZE 1000
+/* With one more record, still well inside gRPC's 4 MiB. */
+#define LIMIT_PAGE_BYTES (2 * MIB)
+#define LIMIT_TOKEN_BYTES 256
+
+const RpcRoute api_routes[] = {
+    { "CreateRunnerInstance", api_create_runner },
+    { "DeleteRunnerInstance", api_delete_runner },
+    { "GetRunner", api_get_runner },
+    { "ListRunners", api_list_runners },
+    { "HibernateRunner", api_hibernate_runner },
+    { "WakeRunner", api_wake_runner },
+    { "Send", api_send },
+    { "Cancel", api_cancel },
+    { "ReadLog", api_read_log },
+    { "Exec", api_exec, .streamed_requests = TRUE },
+    { "PushCode", api_push_code, .streamed_requests = TRUE },
+    { "ListCode", api_list_code },
+    { "ApplyTemplate", api_apply_template },
+    { "GetTemplate", api_get_template },
+    { "ListTemplates", api_list_templates },
+    { "DeleteTemplate", api_delete_template },
+    { "ListNodes", api_list_nodes },
+    { NULL },
+};
+
+Entry *api_open_entry(RpcCall *call, Region *region, const char *name, GError **error)
+{
+    return name_check("runner", name, error) ? entry_open(region, rpc_caller(call), name) : NULL;
+}
+
+uint32_t api_page_size(uint32_t requested)
+{
+    return requested ? MIN(requested, LIMIT_PAGE_SIZE) : USUAL_PAGE_SIZE;
+}
+
+/* A token is the end of the last key. Whatever it holds, the range stays inside the caller's folder. */
+gboolean api_list(RpcCall *call, const Region *region, const char *prefix, const MessageType *type,
+                  uint32_t page_size, const char *token, Listing *listing, GError **error)
+{
+    if (strlen(token) > LIMIT_TOKEN_BYTES)
+        return fail(error, ERR_INVALID, "the page token is not one that a list returned");
+    Arena *arena = rpc_arena(call);
+    const char *folder = key_named(arena, prefix, rpc_caller(call), "");
+    EtcdRange range = { etcd_key_after(arena, arena_printf(arena, "%s%s", folder, token)),
+                        etcd_prefix_end(arena, folder), api_page_size(page_size) };
+    EtcdPage page;
+    if (!etcd_read(region->etcd, &range, 1, arena, &page, error))
+        return FALSE;
+
+    *listing = (Listing){ arena_array(arena, void *, page.count), 0, "" };
+    for (size_t bytes = 0; listing->n_records < page.count && bytes < LIMIT_PAGE_BYTES;) {
+        const EtcdPair *pair = &page.pairs[listing->n_records];
+        if (!(listing->records[listing->n_records++] = etcd_decode(pair, type, arena, error)))
+            return FALSE;
+        bytes += pair->value.len;
+    }
+    if (listing->n_records && (page.more || listing->n_records < page.count))
+        listing->next_token = (char *)page.pairs[listing->n_records - 1].key + strlen(folder);
+    return TRUE;
+}

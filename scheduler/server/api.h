@@ -1,0 +1,48 @@
+/* The handlers of the public API. Their context is the Region, and their caller is a tenant. */
+#pragma once
+#include "common/rpc/rpc.h"
+#include "scheduler/state/entry.h"
+
+#define API_HANDLER(name) gboolean name(RpcCall *call, void *region, GError **error)
+
+/* api_runners.c */
+API_HANDLER(api_create_runner);
+API_HANDLER(api_delete_runner);
+API_HANDLER(api_get_runner);
+API_HANDLER(api_list_runners);
+API_HANDLER(api_hibernate_runner);
+API_HANDLER(api_wake_runner);
+API_HANDLER(api_list_nodes);
+
+/* api_mailbox.c */
+API_HANDLER(api_send);
+API_HANDLER(api_cancel);
+API_HANDLER(api_read_log);
+
+/* api_exec.c */
+API_HANDLER(api_exec);
+
+/* api_catalog.c */
+API_HANDLER(api_push_code);
+API_HANDLER(api_list_code);
+API_HANDLER(api_apply_template);
+API_HANDLER(api_get_template);
+API_HANDLER(api_list_templates);
+API_HANDLER(api_delete_template);
+
+/* api.c */
+extern const RpcRoute api_routes[];
+
+/* The caller's runner of that name, if it is a valid one. */
+Entry *api_open_entry(RpcCall *call, Region *region, const char *name, GError **error);
+
+typedef struct {
+    void **records;
+    size_t n_records;
+    char *next_token;
+} Listing;
+
+uint32_t api_page_size(uint32_t requested);
+/* Yields. One page of the caller's records under a prefix. */
+gboolean api_list(RpcCall *call, const Region *region, const char *prefix, const MessageType *type,
+                  uint32_t page_size, const char *token, Listing *listing, GError **error);

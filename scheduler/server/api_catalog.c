@@ -1,0 +1,135 @@
+#include "common/base/text.h"
+#include "common/bundle/bundle.h"
+#include "proto/limits.h"
+#include "scheduler/server/api.h"
+#include "scheduler/state/catalog.h"
+
+/* Each push is held in memory, so they take turns. */
+#define PUSHES_AT_ONCE 4
+/* Sorts before every name. */
+#define TOKEN_AFTER_BUILT_IN "!"
+
+typedef struct {
+    Binary archive;
+    char *digest;
+} Inspection;
+
+static struct {
+    int count;
+    Cond ended;
+} pushes;
+
+static gboolean inspect(void *arg, GError **error)
+{
+    Inspection *inspection = arg;
+    inspection->digest = digest_hex(inspection->archive);
+    return bundle_check(inspection->archive, error);
+}
+
+/* Returns the name. */
+static char *receive_archive(RpcCall *call, GByteArray *archive, GError **error)
+{
+    for (char *name = NULL;;) {
+        g_autoptr(Arena) arena = arena_new();
+        const Api__PushCodeRequest *part = rpc_receive(call, arena, error);
+        if (!part && !name && !*error)
+            error_set(error, ERR_INVALID, "the call has no request");
+        if (!part)
+            return *error ? NULL : name;
+        name = name ? name : arena_strdup(rpc_arena(call), part->name);
+        if (!name_check("code", name, error))
+            return NULL;
+        if (archive->len + part->data.len > LIMIT_BUNDLE_BYTES) {
+            error_set(error, ERR_INVALID, "the bundle is larger than the limit of 256 MiB");
+            return NULL;
+        }
+        g_byte_array_append(archive, part->data.data, part->data.len);
+    }
+}
+
+static gboolean push_code(RpcCall *call, Region *region, GError **error)
+{
+    g_autoptr(GByteArray) archive = g_byte_array_new();
+    const char *name = receive_archive(call, archive, error);
+    Inspection inspection = { { archive->len, archive->data } };
+    gboolean sound = name && loop_offload(inspect, &inspection, error);
+    g_autofree char *digest = inspection.digest;
+    const Api__Code *code = sound ? catalog_push_code(region, rpc_caller(call), name, inspection.archive,
+                                                      digest, rpc_arena(call), error)
+                                  : NULL;
+    return code && rpc_reply(call, code);
+}
+
+API_HANDLER(api_push_code)
+{
+    while (pushes.count >= PUSHES_AT_ONCE)
+        if (!cond_wait(&pushes.ended, FOREVER))
+            return coro_check(error);
+    pushes.count++;
+    gboolean ok = push_code(call, region, error);
+    pushes.count--;
+    cond_broadcast(&pushes.ended);
+    return ok;
+}
+
+API_HANDLER(api_list_code)
+{
+    const Api__ListCodeRequest *request = rpc_request(call);
+    Listing listing;
+    if (!api_list(call, region, KEYS_CODE, &stored__code__descriptor, request->page_size, request->page_token,
+                  &listing, error))
+        return FALSE;
+    Api__ListCodeResponse response = API__LIST_CODE_RESPONSE__INIT;
+    response.next_page_token = listing.next_token;
+    for (size_t i = 0; i < listing.n_records; i++)
+        message_append(rpc_arena(call), &response, code, ((Stored__Code *)listing.records[i])->code);
+    return rpc_reply(call, &response);
+}
+
+API_HANDLER(api_apply_template)
+{
+    const Api__ApplyTemplateRequest *request = rpc_request(call);
+    if (!request->template_)
+        return fail(error, ERR_INVALID, "the request has no template");
+    return catalog_apply_template(region, rpc_caller(call), request->template_, rpc_arena(call), error) &&
+           rpc_reply(call, request->template_);
+}
+
+API_HANDLER(api_get_template)
+{
+    const Api__GetTemplateRequest *request = rpc_request(call);
+    const Stored__Template *record =
+        catalog_get_template(region, rpc_caller(call), request->name, rpc_arena(call), error);
+    return record && rpc_reply(call, record->template_);
+}
+
+/* The built-in template comes first. */
+API_HANDLER(api_list_templates)
+{
+    const Api__ListTemplatesRequest *request = rpc_request(call);
+    Arena *arena = rpc_arena(call);
+    Api__ListTemplatesResponse response = API__LIST_TEMPLATES_RESPONSE__INIT;
+    if (!*request->page_token) {
+        const Stored__Template *built_in =
+            catalog_get_template(region, rpc_caller(call), DEFAULT_TEMPLATE, arena, error);
+        if (!built_in)
+            return FALSE;
+        message_append(arena, &response, templates, built_in->template_);
+    }
+    uint32_t room = api_page_size(request->page_size) - response.n_templates;
+    Listing listing = { .next_token = TOKEN_AFTER_BUILT_IN };
+    if (room && !api_list(call, region, KEYS_TEMPLATES, &stored__template__descriptor, room,
+                          request->page_token, &listing, error))
+        return FALSE;
+    response.next_page_token = listing.next_token;
+    for (size_t i = 0; i < listing.n_records; i++)
+        message_append(arena, &response, templates, ((Stored__Template *)listing.records[i])->template_);
+    return rpc_reply(call, &response);
+}
+
+API_HANDLER(api_delete_template)
+{
+    const Api__DeleteTemplateRequest *request = rpc_request(call);
+    return catalog_delete_template(region, rpc_caller(call), request->name, error) &&
+           rpc_reply(call, &(Api__DeleteTemplateResponse)API__DELETE_TEMPLATE_RESPONSE__INIT);
+}

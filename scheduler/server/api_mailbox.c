@@ -1,0 +1,83 @@
+#include "scheduler/control/reconcile.h"
+#include "scheduler/server/api.h"
+
+API_HANDLER(api_send)
+{
+    const Api__SendRequest *request = rpc_request(call);
+    Api__SendResponse response = API__SEND_RESPONSE__INIT;
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    g_autoptr(View) view = entry ? inbox_send(entry, request, &response, error) : NULL;
+    if (!view)
+        return FALSE;
+    reconcile_if_due(entry, view);
+    response.runner_id = view->runner->id;
+    return rpc_reply(call, &response);
+}
+
+API_HANDLER(api_cancel)
+{
+    const Api__CancelRequest *request = rpc_request(call);
+    Api__CancelResponse response = API__CANCEL_RESPONSE__INIT;
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    g_autoptr(View) view = entry ? inbox_cancel(entry, request->input, &response, error) : NULL;
+    if (!view)
+        return FALSE;
+    reconcile_if_due(entry, view);
+    response.runner_id = view->runner->id;
+    return rpc_reply(call, &response);
+}
+
+/* Zero on failure. */
+static unsigned kinds_of(const Api__ReadLogRequest *request, GError **error)
+{
+    unsigned kinds = request->n_kinds ? 0 : ~0U;
+    for (size_t i = 0; i < request->n_kinds; i++) {
+        if (request->kinds[i] < KIND(CHECKPOINT) || request->kinds[i] > KIND(SYSTEM))
+            return fail(error, ERR_INVALID, "there is no event kind %d", request->kinds[i]);
+        kinds |= KIND_BIT(request->kinds[i]);
+    }
+    return kinds;
+}
+
+static gboolean send_up_to(RpcCall *call, LogReader *reader, uint64_t last_seq,
+                           Api__ReadLogResponse *response, GError **error)
+{
+    while (response->next_seq <= last_seq) {
+        Events found;
+        if (!coro_check(error) || !log_read(reader, &response->next_seq, last_seq, &found, error))
+            return FALSE;
+        response->events = found.events;
+        response->n_events = found.n_events;
+        if (found.n_events && !rpc_send(call, response, error))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+API_HANDLER(api_read_log)
+{
+    const Api__ReadLogRequest *request = rpc_request(call);
+    unsigned kinds = kinds_of(request, error);
+    g_autoptr(Entry) entry = kinds ? api_open_entry(call, region, request->name, error) : NULL;
+    g_autoptr(View) view = entry ? entry_read(entry, error) : NULL;
+    if (!view)
+        return FALSE;
+    if (*request->runner_id && !g_str_equal(request->runner_id, view->runner->id))
+        return fail(error, ERR_NOT_FOUND, "runner \"%s\" has been deleted", request->name);
+
+    Api__ReadLogResponse response = API__READ_LOG_RESPONSE__INIT;
+    response.runner_id = arena_strdup(rpc_arena(call), view->runner->id);
+    response.next_seq = MAX(request->from_seq, 1);
+    g_autoptr(LogReader) reader = log_reader_new(entry, response.runner_id, kinds);
+    if ((request->tail &&
+         !log_find_tail(reader, request->tail, &response.next_seq, view->mailbox->last_seq, error)) ||
+        !rpc_send(call, &response, error))
+        return FALSE;
+    while (send_up_to(call, reader, view->mailbox->last_seq, &response, error)) {
+        if (!request->follow)
+            return TRUE;
+        if (!entry_await(entry, &view, FOREVER, error))
+            break;
+    }
+    return FALSE;
+}

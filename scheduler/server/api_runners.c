@@ -1,0 +1,154 @@
+#include "common/base/text.h"
+#include "scheduler/control/runners.h"
+#include "scheduler/server/api.h"
+#include "scheduler/state/fleet.h"
+
+static char *describe_problem(const Region *region, const Stored__Runner *record,
+                              const Stored__Mailbox *mailbox, Arena *arena)
+{
+    Api__NodeState node = fleet_member(region->fleet, record->node).state;
+    if (lifecycle_is_live(record) && node != NODE_READY)
+        return arena_printf(arena, "node %s is %s", record->node,
+                            enum_word(&api__node_state__descriptor, node));
+    if (!*record->problem && mailbox && *mailbox->last_exit && lifecycle_is_live(record))
+        return arena_printf(arena, "its process was restarted: %s", mailbox->last_exit);
+    return record->problem;
+}
+
+/* It borrows from the record. `mailbox` may be NULL. */
+static Api__Runner *describe(const Region *region, const Stored__Runner *record,
+                             const Stored__Mailbox *mailbox, Arena *arena)
+{
+    Api__Runner *runner = message_new(arena, &api__runner__descriptor);
+    runner->name = record->name;
+    runner->id = record->id;
+    runner->state = record->state;
+    runner->node = record->node;
+    runner->region = region->config->region;
+    runner->epoch = record->epoch;
+    runner->code = record->spec->code;
+    runner->template_ = record->spec->name;
+    runner->owner = record->owner;
+    runner->create_time_us = record->create_time_us;
+    runner->problem = describe_problem(region, record, mailbox, arena);
+    runner->log_seq = mailbox ? mailbox->last_seq : 0;
+    runner->pending_inputs = mailbox ? mailbox_pending(mailbox) : 0;
+    for (size_t i = 0; i < record->n_labels; i++) {
+        Api__Runner__LabelsEntry *label = message_new(arena, &api__runner__labels_entry__descriptor);
+        label->key = record->labels[i]->key;
+        label->value = record->labels[i]->value;
+        message_append(arena, runner, labels, label);
+    }
+    return runner;
+}
+
+/* Takes the view, which is NULL after an error. */
+static gboolean reply_with(RpcCall *call, const Region *region, View *taken)
+{
+    g_autoptr(View) view = taken;
+    return view && rpc_reply(call, describe(region, view->runner, view->mailbox, rpc_arena(call)));
+}
+
+API_HANDLER(api_create_runner)
+{
+    const Api__CreateRunnerInstanceRequest *request = rpc_request(call);
+    const char *here = ((Region *)region)->config->region;
+    if (*request->region && !g_str_equal(request->region, here))
+        return name_check("region", request->region, error) &&
+               fail(error, ERR_NOT_FOUND, "there is no region \"%s\"; this one is \"%s\"", request->region,
+                    here);
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    return entry && reply_with(call, region, runner_create(entry, request, error));
+}
+
+API_HANDLER(api_delete_runner)
+{
+    const Api__DeleteRunnerInstanceRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    return entry && runner_delete(entry, request->id, error) &&
+           rpc_reply(call, &(Api__DeleteRunnerInstanceResponse)API__DELETE_RUNNER_INSTANCE_RESPONSE__INIT);
+}
+
+API_HANDLER(api_get_runner)
+{
+    const Api__GetRunnerRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    return entry && reply_with(call, region, entry_read(entry, error));
+}
+
+API_HANDLER(api_hibernate_runner)
+{
+    const Api__HibernateRunnerRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    return entry && reply_with(call, region, runner_hibernate(entry, error));
+}
+
+API_HANDLER(api_wake_runner)
+{
+    const Api__WakeRunnerRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    return entry && reply_with(call, region, runner_wake(entry, request->node, error));
+}
+
+static gboolean has_label(const Stored__Runner *runner, const char *key, const char *value)
+{
+    for (size_t i = 0; i < runner->n_labels; i++)
+        if (g_str_equal(runner->labels[i]->key, key) && g_str_equal(runner->labels[i]->value, value))
+            return TRUE;
+    return FALSE;
+}
+
+static gboolean matches(const Stored__Runner *runner, const Api__ListRunnersRequest *request)
+{
+    for (size_t i = 0; i < request->n_labels; i++)
+        if (!has_label(runner, request->labels[i]->key, request->labels[i]->value))
+            return FALSE;
+    return !*request->node || g_str_equal(runner->node, request->node);
+}
+
+API_HANDLER(api_list_runners)
+{
+    const Api__ListRunnersRequest *request = rpc_request(call);
+    Listing listing;
+    /* Whatever is on a node is active, and the active are few. */
+    if (!api_list(call, region, *request->node ? KEYS_ACTIVE : KEYS_RUNNERS, &stored__runner__descriptor,
+                  request->page_size, request->page_token, &listing, error))
+        return FALSE;
+    Api__ListRunnersResponse response = API__LIST_RUNNERS_RESPONSE__INIT;
+    response.next_page_token = listing.next_token;
+    for (size_t i = 0; i < listing.n_records; i++)
+        if (matches(listing.records[i], request))
+            message_append(rpc_arena(call), &response, runners,
+                           describe(region, listing.records[i], NULL, rpc_arena(call)));
+    return rpc_reply(call, &response);
+}
+
+static Api__Node *describe_node(const Region *region, const Member *member, Arena *arena)
+{
+    Api__Node *node = message_new(arena, &api__node__descriptor);
+    node->name = member->record->name;
+    node->state = member->state;
+    node->address = member->record->address;
+    node->pool = member->record->pool;
+    node->region = region->config->region;
+    node->cpus = member->record->cpus;
+    node->memory_bytes = member->record->memory_bytes;
+    node->runners = member->runners;
+    node->max_runners = member->record->max_runners;
+    return node;
+}
+
+API_HANDLER(api_list_nodes)
+{
+    const Api__ListNodesRequest *request = rpc_request(call);
+    Api__ListNodesResponse response = API__LIST_NODES_RESPONSE__INIT;
+    g_autoptr(GArray) members = fleet_members(((Region *)region)->fleet);
+    for (guint i = 0; i < members->len && !*response.next_page_token; i++) {
+        const Member *member = &g_array_index(members, Member, i);
+        if (response.n_nodes == api_page_size(request->page_size))
+            response.next_page_token = response.nodes[response.n_nodes - 1]->name;
+        else if (strcmp(member->record->name, request->page_token) > 0)
+            message_append(rpc_arena(call), &response, nodes, describe_node(region, member, rpc_arena(call)));
+    }
+    return rpc_reply(call, &response);
+}

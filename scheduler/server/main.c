@@ -1,0 +1,143 @@
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/config/yaml.h"
+#include "common/crypto/pki.h"
+#include "common/loop/daemon.h"
+#include "proto/limits.h"
+#include "scheduler/control/sweeper.h"
+#include "scheduler/server/api.h"
+#include "scheduler/server/uplink.h"
+#include "scheduler/state/fleet.h"
+#include "scheduler/state/vaults.h"
+#include "torpor/cluster/v1/cluster.pb-c.h"
+
+#define ADMIN_TENANT "default"
+#define LEAST_TOKEN_LENGTH 32
+
+typedef struct {
+    Region region; /* First, since handlers are given this as a Region. */
+    Arena *arena;
+    RpcTls tls;
+    char *admin_token;
+} Scheduler;
+
+static char *authenticate_client(RpcCall *call, void *scheduler, GError **error)
+{
+    const char *token = rpc_token(call);
+    if (secret_equals(token, ((Scheduler *)scheduler)->admin_token))
+        return g_strdup(ADMIN_TENANT);
+    error_set(error, ERR_UNAUTHENTICATED,
+              *token ? "the token is not valid for this cluster"
+                     : "the call has no \"authorization: Bearer TOKEN\"");
+    return NULL;
+}
+
+static char *authenticate_node(RpcCall *call, void *scheduler, GError **error)
+{
+    char *node = pki_node_name(rpc_peer_name(call));
+    if (!node)
+        error_set(error, ERR_DENIED, "the certificate is not a node's");
+    return node;
+}
+
+static gboolean is_healthy(void *region)
+{
+    return etcd_is_reachable(((Region *)region)->etcd);
+}
+
+static gboolean complete_config(Config__Scheduler *config, GError **error)
+{
+    const Config__Tls *tls = config->tls;
+    const struct {
+        const char *key;
+        gboolean given;
+    } required[] = {
+        { "listen", *config->listen },
+        { "uplink_listen", *config->uplink_listen },
+        { "tls, with ca_file, cert_file and key_file,",
+          tls && *tls->ca_file && *tls->cert_file && *tls->key_file },
+        { "etcd.endpoints", config->etcd && config->etcd->n_endpoints },
+        { "store", *config->store },
+        { "master_key_file", *config->master_key_file },
+        { "admin_token_file", *config->admin_token_file },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(required); i++)
+        if (!required[i].given)
+            return fail(error, ERR_INVALID, "%s is missing", required[i].key);
+    config->name = *config->name ? config->name : (char *)g_get_host_name();
+    config->region = *config->region ? config->region : "local";
+    config->node_lease_ms = config->node_lease_ms ? config->node_lease_ms : 10000;
+    config->seal_size_bytes = config->seal_size_bytes ? config->seal_size_bytes : MIB;
+    config->seal_age_ms = config->seal_age_ms ? config->seal_age_ms : 60000;
+    if (config->node_lease_ms < 2000 || config->node_lease_ms > 600000 || config->node_lease_ms % 1000)
+        return fail(error, ERR_INVALID, "node_lease must be whole seconds, from 2s to 10m");
+    if (config->seal_size_bytes > 16 * MIB)
+        return fail(error, ERR_INVALID, "seal_size must be at most 16MiB");
+    return name_check("region", config->region, error);
+}
+
+static gboolean load(Scheduler *scheduler, const char *config_path, GError **error)
+{
+    Region *region = &scheduler->region;
+    Config__Scheduler *config =
+        yaml_read(scheduler->arena, &config__scheduler__descriptor, config_path, error);
+    if (!config || !(complete_config(config, error) || fail_in(error, "%s: ", config_path)))
+        return FALSE;
+    g_auto(Key) master;
+    if (!rpc_tls_load(&scheduler->tls, scheduler->arena, config->tls->ca_file, config->tls->cert_file,
+                      config->tls->key_file, error) ||
+        !key_load(&master, config->master_key_file, error) ||
+        !(scheduler->admin_token = file_read_text(config->admin_token_file, error)) ||
+        !(region->store = store_open(config->store, error)))
+        return FALSE;
+    if (strlen(scheduler->admin_token) < LEAST_TOKEN_LENGTH)
+        return fail(error, ERR_INVALID, "%s: a token has at least %d characters", config->admin_token_file,
+                    LEAST_TOKEN_LENGTH);
+    region->config = config;
+    region->etcd = etcd_new(config->etcd);
+    region->vaults = vaults_new(region->etcd, region->store, &master);
+    return TRUE;
+}
+
+static gboolean start(const char *config_path, GError **error)
+{
+    static Scheduler scheduler;
+    static RpcServer *api, *uplink;
+    Region *region = &scheduler.region;
+    scheduler.arena = arena_new();
+    if (!load(&scheduler, config_path, error))
+        return FALSE;
+    entries_follow(region);
+    region->fleet = fleet_follow(region->etcd, &scheduler.tls);
+    /* A wrong master key shows now, and not at some later call. */
+    while (!vaults_get(region->vaults, ADMIN_TENANT, error)) {
+        if (!error_is_transient(*error))
+            return FALSE;
+        g_clear_error(error);
+        coro_sleep(250);
+    }
+
+    RpcServerOptions for_nodes = { region->config->uplink_listen,
+                                   &scheduler.tls,
+                                   TRUE,
+                                   &cluster__uplink__descriptor,
+                                   uplink_routes,
+                                   &scheduler,
+                                   authenticate_node,
+                                   is_healthy };
+    RpcServerOptions for_clients = { region->config->listen,   &scheduler.tls, FALSE,
+                                     &api__torpor__descriptor, api_routes,     &scheduler,
+                                     authenticate_client,      is_healthy };
+    if (!(uplink = rpc_serve(&for_nodes, error)) || !(api = rpc_serve(&for_clients, error)))
+        return FALSE;
+    sweeper_start(region);
+    log_info("%s serves clients on port %d and nodes on port %d", region->config->name, rpc_server_port(api),
+             rpc_server_port(uplink));
+    return TRUE;
+}
+
+int main(int argc, char **argv)
+{
+    daemon_main(argc, argv, "Serves the Torpor API, and keeps the state of a region in etcd.", NULL, start);
+}

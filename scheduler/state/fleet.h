@@ -1,0 +1,45 @@
+/* This scheduler's picture of the nodes and of the active runners. It lags etcd by the time that a watch
+ * takes, and what it returns lasts until the next yield. */
+#pragma once
+#include "common/rpc/rpc.h"
+#include "scheduler/state/region.h"
+
+#define NODE_READY API__NODE_STATE__NODE_STATE_READY
+#define NODE_UNREACHABLE API__NODE_STATE__NODE_STATE_UNREACHABLE
+#define NODE_LOST API__NODE_STATE__NODE_STATE_LOST
+
+typedef struct Fleet Fleet;
+
+typedef struct {
+    const Stored__Node *record;
+    int64_t revision;
+    Api__NodeState state;
+    uint32_t runners;
+} Member;
+
+typedef struct {
+    const char *tenant, *name, *id, *node;
+    uint64_t epoch;
+    Api__RunnerState state;
+    int64_t revision;
+} Active;
+
+/* Yields until the picture is complete. */
+Fleet *fleet_follow(Etcd *etcd, const RpcTls *tls);
+
+/* For an unknown node the record is NULL, and the state is NODE_UNREACHABLE. */
+Member fleet_member(const Fleet *fleet, const char *node);
+/* Of Member, by name. */
+GArray *fleet_members(const Fleet *fleet);
+
+/* Or NULL. */
+const Active *fleet_find_active(const Fleet *fleet, const char *tenant, const char *name);
+/* Copies, which last as long as the arena, of those on `node`, or of all if that is NULL. */
+GArray *fleet_list_active(const Fleet *fleet, const char *node, Arena *arena);
+
+/* Calls of the Node service. The first yields. */
+void *fleet_call(Fleet *fleet, const char *node, const char *method, const void *request, int64_t timeout_ms,
+                 Arena *arena, GError **error);
+RpcCall *fleet_open(Fleet *fleet, const char *node, const char *method, GError **error);
+/* After ERR_UNAVAILABLE: the next call connects afresh, and does not wait out gRPC's back-off. */
+void fleet_disconnect(Fleet *fleet, const char *node);

@@ -1,0 +1,46 @@
+/* Where things are in etcd. Names have no slash, so no key can pass for another. */
+#pragma once
+#include <inttypes.h>
+
+#include "common/base/arena.h"
+#include "torpor/stored/v1/records.pb-c.h"
+
+/* Each followed by TENANT/NAME. The first two share a prefix, so that one watch has both. */
+#define KEYS_ENTRIES "torpor/runners/"
+#define KEYS_RUNNERS KEYS_ENTRIES "record/"
+#define KEYS_MAILBOXES KEYS_ENTRIES "mailbox/"
+#define KEYS_ACTIVE "torpor/active/"
+#define KEYS_TEMPLATES "torpor/templates/"
+#define KEYS_CODE "torpor/code/" /* And /VERSION. */
+
+/* Each followed by TENANT/NAME/ID/, then a number or a digest. A batch or segment is under its last position.
+ */
+#define KEYS_INPUTS "torpor/inputs/"
+#define KEYS_RECEIPTS "torpor/receipts/"
+#define KEYS_BATCHES "torpor/batches/"
+#define KEYS_SEGMENTS "torpor/segments/"
+
+/* Each followed by NAME. */
+#define KEYS_FLEET "torpor/nodes/"
+#define KEYS_NODES KEYS_FLEET "record/"
+#define KEYS_ALIVE KEYS_FLEET "alive/"
+
+#define KEYS_DATA_KEYS "torpor/keys/" /* TENANT. */
+#define KEYS_TRASH "torpor/trash/"    /* ID. */
+#define KEY_SWEEPER "torpor/sweeper"
+
+static inline char *key_named(Arena *arena, const char *prefix, const char *tenant, const char *name)
+{
+    return arena_printf(arena, "%s%s/%s", prefix, tenant, name);
+}
+
+static inline char *key_folder(Arena *arena, const char *prefix, const Stored__Runner *runner)
+{
+    return arena_printf(arena, "%s%s/%s/%s/", prefix, runner->tenant, runner->name, runner->id);
+}
+
+/* Padded, so that keys sort as their numbers do. */
+static inline char *key_numbered(Arena *arena, const char *folder, uint64_t number)
+{
+    return arena_printf(arena, "%s%020" PRIu64, folder, number);
+}

@@ -1,0 +1,15 @@
+/* What every part of a scheduler works on. It lives as long as the process. */
+#pragma once
+#include "common/store/object.h"
+#include "scheduler/etcd/txn.h"
+#include "scheduler/state/keys.h"
+
+typedef struct {
+    const Config__Scheduler *config;
+    Etcd *etcd;
+    Store *store;
+    struct Vaults *vaults;
+    struct Fleet *fleet;
+    GHashTable *entries; /* Those in use, by TENANT/NAME. */
+    int64_t receipt_lease, receipt_lease_deadline;
+} Region;

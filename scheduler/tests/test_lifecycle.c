@@ -1,0 +1,115 @@
+#include "common/testing/testing.h"
+#include "scheduler/core/lifecycle.h"
+
+static Stored__Runner runner_in(Api__RunnerState state, char *node)
+{
+    Stored__Runner runner = STORED__RUNNER__INIT;
+    runner.name = "r";
+    runner.state = state;
+    runner.node = node;
+    runner.epoch = 3;
+    return runner;
+}
+
+static void find(Stored__Runner *runner, CauseKind kind)
+{
+    static Stored__Snapshot snapshot = STORED__SNAPSHOT__INIT;
+    assert_ok(lifecycle_apply(runner, &(Cause){ kind, runner->epoch, runner->upload, "n", NULL, &snapshot },
+                              &error));
+}
+
+static void test_each_placement_raises_the_epoch(void **state)
+{
+    Stored__Runner runner = runner_in(STATE_STARTING, "");
+    find(&runner, CAUSE_PLACED);
+    find(&runner, CAUSE_UNPLACED);
+    find(&runner, CAUSE_PLACED);
+    assert_int_equal(runner.epoch, 5);
+    assert_fails(lifecycle_apply(&runner, &(Cause){ CAUSE_STARTED, 4 }, &error), ERR_ABORTED, "moved on");
+    find(&runner, CAUSE_STARTED);
+    assert_int_equal(runner.state, STATE_RUNNING);
+}
+
+static void test_an_abandoned_upload_cannot_commit(void **state)
+{
+    Stored__Runner runner = runner_in(STATE_RUNNING, "n");
+    find(&runner, CAUSE_HIBERNATE);
+    Cause late = { CAUSE_UPLOADED, runner.epoch, runner.upload };
+    find(&runner, CAUSE_UPLOAD_FAILED);
+    find(&runner, CAUSE_HIBERNATE);
+    assert_fails(lifecycle_apply(&runner, &late, &error), ERR_ABORTED, "moved on");
+    find(&runner, CAUSE_UPLOADED);
+    assert_int_equal(runner.state, STATE_HIBERNATED);
+    assert_string_equal(runner.last_node, "n");
+}
+
+static void test_a_wake_in_mid_hibernation_is_kept(void **state)
+{
+    Stored__Runner runner = runner_in(STATE_RUNNING, "n");
+    find(&runner, CAUSE_HIBERNATE);
+    find(&runner, CAUSE_WAKE);
+    find(&runner, CAUSE_UPLOADED);
+    assert_int_equal(lifecycle_next(&runner, FALSE, FALSE), STEP_WAKE);
+}
+
+static void test_only_work_takes_a_runner_from_a_lost_node(void **state)
+{
+    Stored__Runner runner = runner_in(STATE_RUNNING, "n");
+    assert_int_equal(lifecycle_next(&runner, FALSE, TRUE), STEP_NONE);
+    assert_int_equal(lifecycle_next(&runner, TRUE, FALSE), STEP_NONE);
+    assert_int_equal(lifecycle_next(&runner, TRUE, TRUE), STEP_RECOVER);
+    find(&runner, CAUSE_LOST);
+    assert_int_equal(runner.start_reason, STORED__START_REASON__START_REASON_RECOVERED);
+}
+
+static void check_settles(Stored__Runner runner)
+{
+    static const CauseKind success[] = { [STEP_WAKE] = CAUSE_WAKE,
+                                         [STEP_PLACE] = CAUSE_PLACED,
+                                         [STEP_START] = CAUSE_STARTED,
+                                         [STEP_SNAPSHOT] = CAUSE_UPLOADED };
+    for (int steps = 0;; steps++) {
+        Step step = lifecycle_next(&runner, TRUE, FALSE);
+        if (step == STEP_NONE || step == STEP_DESTROY)
+            break;
+        assert_in_range(steps, 0, 3);
+        find(&runner, success[step]);
+    }
+    assert_true(runner.state == STATE_RUNNING || runner.state == STATE_FAILED ||
+                runner.state == STATE_DELETING);
+    find(&runner, CAUSE_DELETE);
+    assert_int_equal(lifecycle_next(&runner, FALSE, TRUE), STEP_DESTROY);
+}
+
+static void test_no_history_leads_to_a_stuck_state(void **state)
+{
+    GRand *random = g_rand_new_with_seed(1);
+    for (int history = 0; history < 2000; history++) {
+        Stored__Runner runner = runner_in(STATE_STARTING, "");
+        for (int i = 0; i < 60 && runner.state != STATE_DELETING; i++) {
+            Stored__Runner before = runner;
+            Cause cause = { g_rand_int_range(random, 0, CAUSE_COUNT),
+                            runner.epoch - (g_rand_int(random) % 8 == 0), runner.upload, "n" };
+            if (!lifecycle_apply(&runner, &cause, NULL))
+                assert_true(runner.state == before.state && runner.node == before.node &&
+                            runner.epoch == before.epoch);
+            assert_true(runner.epoch == before.epoch + (*runner.node && !*before.node));
+            assert_true(!lifecycle_is_live(&runner) || *runner.node);
+            assert_true(!*runner.node || lifecycle_is_active(&runner, FALSE));
+            check_settles(runner);
+        }
+    }
+    g_rand_free(random);
+}
+
+int main(void)
+{
+    static const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_each_placement_raises_the_epoch),
+        cmocka_unit_test(test_an_abandoned_upload_cannot_commit),
+        cmocka_unit_test(test_a_wake_in_mid_hibernation_is_kept),
+        cmocka_unit_test(test_only_work_takes_a_runner_from_a_lost_node),
+        cmocka_unit_test(test_no_history_leads_to_a_stuck_state),
+    };
+    testing_main(tests);
+}
