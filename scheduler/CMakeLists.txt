@@ -1,5 +1,5 @@
 torpor_module(core core base)
-torpor_module(etcd etcd http PkgConfig::jansson)
+torpor_module(etcd etcd http)
 torpor_module(state state core etcd rpc store)
 torpor_module(mailbox mailbox state)
 torpor_module(control control mailbox)

@@ -62,7 +62,7 @@ static gboolean echo(RpcCall *call, void *unused, GError **error)
     for (const Api__ExecRequest *request; (request = rpc_receive(call, rpc_arena(call), error));) {
         response.stdout = request->stdin;
         if (!rpc_send(call, &response, error))
-            return FALSE;
+            break;
     }
     g_clear_error(error);
     return coro_sleep(1000000) || note_cancellation(error);

@@ -1,11 +1,8 @@
 /* The gateway's requests and its JSON, for this module alone. Bytes are base64, 64-bit numbers are strings,
  * and a zero value is left out. etcd ignores a field that it does not know, so every name here has a test. */
 #pragma once
-#include <jansson.h>
-
+#include "common/base/json.h"
 #include "scheduler/etcd/etcd.h"
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
 struct Etcd {
     const Config__Etcd *config;
