@@ -19,6 +19,6 @@ include(CTest)
 include(cmake/Libraries.cmake)
 include(cmake/Modules.cmake)
 
-foreach(component proto common snapshot scheduler)
+foreach(component proto common snapshot scheduler nodeagent)
   add_subdirectory(${component})
 endforeach()

@@ -1,0 +1,12 @@
+add_library(wire INTERFACE)
+torpor_export_headers(wire INTERFACE wire)
+
+torpor_static_program(torpor-init init wire)
+torpor_static_program(torpor-launch launcher wire)
+
+torpor_module(host host wire bundle store PkgConfig::seccomp)
+torpor_module(runner runner host rpc)
+torpor_program(torpor-node agent runner snapshot config)
+add_dependencies(torpor-node torpor-init torpor-launch)
+
+torpor_test(protocol runner)

@@ -1,0 +1,176 @@
+#include "nodeagent/agent/heartbeat.h"
+
+#include <time.h>
+#include <unistd.h>
+
+#include "common/base/log.h"
+#include "nodeagent/agent/keeper.h"
+
+/* Until a scheduler has named the lease's length: the shortest that it can be. */
+#define FIRST_LEASE_MS 2000
+#define BEATS_PER_LEASE 5
+#define CACHED_PER_BEAT 8
+#define FENCE_CHECK_MS 500
+
+typedef struct {
+    Node *node;
+    Stored__Node description;
+    int64_t lease, lease_ms;
+    int64_t fence_at_ms; /* On the boot clock, which counts while the machine is suspended. */
+    guint next_cached;
+} Pulse;
+
+typedef struct {
+    Instance *instance;
+    uint64_t epoch;
+    gboolean remove_disk;
+} Ending;
+
+static int64_t boot_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static void apply_freeze(void *id, void *instance, void *unused)
+{
+    instance_apply_freeze(instance);
+}
+
+static void update_fence(const Pulse *pulse)
+{
+    Node *node = pulse->node;
+    gboolean fenced = boot_ms() >= pulse->fence_at_ms;
+    if (fenced == node->fenced)
+        return;
+    log_warning(fenced ? "the lease is running out; freezing all runners"
+                       : "the lease is renewed; thawing the runners");
+    node->fenced = fenced;
+    g_hash_table_foreach(node->instances, apply_freeze, NULL);
+    cond_broadcast(&node->changed);
+}
+
+static void guard(void *arg)
+{
+    const Pulse *pulse = arg;
+    for (;;) {
+        update_fence(pulse);
+        coro_sleep(pulse->node->fenced ? FENCE_CHECK_MS
+                                       : MIN(pulse->fence_at_ms - boot_ms(), FENCE_CHECK_MS));
+    }
+}
+
+static void list_instances(Pulse *pulse, Cluster__HeartbeatRequest *request, Arena *arena)
+{
+    guint cached = 0;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, pulse->node->instances);
+    for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
+        const Instance *instance = value;
+        if (instance->assignment->epoch)
+            message_append(arena, request, instances, instance_describe(instance, arena));
+        else if (cached++ - pulse->next_cached < CACHED_PER_BEAT)
+            message_append(arena, request, cached, instance_describe(instance, arena));
+        if (instance->assignment->epoch && instance->broken)
+            message_append(arena, request, broken, instance_describe(instance, arena));
+    }
+    pulse->next_cached =
+        pulse->next_cached + CACHED_PER_BEAT < cached ? pulse->next_cached + CACHED_PER_BEAT : 0;
+}
+
+static void end_instance(void *arg)
+{
+    g_autofree Ending *ending = arg;
+    g_autoptr(Instance) instance = ending->instance;
+    g_autoptr(GError) error = NULL;
+    if (!instance_stop(instance, ending->epoch, ending->remove_disk, &error))
+        log_error("stop %s: %s", instance->assignment->name, error->message);
+}
+
+static void end_all(const Node *node, Cluster__Instance *const *list, size_t count, gboolean remove_disk)
+{
+    for (size_t i = 0; i < count; i++) {
+        g_autoptr(Instance) instance = instance_find(node, list[i]->id);
+        if (!instance || instance->assignment->epoch != list[i]->epoch)
+            continue;
+        instance->stale = TRUE;
+        instance_apply_freeze(instance);
+        /* One that is busy is named again by the next heartbeat. */
+        if (!lock_is_held(&instance->turn))
+            coro_spawn(end_instance,
+                       g_memdup2(&(Ending){ g_steal_pointer(&instance), list[i]->epoch, remove_disk },
+                                 sizeof(Ending)));
+    }
+}
+
+static void adopt(void *id, void *value, void *unused)
+{
+    Instance *instance = value;
+    instance_apply_freeze(instance);
+    if (instance->assignment->epoch && !instance->stale && !instance->paused &&
+        !lock_is_held(&instance->turn))
+        keeper_start(instance, TRUE);
+}
+
+static gboolean beat(Pulse *pulse, GError **error)
+{
+    Node *node = pulse->node;
+    g_autoptr(Arena) arena = arena_new();
+    Cluster__HeartbeatRequest request = CLUSTER__HEARTBEAT_REQUEST__INIT;
+    request.node = &pulse->description;
+    request.lease = pulse->lease;
+    request.registering = !node->registered;
+    list_instances(pulse, &request, arena);
+    /* A scheduler that hangs must leave time to try the next. Once that is too late, a long list gets its
+     * time. */
+    int64_t sent_ms = boot_ms(), timeout_ms = node->fenced ? MAX(pulse->lease_ms, 5000) : pulse->lease_ms / 3;
+    const Cluster__HeartbeatResponse *response =
+        rpc_call(node->uplink, "Heartbeat", &request, timeout_ms, arena, error);
+    if (!response)
+        return FALSE;
+
+    pulse->lease = response->lease;
+    pulse->lease_ms = response->lease_ms;
+    pulse->fence_at_ms = sent_ms + pulse->lease_ms * 4 / 5;
+    end_all(node, response->stale, response->n_stale, FALSE);
+    end_all(node, response->deleted, response->n_deleted, TRUE);
+    update_fence(pulse);
+    if (!node->registered) {
+        g_hash_table_foreach(node->instances, adopt, NULL);
+        node->registered = TRUE;
+        cond_broadcast(&node->changed);
+    }
+    return TRUE;
+}
+
+static void keep_beating(void *arg)
+{
+    Pulse *pulse = arg;
+    for (int64_t delay_ms = 0;;) {
+        g_autoptr(GError) error = NULL;
+        if (beat(pulse, &error)) {
+            delay_ms = 0;
+            coro_sleep(pulse->lease_ms / BEATS_PER_LEASE);
+            continue;
+        }
+        if (!delay_ms)
+            log_warning("heartbeat: %s", error->message);
+        delay_ms = MAX(delay_ms, 20);
+        coro_back_off(&delay_ms, 250);
+    }
+}
+
+void heartbeat_start(Node *node, const char *address)
+{
+    Pulse *pulse = g_new0(Pulse, 1);
+    *pulse = (Pulse){ node, STORED__NODE__INIT, .lease_ms = FIRST_LEASE_MS,
+                      .fence_at_ms = boot_ms() + FIRST_LEASE_MS };
+    pulse->description.address = g_strdup(address);
+    pulse->description.pool = node->config->pool;
+    pulse->description.cpus = g_get_num_processors();
+    pulse->description.memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    pulse->description.max_runners = node->config->max_runners;
+    coro_spawn(keep_beating, pulse);
+    coro_spawn(guard, pulse);
+}

@@ -1,0 +1,111 @@
+#include "nodeagent/agent/keeper.h"
+
+#include "common/base/log.h"
+#include "nodeagent/host/link.h"
+#include "nodeagent/runner/session.h"
+
+#define FIRST_PAUSE_MS 100L
+#define LONGEST_PAUSE_MS 30000L
+/* A process that has lived this long was not in a crash loop. */
+#define STEADY_MS 10000
+
+gboolean keeper_attach(Instance *instance, GError **error)
+{
+    if (!instance->volume)
+        instance->volume = volume_attach(instance->folder, error);
+    instance->broken |= error_is(*error, ERR_DAMAGED);
+    return instance->volume != NULL;
+}
+
+gboolean keeper_launch(Instance *instance, GError **error)
+{
+    if (!keeper_attach(instance, error) || !sandbox_launch(instance->node->host, instance->assignment,
+                                                           instance->folder, instance->volume, error))
+        return FALSE;
+    if (instance->node->fenced || instance->stale)
+        instance_apply_freeze(instance);
+    return TRUE;
+}
+
+/* A connection on which nothing is asked ends when init does. */
+static Link *reach_sandbox(Instance *instance, GError **error)
+{
+    Link *link = link_open(instance->folder, error);
+    if (!error_is(*error, ERR_ABORTED))
+        return link;
+    g_clear_error(error);
+    log_info("the sandbox of %s has ended; starting it again on its disk", instance->assignment->name);
+    return cgroup_destroy(instance->node->host->cgroups, instance->id, error) &&
+                   keeper_launch(instance, error)
+               ? link_open(instance->folder, error)
+               : NULL;
+}
+
+static SessionEnd run_once(Instance *instance, gboolean resume)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Link) link = reach_sandbox(instance, &error);
+    LinkFrame frame;
+    if (!link)
+        log_error("start %s: %s", instance->assignment->name, error->message);
+    else if (!instance->assignment->spec->n_command)
+        link_receive(link, FOREVER, &frame, NULL);
+    else {
+        g_clear_pointer(&link, link_free);
+        return session_run(&instance->seat, resume);
+    }
+    return (SessionEnd){ 0 };
+}
+
+static void keep(Instance *instance, gboolean resume)
+{
+    int64_t pause_ms = FIRST_PAUSE_MS;
+    for (uint64_t last_blamed = 0; !coro_cancelled() && !instance->seat.suspended; resume = FALSE) {
+        int64_t steady_at = deadline_in(STEADY_MS);
+        SessionEnd end = run_once(instance, resume);
+        if (coro_cancelled() || instance->seat.suspended)
+            break;
+        /* One input's crashes are not held against the next. */
+        if (end.acknowledged || deadline_passed(steady_at) ||
+            (end.input_in_hand && end.input_in_hand != last_blamed))
+            pause_ms = FIRST_PAUSE_MS;
+        last_blamed = end.input_in_hand;
+        session_pause(&instance->seat, pause_ms);
+        pause_ms = MIN(pause_ms * 2, LONGEST_PAUSE_MS);
+    }
+}
+
+static void keep_new(void *instance)
+{
+    keep(instance, FALSE);
+}
+
+static void keep_resumed(void *instance)
+{
+    keep(instance, TRUE);
+}
+
+void keeper_start(Instance *instance, gboolean resume)
+{
+    const Node *node = instance->node;
+    instance->seat = (Seat){ node->uplink, instance->assignment, instance_describe(instance, instance->arena),
+                             instance->folder, (int64_t)node->config->grace_ms };
+    instance->keeper = coro_start(resume ? keep_resumed : keep_new, instance);
+}
+
+void keeper_suspend(Instance *instance)
+{
+    Seat *seat = &instance->seat;
+    seat->suspending = TRUE;
+    cond_broadcast(&seat->changed);
+    int64_t deadline = deadline_in(seat->grace_ms);
+    while (instance->keeper && instance->assignment->spec->n_command && !seat->suspended &&
+           cond_wait(&seat->changed, deadline))
+        ;
+    keeper_stop(instance);
+}
+
+void keeper_stop(Instance *instance)
+{
+    g_clear_pointer(&instance->keeper, coro_stop);
+}

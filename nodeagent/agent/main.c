@@ -1,0 +1,136 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/config/yaml.h"
+#include "common/crypto/pki.h"
+#include "common/loop/daemon.h"
+#include "nodeagent/agent/heartbeat.h"
+#include "nodeagent/agent/instance.h"
+#include "nodeagent/agent/service.h"
+#include "nodeagent/host/image.h"
+
+static gboolean release_wanted;
+
+static char *authenticate(RpcCall *call, void *node, GError **error)
+{
+    if (g_str_equal(rpc_peer_name(call), PKI_SCHEDULER_NAME))
+        return g_strdup(PKI_SCHEDULER_NAME);
+    error_set(error, ERR_DENIED, "the certificate is not a scheduler's");
+    return NULL;
+}
+
+static gboolean is_healthy(void *context)
+{
+    const Node *node = context;
+    return node->registered && !node->fenced;
+}
+
+static gboolean complete_config(Config__Node *config, GError **error)
+{
+    const Config__Tls *tls = config->tls;
+    const struct {
+        const char *key;
+        gboolean given;
+    } required[] = {
+        { "listen", *config->listen },
+        { "schedulers", config->n_schedulers > 0 },
+        { "tls, with ca_file, cert_file and key_file,",
+          tls && *tls->ca_file && *tls->cert_file && *tls->key_file },
+        { "state_dir", *config->state_dir },
+        { "store", *config->store },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(required); i++)
+        if (!required[i].given)
+            return fail(error, ERR_INVALID, "%s is missing", required[i].key);
+    config->advertise = *config->advertise ? config->advertise : config->listen;
+    config->pool = *config->pool ? config->pool : "general";
+    config->max_runners = config->max_runners ? config->max_runners : 1000;
+    config->grace_ms = config->grace_ms ? config->grace_ms : 10000;
+    return name_check("pool", config->pool, error);
+}
+
+static gboolean release(const Node *node, GError **error)
+{
+    g_autoptr(GList) instances = g_hash_table_get_values(node->instances);
+    for (const GList *item = instances; item; item = item->next)
+        if (!instance_shut_down(item->data, error))
+            return FALSE;
+    return cgroups_remove(node->host->cgroups, error);
+}
+
+static gboolean has_sandbox(void *id, void *instance, void *unused)
+{
+    return ((Instance *)instance)->volume != NULL;
+}
+
+/* Both follow from the host's own files, and neither is durable, so they are made afresh when that is safe.
+ */
+static gboolean refresh_originals(const Node *node, GError **error)
+{
+    const Host *host = node->host;
+    return tree_remove(host->blanks_dir, error) && (g_hash_table_find(node->instances, has_sandbox, NULL) ||
+                                                    image_build_host(host->image_dir, error));
+}
+
+static gboolean serve(Node *node, Arena *arena, GError **error)
+{
+    static RpcTls tls;
+    static RpcServer *server;
+    const Config__Node *config = node->config;
+    if (!rpc_tls_load(&tls, arena, config->tls->ca_file, config->tls->cert_file, config->tls->key_file,
+                      error) ||
+        !(node->store = store_open(config->store, error)) || !refresh_originals(node, error))
+        return FALSE;
+    g_autofree char *common_name = pki_name_of(tls.cert, error);
+    g_autofree char *name = common_name ? pki_node_name(common_name) : NULL;
+    if (!name)
+        return !*error && fail(error, ERR_INVALID, "the common name in %s must be NAME" PKI_NODE_SUFFIX,
+                               config->tls->cert_file);
+
+    node->uplink = rpc_channel_new(&(RpcChannelOptions){ &cluster__uplink__descriptor, config->schedulers,
+                                                         config->n_schedulers, &tls, PKI_SCHEDULER_NAME });
+    server = rpc_serve(&(RpcServerOptions){ config->listen, &tls, TRUE, &cluster__node__descriptor,
+                                            service_routes, node, authenticate, is_healthy },
+                       error);
+    if (!server)
+        return FALSE;
+    heartbeat_start(node, config->advertise);
+    log_info("%s serves on port %d, with %u disks", name, rpc_server_port(server),
+             g_hash_table_size(node->instances));
+    return TRUE;
+}
+
+static gboolean start(const char *config_path, GError **error)
+{
+    static Node node;
+    static Arena *arena;
+    arena = arena_new();
+    Config__Node *config = yaml_read(arena, &config__node__descriptor, config_path, error);
+    if (!config || !(complete_config(config, error) || fail_in(error, "%s: ", config_path)))
+        return FALSE;
+    if (geteuid() != 0)
+        return fail(error, ERR_DENIED, "torpor-node needs root, to make sandboxes");
+    umask(022);
+    node.config = config;
+    if (!(node.host = host_open(config->state_dir, arena, error)) || !instances_load(&node, error))
+        return FALSE;
+    if (!release_wanted)
+        return serve(&node, arena, error);
+    if (!release(&node, error))
+        return FALSE;
+    loop_exit(EXIT_SUCCESS);
+}
+
+int main(int argc, char **argv)
+{
+    const GOptionEntry options[] = {
+        { "release", 0, 0, G_OPTION_ARG_NONE, &release_wanted,
+          "End the sandboxes that a stopped agent has left, keep their disks, and exit" },
+        { NULL },
+    };
+    daemon_main(argc, argv, "Runs the sandboxes of one host. They go on running when it stops.", options,
+                start);
+}

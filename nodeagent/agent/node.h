@@ -1,0 +1,18 @@
+/* What every part of the agent works on. It lives as long as the process. */
+#pragma once
+#include "common/loop/sync.h"
+#include "common/rpc/rpc.h"
+#include "common/store/store.h"
+#include "nodeagent/host/sandbox.h"
+#include "torpor/config/v1/config.pb-c.h"
+
+typedef struct {
+    const Config__Node *config;
+    Host *host;
+    Store *store;
+    RpcChannel *uplink;
+    GHashTable *instances; /* By runner id. */
+    gboolean registered;   /* A scheduler has said which of the instances that were found still stand. */
+    gboolean fenced;       /* The lease may run out, so every runner is frozen. */
+    Cond changed;
+} Node;

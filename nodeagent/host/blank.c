@@ -1,0 +1,94 @@
+#include "nodeagent/host/blank.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/base/file.h"
+#include "common/loop/process.h"
+#include "common/loop/sync.h"
+#include "nodeagent/wire/launch.h"
+#include "proto/limits.h"
+
+/* Spelt out, so that no host's mke2fs.conf makes a disk that the oldest supported kernel cannot mount. With
+ * no spare superblocks, an empty disk is a few small extents; the snapshots are its backup. */
+#define FEATURES                                                                                             \
+    "none,has_journal,ext_attr,dir_index,filetype,extent,64bit,flex_bg,sparse_super,sparse_super2,large_"    \
+    "file,"                                                                                                  \
+    "huge_file,dir_nlink,extra_isize,metadata_csum"
+#define OPTIONS                                                                                              \
+    "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0,packed_meta_blocks=1,root_owner=0:0"
+
+typedef struct {
+    const char *path;
+    off_t size;
+    int image;
+} Copy;
+
+static gboolean make_blank(const char *folder, const char *path, uint64_t size_mib, GError **error)
+{
+    static const char *const tops[] = { VOLUME_ROOT_UPPER, VOLUME_ROOT_WORK, VOLUME_USR_UPPER,
+                                        VOLUME_USR_WORK, VOLUME_WORKSPACE };
+    g_autoptr(Arena) arena = arena_new();
+    const char *content = arena_printf(arena, "%s/content", folder),
+               *draft = arena_printf(arena, "%s/draft", folder);
+    for (size_t i = 0; i < G_N_ELEMENTS(tops); i++)
+        if (!folder_make(arena_printf(arena, "%s/%s", content, tops[i]), 0755, error))
+            return FALSE;
+    const char *argv[] = { "/sbin/mke2fs",
+                           "-q",
+                           "-F",
+                           "-t",
+                           "ext4",
+                           "-T",
+                           "default",
+                           "-b",
+                           "4096",
+                           "-I",
+                           "256",
+                           "-i",
+                           "8192",
+                           "-m",
+                           "0",
+                           "-O",
+                           FEATURES,
+                           "-E",
+                           OPTIONS,
+                           "-J",
+                           arena_printf(arena, "size=%" PRIu64, CLAMP(size_mib / 128, 4, 64)),
+                           "-d",
+                           content,
+                           draft,
+                           arena_printf(arena, "%" PRIu64 "m", size_mib),
+                           NULL };
+    return tree_remove(draft, error) && process_run(argv, NULL, 0, error) &&
+           (rename(draft, path) == 0 || fail_errno(error, "rename %s", draft));
+}
+
+static gboolean copy_extents(void *arg, GError **error)
+{
+    const Copy *copy = arg;
+    auto_fd blank = open(copy->path, O_RDONLY | O_CLOEXEC);
+    if (blank < 0 || ftruncate(copy->image, 0) < 0 || ftruncate(copy->image, copy->size) < 0)
+        return fail_errno(error, "copy %s", copy->path);
+    for (off_t from = 0; (from = lseek(blank, from, SEEK_DATA)) >= 0;) {
+        off_t to = from;
+        if (copy_file_range(blank, &from, copy->image, &to, lseek(blank, from, SEEK_HOLE) - from, 0) <= 0)
+            return fail_errno(error, "copy %s", copy->path);
+    }
+    return errno == ENXIO || fail_errno(error, "read %s", copy->path);
+}
+
+gboolean blank_copy(const char *folder, uint64_t size_bytes, int image, GError **error)
+{
+    static Lock making;
+    uint64_t size_mib = (size_bytes + MIB - 1) / MIB;
+    g_autofree char *path = g_strdup_printf("%s/%" PRIu64 "MiB.img", folder, size_mib);
+    if (!g_file_test(path, G_FILE_TEST_EXISTS)) {
+        g_autoptr(Held) held = lock_take(&making);
+        if (!g_file_test(path, G_FILE_TEST_EXISTS) && !make_blank(folder, path, size_mib, error))
+            return FALSE;
+    }
+    return loop_offload(copy_extents, &(Copy){ path, (off_t)(size_mib * MIB), image }, error);
+}

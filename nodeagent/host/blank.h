@@ -1,0 +1,8 @@
+/* Empty disks. Copying one is several times quicker than making one, so `folder` keeps one of each size. */
+#pragma once
+#include <stdint.h>
+
+#include "common/base/error.h"
+
+/* Yields. Replaces the content of the image. The size is rounded up to whole MiB. */
+gboolean blank_copy(const char *folder, uint64_t size_bytes, int image, GError **error);

@@ -1,0 +1,52 @@
+#include "nodeagent/host/code.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/base/file.h"
+#include "common/bundle/bundle.h"
+#include "common/loop/sync.h"
+#include "common/store/layout.h"
+#include "proto/limits.h"
+
+typedef struct {
+    Binary archive;
+    const char *digest, *draft, *path;
+} Unpacking;
+
+char *code_path(const char *cache, const char *tenant, const char *digest)
+{
+    return g_strdup_printf("%s/%s.%s", cache, tenant, digest);
+}
+
+static gboolean unpack(void *arg, GError **error)
+{
+    const Unpacking *job = arg;
+    g_autofree char *digest = digest_hex(job->archive);
+    if (!g_str_equal(digest, job->digest))
+        return fail(error, ERR_DAMAGED, "its content has the digest %s", digest);
+    if (!tree_remove(job->draft, error) || !folder_make(job->draft, 0755, error) ||
+        !bundle_unpack(job->archive, job->draft, error))
+        return FALSE;
+    auto_fd folder = open(job->draft, O_RDONLY | O_CLOEXEC);
+    return (folder >= 0 && syncfs(folder) == 0 && rename(job->draft, job->path) == 0) ||
+           fail_errno(error, "install %s", job->path);
+}
+
+gboolean code_fetch(const char *cache, const Vault *vault, const char *digest, GError **error)
+{
+    static Lock fetching;
+    g_autofree char *path = code_path(cache, vault->tenant, digest);
+    if (g_file_test(path, G_FILE_TEST_EXISTS))
+        return TRUE;
+    g_autoptr(Held) held = lock_take(&fetching);
+    if (g_file_test(path, G_FILE_TEST_EXISTS))
+        return TRUE;
+    g_autofree char *object = layout_code(vault->tenant, digest),
+                    *draft = g_build_filename(cache, "draft", NULL);
+    g_autoptr(GBytes) archive = object_get(vault, "code", object, LIMIT_BUNDLE_BYTES, error);
+    return (archive &&
+            loop_offload(unpack, &(Unpacking){ binary_from_bytes(archive), digest, draft, path }, error)) ||
+           fail_in(error, "fetch the code: ");
+}

@@ -1,0 +1,40 @@
+/* A connection to a sandbox's init. What comes from there is hostile until checked. */
+#pragma once
+#include "common/base/message.h"
+#include "common/loop/coro.h"
+#include "nodeagent/wire/frames.h"
+#include "torpor/stored/v1/records.pb-c.h"
+
+typedef struct Link Link;
+
+/* The control socket in a runner's folder, for init to inherit. */
+int link_listen(const char *folder, GError **error);
+
+/* ERR_ABORTED if no sandbox is there. */
+Link *link_open(const char *folder, GError **error);
+void link_free(Link *link);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Link, link_free)
+
+/* Yields until the kernel has the frame, which init then gets even if this process dies. The body is the two
+ * parts, joined. Frames go out in the order of the calls. */
+gboolean link_send(Link *link, WireType type, Binary first, Binary second, GError **error);
+/* Sends WIRE_RUN_COMMAND or WIRE_RUN_RUNNER, with the runner's environment. */
+gboolean link_run(Link *link, WireType type, const Stored__Assignment *assignment, char *const *command,
+                  size_t count, uint64_t timeout_ms, GError **error);
+
+typedef struct {
+    WireType type;
+    Binary body; /* Lasts until the next call. */
+} LinkFrame;
+
+/* Yields, unless the deadline has passed: then, with no frame, it is ERR_TIMEOUT. WIRE_REFUSED is
+ * ERR_EXHAUSTED, and the end of the connection ERR_UNAVAILABLE. */
+gboolean link_receive(Link *link, int64_t deadline, LinkFrame *frame, GError **error);
+/* Copies the start of a body. Fails unless the frame has that type, and is long enough. */
+gboolean link_unpack(const LinkFrame *frame, WireType type, void *value, size_t size, GError **error);
+
+/* Has init kill a process group. Never yields. */
+void link_kill(const char *folder, WireKill order);
+
+#define binary_of(value) ((Binary){ sizeof(value), (uint8_t *)&(value) })
+#define NO_BINARY ((Binary){ 0 })

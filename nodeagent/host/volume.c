@@ -1,0 +1,229 @@
+#include "nodeagent/host/volume.h"
+
+#include <fcntl.h>
+#include <linux/loop.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/file.h"
+#include "common/loop/coro.h"
+
+/* From <linux/fs.h>, which cannot be included beside <sys/mount.h>. */
+#define FIFREEZE _IOWR('X', 119, int)
+#define FITHAW _IOWR('X', 120, int)
+
+#define IMAGE_FILE "disk.img"
+#define DEVICE_LINK "device"
+#define BLOCK_BYTES 4096
+#define DETACH_TIMEOUT_MS 60000
+#define ATTACH_ATTEMPTS 100
+
+struct Volume {
+    char *image_path, *link_path, *device_path;
+    unsigned number;
+    int root; /* Of the file system, which it keeps mounted. */
+};
+
+/* A loop device keeps the open file that it was given, and with it this lock. */
+static int lock_image(const char *path, int flags, GError **error)
+{
+    auto_fd image = open(path, O_RDWR | O_CLOEXEC | flags, 0600);
+    if (image < 0) {
+        error_set_errno(error, "open %s", path);
+        return -1;
+    }
+    for (int64_t deadline = deadline_in(DETACH_TIMEOUT_MS); flock(image, LOCK_EX | LOCK_NB) < 0;
+         coro_park(deadline_in(1))) {
+        if (deadline_passed(deadline)) {
+            error_set(error, ERR_UNAVAILABLE, "%s is still mounted somewhere", path);
+            return -1;
+        }
+    }
+    return g_steal_fd(&image);
+}
+
+int volume_open_image(const char *folder, GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, IMAGE_FILE, NULL);
+    return lock_image(path, O_CREAT, error);
+}
+
+gboolean volume_sync_image(const char *folder, GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, IMAGE_FILE, NULL);
+    auto_fd image = open(path, O_RDONLY | O_CLOEXEC);
+    return (image >= 0 && fsync(image) == 0) || fail_errno(error, "sync %s", path);
+}
+
+int volume_mount(const Volume *volume, GError **error)
+{
+    auto_fd context = fsopen("ext4", FSOPEN_CLOEXEC);
+    /* Without noinit_itable, an idle disk would keep changing. */
+    gboolean created = context >= 0 &&
+                       fsconfig(context, FSCONFIG_SET_STRING, "source", volume->device_path, 0) == 0 &&
+                       fsconfig(context, FSCONFIG_SET_FLAG, "noinit_itable", NULL, 0) == 0 &&
+                       fsconfig(context, FSCONFIG_SET_FLAG, "no_prefetch_block_bitmaps", NULL, 0) == 0 &&
+                       fsconfig(context, FSCONFIG_SET_STRING, "errors", "remount-ro", 0) == 0 &&
+                       fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0;
+    int mount = created ? fsmount(context, FSMOUNT_CLOEXEC, 0) : -1;
+    if (mount < 0) {
+        gboolean damaged = errno == EINVAL || errno == EUCLEAN || errno == EBADMSG;
+        error_set_errno(error, "mount %s", volume->image_path);
+        if (damaged)
+            error_recode(error, ERR_DAMAGED);
+    }
+    return mount;
+}
+
+static gboolean open_root(Volume *volume, int device, GError **error)
+{
+    struct loop_info64 status;
+    if (ioctl(device, LOOP_GET_STATUS64, &status) < 0)
+        return fail_errno(error, "ask about %s", volume->device_path);
+    volume->number = status.lo_number;
+    auto_fd mount = volume_mount(volume, error);
+    return mount >= 0 && ((volume->root = openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0 ||
+                          fail_errno(error, "open the root of %s", volume->image_path));
+}
+
+/* The link may be from before a reboot, and the device now be another's. */
+static gboolean find_device(void *arg, GError **error)
+{
+    Volume *volume = arg;
+    struct stat image;
+    struct loop_info64 status;
+    volume->device_path = g_file_read_link(volume->link_path, NULL);
+    auto_fd device = volume->device_path ? open(volume->device_path, O_RDONLY | O_CLOEXEC) : -1;
+    return device >= 0 && stat(volume->image_path, &image) == 0 &&
+           ioctl(device, LOOP_GET_STATUS64, &status) == 0 && status.lo_device == image.st_dev &&
+           status.lo_inode == image.st_ino && open_root(volume, device, error);
+}
+
+typedef struct {
+    Volume *volume;
+    int image;
+} Attaching;
+
+/* The free device is anyone's until it is configured. */
+static int configure_free_device(Volume *volume, int image, GError **error)
+{
+    static GMutex turn;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&turn);
+    struct loop_config config = { image, BLOCK_BYTES,
+                                  .info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO };
+    auto_fd control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
+    for (int attempt = 0, number; control >= 0 && (number = ioctl(control, LOOP_CTL_GET_FREE)) >= 0;
+         attempt++) {
+        g_free(volume->device_path);
+        volume->device_path = g_strdup_printf("/dev/loop%d", number);
+        auto_fd device = open(volume->device_path, O_RDWR | O_CLOEXEC);
+        if (device >= 0 && ioctl(device, LOOP_CONFIGURE, &config) == 0)
+            return g_steal_fd(&device);
+        if ((errno != EBUSY && errno != ENXIO) || attempt == ATTACH_ATTEMPTS)
+            break;
+        g_usleep(attempt * 100UL);
+    }
+    error_set_errno(error, "attach %s to a loop device", volume->image_path);
+    return -1;
+}
+
+static gboolean attach_device(void *arg, GError **error)
+{
+    const Attaching *attaching = arg;
+    Volume *volume = attaching->volume;
+    auto_fd device = configure_free_device(volume, attaching->image, error);
+    if (device < 0)
+        return FALSE;
+    unlink(volume->link_path);
+    if (symlink(volume->device_path, volume->link_path) < 0)
+        return fail_errno(error, "make %s", volume->link_path);
+    return open_root(volume, device, error);
+}
+
+static Volume *volume_new(const char *folder)
+{
+    Volume *volume = g_new0(Volume, 1);
+    *volume = (Volume){ g_build_filename(folder, IMAGE_FILE, NULL),
+                        g_build_filename(folder, DEVICE_LINK, NULL), .root = -1 };
+    return volume;
+}
+
+Volume *volume_find(const char *folder, GError **error)
+{
+    Volume *volume = volume_new(folder);
+    if (!g_file_test(volume->link_path, G_FILE_TEST_IS_SYMLINK) || !loop_offload(find_device, volume, error))
+        g_clear_pointer(&volume, volume_free);
+    return volume;
+}
+
+Volume *volume_attach(const char *folder, GError **error)
+{
+    Volume *volume = volume_find(folder, error);
+    if (volume || *error)
+        return volume;
+    volume = volume_new(folder);
+    auto_fd image = lock_image(volume->image_path, 0, error);
+    if (image < 0 && error_is(*error, ERR_NOT_FOUND))
+        error_recode(error, ERR_DAMAGED);
+    if (image < 0 || !loop_offload(attach_device, &(Attaching){ volume, image }, error))
+        g_clear_pointer(&volume, volume_free);
+    return volume;
+}
+
+/* The last close unmounts, which writes out all that is dirty. */
+static gboolean close_root(void *volume, GError **error)
+{
+    fd_clear(&((Volume *)volume)->root);
+    return TRUE;
+}
+
+void volume_free(Volume *volume)
+{
+    if (volume->root >= 0)
+        loop_offload(close_root, volume, NULL);
+    g_free(volume->image_path);
+    g_free(volume->link_path);
+    g_free(volume->device_path);
+    g_free(volume);
+}
+
+unsigned volume_number(const Volume *volume)
+{
+    return volume->number;
+}
+
+static gboolean freeze(void *arg, GError **error)
+{
+    const Volume *volume = arg;
+    int cause = ioctl(volume->root, FIFREEZE, 0) == 0 || errno == EBUSY ? 0 : errno;
+    g_autofree char *path = g_strdup_printf("/sys/fs/ext4/loop%u/errors_count", volume->number);
+    g_autofree char *count = file_read_text(path, error);
+    if (count && !g_str_equal(count, "0"))
+        return fail(error, ERR_DAMAGED, "the disk has had %s errors", count);
+    errno = cause;
+    return count && (!cause || fail_errno(error, "freeze the disk"));
+}
+
+int volume_freeze(Volume *volume, GError **error)
+{
+    if (!loop_offload(freeze, volume, error))
+        return -1;
+    int image = open(volume->image_path, O_RDONLY | O_CLOEXEC);
+    if (image < 0)
+        error_set_errno(error, "open %s", volume->image_path);
+    return image;
+}
+
+static gboolean thaw(void *volume, GError **error)
+{
+    return ioctl(((Volume *)volume)->root, FITHAW, 0) == 0 || errno == EINVAL /* It was not frozen. */ ||
+           fail_errno(error, "thaw the disk");
+}
+
+gboolean volume_thaw(Volume *volume, GError **error)
+{
+    return loop_offload(thaw, volume, error);
+}

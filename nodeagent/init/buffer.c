@@ -1,0 +1,112 @@
+#include "nodeagent/init/buffer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "nodeagent/init/events.h"
+
+char *buffer_front(const Buffer *buffer)
+{
+    return buffer->data ? buffer->data + buffer->start : NULL;
+}
+
+void buffer_append(Buffer *buffer, const void *data, size_t size)
+{
+    if (!size)
+        return;
+    if (!buffer->data || buffer->start + buffer->size + size > buffer->capacity) {
+        if (buffer->data)
+            memmove(buffer->data, buffer->data + buffer->start, buffer->size);
+        buffer->start = 0;
+        buffer->capacity = 2 * buffer->size + size;
+        buffer->data = must_have(realloc(buffer->data, buffer->capacity));
+    }
+    memcpy(buffer->data + buffer->start + buffer->size, data, size);
+    buffer->size += size;
+}
+
+void buffer_drop(Buffer *buffer, size_t size)
+{
+    buffer->start += size;
+    buffer->size -= size;
+    if (!buffer->size)
+        buffer_clear(buffer);
+}
+
+void buffer_clear(Buffer *buffer)
+{
+    free(buffer->data);
+    *buffer = (Buffer){ 0 };
+}
+
+bool buffer_fill(Buffer *buffer, int *fd, size_t limit)
+{
+    static char chunk[CHUNK_BYTES];
+    if (*fd < 0 || !limit)
+        return false;
+    ssize_t count = read(*fd, chunk, MIN(limit, sizeof chunk));
+    if (count < 0 && errno == EAGAIN)
+        return false;
+    if (count > 0)
+        buffer_append(buffer, chunk, count);
+    else
+        events_close(fd);
+    return true;
+}
+
+bool buffer_flush(Buffer *buffer, int fd)
+{
+    if (!buffer->size)
+        return false;
+    ssize_t count = fd < 0 ? -1 : write(fd, buffer_front(buffer), buffer->size);
+    if (count < 0 && fd >= 0 && errno == EAGAIN)
+        return false;
+    buffer_drop(buffer, count < 0 ? buffer->size : (size_t)count);
+    return true;
+}
+
+bool peer_transfer(Peer *peer)
+{
+    Frame frame;
+    bool wrote = buffer_flush(&peer->out, peer->fd);
+    return (!peer_peek(peer, &frame) && buffer_fill(&peer->in, &peer->fd, CHUNK_BYTES)) || wrote;
+}
+
+bool peer_peek(const Peer *peer, Frame *frame)
+{
+    WireHeader header;
+    if (peer->in.size < sizeof header)
+        return false;
+    char *front = peer->in.data + peer->in.start;
+    memcpy(&header, front, sizeof header);
+    *frame = (Frame){ header.type, front + sizeof header, header.size };
+    return peer->in.size - sizeof header >= header.size;
+}
+
+void peer_drop(Peer *peer, const Frame *frame)
+{
+    buffer_drop(&peer->in, sizeof(WireHeader) + frame->size);
+}
+
+void peer_send(Peer *peer, WireType type, const void *first, size_t first_size, const void *second,
+               size_t second_size)
+{
+    buffer_append(&peer->out, &(WireHeader){ type, first_size + second_size }, sizeof(WireHeader));
+    buffer_append(&peer->out, first, first_size);
+    buffer_append(&peer->out, second, second_size);
+}
+
+bool peer_has_room(const Peer *peer)
+{
+    return peer->out.size < CHUNK_BYTES;
+}
+
+void peer_close(Peer *peer)
+{
+    events_close(&peer->fd);
+    buffer_clear(&peer->in);
+    buffer_clear(&peer->out);
+}

@@ -1,0 +1,204 @@
+#include "nodeagent/init/relay.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "nodeagent/init/events.h"
+
+/* More than a line, so that the agent sees one that is too long. */
+#define HELD_BYTES ((size_t)3 << 20)
+#define REPLAY_AHEAD_BYTES ((size_t)256 << 10)
+/* A process that crashes closes its socket a moment before it exits, and its own status says more. */
+#define HANG_UP_GRACE_MS 1000
+
+static struct {
+    bool started, due, exit_sent;
+    Child child;
+    Peer peer;
+    int listener, socket, output;
+    Buffer unread, held, output_tail;
+    size_t forwarded; /* Of `held`, to this peer. */
+    WireState state;
+} relay = { .peer.fd = -1, .listener = -1, .socket = -1, .output = -1 };
+
+Child *relay_child(void)
+{
+    return &relay.child;
+}
+
+static void reset(void)
+{
+    child_kill_in(&relay.child, 0, WIRE_KILLED_ON_REQUEST);
+    child_check(&relay.child);
+    peer_close(&relay.peer);
+    events_close(&relay.listener);
+    events_close(&relay.socket);
+    events_close(&relay.output);
+    buffer_clear(&relay.unread);
+    buffer_clear(&relay.held);
+    buffer_clear(&relay.output_tail);
+    relay.child = (Child){ 0 };
+    relay.state.size = 0;
+    relay.started = false;
+}
+
+static bool listen_for_process(void)
+{
+    struct sockaddr_un address = { AF_UNIX, WIRE_RUNNER_SOCKET };
+    char folder[] = WIRE_RUNNER_SOCKET;
+    *strrchr(folder, '/') = '\0';
+    mkdir(folder, 0755);
+    unlink(WIRE_RUNNER_SOCKET);
+    relay.listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    return relay.listener >= 0 && bind(relay.listener, (struct sockaddr *)&address, sizeof address) == 0 &&
+           listen(relay.listener, 1) == 0;
+}
+
+static void take_over(Peer *peer, const Frame *request)
+{
+    peer_drop(peer, request);
+    peer_close(&relay.peer);
+    relay.peer = *peer;
+    *peer = (Peer){ .fd = -1 };
+    relay.forwarded = 0;
+    relay.exit_sent = false;
+    if (relay.peer.fd >= 0)
+        events_watch(relay.peer.fd, &relay.due);
+    peer_send(&relay.peer, WIRE_ATTACHED, &relay.state, sizeof relay.state, NULL, 0);
+}
+
+bool relay_start(Peer *peer, const Frame *run)
+{
+    int output[2];
+    reset();
+    if (!listen_for_process() || pipe2(output, O_CLOEXEC) < 0)
+        return false;
+    relay.output = output[0];
+    int stdio[] = { open("/dev/null", O_RDONLY | O_CLOEXEC), output[1],
+                    fcntl(output[1], F_DUPFD_CLOEXEC, 0) };
+    if (!child_start(&relay.child, run, stdio))
+        return false;
+    events_watch(relay.listener, &relay.due);
+    events_watch(relay.output, &relay.due);
+    relay.started = true;
+    take_over(peer, run);
+    return true;
+}
+
+static void apply_update(const Frame *frame)
+{
+    WireUpdate update;
+    memcpy(&update, frame->body, sizeof update);
+    size_t released = MIN(update.release_bytes, relay.forwarded);
+    buffer_drop(&relay.held, released);
+    relay.forwarded -= released;
+    relay.state = update.state;
+    if (relay.unread.size > (size_t)WIRE_UNREAD_MIB << 20)
+        child_kill_in(&relay.child, 0, WIRE_KILLED_FOR_NOT_READING);
+    else
+        buffer_append(&relay.unread, frame->body + sizeof update, frame->size - sizeof update);
+}
+
+static bool take_frame(void)
+{
+    Frame frame;
+    if (!peer_peek(&relay.peer, &frame) ||
+        (frame.type == WIRE_REPLAY && relay.unread.size > REPLAY_AHEAD_BYTES))
+        return false;
+    if (frame.type == WIRE_UPDATE)
+        apply_update(&frame);
+    else
+        buffer_append(&relay.unread, frame.body, frame.size);
+    peer_drop(&relay.peer, &frame);
+    return true;
+}
+
+bool relay_attach(Peer *peer, const Frame *request)
+{
+    if (!relay.started) {
+        errno = ESRCH;
+        return false;
+    }
+    /* The last agent may have acted on what it sent, so all of that counts. */
+    while (take_frame() || peer_transfer(&relay.peer))
+        ;
+    take_over(peer, request);
+    return true;
+}
+
+static bool accept_process(void)
+{
+    if (relay.listener < 0 || (relay.socket = accept4(relay.listener, NULL, NULL, SOCK_CLOEXEC)) < 0)
+        return false;
+    events_watch(relay.socket, &relay.due);
+    events_close(&relay.listener);
+    return true;
+}
+
+static bool advance_socket(void)
+{
+    if (relay.listener >= 0)
+        return accept_process();
+    bool progress = buffer_flush(&relay.unread, relay.socket);
+    progress |= buffer_fill(&relay.held, &relay.socket, HELD_BYTES - relay.held.size);
+    if (relay.socket < 0)
+        child_kill_in(&relay.child, HANG_UP_GRACE_MS, WIRE_KILLED_FOR_HANGING_UP);
+    return progress;
+}
+
+static bool advance_output(void)
+{
+    bool progress = buffer_fill(&relay.output_tail, &relay.output, CHUNK_BYTES);
+    if (relay.output_tail.size > WIRE_OUTPUT_BYTES)
+        buffer_drop(&relay.output_tail, relay.output_tail.size - WIRE_OUTPUT_BYTES);
+    return progress;
+}
+
+static bool forward(void)
+{
+    size_t size = MIN(relay.held.size - relay.forwarded, CHUNK_BYTES);
+    if (relay.peer.fd < 0 || relay.exit_sent || !peer_has_room(&relay.peer))
+        return false;
+    if (size) {
+        peer_send(&relay.peer, WIRE_LINES, buffer_front(&relay.held) + relay.forwarded, size, NULL, 0);
+        relay.forwarded += size;
+    } else if (!relay.child.pid && relay.socket < 0) {
+        peer_send(&relay.peer, WIRE_EXIT, &relay.child.exit, sizeof(WireExit),
+                  buffer_front(&relay.output_tail), relay.output_tail.size);
+        relay.exit_sent = true;
+    }
+    return size || relay.exit_sent;
+}
+
+int64_t relay_advance(void)
+{
+    if (relay.due) {
+        relay.due = take_frame();
+        relay.due |= advance_socket();
+        relay.due |= advance_output();
+        relay.due |= forward();
+        relay.due |= peer_transfer(&relay.peer);
+    }
+    int64_t next_ms = child_check(&relay.child);
+    return relay.due ? 0 : next_ms;
+}
+
+void relay_note_exit(pid_t pid, int wait_status)
+{
+    if (!child_note_exit(&relay.child, pid, wait_status))
+        return;
+    kill(-pid, SIGKILL);
+    accept_process();
+    events_close(&relay.listener);
+    /* What it wrote is still read; whoever inherited the socket can add nothing. */
+    if (relay.socket >= 0)
+        shutdown(relay.socket, SHUT_RDWR);
+    relay.due = true;
+}

@@ -1,0 +1,74 @@
+#include <fcntl.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "nodeagent/launcher/launcher.h"
+
+/* The child's end of a pipe that exec closes. */
+static int report_fd;
+
+static void report_failure(void)
+{
+    dprintf(report_fd, "!");
+}
+
+static _Noreturn void run_child(int go_fd, int v1_count)
+{
+    char byte = 0;
+    must(atexit(report_failure), "atexit");
+    confine_prepare(v1_count);
+    if (read(go_fd, &byte, 1) != 1)
+        _exit(EXIT_FAILURE);
+    confine_and_run();
+}
+
+static int open_of_process(pid_t pid, const char *name, int flags)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    int fd = open(path, flags | O_CLOEXEC);
+    must(fd, "open %s", path);
+    return fd;
+}
+
+static void map_ids(pid_t child, const char *file, uid_t first_id)
+{
+    int fd = open_of_process(child, file, O_WRONLY);
+    must(dprintf(fd, "0 %u %u\n", first_id, LAUNCH_IDS), "write %s", file);
+    close(fd);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != LAUNCH_ARG_COUNT)
+        errx(2, "only torpor-node runs this program");
+    uid_t first_id = strtoul(argv[LAUNCH_ARG_FIRST_ID], NULL, 10);
+    int go[2], report[2];
+    must(pipe2(go, O_CLOEXEC), "pipe");
+    must(pipe2(report, O_CLOEXEC), "pipe");
+    mounts_enter_stage(argv[LAUNCH_ARG_STAGE]);
+
+    /* The child shares the stage, and makes its other namespaces while the mounts are built here. */
+    struct clone_args options = { .flags = CLONE_NEWUSER | CLONE_NEWPID | CLONE_INTO_CGROUP,
+                                  .exit_signal = SIGCHLD,
+                                  .cgroup = LAUNCH_FD_CGROUP };
+    pid_t child = (pid_t)syscall(SYS_clone3, &options, sizeof options);
+    must(child, "make the user and pid namespaces");
+    if (child == 0) {
+        close(go[1]);
+        report_fd = report[1];
+        run_child(go[0], (int)strtol(argv[LAUNCH_ARG_V1_COUNT], NULL, 10));
+    }
+    close(report[1]);
+    map_ids(child, "uid_map", first_id);
+    map_ids(child, "gid_map", first_id);
+    mounts_build(argv[LAUNCH_ARG_IMAGE], argv[LAUNCH_ARG_CODE], open_of_process(child, "ns/user", O_RDONLY),
+                 first_id);
+
+    char byte = 0;
+    must(write(go[1], &byte, 1), "start the child");
+    return read(report[0], &byte, 1) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}

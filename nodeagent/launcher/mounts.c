@@ -1,0 +1,126 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/securebits.h>
+#include <sched.h>
+#include <sys/fsuid.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "nodeagent/launcher/launcher.h"
+
+/* Nothing may tie an upper layer to one copy of its image. */
+#define OVERLAY(lower, upper, work)                                                                          \
+    "lowerdir=" lower ",upperdir=volume/" upper ",workdir=volume/" work                                      \
+    ",redirect_dir=on,index=off,metacopy=off,xino=off"
+
+void mounts_enter_stage(const char *stage)
+{
+    static const char *const folders[] = { "volume", "image", "usr", NEW_ROOT };
+    umask(0);
+    must(unshare(CLONE_NEWNS), "make a mount namespace");
+    must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make the mounts private");
+    must(mount("stage", stage, "tmpfs", 0, "mode=755"), "mount %s", stage);
+    must(chdir(stage), "enter %s", stage);
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++)
+        must(mkdir(folders[i], 0755), "make %s", folders[i]);
+}
+
+static void attach(int tree, const char *what, const char *target, struct mount_attr attributes)
+{
+    must(mount_setattr(tree, "", AT_EMPTY_PATH, &attributes, sizeof attributes),
+         "map the ids of %s (its file system must support idmapped mounts)", what);
+    must(move_mount(tree, "", AT_FDCWD, target, MOVE_MOUNT_F_EMPTY_PATH), "mount %s", what);
+    close(tree);
+}
+
+/* Without a user namespace, owners stay as they are. */
+static void bind_read_only(const char *source, const char *target, int user_namespace)
+{
+    int tree = open_tree(AT_FDCWD, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    must(tree, "open %s", source);
+    attach(
+        tree, source, target,
+        (struct mount_attr){ MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV | (user_namespace ? MOUNT_ATTR_IDMAP : 0),
+                             .userns_fd = user_namespace });
+}
+
+/* The sandbox writes its own root, so a link may stand where a mount point should. Each component is checked
+ * in turn, and nothing runs in the sandbox yet that could change one afterwards. */
+static const char *folder(const char *path)
+{
+    struct stat status;
+    if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return path;
+    must(unlink(path) < 0 && errno != ENOENT ? -1 : mkdir(path, 0755), "make the mount point %s", path);
+    return path;
+}
+
+static void mount_new(const char *type, const char *target, unsigned long flags, const char *options)
+{
+    must(mount(type, folder(target), type, flags, options), "mount %s on %s", type, target);
+}
+
+static void build_dev(void)
+{
+    static const struct {
+        const char *path;
+        unsigned major, minor;
+    } devices[] = {
+        { NEW_ROOT "/dev/null", 1, 3 },   { NEW_ROOT "/dev/zero", 1, 5 },    { NEW_ROOT "/dev/full", 1, 7 },
+        { NEW_ROOT "/dev/random", 1, 8 }, { NEW_ROOT "/dev/urandom", 1, 9 }, { NEW_ROOT "/dev/tty", 5, 0 },
+    };
+    static const char *const links[][2] = {
+        { "/proc/self/fd", NEW_ROOT "/dev/fd" },       { "/proc/self/fd/0", NEW_ROOT "/dev/stdin" },
+        { "/proc/self/fd/1", NEW_ROOT "/dev/stdout" }, { "/proc/self/fd/2", NEW_ROOT "/dev/stderr" },
+        { "pts/ptmx", NEW_ROOT "/dev/ptmx" },
+    };
+    mount_new("tmpfs", NEW_ROOT "/dev", MS_NOSUID, "mode=755");
+    for (size_t i = 0; i < sizeof devices / sizeof *devices; i++)
+        must(mknod(devices[i].path, S_IFCHR | 0666, makedev(devices[i].major, devices[i].minor)), "make %s",
+             devices[i].path);
+    for (size_t i = 0; i < sizeof links / sizeof *links; i++)
+        must(symlink(links[i][0], links[i][1]), "make %s", links[i][1]);
+    must(mkdir(NEW_ROOT "/dev/shm", 01777), "make /dev/shm");
+    mount_new("devpts", NEW_ROOT "/dev/pts", MS_NOSUID | MS_NOEXEC,
+              "newinstance,ptmxmode=666,mode=620,max=256");
+}
+
+/* Programs count processors there. The rest would tell of the host and of other runners. */
+static void build_sys(void)
+{
+    mount_new("tmpfs", NEW_ROOT "/sys", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=555");
+    folder(NEW_ROOT "/sys/devices");
+    folder(NEW_ROOT "/sys/devices/system");
+    bind_read_only("/sys/devices/system/cpu", folder(NEW_ROOT "/sys/devices/system/cpu"), 0);
+    must(mount(NULL, NEW_ROOT "/sys", NULL,
+               MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL),
+         "make /sys read-only");
+}
+
+void mounts_build(const char *image, const char *code, int user_namespace, uid_t first_id)
+{
+    attach(LAUNCH_FD_VOLUME, "the volume", "volume",
+           (struct mount_attr){ MOUNT_ATTR_IDMAP | MOUNT_ATTR_NODEV, .userns_fd = user_namespace });
+    bind_read_only(image, "image", user_namespace);
+    bind_read_only("/usr", "usr", user_namespace);
+
+    /* An overlay writes as whoever mounted it, and only mapped ids can write to an idmapped layer. */
+    must(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "keep capabilities");
+    setfsgid(first_id);
+    setfsuid(first_id);
+    mount_new("overlay", NEW_ROOT, MS_NODEV, OVERLAY("image", VOLUME_ROOT_UPPER, VOLUME_ROOT_WORK));
+    mount_new("overlay", NEW_ROOT "/usr", MS_NODEV, OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_USR_WORK));
+    must(mount("volume/" VOLUME_WORKSPACE, folder(NEW_ROOT "/workspace"), NULL, MS_BIND, NULL),
+         "mount /workspace");
+    mount_new("tmpfs", NEW_ROOT "/run", MS_NOSUID | MS_NODEV, "mode=755");
+    build_dev();
+    build_sys();
+    folder(NEW_ROOT "/proc");
+    if (*code) {
+        folder(NEW_ROOT "/opt");
+        bind_read_only(code, folder(NEW_ROOT "/opt/runner"), user_namespace);
+    }
+}

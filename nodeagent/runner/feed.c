@@ -1,0 +1,137 @@
+#include "nodeagent/runner/feed.h"
+
+#include "common/base/log.h"
+#include "nodeagent/runner/protocol.h"
+
+struct Feed {
+    Seat *seat;
+    Process *process;
+    Coro *watcher, *deliverer;
+    Cluster__InboxFront *front; /* It may have ended since. */
+    Arena *front_arena;
+    uint64_t dropped_input, overdue_input;
+    int64_t overdue_at;
+    gboolean suspend_sent;
+};
+
+gboolean process_update(Process *process, const GString *lines, size_t release_bytes, GError **error)
+{
+    WireUpdate update = { release_bytes };
+    process->state.version = FORMAT_VERSION;
+    g_assert(protobuf_c_message_get_packed_size(&process->state.base) <= WIRE_STATE_BYTES);
+    update.state.size = protobuf_c_message_pack(&process->state.base, update.state.data);
+    return link_send(process->link, WIRE_UPDATE, binary_of(update),
+                     (Binary){ lines->len, (uint8_t *)lines->str }, error);
+}
+
+static gboolean receive_front(Feed *feed, RpcCall *call, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Cluster__InboxFront *front = rpc_receive(call, arena, error);
+    if (!front)
+        return FALSE;
+    arena_free(feed->front_arena);
+    feed->front_arena = g_steal_pointer(&arena);
+    feed->front = front;
+    cond_broadcast(&feed->seat->changed);
+    return TRUE;
+}
+
+static void watch_inbox(void *arg)
+{
+    Feed *feed = arg;
+    Cluster__WatchInboxRequest request = CLUSTER__WATCH_INBOX_REQUEST__INIT;
+    request.instance = feed->seat->instance;
+    for (int64_t delay_ms = 0; !coro_cancelled(); seat_back_off(&delay_ms)) {
+        g_autoptr(GError) error = NULL;
+        g_autoptr(RpcCall) call = rpc_open(feed->seat->uplink, "WatchInbox", &request, 0);
+        while (receive_front(feed, call, &error))
+            delay_ms = 0;
+        if (error_is(error, ERR_DAMAGED) && !delay_ms)
+            log_error("read the inbox of %s: %s", request.instance->name, error->message);
+    }
+}
+
+static void drop_front(Feed *feed)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) error = NULL;
+    Cluster__DropInputRequest request = CLUSTER__DROP_INPUT_REQUEST__INIT;
+    request.instance = feed->seat->instance;
+    request.input = feed->dropped_input = feed->front->input;
+    seat_call(feed->seat, "DropInput", &request, arena, &error);
+}
+
+/* FALSE if there is nothing to tell the process. */
+static gboolean next_line(Feed *feed, GString *line)
+{
+    const Cluster__InboxFront *front = feed->front;
+    Stored__SessionState *state = &feed->process->state;
+    if (feed->seat->suspending) {
+        if (!feed->suspend_sent)
+            protocol_suspend(line);
+        feed->suspend_sent = TRUE;
+    } else if (front && front->cancelled && front->input == state->input_in_hand && !state->cancel_sent) {
+        protocol_cancel(line, front->input);
+        state->cancel_sent = TRUE;
+    } else if (front && !front->cancelled && front->input > state->last_delivered && !state->input_in_hand) {
+        protocol_input(line, front->input, front->data);
+        state->input_in_hand = state->last_delivered = front->input;
+        state->cancel_sent = FALSE;
+    }
+    return line->len > 0;
+}
+
+/* Returns when to look again. */
+static int64_t enforce_cancel(Feed *feed)
+{
+    const Stored__SessionState *state = &feed->process->state;
+    if (!state->cancel_sent || !state->input_in_hand)
+        return FOREVER;
+    if (feed->overdue_input != state->input_in_hand) {
+        feed->overdue_input = state->input_in_hand;
+        feed->overdue_at = deadline_in(feed->seat->grace_ms);
+    }
+    if (!deadline_passed(feed->overdue_at))
+        return feed->overdue_at;
+    link_kill(feed->seat->folder, (WireKill){ 0 });
+    return FOREVER;
+}
+
+static void deliver(void *arg)
+{
+    Feed *feed = arg;
+    Seat *seat = feed->seat;
+    const Stored__SessionState *state = &feed->process->state;
+    while (!coro_cancelled()) {
+        g_autoptr(GString) line = g_string_new(NULL);
+        const Cluster__InboxFront *front = feed->front;
+        if (seat->suspending && !seat->suspended && !state->ready) {
+            seat->suspended = TRUE; /* It has nothing to commit. */
+            cond_broadcast(&seat->changed);
+        } else if (front && front->cancelled &&
+                   front->input > MAX(state->last_delivered, feed->dropped_input)) {
+            drop_front(feed);
+        } else if (state->ready && next_line(feed, line)) {
+            process_update(feed->process, line, 0, NULL); /* The session notices a broken link. */
+        } else {
+            cond_wait(&seat->changed, enforce_cancel(feed));
+        }
+    }
+}
+
+Feed *feed_start(Seat *seat, Process *process)
+{
+    Feed *feed = g_new0(Feed, 1);
+    *feed = (Feed){ seat, process, coro_start(watch_inbox, feed), coro_start(deliver, feed) };
+    return feed;
+}
+
+void feed_stop(Feed *feed)
+{
+    coro_cancel(feed->deliverer);
+    coro_stop(feed->watcher);
+    coro_join(feed->deliverer);
+    arena_free(feed->front_arena);
+    g_free(feed);
+}

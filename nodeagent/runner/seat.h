@@ -1,0 +1,22 @@
+/* Where a runner process sits: what its sessions, one after another, have in common. */
+#pragma once
+#include "common/loop/sync.h"
+#include "common/rpc/rpc.h"
+#include "torpor/cluster/v1/cluster.pb-c.h"
+
+typedef struct {
+    RpcChannel *uplink;
+    const Stored__Assignment *assignment;
+    Cluster__Instance *instance;
+    const char *folder;
+    int64_t grace_ms;
+    /* The owner sets the first, and a session answers with the second. */
+    gboolean suspending, suspended;
+    Cond changed;
+} Seat;
+
+/* Yields. A unary call of the Uplink, repeated until a scheduler gives a final answer or this is cancelled.
+ */
+void *seat_call(const Seat *seat, const char *method, const void *request, Arena *arena, GError **error);
+/* Yields between the attempts of such a call. *delay_ms starts at zero. FALSE if cancelled. */
+gboolean seat_back_off(int64_t *delay_ms);

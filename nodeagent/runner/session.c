@@ -1,0 +1,309 @@
+#include "nodeagent/runner/session.h"
+
+#include <sys/wait.h>
+
+#include "common/base/log.h"
+#include "nodeagent/runner/feed.h"
+#include "nodeagent/runner/protocol.h"
+#include "proto/limits.h"
+
+/* With one more line, a request stays inside gRPC's 4 MiB. */
+#define REQUEST_BYTES MIB
+/* For a process to read why it is refused. */
+#define ERROR_GRACE_MS 200
+
+typedef struct {
+    Seat *seat;
+    Arena *arena;
+    uint64_t number; /* Zero until it has begun. */
+    Process process;
+    Feed *feed;
+    GByteArray *written; /* By the process, and not yet released. */
+    char *exit_cause, *output;
+    gboolean acknowledged;
+} Session;
+
+/* The lines at the front of `written` that go into one request. */
+typedef struct {
+    Cluster__CommitRequest request;
+    size_t bytes, events;
+    gboolean ready, acknowledged, suspended;
+    GError *refusal; /* Of the line after them. */
+} Batch;
+
+static gboolean await_attached(Session *session, GError **error)
+{
+    LinkFrame frame;
+    WireState saved;
+    if (!link_receive(session->process.link, FOREVER, &frame, error) ||
+        !link_unpack(&frame, WIRE_ATTACHED, &saved, sizeof saved, error))
+        return FALSE;
+    const Stored__SessionState *state = record_decode(session->arena, &stored__session_state__descriptor,
+                                                      saved.data, MIN(saved.size, sizeof saved.data), NULL);
+    if (state)
+        session->process.state = *state;
+    return TRUE;
+}
+
+static gboolean resume_process(Session *session)
+{
+    Process *process = &session->process;
+    process->link = link_open(session->seat->folder, NULL);
+    if (process->link && link_send(process->link, WIRE_ATTACH_RUNNER, NO_BINARY, NO_BINARY, NULL) &&
+        await_attached(session, NULL) && process->state.session) {
+        session->number = process->state.session;
+        session->feed = feed_start(session->seat, process);
+        return TRUE;
+    }
+    g_clear_pointer(&process->link, link_free);
+    stored__session_state__init(&process->state);
+    return FALSE;
+}
+
+/* An instance that is refused waits here for the heartbeat that ends it. */
+static RpcCall *begin(Session *session, const Cluster__Live **live, GError **error)
+{
+    Cluster__BeginSessionRequest request = CLUSTER__BEGIN_SESSION_REQUEST__INIT;
+    request.instance = session->seat->instance;
+    for (int64_t delay_ms = 0; coro_check(error); seat_back_off(&delay_ms)) {
+        g_autoptr(RpcCall) call = rpc_open(session->seat->uplink, "BeginSession", &request, 0);
+        const Cluster__BeginSessionResponse *first = rpc_receive(call, session->arena, NULL);
+        if (first && first->live) {
+            *live = first->live;
+            session->number = first->live->session;
+            return g_steal_pointer(&call);
+        }
+    }
+    return NULL;
+}
+
+static gboolean replay(Session *session, RpcCall *call, GError **error)
+{
+    for (;;) {
+        g_autoptr(Arena) arena = arena_new();
+        g_autoptr(GString) lines = g_string_new(NULL);
+        const Cluster__BeginSessionResponse *part = rpc_receive(call, arena, error);
+        if (!part)
+            return !*error || fail_in(error, "replay the log: ");
+        for (size_t i = 0; i < part->n_events; i++) {
+            protocol_replay(lines, part->events[i]);
+            if (lines->len < 64 * KIB && i + 1 < part->n_events)
+                continue;
+            if (!link_send(session->process.link, WIRE_REPLAY, (Binary){ lines->len, (uint8_t *)lines->str },
+                           NO_BINARY, error))
+                return FALSE;
+            g_string_truncate(lines, 0);
+        }
+    }
+}
+
+/* The process starts up while the previous one is fenced off. */
+static gboolean start_process(Session *session, GError **error)
+{
+    Seat *seat = session->seat;
+    Process *process = &session->process;
+    const Api__Template *spec = seat->assignment->spec;
+    const Cluster__Live *live = NULL;
+    if (!(process->link = link_open(seat->folder, error)) ||
+        !link_run(process->link, WIRE_RUN_RUNNER, seat->assignment, spec->command, spec->n_command, 0, error))
+        return FALSE;
+    g_autoptr(RpcCall) call = begin(session, &live, error);
+    if (!call || !await_attached(session, error))
+        return FALSE;
+    session->feed = feed_start(seat, process);
+    if (!replay(session, call, error))
+        return FALSE;
+    g_autoptr(GString) line = g_string_new(NULL);
+    protocol_live(line, live);
+    process->state.session = session->number;
+    return process_update(process, line, 0, error);
+}
+
+static gboolean add_commit(const Session *session, Batch *batch, const Line *line, Arena *arena,
+                           GError **error)
+{
+    uint64_t in_hand = batch->acknowledged ? 0 : session->process.state.input_in_hand;
+    if (!batch->ready)
+        return fail(error, ERR_INVALID, "a commit came before \"ready\"");
+    if (line->ack && line->ack != in_hand)
+        return fail(error, ERR_INVALID,
+                    "\"ack\" names input %" G_GUINT64_FORMAT ", which is not the one in hand", line->ack);
+    Cluster__Commit *commit = message_new(arena, &cluster__commit__descriptor);
+    commit->input = in_hand;
+    commit->ack = line->ack != 0;
+    commit->events = line->events;
+    commit->n_events = line->n_events;
+    message_append(arena, &batch->request, commits, commit);
+    batch->events += line->n_events;
+    batch->acknowledged |= commit->ack;
+    return TRUE;
+}
+
+/* FALSE if there is no whole line, or it is refused. */
+static gboolean add_line(const Session *session, Batch *batch, Arena *arena)
+{
+    size_t rest = session->written->len - batch->bytes;
+    if (!rest)
+        return FALSE;
+    uint8_t *start = session->written->data + batch->bytes, *end = memchr(start, '\n', rest);
+    Binary text = { end ? (size_t)(end - start) : rest, start };
+    Line line;
+    if (text.len > LIMIT_LINE_BYTES)
+        return fail(&batch->refusal, ERR_INVALID, "the line is longer than the limit of 2 MiB");
+    if (!end || !protocol_parse(text, &line, arena, &batch->refusal) ||
+        (line.type == LINE_COMMIT && !add_commit(session, batch, &line, arena, &batch->refusal)))
+        return FALSE;
+    batch->ready |= line.type == LINE_READY;
+    batch->suspended |= line.type == LINE_SUSPENDED && session->seat->suspending;
+    batch->bytes += text.len + 1;
+    return TRUE;
+}
+
+static gboolean commit_batch(Session *session, Batch *batch, GString *answers, Arena *arena, GError **error)
+{
+    Cluster__CommitRequest *request = &batch->request;
+    request->instance = session->seat->instance;
+    request->session = session->number;
+    request->position = session->process.state.commits;
+    if (!request->n_commits) {
+        coro_park(0); /* However fast a process writes other lines, the rest of the agent gets its turn. */
+        return TRUE;
+    }
+    const Cluster__CommitResponse *response = seat_call(session->seat, "Commit", request, arena, error);
+    for (size_t i = 0; response && i < response->n_seqs; i++)
+        protocol_committed(answers, response->seqs[i]);
+    return response || fail_in(error, "commit: ");
+}
+
+/* Lines are released only once they have landed, and before the next request, so an agent that dies leaves
+ * its successor at most one request to repeat. FALSE with no error if there is no whole line. */
+static gboolean handle_lines(Session *session, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GString) answers = g_string_new(NULL);
+    Stored__SessionState *state = &session->process.state;
+    Batch batch = { CLUSTER__COMMIT_REQUEST__INIT, .ready = state->ready };
+    while (batch.request.n_commits < LIMIT_COMMITS_PER_REQUEST && batch.events <= LIMIT_COMMIT_EVENTS &&
+           batch.bytes <= REQUEST_BYTES && add_line(session, &batch, arena))
+        ;
+    g_autoptr(GError) refusal = batch.refusal;
+    if ((!batch.bytes && !refusal) || !commit_batch(session, &batch, answers, arena, error))
+        return FALSE;
+
+    g_byte_array_remove_range(session->written, 0, batch.bytes);
+    state->commits += batch.request.n_commits;
+    state->ready = batch.ready;
+    state->input_in_hand = batch.acknowledged ? 0 : state->input_in_hand;
+    session->acknowledged |= batch.acknowledged;
+    if (refusal) {
+        protocol_error(answers, refusal->message);
+        state->session = 0; /* No later agent may go on with it. */
+    }
+    if (!process_update(&session->process, answers, batch.bytes, error))
+        return FALSE;
+    if (refusal)
+        return fail(error, ERR_INVALID, "a line was refused: %s", refusal->message);
+    session->seat->suspended |= batch.suspended;
+    cond_broadcast(&session->seat->changed);
+    return TRUE;
+}
+
+static char *describe_exit(Session *session, WireExit exit)
+{
+    if (exit.kill_reason == WIRE_KILLED_ON_REQUEST)
+        return "it did not acknowledge a cancelled input in time";
+    if (exit.kill_reason == WIRE_KILLED_FOR_HANGING_UP)
+        return "it closed its socket";
+    if (exit.kill_reason == WIRE_KILLED_FOR_NOT_READING)
+        return "it left more than " G_STRINGIFY(WIRE_UNREAD_MIB) " MiB of its socket unread";
+    if (WIFSIGNALED(exit.wait_status))
+        return arena_printf(session->arena, "it was killed by signal %d", WTERMSIG(exit.wait_status));
+    return arena_printf(session->arena, "it exited with status %d", WEXITSTATUS(exit.wait_status));
+}
+
+static gboolean receive_frame(Session *session, int64_t deadline, GError **error)
+{
+    LinkFrame frame;
+    WireExit exit;
+    if (!link_receive(session->process.link, deadline, &frame, error))
+        return FALSE;
+    if (frame.type == WIRE_LINES) {
+        g_byte_array_append(session->written, frame.body.data, frame.body.len);
+        return TRUE;
+    }
+    if (!link_unpack(&frame, WIRE_EXIT, &exit, sizeof exit, error))
+        return FALSE;
+    g_autofree char *output = g_utf8_make_valid((char *)frame.body.data + sizeof exit,
+                                                (gssize)MIN(frame.body.len - sizeof exit, WIRE_OUTPUT_BYTES));
+    session->output = arena_strdup(session->arena, output);
+    session->exit_cause = describe_exit(session, exit);
+    return TRUE;
+}
+
+/* Whatever has come during one request goes into the next. */
+static gboolean receive_frames(Session *session, GError **error)
+{
+    if (!receive_frame(session, FOREVER, error))
+        return FALSE;
+    while (!session->exit_cause && session->written->len < REQUEST_BYTES && receive_frame(session, 0, NULL))
+        ;
+    return TRUE;
+}
+
+static gboolean serve(Session *session, GError **error)
+{
+    while (!session->seat->suspended) {
+        if (handle_lines(session, error))
+            continue;
+        if (*error || session->exit_cause)
+            return !*error;
+        if (!receive_frames(session, error))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+static void record_end(const Session *session, char *cause)
+{
+    g_autoptr(GError) error = NULL;
+    Cluster__EndSessionRequest request = CLUSTER__END_SESSION_REQUEST__INIT;
+    request.instance = session->seat->instance;
+    request.session = session->number;
+    request.cause = cause;
+    request.output = session->output;
+    request.was_ready = session->process.state.ready;
+    request.input_in_hand = session->process.state.input_in_hand;
+    log_info("the process of %s has ended: %s", request.instance->name, cause);
+    if (session->number)
+        seat_call(session->seat, "EndSession", &request, session->arena, &error);
+}
+
+SessionEnd session_run(Seat *seat, gboolean resume)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GByteArray) written = g_byte_array_new();
+    g_autoptr(GError) error = NULL;
+    Session session = { seat, arena, .process.state = STORED__SESSION_STATE__INIT, .written = written,
+                        .output = "" };
+    if ((resume && resume_process(&session)) || (coro_check(&error) && start_process(&session, &error)))
+        serve(&session, &error);
+    g_clear_pointer(&session.feed, feed_stop);
+    g_clear_pointer(&session.process.link, link_free);
+
+    if (seat->suspending) { /* Exiting is one way to suspend. */
+        seat->suspended = TRUE;
+        cond_broadcast(&seat->changed);
+    } else if (!coro_cancelled()) {
+        if (error)
+            link_kill(seat->folder, (WireKill){ .delay_ms = ERROR_GRACE_MS });
+        record_end(&session, error ? error->message : session.exit_cause);
+    }
+    return (SessionEnd){ session.acknowledged, session.process.state.input_in_hand };
+}
+
+void session_pause(Seat *seat, int64_t ms)
+{
+    Process none = { .state = STORED__SESSION_STATE__INIT };
+    g_autoptr(Feed) feed = feed_start(seat, &none);
+    coro_sleep(ms);
+}
