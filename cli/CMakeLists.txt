@@ -1,0 +1,3 @@
+torpor_module(shell shell rpc config)
+torpor_module(local local shell store)
+torpor_program(torpor commands local bundle)

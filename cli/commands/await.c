@@ -1,0 +1,88 @@
+#include "cli/commands/await.h"
+
+#include "cli/commands/events.h"
+#include "cli/shell/output.h"
+
+#define CHECK_INTERVAL_MS 2000
+
+typedef struct {
+    Cli *cli;
+    char *name;
+    const char *reported;
+} Watch;
+
+/* The cause of a wait may have been logged before the input was sent, or not at all. */
+static void report_problems(void *arg)
+{
+    Watch *watch = arg;
+    Api__GetRunnerRequest request = API__GET_RUNNER_REQUEST__INIT;
+    request.name = watch->name;
+    while (coro_sleep(CHECK_INTERVAL_MS)) {
+        g_autoptr(Arena) arena = arena_new();
+        g_autoptr(GError) ignored = NULL;
+        const Api__Runner *runner = rpc_call(watch->cli->channel, "GetRunner", &request, 0, arena, &ignored);
+        if (runner && *runner->problem && !g_str_equal(runner->problem, watch->reported)) {
+            output_notice("still waiting for %s: %s (see `torpor log %s --kind system`)", runner->name,
+                          runner->problem, runner->name);
+            watch->reported = arena_strdup(watch->cli->arena, runner->problem);
+        }
+    }
+}
+
+static gboolean note_system_event(Cli *cli, char *name, const Api__Event *event, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    const char *what = event_field(event, "event", arena);
+    if (g_str_equal(what, "restart")) {
+        char *output = g_strchomp(arena_strdup(arena, event_field(event, "output", arena)));
+        const char *last_line = strrchr(output, '\n');
+        output_notice("the process of %s is restarted: %s%s%s", name, event_field(event, "cause", arena),
+                      *output ? "; its last words: " : "", last_line ? last_line + 1 : output);
+    } else if (g_str_equal(what, "recovered")) {
+        output_notice("%s has lost its disk on %s, and goes on from its last snapshot", name,
+                      event_field(event, "node", arena));
+    } else if (g_str_equal(what, "failed")) {
+        /* With a key that was used before, the event may be an old one. */
+        const Api__Runner *runner = client_get_runner(cli, name, error);
+        return runner && (runner->state != API__RUNNER_STATE__RUNNER_STATE_FAILED ||
+                          fail(error, ERR_PRECONDITION,
+                               "runner \"%s\" could not start: %s; its inputs wait for `torpor wake %s`",
+                               name, runner->problem, name));
+    }
+    return TRUE;
+}
+
+const char *await_input(Cli *cli, const Awaited *awaited, GError **error)
+{
+    Api__EventKind kinds[] = { API__EVENT_KIND__EVENT_KIND_DONE, API__EVENT_KIND__EVENT_KIND_SYSTEM,
+                               API__EVENT_KIND__EVENT_KIND_OUTPUT };
+    Api__ReadLogRequest request = API__READ_LOG_REQUEST__INIT;
+    request.name = awaited->name;
+    request.runner_id = awaited->runner_id;
+    request.from_seq = awaited->from_seq;
+    request.kinds = kinds;
+    request.n_kinds = G_N_ELEMENTS(kinds) - !awaited->print_output;
+    request.follow = TRUE;
+    Watch watch = { cli, awaited->name, "" };
+    g_autoptr(Coro) watcher = coro_start(report_problems, &watch);
+    g_autoptr(EventReader) reader = event_reader_new(cli, &request);
+    progress_begin("Waiting for %s", awaited->name);
+
+    for (const Api__Event *event; (event = event_reader_next(reader, error));) {
+        if (event->kind == API__EVENT_KIND__EVENT_KIND_SYSTEM) {
+            if (!note_system_event(cli, awaited->name, event, error))
+                return NULL;
+        } else if (event->input != awaited->input) {
+            continue;
+        } else if (event->kind == API__EVENT_KIND__EVENT_KIND_DONE) {
+            return event_field(event, "status", cli->arena);
+        } else if (cli->json) {
+            output_result(cli, event_describe(event), NULL);
+        } else {
+            output_payload(event->data);
+        }
+    }
+    if (!*error)
+        error_set(error, ERR_INTERNAL, "the log has ended before the input");
+    return NULL;
+}

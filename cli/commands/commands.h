@@ -1,0 +1,6 @@
+/* The commands that call the API, by subject. Each list ends with an empty command. */
+#pragma once
+#include "cli/shell/command.h"
+
+extern const Command runner_commands[], mailbox_commands[], exec_commands[], catalog_commands[],
+    node_commands[];

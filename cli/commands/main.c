@@ -1,0 +1,33 @@
+#include <locale.h>
+#include <signal.h>
+
+#include "cli/commands/commands.h"
+#include "cli/local/commands.h"
+#include "cli/shell/output.h"
+
+static void run(void *argv)
+{
+    static const Command *const groups[] = {
+        runner_commands, mailbox_commands, exec_commands, catalog_commands,
+        node_commands,   local_commands,   NULL
+    };
+    static Cli cli;
+    static GError *error;
+    cli.arena = arena_new();
+    signal(SIGPIPE, SIG_DFL); /* For `torpor log | head`. */
+    gboolean parsed = cli_parse(&cli, groups, argv, &error);
+    if (parsed && cli.command->run(&cli, &error)) {
+        progress_end();
+        loop_exit(cli.status);
+    }
+    output_notice("%s", error->message);
+    if (cli.command && cli.command->failure_status)
+        loop_exit(cli.command->failure_status);
+    loop_exit(parsed ? EXIT_FAILURE : EXIT_USAGE);
+}
+
+int main(int argc, char **argv)
+{
+    setlocale(LC_CTYPE, "C.UTF-8");
+    loop_run(run, argv);
+}

@@ -1,0 +1,152 @@
+#include "cli/commands/commands.h"
+#include "cli/shell/client.h"
+#include "cli/shell/output.h"
+#include "common/crypto/crypto.h"
+
+#define COLUMNS "name state node epoch template code"
+#define PAGE_SIZE 1000
+
+static json_t *describe(const Api__Runner *runner)
+{
+    json_t *labels = json_object();
+    for (size_t i = 0; i < runner->n_labels; i++)
+        json_object_set_new(labels, runner->labels[i]->key, json_string(runner->labels[i]->value));
+    return json_pack("{ss ss ss ss ss sI ss ss ss so so ss}", "name", runner->name, "id", runner->id, "state",
+                     enum_word(&api__runner_state__descriptor, runner->state), "node", runner->node, "region",
+                     runner->region, "epoch", (json_int_t)runner->epoch, "template", runner->template_,
+                     "code", runner->code, "owner", runner->owner, "labels", labels, "created",
+                     json_time(runner->create_time_us), "problem", runner->problem);
+}
+
+static json_t *describe_in_full(const Api__Runner *runner)
+{
+    json_t *object = describe(runner);
+    json_object_update_new(object, json_pack("{sI sI}", "log_seq", (json_int_t)runner->log_seq,
+                                             "pending_inputs", (json_int_t)runner->pending_inputs));
+    return object;
+}
+
+static gboolean call_and_show(Cli *cli, const char *method, const void *request, GError **error)
+{
+    const Api__Runner *runner = client_call(cli, method, request, error);
+    if (!runner)
+        return FALSE;
+    g_autoptr(Table) table = table_new(cli, COLUMNS);
+    table_add(table, describe_in_full(runner));
+    return table_print(table);
+}
+
+static gboolean split_label(const char *label, char **key, char **value, Arena *arena, GError **error)
+{
+    char *equals = strchr(label, '=');
+    if (!equals)
+        return fail(error, ERR_INVALID, "--label: \"%s\" is not KEY=VALUE", label);
+    *key = arena_printf(arena, "%.*s", (int)(equals - label), label);
+    *value = equals + 1;
+    return TRUE;
+}
+
+static gboolean create(Cli *cli, GError **error)
+{
+    g_autofree char *key = random_hex(16);
+    Api__CreateRunnerInstanceRequest request = API__CREATE_RUNNER_INSTANCE_REQUEST__INIT;
+    request.name = cli->operands[0];
+    request.template_ = cli_option(cli, "template");
+    request.node = cli_option(cli, "node");
+    request.region = cli_option(cli, "region");
+    request.owner = cli_option(cli, "owner");
+    request.idempotency_key = *cli_option(cli, "key") ? cli_option(cli, "key") : key;
+    for (char *const *label = cli_options(cli, "label"); *label; label++) {
+        Api__CreateRunnerInstanceRequest__LabelsEntry *entry =
+            message_new(cli->arena, &api__create_runner_instance_request__labels_entry__descriptor);
+        if (!split_label(*label, &entry->key, &entry->value, cli->arena, error))
+            return FALSE;
+        message_append(cli->arena, &request, labels, entry);
+    }
+    progress_begin("Creating %s", request.name);
+    return call_and_show(cli, "CreateRunnerInstance", &request, error);
+}
+
+static gboolean get(Cli *cli, GError **error)
+{
+    const Api__Runner *runner = client_get_runner(cli, cli->operands[0], error);
+    if (runner)
+        output_fields(cli, describe_in_full(runner));
+    return runner != NULL;
+}
+
+static gboolean list(Cli *cli, GError **error)
+{
+    Api__ListRunnersRequest request = API__LIST_RUNNERS_REQUEST__INIT;
+    request.page_size = PAGE_SIZE;
+    request.node = cli_option(cli, "node");
+    for (char *const *label = cli_options(cli, "label"); *label; label++) {
+        Api__ListRunnersRequest__LabelsEntry *entry =
+            message_new(cli->arena, &api__list_runners_request__labels_entry__descriptor);
+        if (!split_label(*label, &entry->key, &entry->value, cli->arena, error))
+            return FALSE;
+        message_append(cli->arena, &request, labels, entry);
+    }
+    g_autoptr(Table) table = table_new(cli, COLUMNS);
+    do {
+        const Api__ListRunnersResponse *page = client_call(cli, "ListRunners", &request, error);
+        if (!page)
+            return FALSE;
+        for (size_t i = 0; i < page->n_runners; i++)
+            table_add(table, describe(page->runners[i]));
+        request.page_token = page->next_page_token;
+    } while (*request.page_token);
+    return table_print(table);
+}
+
+/* By id, so that a retry cannot hit a new runner of the same name. */
+static gboolean destroy(Cli *cli, GError **error)
+{
+    const Api__Runner *runner = client_get_runner(cli, cli->operands[0], error);
+    if (!runner)
+        return FALSE;
+    Api__DeleteRunnerInstanceRequest request = API__DELETE_RUNNER_INSTANCE_REQUEST__INIT;
+    request.name = runner->name;
+    request.id = runner->id;
+    progress_begin("Deleting %s", runner->name);
+    if (!client_call(cli, "DeleteRunnerInstance", &request, error))
+        return FALSE;
+    output_result(cli, json_pack("{ss ss sb}", "name", runner->name, "id", runner->id, "deleted", TRUE),
+                  NULL);
+    return TRUE;
+}
+
+static gboolean hibernate(Cli *cli, GError **error)
+{
+    Api__HibernateRunnerRequest request = API__HIBERNATE_RUNNER_REQUEST__INIT;
+    request.name = cli->operands[0];
+    progress_begin("Hibernating %s", request.name);
+    return call_and_show(cli, "HibernateRunner", &request, error);
+}
+
+static gboolean wake(Cli *cli, GError **error)
+{
+    Api__WakeRunnerRequest request = API__WAKE_RUNNER_REQUEST__INIT;
+    request.name = cli->operands[0];
+    request.node = cli_option(cli, "node");
+    progress_begin("Waking %s", request.name);
+    return call_and_show(cli, "WakeRunner", &request, error);
+}
+
+const Command runner_commands[] = {
+    { "create", "NAME", 1, 1, "Create a runner, and wait until it runs", create,
+      OPTIONS({ "template", "NAME", "Its template; `default` is a plain sandbox" },
+              { "node", "NODE", "Start it on this node" }, { "region", "REGION", "Its region" },
+              { "owner", "USER", "On whose behalf it works" },
+              { "label", "KEY=VALUE", "A label; may be repeated" },
+              { "key", "KEY", "Creating it again with this key is no error" }) },
+    { "get", "NAME", 1, 1, "Show a runner", get },
+    { "list", "", 0, 0, "List runners", list,
+      OPTIONS({ "node", "NODE", "Only those on this node" },
+              { "label", "KEY=VALUE", "Only those with this label; may be repeated" }) },
+    { "hibernate", "NAME", 1, 1, "End a runner's processes, and store its disk", hibernate },
+    { "wake", "NAME", 1, 1, "Wake a runner; send and exec do so by themselves", wake,
+      OPTIONS({ "node", "NODE", "Wake it on this node" }) },
+    { "delete", "NAME", 1, 1, "Destroy a runner with its disk, inbox and log", destroy },
+    { NULL },
+};

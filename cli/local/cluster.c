@@ -1,0 +1,153 @@
+#include "cli/local/cluster.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <sys/file.h>
+
+#include "common/base/file.h"
+
+/* Below the ports that the kernel gives to outgoing connections, one of which could otherwise take the port
+ * of a member that is down. */
+#define FIRST_PORT 20000
+#define END_PORT 32768
+#define PORT_ATTEMPTS 1000
+
+static const char *const role_names[ROLE_COUNT] = { "etcd", "scheduler", "node" };
+
+char *cluster_path(const Cluster *cluster, const char *name)
+{
+    return arena_printf(cluster->arena, "%s/%s", cluster->folder, name);
+}
+
+static struct sockaddr_in loopback(unsigned port)
+{
+    return (struct sockaddr_in){ AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
+}
+
+gboolean member_is_listening(const Member *member)
+{
+    struct sockaddr_in address = loopback(member->ports[0]);
+    auto_fd fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    return fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0;
+}
+
+static gboolean is_free(const Cluster *cluster, unsigned port)
+{
+    errno = EADDRINUSE;
+    for (size_t i = 0; i < cluster->n_members; i++)
+        if (cluster->members[i]->ports[0] == port)
+            return FALSE;
+    struct sockaddr_in address = loopback(port);
+    auto_fd fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    return fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof address) == 0;
+}
+
+/* Each member has an even port and the next one. */
+static gboolean choose_port(const Cluster *cluster, unsigned *port, GError **error)
+{
+    for (int attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {
+        *port = 2 * g_random_int_range(FIRST_PORT / 2, END_PORT / 2);
+        if (is_free(cluster, *port) && is_free(cluster, *port + 1))
+            return TRUE;
+    }
+    return fail_errno(error, "find a free port on 127.0.0.1");
+}
+
+static Member *next_member(const Cluster *cluster, Role role)
+{
+    Arena *arena = cluster->arena;
+    char *name = arena_printf(arena, "%s-%zu", role_names[role], cluster->counts[role] + 1);
+    char *folder = cluster_path(cluster, name);
+    Member member = { role,
+                      name,
+                      folder,
+                      arena_printf(arena, "%s/config.yaml", folder),
+                      arena_printf(arena, "%s/log", folder),
+                      arena_printf(arena, "%s/state", folder) };
+    return arena_copy(arena, &member, sizeof member);
+}
+
+static char *port_path(const Cluster *cluster, const Member *member)
+{
+    return arena_printf(cluster->arena, "%s/port", member->folder);
+}
+
+static void enrol(Cluster *cluster, Member *member, unsigned port)
+{
+    member->ports[0] = port;
+    member->ports[1] = port + 1;
+    message_append(cluster->arena, cluster, members, member);
+    cluster->counts[member->role]++;
+}
+
+static gboolean load_role(Cluster *cluster, Role role, GError **error)
+{
+    for (;;) {
+        Member *member = next_member(cluster, role);
+        const char *path = port_path(cluster, member);
+        if (!g_file_test(path, G_FILE_TEST_EXISTS))
+            return TRUE;
+        guint64 port = 0;
+        g_autofree char *text = file_read_text(path, error);
+        if (!text || !(g_ascii_string_to_unsigned(text, 10, 1, G_MAXUINT16 - 1, &port, error) ||
+                       fail_in(error, "%s: ", path)))
+            return FALSE;
+        enrol(cluster, member, port);
+    }
+}
+
+static gboolean lock_folder(Cluster *cluster, const char *folder, GError **error)
+{
+    g_autofree char *real = realpath(folder, NULL);
+    int fd = real ? open(real, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (fd < 0 || flock(fd, LOCK_EX) < 0)
+        return fail_errno(error, "open the cluster's folder, %s", folder);
+    cluster->folder = arena_strdup(cluster->arena, real);
+    return g_utf8_validate(real, -1, NULL) || fail(error, ERR_INVALID, "the path %s is not UTF-8", real);
+}
+
+Cluster *cluster_open(const char *folder, gboolean create, Arena *arena, GError **error)
+{
+    Cluster *cluster = arena_alloc(arena, sizeof *cluster);
+    cluster->arena = arena;
+    if ((create && !folder_make(folder, 0755, error)) || !lock_folder(cluster, folder, error))
+        return NULL;
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        if (!load_role(cluster, role, error))
+            return NULL;
+    if (create || cluster->n_members)
+        return cluster;
+    error_set(error, ERR_NOT_FOUND, "there is no cluster in %s; pass the --dir that `local up` had", folder);
+    return NULL;
+}
+
+gboolean cluster_grow(Cluster *cluster, const size_t counts[ROLE_COUNT], GError **error)
+{
+    for (Role role = 0; role < ROLE_COUNT; role++) {
+        while (cluster->counts[role] < counts[role]) {
+            Member *member = next_member(cluster, role);
+            unsigned port = 0;
+            if (!choose_port(cluster, &port, error) || !folder_make(member->folder, 0700, error))
+                return FALSE;
+            const char *text = arena_printf(cluster->arena, "%u\n", port);
+            if (!file_replace(port_path(cluster, member), text, strlen(text), error))
+                return FALSE;
+            enrol(cluster, member, port);
+        }
+    }
+    return TRUE;
+}
+
+Member *cluster_find(const Cluster *cluster, const char *name, GError **error)
+{
+    g_autoptr(GString) names = g_string_new(NULL);
+    for (size_t i = 0; i < cluster->n_members; i++) {
+        if (g_str_equal(cluster->members[i]->name, name))
+            return cluster->members[i];
+        g_string_append_printf(names, "%s%s", i ? ", " : "", cluster->members[i]->name);
+    }
+    error_set(error, ERR_NOT_FOUND, "the cluster has no \"%s\"; it has %s", name, names->str);
+    return NULL;
+}

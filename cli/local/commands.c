@@ -1,0 +1,239 @@
+#include "cli/local/commands.h"
+
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/local/configure.h"
+#include "cli/local/process.h"
+#include "cli/shell/client.h"
+#include "cli/shell/output.h"
+#include "common/base/file.h"
+
+#define READY_TIMEOUT_MS 60000
+#define POLL_MS 10
+#define DIR_OPTION                                                                                           \
+    {                                                                                                        \
+        "dir", "DIR", "The cluster's folder; by default " LOCAL_DEFAULT_DIR                                  \
+    }
+
+static const struct {
+    const char *option;
+    uint64_t usual, most;
+} sizes[ROLE_COUNT] = { { "etcd", 1, 7 }, { "schedulers", 1, 16 }, { "nodes", 2, 64 } };
+
+static Cluster *open_cluster(Cli *cli, gboolean create, GError **error)
+{
+    const char *folder = *cli_option(cli, "dir") ? cli_option(cli, "dir") : LOCAL_DEFAULT_DIR;
+    if (geteuid() != 0) {
+        error_set(error, ERR_DENIED, "`torpor %s` needs root: run it with sudo", cli->command->name);
+        return NULL;
+    }
+    umask(022);
+    Cluster *cluster = cluster_open(folder, create, cli->arena, error);
+    if (cluster)
+        cli->config_path = cluster_path(cluster, CLIENT_CONFIG_FILE);
+    return cluster;
+}
+
+static Member *open_member(Cli *cli, GError **error)
+{
+    const Cluster *cluster = open_cluster(cli, FALSE, error);
+    return cluster ? cluster_find(cluster, cli->operands[0], error) : NULL;
+}
+
+static gboolean show(const Cli *cli, Member *const *members, size_t count)
+{
+    g_autoptr(Table) table = table_new(cli, "name state pid address log");
+    for (size_t i = 0; i < count; i++) {
+        pid_t pid = member_pid(members[i]);
+        table_add(table,
+                  json_pack("{ss ss so* so ss}", "name", members[i]->name, "state",
+                            pid ? "running" : "stopped", "pid", pid ? json_integer(pid) : NULL, "address",
+                            json_sprintf("127.0.0.1:%u", members[i]->ports[0]), "log", members[i]->log_path));
+    }
+    return table_print(table);
+}
+
+/* FALSE with no error if the schedulers answer, and do not count it as ready. */
+static gboolean node_is_ready(const Cli *cli, const Member *node, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Api__ListNodesRequest request = API__LIST_NODES_REQUEST__INIT;
+    const Api__ListNodesResponse *list = rpc_call(cli->channel, "ListNodes", &request, 1000, arena, error);
+    for (size_t i = 0; list && i < list->n_nodes; i++)
+        if (g_str_equal(list->nodes[i]->name, node->name))
+            return list->nodes[i]->state == API__NODE_STATE__NODE_STATE_READY;
+    return FALSE;
+}
+
+static gboolean await_joined(Cli *cli, const Member *node, GError **error)
+{
+    for (int64_t deadline = deadline_in(READY_TIMEOUT_MS);
+         client_connect(cli, error) && member_await_start(node, error); coro_sleep(POLL_MS)) {
+        if (node_is_ready(cli, node, error))
+            return TRUE;
+        if (*error && !error_is_transient(*error))
+            return FALSE;
+        g_clear_error(error);
+        if (deadline_passed(deadline))
+            return fail(error, ERR_TIMEOUT, "%s has not joined; see %s", node->name, node->log_path);
+    }
+    return FALSE;
+}
+
+/* Goes on past a failure, and returns the first. */
+static gboolean stop_all(Member *const *members, size_t count, GError **error)
+{
+    for (size_t i = count; i--;) {
+        g_autoptr(GError) cause = NULL;
+        /* etcd would spend its time handing its office to members that are about to stop too. */
+        if (member_stop(members[i], members[i]->role == ROLE_ETCD ? SIGKILL : SIGTERM, &cause) &&
+            members[i]->role == ROLE_NODE)
+            member_release(members[i], &cause);
+        if (cause && !*error)
+            g_propagate_error(error, g_steal_pointer(&cause));
+    }
+    return !*error;
+}
+
+static gboolean start_role(Cli *cli, const Cluster *cluster, Role role, GError **error)
+{
+    for (size_t i = 0; i < cluster->n_members; i++) {
+        const Member *member = cluster->members[i];
+        if (member->role == role && !member_pid(member) && !member_start(member, error))
+            return FALSE;
+    }
+    for (size_t i = 0; i < cluster->n_members; i++) {
+        const Member *member = cluster->members[i];
+        if (member->role == role &&
+            !(role == ROLE_NODE ? await_joined(cli, member, error) : member_await_start(member, error)))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+/* A cluster that was down, and cannot come up, is left down. */
+static gboolean start_all(Cli *cli, const Cluster *cluster, GError **error)
+{
+    gboolean was_down = TRUE;
+    for (size_t i = 0; i < cluster->n_members; i++)
+        was_down &= !member_pid(cluster->members[i]);
+    for (Role role = 0; role < ROLE_COUNT; role++) {
+        g_autoptr(GError) ignored = NULL;
+        if (start_role(cli, cluster, role, error))
+            continue;
+        if (was_down)
+            stop_all(cluster->members, cluster->n_members, &ignored);
+        return FALSE;
+    }
+    return TRUE;
+}
+
+/* Every member's config names the etcd members or the schedulers, so only nodes can be added. */
+static gboolean choose_count(const Cli *cli, const Cluster *cluster, Role role, size_t *count, GError **error)
+{
+    size_t present = cluster->counts[role];
+    uint64_t wanted = present ? present : sizes[role].usual;
+    if (!cli_number(cli, sizes[role].option, 1, sizes[role].most, &wanted, error))
+        return FALSE;
+    *count = wanted;
+    return wanted == present || (wanted > present && (role == ROLE_NODE || !cluster->counts[role + 1])) ||
+           fail(error, ERR_PRECONDITION,
+                "--%s: the cluster in %s has %zu, and can only gain nodes; use another --dir for a new one",
+                sizes[role].option, cluster->folder, present);
+}
+
+static gboolean up(Cli *cli, GError **error)
+{
+    Settings settings = { cli_option(cli, "store") };
+    size_t counts[ROLE_COUNT];
+    if (!cli_duration(cli, "node-lease", &settings.node_lease_ms, error) ||
+        !cli_duration(cli, "grace", &settings.grace_ms, error))
+        return FALSE;
+    Cluster *cluster = open_cluster(cli, TRUE, error);
+    for (Role role = 0; cluster && role < ROLE_COUNT; role++)
+        if (!choose_count(cli, cluster, role, &counts[role], error))
+            return FALSE;
+    progress_begin("Starting the cluster");
+    if (!cluster || !cluster_grow(cluster, counts, error) || !configure(cluster, settings, error) ||
+        !start_all(cli, cluster, error))
+        return FALSE;
+    show(cli, cluster->members, cluster->n_members);
+    if (!cli->json && !g_str_equal(cluster->folder, LOCAL_DEFAULT_DIR)) {
+        g_autofree char *quoted = g_shell_quote(cli->config_path);
+        output_result(cli, NULL, arena_printf(cli->arena, "\nTo use it: export TORPOR_CONFIG=%s", quoted));
+    }
+    return TRUE;
+}
+
+static gboolean ps(Cli *cli, GError **error)
+{
+    const Cluster *cluster = open_cluster(cli, FALSE, error);
+    return cluster && show(cli, cluster->members, cluster->n_members);
+}
+
+static gboolean down(Cli *cli, GError **error)
+{
+    const Cluster *cluster = open_cluster(cli, FALSE, error);
+    progress_begin("Stopping the cluster");
+    return cluster && stop_all(cluster->members, cluster->n_members, error);
+}
+
+static gboolean kill_member(Cli *cli, GError **error)
+{
+    Member *member = open_member(cli, error);
+    return member && member_stop(member, SIGKILL, error) && show(cli, &member, 1);
+}
+
+static gboolean control_plane_is_up(const Cluster *cluster)
+{
+    size_t running[ROLE_COUNT] = { 0 };
+    for (size_t i = 0; i < cluster->n_members; i++)
+        running[cluster->members[i]->role] += member_pid(cluster->members[i]) != 0;
+    return running[ROLE_SCHEDULER] && 2 * running[ROLE_ETCD] > cluster->counts[ROLE_ETCD];
+}
+
+static gboolean start(Cli *cli, GError **error)
+{
+    const Cluster *cluster = open_cluster(cli, FALSE, error);
+    Member *member = cluster ? cluster_find(cluster, cli->operands[0], error) : NULL;
+    if (!member || (!member_pid(member) && !member_start(member, error)))
+        return FALSE;
+    progress_begin("Starting %s", member->name);
+    /* Without etcd a scheduler does not listen, and without both a node does not join. They will, later. */
+    gboolean ok = TRUE;
+    if (member->role == ROLE_NODE && control_plane_is_up(cluster))
+        ok = await_joined(cli, member, error);
+    else if (member->role != ROLE_SCHEDULER || control_plane_is_up(cluster))
+        ok = member_await_start(member, error);
+    return ok && show(cli, &member, 1);
+}
+
+static gboolean destroy(Cli *cli, GError **error)
+{
+    Member *member = open_member(cli, error);
+    if (member && member->role != ROLE_NODE)
+        return fail(error, ERR_INVALID, "only a node can be destroyed; for %s, use `local kill`",
+                    member->name);
+    return member && member_stop(member, SIGKILL, error) && member_release(member, error) &&
+           tree_remove(member->state_dir, error) && show(cli, &member, 1);
+}
+
+const Command local_commands[] = {
+    { "local up", "", 0, 0, "Start a cluster on this machine, or start it again with its data", up,
+      OPTIONS(DIR_OPTION, { "nodes", "N", "Node agents; 2 by default" },
+              { "schedulers", "N", "Schedulers; 1 by default" },
+              { "etcd", "N", "etcd members; 1 by default" },
+              { "store", "URL", "The object store, as a path or a file: URL; by default DIR/store" },
+              { "node-lease", "DURATION", "For a new cluster: a silent node is lost after two of these; 5s" },
+              { "grace", "DURATION", "For new nodes: the time to answer a suspend or a cancel; 10s" }) },
+    { "local ps", "", 0, 0, "List its processes", ps, OPTIONS(DIR_OPTION) },
+    { "local down", "", 0, 0, "Stop it with its sandboxes, and keep its data", down, OPTIONS(DIR_OPTION) },
+    { "local kill", "PROCESS", 1, 1, "Send SIGKILL to one process, such as node-1, scheduler-1 or etcd-1",
+      kill_member, OPTIONS(DIR_OPTION) },
+    { "local start", "PROCESS", 1, 1, "Start one process again", start, OPTIONS(DIR_OPTION) },
+    { "local destroy", "NODE", 1, 1, "Lose a machine: its agent, sandboxes and disks", destroy,
+      OPTIONS(DIR_OPTION) },
+    { NULL },
+};

@@ -1,0 +1,198 @@
+#include "cli/local/configure.h"
+
+#include <unistd.h>
+
+#include "cli/shell/client.h"
+#include "common/base/file.h"
+#include "common/base/json.h"
+#include "common/config/yaml.h"
+#include "common/crypto/crypto.h"
+#include "common/crypto/pki.h"
+#include "common/store/store.h"
+#include "torpor/config/v1/config.pb-c.h"
+
+#define NODE_LEASE_MS 5000
+#define ON_LOOPBACK "IP:127.0.0.1"
+
+/* etcd has an authority of its own, so that a node's certificate does not open it. */
+#define CLUSTER_CA "keys/ca"
+#define ETCD_CA "keys/etcd-ca"
+#define MASTER_KEY "keys/master.key"
+#define ADMIN_TOKEN "keys/admin.token"
+
+static gboolean exists(const char *path)
+{
+    return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+static gboolean write_text(const char *path, char *taken, GError **error)
+{
+    g_autofree char *text = taken;
+    return file_replace(path, text, strlen(text), error);
+}
+
+static gboolean make_keys(const Cluster *cluster, GError **error)
+{
+    const char *master = cluster_path(cluster, MASTER_KEY), *token = cluster_path(cluster, ADMIN_TOKEN);
+    return exists(master) ||
+           (folder_make(cluster_path(cluster, "keys"), 0700, error) &&
+            pki_make_authority(cluster_path(cluster, CLUSTER_CA), "Torpor", error) &&
+            pki_make_authority(cluster_path(cluster, ETCD_CA), "Torpor etcd", error) &&
+            write_text(token, random_hex(32), error) && write_text(master, random_hex(KEY_BYTES), error));
+}
+
+static Config__Tls *issue(const Cluster *cluster, const Member *member, const char *authority,
+                          const char *name, GError **error)
+{
+    Arena *arena = cluster->arena;
+    const char *ca = cluster_path(cluster, authority);
+    const char *identity = arena_printf(arena, "%s/%s", member->folder, name);
+    Config__Tls *tls = message_new(arena, &config__tls__descriptor);
+    tls->ca_file = arena_printf(arena, "%s.crt", ca);
+    tls->cert_file = arena_printf(arena, "%s.crt", identity);
+    tls->key_file = arena_printf(arena, "%s.key", identity);
+    return pki_issue(ca, identity, name, arena_printf(arena, "DNS:%s," ON_LOOPBACK, name), error) ? tls
+                                                                                                  : NULL;
+}
+
+static char *address_of(const Cluster *cluster, const Member *member, const char *scheme, int port)
+{
+    return arena_printf(cluster->arena, "%s127.0.0.1:%u", scheme, member->ports[port]);
+}
+
+/* As many as the role has members. */
+static char **addresses_of(const Cluster *cluster, Role role, const char *scheme, int port)
+{
+    char **addresses = arena_array(cluster->arena, char *, cluster->counts[role]), **next = addresses;
+    for (size_t i = 0; i < cluster->n_members; i++)
+        if (cluster->members[i]->role == role)
+            *next++ = address_of(cluster, cluster->members[i], scheme, port);
+    return addresses;
+}
+
+/* JSON is YAML. */
+static gboolean configure_etcd(const Cluster *cluster, const Member *member, GError **error)
+{
+    const Config__Tls *tls = issue(cluster, member, ETCD_CA, "etcd", error);
+    if (!tls)
+        return FALSE;
+    g_autoptr(GString) peers = g_string_new(NULL);
+    for (size_t i = 0; i < cluster->counts[ROLE_ETCD]; i++)
+        g_string_append_printf(peers, "%s%s=%s", i ? "," : "", cluster->members[i]->name,
+                               address_of(cluster, cluster->members[i], "https://", 1));
+    const char *for_clients = address_of(cluster, member, "https://", 0);
+    const char *for_peers = address_of(cluster, member, "https://", 1);
+    /* A lone member has no one to lose an election to, so it need not wait long for one. */
+    int heartbeat_ms = cluster->counts[ROLE_ETCD] == 1 ? 10 : 100;
+    g_autoptr(json_t) security =
+        json_pack("{ss ss ss sb}", "cert-file", tls->cert_file, "key-file", tls->key_file, "trusted-ca-file",
+                  tls->ca_file, "client-cert-auth", 1);
+    g_autoptr(json_t) config = json_pack(
+        "{ss ss ss ss ss ss ss si si sb ss sO sO}", "name", member->name, "data-dir", member->state_dir,
+        "listen-client-urls", for_clients, "advertise-client-urls", for_clients, "listen-peer-urls",
+        for_peers, "initial-advertise-peer-urls", for_peers, "initial-cluster", peers->str,
+        "heartbeat-interval", heartbeat_ms, "election-timeout", 10 * heartbeat_ms, "enable-grpc-gateway", 1,
+        "logger", "zap", "client-transport-security", security, "peer-transport-security", security);
+    return write_text(member->config_path, json_dumps(config, JSON_INDENT(2)), error);
+}
+
+static gboolean configure_scheduler(const Cluster *cluster, const Member *member, const Settings *settings,
+                                    GError **error)
+{
+    Config__Etcd etcd = CONFIG__ETCD__INIT;
+    etcd.endpoints = addresses_of(cluster, ROLE_ETCD, "https://", 0);
+    etcd.n_endpoints = cluster->counts[ROLE_ETCD];
+    Config__Scheduler config = CONFIG__SCHEDULER__INIT;
+    config.name = member->name;
+    config.listen = address_of(cluster, member, "", 0);
+    config.uplink_listen = address_of(cluster, member, "", 1);
+    config.etcd = &etcd;
+    config.store = settings->store;
+    config.master_key_file = cluster_path(cluster, MASTER_KEY);
+    config.admin_token_file = cluster_path(cluster, ADMIN_TOKEN);
+    config.node_lease_ms = settings->node_lease_ms ? settings->node_lease_ms : NODE_LEASE_MS;
+    return (config.tls = issue(cluster, member, CLUSTER_CA, PKI_SCHEDULER_NAME, error)) &&
+           (etcd.tls = issue(cluster, member, ETCD_CA, "etcd-client", error)) &&
+           write_text(member->config_path, yaml_format(&config), error);
+}
+
+static gboolean configure_node(const Cluster *cluster, const Member *member, const Settings *settings,
+                               GError **error)
+{
+    Config__Node config = CONFIG__NODE__INIT;
+    config.listen = address_of(cluster, member, "", 0);
+    config.schedulers = addresses_of(cluster, ROLE_SCHEDULER, "", 1);
+    config.n_schedulers = cluster->counts[ROLE_SCHEDULER];
+    config.state_dir = member->state_dir;
+    config.store = settings->store;
+    config.grace_ms = settings->grace_ms;
+    config.tls = issue(cluster, member, CLUSTER_CA,
+                       arena_printf(cluster->arena, "%s" PKI_NODE_SUFFIX, member->name), error);
+    return config.tls && write_text(member->config_path, yaml_format(&config), error);
+}
+
+static gboolean give_to_user(const char *path, GError **error)
+{
+    const char *user = g_getenv("SUDO_UID"), *group = g_getenv("SUDO_GID");
+    return !user || !group || lchown(path, strtoul(user, NULL, 10), strtoul(group, NULL, 10)) == 0 ||
+           fail_errno(error, "give %s to the user who ran sudo", path);
+}
+
+static gboolean configure_client(const Cluster *cluster, GError **error)
+{
+    const char *path = cluster_path(cluster, CLIENT_CONFIG_FILE);
+    g_autofree char *token = file_read_text(cluster_path(cluster, ADMIN_TOKEN), error);
+    g_autoptr(GBytes) ca = token ? file_read(cluster_path(cluster, CLUSTER_CA ".crt"), 1 << 20, error) : NULL;
+    Config__Client config = CONFIG__CLIENT__INIT;
+    config.endpoints = addresses_of(cluster, ROLE_SCHEDULER, "", 0);
+    config.n_endpoints = cluster->counts[ROLE_SCHEDULER];
+    config.ca_file = cluster_path(cluster, "ca.crt");
+    config.token = token;
+    return ca && file_replace(config.ca_file, g_bytes_get_data(ca, NULL), g_bytes_get_size(ca), error) &&
+           (exists(path) || write_text(path, yaml_format(&config), error)) &&
+           give_to_user(config.ca_file, error) && give_to_user(path, error);
+}
+
+/* The store of a cluster is the one that its first scheduler was given. */
+static gboolean settle_store(const Cluster *cluster, Settings *settings, GError **error)
+{
+    g_autofree char *scheme = g_uri_parse_scheme(settings->store);
+    g_autofree char *absolute =
+        *settings->store && !scheme ? g_canonicalize_filename(settings->store, NULL) : NULL;
+    if (absolute)
+        settings->store = arena_strdup(cluster->arena, absolute);
+    const char *path = cluster->members[cluster->counts[ROLE_ETCD]]->config_path;
+    if (!exists(path)) {
+        settings->store = *settings->store ? settings->store : cluster_path(cluster, "store");
+        if (!scheme && !folder_make(settings->store, 0700, error))
+            return FALSE;
+        g_autoptr(Store) store = store_open(settings->store, error);
+        return store != NULL;
+    }
+    const Config__Scheduler *config = yaml_read(cluster->arena, &config__scheduler__descriptor, path, error);
+    if (config && *settings->store && !g_str_equal(settings->store, config->store))
+        return fail(error, ERR_PRECONDITION,
+                    "this cluster's store is %s; use another --dir for a new cluster", config->store);
+    settings->store = config ? config->store : NULL;
+    return config != NULL;
+}
+
+static gboolean configure_member(const Cluster *cluster, const Member *member, const Settings *settings,
+                                 GError **error)
+{
+    if (member->role == ROLE_ETCD)
+        return configure_etcd(cluster, member, error);
+    return (member->role == ROLE_NODE ? configure_node : configure_scheduler)(cluster, member, settings,
+                                                                              error);
+}
+
+gboolean configure(const Cluster *cluster, Settings settings, GError **error)
+{
+    if (!settle_store(cluster, &settings, error) || !make_keys(cluster, error))
+        return FALSE;
+    for (size_t i = 0; i < cluster->n_members; i++)
+        if (!exists(cluster->members[i]->config_path) &&
+            !configure_member(cluster, cluster->members[i], &settings, error))
+            return FALSE;
+    return configure_client(cluster, error);
+}

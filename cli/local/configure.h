@@ -1,0 +1,12 @@
+/* The keys and config files of a local cluster. */
+#pragma once
+#include "cli/local/cluster.h"
+
+/* Empty or zero for the default. */
+typedef struct {
+    char *store;
+    uint64_t node_lease_ms, grace_ms;
+} Settings;
+
+/* Writes those that are missing, so edits are kept, and a run that was cut short is completed. */
+gboolean configure(const Cluster *cluster, Settings settings, GError **error);

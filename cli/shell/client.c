@@ -1,0 +1,84 @@
+#include "cli/shell/client.h"
+
+#include "common/base/text.h"
+#include "common/config/yaml.h"
+#include "torpor/config/v1/config.pb-c.h"
+
+#define PATIENCE_MS 5000
+#define LONGEST_PAUSE_MS 500
+
+static const char *find_config(const Cli *cli, GError **error)
+{
+    const char *named = cli->config_path ? cli->config_path : g_getenv("TORPOR_CONFIG");
+    if (named && *named)
+        return named;
+    const char *own = arena_printf(cli->arena, "%s/torpor/" CLIENT_CONFIG_FILE, g_get_user_config_dir());
+    const char *local = LOCAL_DEFAULT_DIR "/" CLIENT_CONFIG_FILE;
+    if (g_file_test(own, G_FILE_TEST_EXISTS))
+        return own;
+    if (g_file_test(local, G_FILE_TEST_EXISTS))
+        return local;
+    error_set(error, ERR_PRECONDITION,
+              "there is no config: pass --config, set TORPOR_CONFIG, write %s, or start a cluster with "
+              "`sudo torpor local up`",
+              own);
+    return NULL;
+}
+
+static gboolean check_config(const Config__Client *config, GError **error)
+{
+    if (!config->n_endpoints || !*config->token)
+        return fail(error, ERR_INVALID, "%s is missing", config->n_endpoints ? "token" : "endpoints");
+    for (const char *at = config->token; *at; at++)
+        if (!g_ascii_isgraph(*at))
+            return fail(error, ERR_INVALID, "the token has a space, or a character that is not ASCII");
+    return TRUE;
+}
+
+gboolean client_connect(Cli *cli, GError **error)
+{
+    if (cli->channel)
+        return TRUE;
+    RpcTls tls;
+    const char *path = find_config(cli, error);
+    const Config__Client *config =
+        path ? yaml_read(cli->arena, &config__client__descriptor, path, error) : NULL;
+    if (!config || !(check_config(config, error) || fail_in(error, "%s: ", path)) ||
+        !rpc_tls_load(&tls, cli->arena, config->ca_file, "", "", error))
+        return FALSE;
+    cli->channel = rpc_channel_new(&(RpcChannelOptions){ &api__torpor__descriptor, config->endpoints,
+                                                         config->n_endpoints, &tls, .token = config->token });
+    return TRUE;
+}
+
+gboolean client_retry(Retry *retry, GError **error)
+{
+    if (!error_is(*error, ERR_UNAVAILABLE))
+        return FALSE;
+    if (!retry->deadline)
+        *retry =
+            (Retry){ .deadline = deadline_in(retry->patience_ms ? retry->patience_ms : PATIENCE_MS), 10 };
+    if (deadline_passed(retry->deadline) || !coro_back_off(&retry->delay_ms, LONGEST_PAUSE_MS))
+        return FALSE;
+    g_clear_error(error);
+    return TRUE;
+}
+
+void *client_call(Cli *cli, const char *method, const void *request, GError **error)
+{
+    if (!client_connect(cli, error))
+        return NULL;
+    Retry retry = { 0 };
+    void *response = NULL;
+    do
+        response = rpc_call(cli->channel, method, request, 0, cli->arena, error);
+    while (client_retry(&retry, error));
+    return response;
+}
+
+Api__Runner *client_get_runner(Cli *cli, char *name, GError **error)
+{
+    Api__GetRunnerRequest request = API__GET_RUNNER_REQUEST__INIT;
+    request.name = name;
+    return name_check("runner", name, error) ? client_call(cli, "GetRunner", &request, error) : NULL;
+}

@@ -1,0 +1,23 @@
+/* Calls of the public API. The first one reads the config and connects. Results last as long as the CLI. */
+#pragma once
+#include "cli/shell/command.h"
+#include "torpor/v1/api.pb-c.h"
+
+/* Where `torpor local` keeps a cluster by default. Its client config is the last that the CLI looks for. */
+#define LOCAL_DEFAULT_DIR "/var/lib/torpor/local"
+#define CLIENT_CONFIG_FILE "client.yaml"
+
+gboolean client_connect(Cli *cli, GError **error);
+
+/* For a request that is safe to repeat: it goes to each scheduler in turn while they are unavailable. */
+void *client_call(Cli *cli, const char *method, const void *request, GError **error);
+/* Also finds a scheduler that answers, for a call that must not be repeated. */
+Api__Runner *client_get_runner(Cli *cli, char *name, GError **error);
+
+/* For streams. Decides whether an attempt that set `error` is to be repeated; if so, it clears the error and
+ * pauses. A zeroed Retry is ready for use. */
+typedef struct {
+    int64_t patience_ms; /* Zero for the default. */
+    int64_t deadline, delay_ms;
+} Retry;
+gboolean client_retry(Retry *retry, GError **error);

@@ -1,0 +1,53 @@
+/* A command of the CLI, and one invocation of it. */
+#pragma once
+#include "common/rpc/rpc.h"
+
+#define EXIT_USAGE 2
+
+typedef struct Cli Cli;
+
+typedef struct {
+    const char *name;
+    const char *value; /* What the help calls its value; NULL for a flag. */
+    const char *help;
+    char letter;
+} Option;
+
+typedef struct {
+    const char *name; /* One word, or two. */
+    const char *operands;
+    size_t least, most; /* Operands. */
+    const char *summary;
+    gboolean (*run)(Cli *cli, GError **error);
+    const Option *options; /* Ended by an empty one, or NULL. */
+    int failure_status;    /* If it is not the usual one. */
+} Command;
+
+#define OPTIONS(...) ((const Option[]){ __VA_ARGS__, { NULL } })
+
+struct Cli {
+    Arena *arena;
+    const Command *command;
+    char **operands;
+    size_t operand_count;
+    GStrv *values; /* Of each option. */
+    gboolean *flags;
+    char *config_path;
+    gboolean json;
+    RpcChannel *channel;
+    int status; /* To exit with, if the command succeeds. */
+};
+
+/* `groups` ends with NULL, and each group with an empty command. For --help and --version, it prints and
+ * exits. */
+gboolean cli_parse(Cli *cli, const Command *const *groups, char **argv, GError **error);
+
+/* The last value of an option, or an empty string. */
+char *cli_option(const Cli *cli, const char *name);
+/* All of them; never NULL. */
+char *const *cli_options(const Cli *cli, const char *name);
+gboolean cli_flag(const Cli *cli, const char *name);
+/* These leave the result alone if the option is not given. */
+gboolean cli_number(const Cli *cli, const char *name, uint64_t least, uint64_t most, uint64_t *number,
+                    GError **error);
+gboolean cli_duration(const Cli *cli, const char *name, uint64_t *ms, GError **error);

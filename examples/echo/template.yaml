@@ -1,0 +1,4 @@
+name: echo
+code: echo
+command: [/opt/runner/echo-runner]
+resources: {memory: 64MiB}
