@@ -1,0 +1,56 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Tests start programs while gRPC has threads; none of them uses gRPC between fork and exec.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+pytest.register_assert_rewrite("harness")
+
+from harness import machine, stubs, until  # noqa: E402
+from harness.cluster import Cluster  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def namespaces():
+    machine.isolate()
+
+
+@pytest.fixture(autouse=True)
+def folder():
+    """Where a test keeps everything. The test fails if it leaves a process, mount, cgroup or loop device."""
+    path = Path(tempfile.mkdtemp(prefix="torpor-test-"))
+    yield path
+    left = machine.leftovers(path)
+    until(lambda: machine.clear_away(path), "the leftovers to go")
+    shutil.rmtree(path)
+    assert not left, f"the test has left behind: {left}"
+
+
+@pytest.fixture
+def cluster(request, folder):
+    marker = request.node.get_closest_marker("cluster")
+    options = marker.kwargs if marker else {}
+    cluster = Cluster(folder / "cluster")
+    cluster.local("up", *(f"--{key.replace('_', '-')}={value}" for key, value in options.items()))
+    yield cluster
+    cluster.close()
+
+
+@pytest.fixture(scope="session")
+def generated():
+    with tempfile.TemporaryDirectory(prefix="torpor-stubs-") as path:
+        yield stubs.generate(path)
+
+
+@pytest.fixture
+def pb(generated):
+    return generated[0]
+
+
+@pytest.fixture
+def api(cluster, generated):
+    with stubs.open_channel(cluster) as channel:
+        yield generated[1].TorporStub(channel)

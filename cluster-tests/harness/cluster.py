@@ -1,0 +1,187 @@
+"""A local cluster, driven through the CLI as a user would."""
+import contextlib
+import json
+import os
+import signal
+import subprocess
+
+import yaml
+
+from harness import BUILD, PATIENCE_S, ROOT, machine, until
+
+TORPOR = BUILD / "bin/torpor"
+SANITIZER_STATUS = 86
+ENVIRONMENT = {**os.environ, "G_SLICE": "always-malloc", "ASAN_OPTIONS": f"exitcode={SANITIZER_STATUS}",
+               "UBSAN_OPTIONS": f"exitcode={SANITIZER_STATUS}:print_stacktrace=1"}
+ENVIRONMENT.pop("TORPOR_CONFIG", None)
+
+
+def run_cli(*words, stdin=b"", env=None, **options):
+    result = subprocess.run([TORPOR, *(word if isinstance(word, bytes) else str(word) for word in words)],
+                            input=stdin, capture_output=True, timeout=2 * PATIENCE_S,
+                            env={**ENVIRONMENT, **(env or {})}, **options)
+    assert result.returncode >= 0 and result.returncode != SANITIZER_STATUS, result.stderr.decode()
+    return result
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder = folder
+        self.config = folder / "client.yaml"
+        self.store = folder / "store"
+        self.stopped = set()
+        self.background = []
+
+    # ---- The CLI
+
+    def run(self, *words, **options):
+        return run_cli("--config", self.config, *words, **options)
+
+    def ok(self, *words, **options):
+        result = self.run(*words, **options)
+        assert result.returncode == 0, result.stderr.decode()
+        return result.stdout.decode()
+
+    def refused(self, *words, **options):
+        result = self.run(*words, **options)
+        assert result.returncode != 0, f"it succeeded: {result.stdout}"
+        return result.stderr.decode()
+
+    def rows(self, *words):
+        return [json.loads(line) for line in self.ok("--json", *words).split("\n")[:-1]]
+
+    def spawn(self, *words):
+        process = subprocess.Popen([TORPOR, "--config", self.config, *map(str, words)], env=ENVIRONMENT,
+                                   stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        self.background.append(process)
+        return process
+
+    # ---- Runners
+
+    def apply(self, **template):
+        self.ok("template", "apply", "-", stdin=yaml.safe_dump(template).encode())
+
+    def create(self, name, *options, **template):
+        """A plain sandbox, unless the template has more."""
+        if template:
+            self.apply(name=name, **template)
+        return self.rows("create", name, *options, *(["--template", name] if template else []))[0]
+
+    def puppet(self, name, *options, **template):
+        self.ok("code", "push", "puppet", ROOT / "cluster-tests/puppet")
+        return self.create(name, *options, code="puppet", command=["python3", "-S", "/opt/runner/main.py"],
+                           **template)
+
+    def example(self, name, *options):
+        self.ok("code", "push", name, (BUILD if name == "echo" else ROOT) / "examples" / name)
+        self.ok("template", "apply", ROOT / "examples" / name / "template.yaml")
+        return self.rows("create", name, "--template", name, *options)[0]
+
+    def get(self, name):
+        return self.rows("get", name)[0]
+
+    def ask(self, name, text, *options):
+        return self.ok("send", name, "--wait", *options, stdin=text.encode()).removesuffix("\n")
+
+    def evaluate(self, name, expression):
+        """In a puppet."""
+        return json.loads(self.ask(name, f"reply(json.dumps({expression}))"))
+
+    def sh(self, name, script):
+        return self.ok("exec", name, "--", "sh", "-ec", script).removesuffix("\n")
+
+    def log(self, name, *options):
+        return self.rows("log", name, *options)
+
+    def data(self, name, kind):
+        return [event["data"] for event in self.log(name, "--kind", kind)]
+
+    def system_events(self, name):
+        return [json.loads(data) for data in self.data(name, "system")]
+
+    def await_output(self, name, text):
+        until(lambda: text in self.data(name, "output"), f"the output {text}")
+
+    def await_idle(self, name):
+        until(lambda: self.get(name)["pending_inputs"] == 0, "an empty inbox")
+
+    # ---- Members
+
+    def local(self, command, *words):
+        return self.rows("local", command, "--dir", self.folder, *words)
+
+    def members(self):
+        return {member["name"]: member for member in self.local("ps")}
+
+    def kill(self, member):
+        self.stopped.add(member)
+        self.local("kill", member)
+
+    def destroy(self, node):
+        self.stopped.add(node)
+        self.local("destroy", node)
+
+    def start(self, member):
+        self.local("start", member)
+        self.stopped.discard(member)
+
+    def restart(self, member, **settings):
+        self.kill(member)
+        path = self.folder / member / "config.yaml"
+        path.write_text(yaml.safe_dump({**yaml.safe_load(path.read_text()), **settings}))
+        self.start(member)
+
+    @contextlib.contextmanager
+    def stalled(self, member):
+        pid = self.members()[member]["pid"]
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def store_away(self):
+        away = self.store.rename(self.folder / "store-away")
+        try:
+            yield
+        finally:
+            away.rename(self.store)
+
+    def node_state(self, node):
+        return next(row["state"] for row in self.rows("node", "list") if row["name"] == node)
+
+    def sandboxes(self):
+        return sorted(path.name for path in machine.sandbox_cgroups(self.folder)
+                      if (path / "cgroup.kill").exists())
+
+    def logs(self):
+        return {path.parent.name: machine.read(path) for path in sorted(self.folder.glob("*/log"))
+                if not path.parent.name.startswith("etcd")}
+
+    # ---- The end
+
+    def check_clean_exit(self):
+        """Deleting every runner must be enough: `local down` would hide what it leaves."""
+        for name, member in self.members().items():
+            assert member["state"] == "running" or name in self.stopped, f"{name} has crashed"
+        if self.stopped:
+            self.local("up")
+        for runner in self.rows("list"):
+            self.ok("delete", runner["name"])
+        until(lambda: not (machine.sandbox_cgroups(self.folder) or machine.loop_devices(self.folder)
+                           or any(self.folder.glob("node-*/state/runners/*"))), "the nodes to be empty")
+
+    def close(self):
+        for process in self.background:
+            process.kill()
+            process.communicate()
+        try:
+            self.check_clean_exit()
+        finally:
+            self.local("down")
+            for name, log in self.logs().items():
+                print(f"---- {name}\n{log[-20000:]}")
+        for name, log in self.logs().items():
+            assert "Sanitizer" not in log and "runtime error" not in log and "GLib-" not in log, name

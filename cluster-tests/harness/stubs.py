@@ -1,0 +1,30 @@
+"""The API as stock grpcio sees it: stubs that protoc generates from the .proto files."""
+import importlib
+import shutil
+import subprocess
+import sys
+
+import grpc
+import yaml
+
+from harness import ROOT
+
+
+def generate(folder):
+    """Returns the messages and the service of torpor.v1."""
+    protos = ["torpor/v1/api.proto"]
+    subprocess.run(["protoc", "-I", ROOT / "proto", f"--python_out={folder}", f"--grpc_out={folder}",
+                    f"--plugin=protoc-gen-grpc={shutil.which('grpc_python_plugin')}", *protos], check=True)
+    sys.path.insert(0, str(folder))
+    return importlib.import_module("torpor.v1.api_pb2"), importlib.import_module("torpor.v1.api_pb2_grpc")
+
+
+def open_channel(cluster, scheduler=0, token=None):
+    config = yaml.safe_load(cluster.config.read_text())
+    credentials = grpc.ssl_channel_credentials((cluster.folder / "ca.crt").read_bytes())
+    if token != "":
+        bearer = grpc.access_token_call_credentials(token or config["token"])
+        credentials = grpc.composite_channel_credentials(credentials, bearer)
+    return grpc.secure_channel(config["endpoints"][scheduler], credentials,
+                               [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 100),
+                                ("grpc.initial_reconnect_backoff_ms", 100)])
