@@ -103,12 +103,12 @@ def test_a_bad_template_names_the_cause_and_changes_nothing(cluster, folder):
     apply(cluster, folder, TEMPLATE.encode())
     before = cluster.rows("template", "list")
     for text, causes in {
-        "name: t\n\ncomand: [x]\n": ["t.yaml:3", "comand"],
-        "name: t\nresources:\n  memroy: 1G\n": ["t.yaml:3", "memroy"],
-        "name: t\nresources: {memory: lots}\n": ["t.yaml:2", "lots"],
+        "name: t\n\ncomand: [x]\n": ["t.yaml, line 3", "comand"],
+        "name: t\nresources:\n  memroy: 1G\n": ["t.yaml, line 3", "memroy"],
+        "name: t\nresources: {memory: lots}\n": ["t.yaml, line 2", "lots"],
         "name: t\nresources: {memory: 1KiB}\n": ["memory", "16MiB"],
-        "name: t\nname: u\n": ["t.yaml:2", "name"],
-        "name: t\ncommand: python3 main.py\n": ["t.yaml:2", "list"],
+        "name: t\nname: u\n": ["t.yaml, line 2", "name"],
+        "name: t\ncommand: python3 main.py\n": ["t.yaml, line 2", "list"],
         "name: t\ncode: nope\n": ["nope"],
         "name: t\nimage: ubuntu\n": ["ubuntu"],
         "name: t\nenv: {TORPOR_SOCKET: x}\n": ["TORPOR_"],

@@ -57,8 +57,8 @@ def test_a_wrong_config_names_the_cause(cluster, folder):
     for text, cause in [(re.sub("token: .*", "token: wrong", sound), "token is not valid"),
                         (re.sub("token: .*", "", sound), "token is missing"),
                         (sound.replace("ca.crt", "gone.crt"), "gone.crt"),
-                        (sound.replace("ca.crt", "client.yaml"), "certificate"),
-                        (sound.replace("endpoints", "endpoint"), "wrong.yaml:1")]:
+                        (sound.replace("ca.crt", "client.yaml"), "PEM"),
+                        (sound.replace("endpoints", "endpoint"), "wrong.yaml, line 1")]:
         (folder / "wrong.yaml").write_text(text)
         result = run_cli("list", "--config", folder / "wrong.yaml")
         assert result.returncode == 1 and cause in result.stderr.decode() and result.stderr.count(b"\n") == 1

@@ -154,10 +154,10 @@ def test_replicas_take_over(cluster):
     assert_log_is_whole(cluster, "echo", ["1", "2", "3"])
 
 
-def test_a_record_from_a_newer_release_is_refused_and_kept(cluster):
+def test_a_record_from_a_newer_release_is_refused(cluster):
     cluster.apply(name="t")
     etcd = Etcd(cluster)
     [(key, record)] = etcd.read("torpor/templates/").items()
     assert record.startswith(b"\x08\x01")
     etcd.put(key, b"\x08\x02" + record[2:])
-    assert "newer" in cluster.refused("create", "a", "--template", "t")
+    assert "upgrade Torpor" in cluster.refused("create", "a", "--template", "t")

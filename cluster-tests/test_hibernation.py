@@ -9,7 +9,7 @@ NODES = ["node-1", "node-2"]
 INVENTORY = """
     cd /; set -- workspace usr/share/kept etc/alternatives root
     find "$@" -printf '%p %y %m %U:%G %n %s %T@ %l\\n' | sort; find workspace -printf '%i %p\\n' | sort
-    find "$@" -type f -size -99M -exec sha256sum {} + | sort; getfattr -Rd workspace; ls usr/bin/tac 2>&1 || true
+    find "$@" -type f -size -99M -exec sha256sum {} + | sort; getfattr -Rhd workspace; ls usr/bin/tac 2>&1 || true
 """
 
 
@@ -140,7 +140,7 @@ def test_a_damaged_snapshot_is_never_mounted(cluster, which, damage):
     victim.write_bytes(damage(sound)) if damage else victim.unlink()
 
     message = cluster.refused("send", "a", "reply('kept')", "--wait")
-    assert victim.name in message and ("damaged" in message or "missing" in message), message
+    assert victim.name in message and ("damaged" in message or "no such object" in message), message
     assert cluster.get("a")["state"] == "failed" and victim.name in json.dumps(cluster.system_events("a"))
     assert machine.loop_devices(cluster.folder) == cluster.sandboxes() == []
 

@@ -13,3 +13,7 @@
 #define LIMIT_BUNDLE_BYTES (256 * MIB)
 #define LIMIT_BUNDLE_ENTRIES 100000
 #define LIMIT_DISK_BYTES (1024 * GIB)
+
+/* etcd counts a lease in seconds. */
+#define NODE_LEASE_RULE "whole seconds, from 2s to 10m"
+#define node_lease_is_valid(ms) ((ms) >= 2000 && (ms) <= 600000 && (ms) % 1000 == 0)

@@ -76,7 +76,7 @@ json_t *event_describe(const Api__Event *event)
         json_pack("{sI ss so so*}", "seq", (json_int_t)event->seq, "kind",
                   enum_word(&api__event_kind__descriptor, event->kind), "time", json_time(event->time_us),
                   "input", event->input ? json_integer((json_int_t)event->input) : NULL);
-    return json_with_payload(object, event->data);
+    return json_with_payload(object, event->data, SIZE_MAX);
 }
 
 const char *event_field(const Api__Event *event, const char *key, Arena *arena)

@@ -55,10 +55,10 @@ static void note_exit(Cli *cli, const Api__ExecExit *exit)
 static void show_output(const Cli *cli, int fd, Binary data)
 {
     if (cli->json)
-        output_result(
-            cli,
-            json_with_payload(json_pack("{ss}", "kind", fd == STDOUT_FILENO ? "stdout" : "stderr"), data),
-            NULL);
+        output_result(cli,
+                      json_with_payload(json_pack("{ss}", "kind", fd == STDOUT_FILENO ? "stdout" : "stderr"),
+                                        data, SIZE_MAX),
+                      NULL);
     else
         output_bytes(fd, data.data, data.len);
 }

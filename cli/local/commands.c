@@ -9,8 +9,10 @@
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 #include "common/base/file.h"
+#include "proto/limits.h"
 
 #define READY_TIMEOUT_MS 60000
+#define NODE_LEASE_MS 5000
 #define POLL_MS 10
 #define DIR_OPTION                                                                                           \
     {                                                                                                        \
@@ -146,11 +148,13 @@ static gboolean choose_count(const Cli *cli, const Cluster *cluster, Role role, 
 
 static gboolean up(Cli *cli, GError **error)
 {
-    Settings settings = { cli_option(cli, "store") };
+    Settings settings = { cli_option(cli, "store"), NODE_LEASE_MS };
     size_t counts[ROLE_COUNT];
     if (!cli_duration(cli, "node-lease", &settings.node_lease_ms, error) ||
         !cli_duration(cli, "grace", &settings.grace_ms, error))
         return FALSE;
+    if (!node_lease_is_valid(settings.node_lease_ms))
+        return fail(error, ERR_INVALID, "--node-lease must be " NODE_LEASE_RULE);
     Cluster *cluster = open_cluster(cli, TRUE, error);
     for (Role role = 0; cluster && role < ROLE_COUNT; role++)
         if (!choose_count(cli, cluster, role, &counts[role], error))

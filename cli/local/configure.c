@@ -11,7 +11,6 @@
 #include "common/store/store.h"
 #include "torpor/config/v1/config.pb-c.h"
 
-#define NODE_LEASE_MS 5000
 #define ON_LOOPBACK "IP:127.0.0.1"
 
 /* etcd has an authority of its own, so that a node's certificate does not open it. */
@@ -110,7 +109,7 @@ static gboolean configure_scheduler(const Cluster *cluster, const Member *member
     config.store = settings->store;
     config.master_key_file = cluster_path(cluster, MASTER_KEY);
     config.admin_token_file = cluster_path(cluster, ADMIN_TOKEN);
-    config.node_lease_ms = settings->node_lease_ms ? settings->node_lease_ms : NODE_LEASE_MS;
+    config.node_lease_ms = settings->node_lease_ms;
     return (config.tls = issue(cluster, member, CLUSTER_CA, PKI_SCHEDULER_NAME, error)) &&
            (etcd.tls = issue(cluster, member, ETCD_CA, "etcd-client", error)) &&
            write_text(member->config_path, yaml_format(&config), error);

@@ -100,15 +100,13 @@ void output_payload(Binary payload)
 
 void output_result(const Cli *cli, json_t *object, const char *text)
 {
-    g_autoptr(GString) line = g_string_new(NULL);
-    if (cli->json) {
-        json_append_line(line, object);
-    } else {
-        json_decref(object);
-        if (text)
-            g_string_printf(line, "%s\n", text);
-    }
-    print(line);
+    /* JSON need not escape the control characters above ASCII, on which some terminals act. */
+    size_t flags = JSON_COMPACT | (isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0);
+    g_autofree char *json = cli->json ? json_dumps(object, flags) : NULL;
+    json_decref(object);
+    g_autoptr(GString) line = g_string_new(json ? json : text);
+    if (json || text)
+        print(g_string_append_c(line, '\n'));
 }
 
 static void append_value(GString *out, json_t *value)

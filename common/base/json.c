@@ -1,10 +1,22 @@
 #include "common/base/json.h"
 
-json_t *json_with_payload(json_t *object, Binary payload)
+static size_t escaped_size(Binary text)
+{
+    size_t size = text.len;
+    for (size_t i = 0; i < text.len; i++)
+        if (strchr("\"\\\b\f\n\r\t", text.data[i]))
+            size += 1;
+        else if (text.data[i] < ' ')
+            size += 5;
+    return size;
+}
+
+json_t *json_with_payload(json_t *object, Binary payload, size_t room_bytes)
 {
     const char *text = payload.len ? (const char *)payload.data : "";
-    g_autofree char *encoded =
-        g_utf8_validate_len(text, payload.len, NULL) ? NULL : g_base64_encode(payload.data, payload.len);
+    gboolean as_text = g_utf8_validate_len(text, payload.len, NULL) &&
+                       (payload.len <= room_bytes / 6 || escaped_size(payload) <= room_bytes);
+    g_autofree char *encoded = as_text ? NULL : g_base64_encode(payload.data, payload.len);
     json_object_set_new(object, encoded ? "data_b64" : "data",
                         encoded ? json_string(encoded) : json_stringn(text, payload.len));
     return object;

@@ -13,7 +13,7 @@
     "/etc/{alternatives,debian_version,fonts,ld.so.cache,mime.types,os-release,protocols,services,ssl/"      \
     "certs,ssl/openssl.cnf}"
 
-static const char *const folders[] = { "dev", "etc/ssl",     "home",    "mnt",      "opt",
+static const char *const folders[] = { "dev",        "etc/ssl", "home",    "mnt",      "opt",
                                        "opt/runner", "proc",    "root",    "run",      "srv",
                                        "sys",        "tmp",     "usr",     "var",      "var/cache",
                                        "var/lib",    "var/log", "var/tmp", "workspace" };

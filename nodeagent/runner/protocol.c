@@ -125,12 +125,15 @@ gboolean protocol_parse(Binary text, Line *line, Arena *arena, GError **error)
     return fail(error, ERR_INVALID, "a line must be an object with a known \"type\", not \"%s\"", shown);
 }
 
+/* A control character takes six bytes in JSON, so text that is full of them would not fit a line. */
+#define PAYLOAD_ROOM_BYTES (LIMIT_LINE_BYTES - 4 * KIB)
+
 void protocol_replay(GString *out, const Api__Event *event)
 {
     json_append_line(
         out, json_with_payload(json_pack("{ss sI ss}", "type", "replay", "seq", (json_int_t)event->seq,
                                          "kind", enum_word(&api__event_kind__descriptor, event->kind)),
-                               event->data));
+                               event->data, PAYLOAD_ROOM_BYTES));
 }
 
 void protocol_live(GString *out, const Cluster__Live *live)
@@ -142,8 +145,8 @@ void protocol_live(GString *out, const Cluster__Live *live)
 
 void protocol_input(GString *out, uint64_t input, Binary data)
 {
-    json_append_line(
-        out, json_with_payload(json_pack("{ss sI}", "type", "input", "input", (json_int_t)input), data));
+    json_append_line(out, json_with_payload(json_pack("{ss sI}", "type", "input", "input", (json_int_t)input),
+                                            data, PAYLOAD_ROOM_BYTES));
 }
 
 void protocol_cancel(GString *out, uint64_t input)

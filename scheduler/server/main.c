@@ -70,8 +70,8 @@ static gboolean complete_config(Config__Scheduler *config, GError **error)
     config->node_lease_ms = config->node_lease_ms ? config->node_lease_ms : 10000;
     config->seal_size_bytes = config->seal_size_bytes ? config->seal_size_bytes : MIB;
     config->seal_age_ms = config->seal_age_ms ? config->seal_age_ms : 60000;
-    if (config->node_lease_ms < 2000 || config->node_lease_ms > 600000 || config->node_lease_ms % 1000)
-        return fail(error, ERR_INVALID, "node_lease must be whole seconds, from 2s to 10m");
+    if (!node_lease_is_valid(config->node_lease_ms))
+        return fail(error, ERR_INVALID, "node_lease must be " NODE_LEASE_RULE);
     if (config->seal_size_bytes > 16 * MIB)
         return fail(error, ERR_INVALID, "seal_size must be at most 16MiB");
     return name_check("region", config->region, error);
