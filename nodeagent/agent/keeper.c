@@ -19,9 +19,11 @@ gboolean keeper_attach(Instance *instance, GError **error)
 
 gboolean keeper_launch(Instance *instance, GError **error)
 {
-    if (!keeper_attach(instance, error) || !sandbox_launch(instance->node->host, instance->assignment,
-                                                           instance->folder, instance->volume, error))
+    if (!sandbox_launch(instance->node->host, instance->assignment, instance->folder, &instance->volume,
+                        error)) {
+        instance->broken |= error_is(*error, ERR_DAMAGED);
         return FALSE;
+    }
     if (instance->node->fenced || instance->stale)
         instance_apply_freeze(instance);
     return TRUE;

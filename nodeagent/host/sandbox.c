@@ -1,12 +1,15 @@
 #include "nodeagent/host/sandbox.h"
 
+#include <event2/event.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/base/file.h"
 #include "common/loop/process.h"
+#include "common/loop/sync.h"
 #include "nodeagent/host/code.h"
 #include "nodeagent/host/link.h"
 #include "nodeagent/host/syscalls.h"
@@ -61,13 +64,31 @@ Host *host_open(const char *state_dir, Arena *arena, GError **error)
     return ok ? host : NULL;
 }
 
+/* Counted, since the launcher's exit is not waited for if it succeeds. */
 typedef struct {
     const Host *host;
     const Stored__Assignment *assignment;
     const char *folder;
     const Volume *volume;
+    int ours, theirs; /* The ends of the socket. */
     GArray *fds;
+    gboolean ended;
+    Cond changed;
+    GError *error;
 } Launch;
+
+static void launch_clear(void *arg)
+{
+    Launch *launch = arg;
+    fd_clear(&launch->ours);
+    g_clear_error(&launch->error);
+}
+
+static void launch_release(Launch *launch)
+{
+    g_rc_box_release_full(launch, launch_clear);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Launch, launch_release)
 
 static gboolean add_fd(GArray *fds, int fd, GError **error)
 {
@@ -80,34 +101,72 @@ static gboolean add_fd(GArray *fds, int fd, GError **error)
 /* In the order of wire/launch.h. */
 static gboolean gather_fds(void *arg, GError **error)
 {
-    const Launch *launch = arg;
+    Launch *launch = arg;
     const Host *host = launch->host;
     return add_fd(launch->fds, link_listen(launch->folder, error), error) &&
            add_fd(launch->fds, fcntl(host->init_program, F_DUPFD_CLOEXEC, 0), error) &&
            add_fd(launch->fds, fcntl(host->syscall_filter, F_DUPFD_CLOEXEC, 0), error) &&
-           add_fd(launch->fds, volume_mount(launch->volume, error), error) &&
+           add_fd(launch->fds, g_steal_fd(&launch->theirs), error) &&
            cgroup_create(host->cgroups, launch->assignment->id, launch->assignment->spec->resources,
                          launch->fds, error);
 }
 
-gboolean sandbox_launch(const Host *host, const Stored__Assignment *assignment, const char *folder,
-                        const Volume *volume, GError **error)
+static void run_launcher(void *arg)
 {
-    if (volume_number(volume) >= ID_RANGES)
-        return fail(error, ERR_EXHAUSTED, "the host has more than %u loop devices", ID_RANGES);
-    g_autoptr(GArray) fds = g_array_new(FALSE, FALSE, sizeof(int));
+    g_autoptr(Launch) launch = arg;
+    const Host *host = launch->host;
+    const Stored__Assignment *assignment = launch->assignment;
+    g_autoptr(GArray) fds = launch->fds = g_array_new(FALSE, FALSE, sizeof(int));
     g_array_set_clear_func(fds, (GDestroyNotify)fd_clear);
-    if (!loop_offload(gather_fds, &(Launch){ host, assignment, folder, volume, fds }, error))
-        return FALSE;
+    if (loop_offload(gather_fds, launch, &launch->error)) {
+        g_autofree char *code = *assignment->code_digest
+                                    ? code_path(host->code_dir, assignment->tenant, assignment->code_digest)
+                                    : g_strdup("");
+        g_autofree char *v1_count =
+            g_strdup_printf("%u", fds->len - (LAUNCH_FD_V1_TASKS - LAUNCH_FD_CONTROL));
+        const char *argv[LAUNCH_ARG_COUNT + 1] = { host->launcher, host->stage_dir, host->image_dir, code,
+                                                   v1_count };
+        process_run(argv, &g_array_index(fds, int, 0), fds->len, &launch->error);
+    }
+    fd_clear(&launch->theirs);
+    launch->ended = TRUE;
+    cond_broadcast(&launch->changed);
+}
 
-    g_autofree char *code = *assignment->code_digest
-                                ? code_path(host->code_dir, assignment->tenant, assignment->code_digest)
-                                : g_strdup("");
-    g_autofree char *first_id = g_strdup_printf("%u", FIRST_ID + volume_number(volume) * LAUNCH_IDS);
-    g_autofree char *v1_count = g_strdup_printf("%u", fds->len - (LAUNCH_FD_V1_TASKS - LAUNCH_FD_CONTROL));
-    const char *argv[LAUNCH_ARG_COUNT + 1] = {
-        host->launcher,           [LAUNCH_ARG_STAGE] = host->stage_dir, [LAUNCH_ARG_IMAGE] = host->image_dir,
-        [LAUNCH_ARG_CODE] = code, [LAUNCH_ARG_FIRST_ID] = first_id,     [LAUNCH_ARG_V1_COUNT] = v1_count,
-    };
-    return process_run(argv, &g_array_index(fds, int, 0), fds->len, error);
+static gboolean hand_over_volume(void *arg, GError **error)
+{
+    const Launch *launch = arg;
+    if (volume_number(launch->volume) >= ID_RANGES)
+        return fail(error, ERR_EXHAUSTED, "the host has more than %u loop devices", ID_RANGES);
+    auto_fd mount = volume_mount(launch->volume, error);
+    LaunchVolume volume = { FIRST_ID + volume_number(launch->volume) * LAUNCH_IDS };
+    LaunchRights rights = { .header = { CMSG_LEN(sizeof mount), SOL_SOCKET, SCM_RIGHTS } };
+    memcpy(CMSG_DATA(&rights.header), &mount, sizeof mount);
+    struct msghdr message = { .msg_iov = &(struct iovec){ &volume, sizeof volume },
+                              .msg_iovlen = 1,
+                              .msg_control = &rights,
+                              .msg_controllen = sizeof rights };
+    return mount >= 0 && (sendmsg(launch->ours, &message, MSG_NOSIGNAL) >= 0 || errno == EPIPE ||
+                          fail_errno(error, "hand the volume to the launcher"));
+}
+
+gboolean sandbox_launch(const Host *host, const Stored__Assignment *assignment, const char *folder,
+                        Volume **volume, GError **error)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(error, "make a socket");
+    g_autoptr(Launch) launch = g_rc_box_new(Launch);
+    *launch = (Launch){ host, assignment, folder, NULL, ends[0], ends[1] };
+    coro_spawn(run_launcher, g_rc_box_acquire(launch));
+    launch->volume = *volume = *volume ? *volume : volume_attach(folder, error);
+    char byte = 0;
+    if (*volume && loop_offload(hand_over_volume, launch, error) &&
+        coro_wait_fd(launch->ours, EV_READ, FOREVER) && read(launch->ours, &byte, 1) == 1)
+        return TRUE;
+
+    shutdown(launch->ours, SHUT_WR);
+    while (!launch->ended)
+        cond_wait_through(&launch->changed);
+    return !*error && (!launch->error || fail_with(error, launch->error));
 }

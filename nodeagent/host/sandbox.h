@@ -15,6 +15,7 @@ typedef struct {
 Host *host_open(const char *state_dir, Arena *arena, GError **error);
 
 /* Yields. The sandbox lives until its cgroup, which has the runner's id, is destroyed; after a failure that
- * must be done too. `folder` is the runner's, and gets the control socket. */
+ * must be done too. `folder` is the runner's, and gets the control socket. If *volume is NULL, the disk there
+ * is attached meanwhile. */
 gboolean sandbox_launch(const Host *host, const Stored__Assignment *assignment, const char *folder,
-                        const Volume *volume, GError **error);
+                        Volume **volume, GError **error);

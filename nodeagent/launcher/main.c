@@ -2,6 +2,7 @@
 #include <linux/sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -41,11 +42,24 @@ static void map_ids(pid_t child, const char *file, uid_t first_id)
     close(fd);
 }
 
+static int receive_volume(LaunchVolume *volume)
+{
+    LaunchRights rights;
+    struct msghdr message = { .msg_iov = &(struct iovec){ volume, sizeof *volume },
+                              .msg_iovlen = 1,
+                              .msg_control = &rights,
+                              .msg_controllen = sizeof rights };
+    if (recvmsg(LAUNCH_FD_AGENT, &message, MSG_CMSG_CLOEXEC) != sizeof *volume || !CMSG_FIRSTHDR(&message))
+        errx(EXIT_FAILURE, "the agent has sent no volume");
+    int mount = -1;
+    memcpy(&mount, CMSG_DATA(&rights.header), sizeof mount);
+    return mount;
+}
+
 int main(int argc, char **argv)
 {
     if (argc != LAUNCH_ARG_COUNT)
         errx(2, "only torpor-node runs this program");
-    uid_t first_id = strtoul(argv[LAUNCH_ARG_FIRST_ID], NULL, 10);
     int go[2], report[2];
     must(pipe2(go, O_CLOEXEC), "pipe");
     must(pipe2(report, O_CLOEXEC), "pipe");
@@ -63,12 +77,15 @@ int main(int argc, char **argv)
         run_child(go[0], (int)strtol(argv[LAUNCH_ARG_V1_COUNT], NULL, 10));
     }
     close(report[1]);
-    map_ids(child, "uid_map", first_id);
-    map_ids(child, "gid_map", first_id);
-    mounts_build(argv[LAUNCH_ARG_IMAGE], argv[LAUNCH_ARG_CODE], open_of_process(child, "ns/user", O_RDONLY),
-                 first_id);
+    LaunchVolume volume;
+    int mount = receive_volume(&volume);
+    map_ids(child, "uid_map", volume.first_id);
+    map_ids(child, "gid_map", volume.first_id);
+    mounts_build(mount, argv[LAUNCH_ARG_IMAGE], argv[LAUNCH_ARG_CODE],
+                 open_of_process(child, "ns/user", O_RDONLY), volume.first_id);
 
     char byte = 0;
     must(write(go[1], &byte, 1), "start the child");
-    return read(report[0], &byte, 1) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return read(report[0], &byte, 1) == 0 && write(LAUNCH_FD_AGENT, &byte, 1) == 1 ? EXIT_SUCCESS
+                                                                                   : EXIT_FAILURE;
 }

@@ -100,9 +100,9 @@ static void build_sys(void)
          "make /sys read-only");
 }
 
-void mounts_build(const char *image, const char *code, int user_namespace, uid_t first_id)
+void mounts_build(int volume, const char *image, const char *code, int user_namespace, uid_t first_id)
 {
-    attach(LAUNCH_FD_VOLUME, "the volume", "volume",
+    attach(volume, "the volume", "volume",
            (struct mount_attr){ MOUNT_ATTR_IDMAP | MOUNT_ATTR_NODEV, .userns_fd = user_namespace });
     bind_read_only(image, "image", user_namespace);
     bind_read_only("/usr", "usr", user_namespace);

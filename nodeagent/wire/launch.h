@@ -1,14 +1,15 @@
 /* How the agent runs torpor-launch, which builds a sandbox, starts torpor-init in it, and exits. */
 #pragma once
+#include <stdint.h>
+#include <sys/socket.h>
 
-/* The sandbox's ids from 0 stand for this many of the host's, from LAUNCH_ARG_FIRST_ID. */
+/* The sandbox's ids from 0 stand for this many of the host's, from the first id that the agent names. */
 #define LAUNCH_IDS 65536
 
 enum {
     LAUNCH_ARG_STAGE = 1, /* An empty folder. */
     LAUNCH_ARG_IMAGE,
     LAUNCH_ARG_CODE, /* Or empty. */
-    LAUNCH_ARG_FIRST_ID,
     LAUNCH_ARG_V1_COUNT,
     LAUNCH_ARG_COUNT,
 };
@@ -17,10 +18,21 @@ enum {
     LAUNCH_FD_CONTROL = 3, /* Listening. */
     LAUNCH_FD_INIT,        /* The program. */
     LAUNCH_FD_SECCOMP,     /* The compiled filter. */
-    LAUNCH_FD_VOLUME,      /* A mount that is attached nowhere. */
+    LAUNCH_FD_AGENT,       /* A socket: see LaunchVolume. */
     LAUNCH_FD_CGROUP,      /* The folder in the unified hierarchy. */
     LAUNCH_FD_V1_TASKS,    /* The first of the `tasks` files in the other hierarchies. */
 };
+
+/* The launcher makes the namespaces while the agent mounts the disk. Then it gets this message, with a mount
+ * that is attached nowhere, and answers with one byte once init runs. */
+typedef struct {
+    uint32_t first_id;
+} LaunchVolume;
+
+typedef union {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+} LaunchRights;
 
 /* The folders at the top of every volume: a stored format. */
 #define VOLUME_ROOT_UPPER "root-upper"

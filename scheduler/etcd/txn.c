@@ -84,7 +84,8 @@ int64_t txn_commit(Txn *txn, Etcd *etcd, GError **error)
     return response ? judge(response, gateway_revision(response), repeated, error) : 0;
 }
 
-/* Each member is a nested transaction, so it succeeds or fails by itself. */
+/* Each member is a nested transaction, so it succeeds or fails by itself. One alone is sent as it is, since
+ * the gateway parses the request once more for each level. */
 static void send_group(Etcd *etcd)
 {
     g_autoptr(GPtrArray) group = g_ptr_array_new();
@@ -98,14 +99,17 @@ static void send_group(Etcd *etcd)
         json_array_append_new(members, json_pack("{sO}", "request_txn", txn->request));
     }
 
-    gboolean repeated = FALSE;
+    gboolean repeated = FALSE, alone = group->len == 1;
     g_autoptr(GError) error = NULL;
-    g_autoptr(json_t) request = json_pack("{so}", "success", members);
-    g_autoptr(json_t) response = gateway_call(etcd, "kv/txn", request, &repeated, &error);
+    g_autoptr(json_t) nested = json_pack("{so}", "success", members);
+    g_autoptr(json_t) response =
+        gateway_call(etcd, "kv/txn", alone ? ((Txn *)group->pdata[0])->request : nested, &repeated, &error);
     for (guint i = 0; i < group->len; i++) {
         Txn *txn = group->pdata[i];
         const json_t *outcome =
-            json_object_get(json_array_get(json_object_get(response, "responses"), i), "response_txn");
+            alone
+                ? response
+                : json_object_get(json_array_get(json_object_get(response, "responses"), i), "response_txn");
         if (response)
             txn->revision = judge(outcome, gateway_revision(response), repeated, &txn->error);
         else

@@ -36,12 +36,35 @@ static RpcCall *start_on_node(Region *region, const Stored__Runner *runner, Api_
     return NULL;
 }
 
+/* Saves a read of etcd. The picture may be a moment old, but a node runs nothing for an instance that has
+ * ended. */
+static RpcCall *start_where_last_seen(const Entry *entry, Api__ExecRequest *first, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    const Active *active = fleet_find_active(entry->region->fleet, entry->tenant, entry->name);
+    if (!active || active->state != STATE_RUNNING)
+        return NULL;
+    Stored__Runner runner = STORED__RUNNER__INIT;
+    runner.tenant = (char *)entry->tenant;
+    runner.name = (char *)entry->name;
+    runner.id = arena_strdup(arena, active->id);
+    runner.node = arena_strdup(arena, active->node);
+    runner.epoch = active->epoch;
+    RpcCall *call = start_on_node(entry->region, &runner, first, error);
+    if (error_is(*error, ERR_ABORTED))
+        g_clear_error(error);
+    return call;
+}
+
 static RpcCall *start_command(Entry *entry, Api__ExecRequest *first, GError **error)
 {
+    RpcCall *call = start_where_last_seen(entry, first, error);
+    if (call || *error)
+        return call;
     int64_t deadline = deadline_in(PATIENCE_LEASES * (int64_t)entry->region->config->node_lease_ms);
     for (int64_t delay_ms = 5;; coro_back_off(&delay_ms, 250)) {
         g_autoptr(View) view = coro_check(error) ? runner_wake(entry, "", error) : NULL;
-        RpcCall *call = view ? start_on_node(entry->region, view->runner, first, error) : NULL;
+        call = view ? start_on_node(entry->region, view->runner, first, error) : NULL;
         if (!error_is(*error, ERR_ABORTED) || deadline_passed(deadline))
             return call;
         g_clear_error(error);
