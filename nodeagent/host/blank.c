@@ -14,9 +14,8 @@
 /* Spelt out, so that no host's mke2fs.conf makes a disk that the oldest supported kernel cannot mount. With
  * no spare superblocks, an empty disk is a few small extents; the snapshots are its backup. */
 #define FEATURES                                                                                             \
-    "none,has_journal,ext_attr,dir_index,filetype,extent,64bit,flex_bg,sparse_super,sparse_super2,large_"    \
-    "file,"                                                                                                  \
-    "huge_file,dir_nlink,extra_isize,metadata_csum"
+    "none,has_journal,ext_attr,dir_index,filetype,extent,64bit,flex_bg,sparse_super,sparse_super2,"          \
+    "large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
 #define OPTIONS                                                                                              \
     "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0,packed_meta_blocks=1,root_owner=0:0"
 
@@ -36,32 +35,11 @@ static gboolean make_blank(const char *folder, const char *path, uint64_t size_m
     for (size_t i = 0; i < G_N_ELEMENTS(tops); i++)
         if (!folder_make(arena_printf(arena, "%s/%s", content, tops[i]), 0755, error))
             return FALSE;
-    const char *argv[] = { "/sbin/mke2fs",
-                           "-q",
-                           "-F",
-                           "-t",
-                           "ext4",
-                           "-T",
-                           "default",
-                           "-b",
-                           "4096",
-                           "-I",
-                           "256",
-                           "-i",
-                           "8192",
-                           "-m",
-                           "0",
-                           "-O",
-                           FEATURES,
-                           "-E",
-                           OPTIONS,
-                           "-J",
-                           arena_printf(arena, "size=%" PRIu64, CLAMP(size_mib / 128, 4, 64)),
-                           "-d",
-                           content,
-                           draft,
-                           arena_printf(arena, "%" PRIu64 "m", size_mib),
-                           NULL };
+    const char *journal = arena_printf(arena, "-Jsize=%" PRIu64, CLAMP(size_mib / 128, 4, 64));
+    const char *size = arena_printf(arena, "%" PRIu64 "m", size_mib);
+    const char *argv[] = { "/sbin/mke2fs", "-qF", "-text4", "-Tdefault", "-b4096", "-I256",
+                           "-i8192",       "-m0", "-O",     FEATURES,    "-E",     OPTIONS,
+                           journal,        "-d",  content,  draft,       size,     NULL };
     return tree_remove(draft, error) && process_run(argv, NULL, 0, error) &&
            (rename(draft, path) == 0 || fail_errno(error, "rename %s", draft));
 }
