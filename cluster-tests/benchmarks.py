@@ -26,7 +26,8 @@ def report(title, samples, baseline_title, baseline, target):
         percentiles = statistics.quantiles(values, n=100, method="inclusive")
         print(f"{name:<44} p50 {percentiles[49]:7.2f} ms   p99 {percentiles[98]:7.2f} ms   n={len(values)}")
     ratio = statistics.median(samples[WARM_UP:]) / statistics.median(baseline[WARM_UP:])
-    print(f"ratio of the medians: {ratio:.2f}; the target of {target} is {'met' if ratio <= target else 'MISSED'}")
+    verdict = "met" if ratio <= target else "MISSED"
+    print(f"ratio of the medians: {ratio:.2f}; the target of {target} is {verdict}")
 
 
 def make_runc_bundle(folder):
@@ -80,7 +81,8 @@ def test_round_trip(cluster, api, pb):
 
     ours, theirs = [], []
     for i in range(WARM_UP + ROUND_TRIPS):
-        ours.append(milliseconds(round_trip, pb.SendRequest(name="echo", data=PAYLOAD, idempotency_key=str(i))))
+        ours.append(milliseconds(round_trip,
+                                 pb.SendRequest(name="echo", data=PAYLOAD, idempotency_key=str(i))))
         theirs.append(milliseconds(transaction, json.dumps({
             "compare": [{"key": key, "target": "VERSION", "version": i}],
             "success": [{"request_put": {"key": key, "value": encode(PAYLOAD)}}]}).encode()))

@@ -23,7 +23,8 @@ def code_of(call, *arguments):
 
 def test_the_main_job_with_stock_grpcio(cluster, api, pb):
     cluster.example("echo")
-    runner = api.CreateRunnerInstance(pb.CreateRunnerInstanceRequest(name="a", template="echo", node="node-1"))
+    runner = api.CreateRunnerInstance(pb.CreateRunnerInstanceRequest(name="a", template="echo",
+                                                                     node="node-1"))
     assert runner.state == pb.RUNNER_STATE_RUNNING
 
     def run(script, stdin=b""):
@@ -90,7 +91,8 @@ def test_every_call_needs_the_token(cluster, pb, token):
 def test_empty_and_malformed_requests_crash_nothing(cluster, pb):
     with stubs.open_channel(cluster) as channel:
         for path in paths_of(pb):
-            assert code_of(first_response(channel, path)) == (Code.OK if "List" in path else Code.INVALID_ARGUMENT)
+            assert code_of(first_response(channel, path)) == (Code.OK
+                                                              if "List" in path else Code.INVALID_ARGUMENT)
             assert code_of(first_response(channel, path, b"\x0a\xff\xff")) == Code.INVALID_ARGUMENT
         assert code_of(first_response(channel, "/torpor.v1.Torpor/Nope")) == Code.UNIMPLEMENTED
         assert code_of(first_response(channel, "/torpor.cluster.v1.Uplink/Heartbeat")) == Code.UNIMPLEMENTED
@@ -126,13 +128,16 @@ def identity_files(cluster, who):
     return [cluster.folder / f"{IDENTITIES[who]}.{suffix}" for suffix in ("key", "crt")] if who else []
 
 
-@pytest.mark.parametrize("member, port_offset, admitted", [("node-1", 0, "scheduler"), ("scheduler-1", 1, "node")])
+@pytest.mark.parametrize("member, port_offset, admitted",
+                         [("node-1", 0, "scheduler"), ("scheduler-1", 1, "node")])
 def test_internal_services_admit_only_the_other_role(cluster, member, port_offset, admitted):
     port = int(cluster.members()[member]["address"].split(":")[1]) + port_offset
     for who in [None, *IDENTITIES]:
         credentials = grpc.ssl_channel_credentials((cluster.folder / "ca.crt").read_bytes(),
-                                                   *(path.read_bytes() for path in identity_files(cluster, who)))
-        with grpc.secure_channel(f"127.0.0.1:{port}", credentials, [("grpc.enable_http_proxy", 0)]) as channel:
+                                                   *(path.read_bytes()
+                                                     for path in identity_files(cluster, who)))
+        with grpc.secure_channel(f"127.0.0.1:{port}", credentials,
+                                 [("grpc.enable_http_proxy", 0)]) as channel:
             assert (code_of(first_response(channel, HEALTH)) == Code.OK) == (who == admitted), who
 
 

@@ -87,7 +87,8 @@ def test_a_template_reads_the_same_however_it_is_saved(cluster, folder):
         assert apply(cluster, folder, data).stdout == b"t\n"
         [shown] = cluster.rows("template", "show", "t")
         assert (shown["command"], shown["env"]) == (["sleep", "600"], {"A": "1", "B": "no"})
-        assert shown["resources"] == {"cpu": 0.5, "memory_bytes": 4 << 30, "disk_bytes": 10 << 30, "pids": 4096}
+        assert shown["resources"] == {"cpu": 0.5, "memory_bytes": 4 << 30, "disk_bytes": 10 << 30,
+                                      "pids": 4096}
         cluster.ok("template", "delete", "t")
 
 

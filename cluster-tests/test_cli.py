@@ -45,7 +45,8 @@ def test_wrong_usage_is_explained(words, cause):
 def test_the_config_comes_from_the_flag_then_the_variable_then_the_users_folder(cluster, folder):
     home = {"XDG_CONFIG_HOME": str(folder / "home")}
     (folder / "home/torpor").mkdir(parents=True)
-    (folder / "home/torpor/client.yaml").write_bytes(b"\xef\xbb\xbf" + cluster.config.read_bytes().replace(b"\n", b"\r\n"))
+    (folder / "home/torpor/client.yaml").write_bytes(b"\xef\xbb\xbf"
+                                                     + cluster.config.read_bytes().replace(b"\n", b"\r\n"))
     assert run_cli("list", env=home).returncode == 0
     wrong = {**home, "TORPOR_CONFIG": str(folder / "nope.yaml")}
     assert b"nope.yaml" in run_cli("list", env=wrong).stderr
@@ -83,7 +84,8 @@ def test_a_runners_text_cannot_drive_the_terminal(cluster):
     hostile = "\x1b]0;title\x07\u009b2J"
     cluster.example("echo", "--label", f"k={hostile}")
     assert cluster.ask("echo", hostile) == hostile
-    for words in ["send", "echo", hostile, "--wait"], ["log", "echo"], ["get", "echo"], ["log", "echo", "--json"]:
+    for words in ["send", "echo", hostile, "--wait"], ["log", "echo"], ["get", "echo"], ["log", "echo",
+                                                                                         "--json"]:
         shown = on_terminal(cluster, *words).replace("\r\x1b[K", "")
         assert "title" in shown and not set(shown) & set("\x1b\x07\u009b"), words
 

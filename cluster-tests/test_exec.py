@@ -84,7 +84,8 @@ def test_orphans_are_reaped(cluster):
 
 def test_a_command_that_is_cut_off_never_looks_successful(cluster):
     node = cluster.create("a")["node"]
-    for cut in lambda: cluster.restart(node), lambda: cluster.ok("hibernate", "a"), lambda: cluster.ok("delete", "a"):
+    for cut in lambda: cluster.restart(node), lambda: cluster.ok("hibernate",
+                                                                 "a"), lambda: cluster.ok("delete", "a"):
         command = cluster.spawn("exec", "a", "--", "sh", "-c", "echo started; sleep 600")
         assert command.stdout.readline() == b"started\n"
         cut()

@@ -17,7 +17,8 @@ def assert_log_is_whole(cluster, name, outputs):
 
 def test_a_restarted_agent_adopts_its_sandboxes(cluster):
     before = cluster.puppet("a", "--node", "node-1")
-    cluster.ok("send", "a", "memory = 'kept'; announce('waiting'); time.sleep(1); open('/tmp/x', 'w'); reply(1)")
+    cluster.ok("send", "a",
+               "memory = 'kept'; announce('waiting'); time.sleep(1); open('/tmp/x', 'w'); reply(1)")
     cluster.await_output("a", "waiting")
     cluster.kill("node-1")
     cluster.ok("send", "a", "reply(2)")
@@ -108,7 +109,8 @@ def test_the_runner_of_a_lost_node_recovers_and_is_told(cluster):
 @pytest.mark.cluster(node_lease="2s")
 def test_an_instance_with_an_old_epoch_commits_nothing(cluster):
     cluster.puppet("a", "--node", "node-1")
-    cluster.ok("send", "a", "while live['reason'] == 'created': announce('old'); time.sleep(0.05)\nreply('new')")
+    cluster.ok("send", "a",
+               "while live['reason'] == 'created': announce('old'); time.sleep(0.05)\nreply('new')")
     cluster.await_output("a", "old")
     with cluster.stalled("node-1"):
         cluster.await_output("a", "new")

@@ -9,7 +9,8 @@ NODES = ["node-1", "node-2"]
 INVENTORY = """
     cd /; set -- workspace usr/share/kept etc/alternatives root
     find "$@" -printf '%p %y %m %U:%G %n %s %T@ %l\\n' | sort; find workspace -printf '%i %p\\n' | sort
-    find "$@" -type f -size -99M -exec sha256sum {} + | sort; getfattr -Rhd workspace; ls usr/bin/tac 2>&1 || true
+    find "$@" -type f -size -99M -exec sha256sum {} + | sort
+    getfattr -Rhd workspace; ls usr/bin/tac 2>&1 || true
 """
 
 
@@ -19,7 +20,8 @@ def stored(cluster):
 
 def test_a_hibernated_runner_has_no_process_and_wakes_for_any_work(cluster):
     cluster.puppet("a")
-    for wake in lambda: cluster.ask("a", ""), lambda: cluster.sh("a", "true"), lambda: cluster.ok("wake", "a"):
+    for wake in lambda: cluster.ask("a", ""), lambda: cluster.sh("a", "true"), lambda: cluster.ok("wake",
+                                                                                                  "a"):
         epoch = cluster.get("a")["epoch"]
         [runner] = cluster.rows("hibernate", "a")
         assert (runner["state"], runner["node"], cluster.sandboxes()) == ("hibernated", "", [])
@@ -32,10 +34,12 @@ def test_a_hibernated_runner_has_no_process_and_wakes_for_any_work(cluster):
 def test_the_disk_is_identical_on_another_node(cluster):
     cluster.create("a", "--node", "node-1")
     cluster.sh("a", """
-        for i in $(seq 200); do echo $i >file-$i; done; head -c 40M /dev/urandom >random; truncate -s 1G sparse
+        for i in $(seq 200); do echo $i >file-$i; done
+        head -c 40M /dev/urandom >random; truncate -s 1G sparse
         ln file-1 hard; ln -s nowhere soft; mkfifo fifo; chown 1000:100 file-2; chmod 4755 file-2
         setfattr -n user.note -v kept file-3; python3 -c 'import socket; socket.socket(1).bind("socket")'
-        rm /usr/bin/tac; rm -r /etc/alternatives; mkdir /etc/alternatives /usr/share/kept; echo x >/root/.profile
+        rm /usr/bin/tac; rm -r /etc/alternatives; mkdir /etc/alternatives /usr/share/kept
+        echo x >/root/.profile
     """)
     before = cluster.sh("a", INVENTORY)
     cluster.ok("hibernate", "a")
@@ -127,7 +131,8 @@ def flip(data):
     return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1:]
 
 
-@pytest.mark.parametrize("which, damage", [(max, flip), (max, lambda data: data[:-9]), (max, None), (min, flip)],
+@pytest.mark.parametrize("which, damage",
+                         [(max, flip), (max, lambda data: data[:-9]), (max, None), (min, flip)],
                          ids=["flipped-pack", "short-pack", "missing-pack", "flipped-map"])
 def test_a_damaged_snapshot_is_never_mounted(cluster, which, damage):
     cluster.puppet("a", "--node", "node-1")

@@ -10,7 +10,8 @@ KIB = 1024
 
 
 def endings(cluster, name):
-    return [(event["input"], json.loads(event["data"])["status"]) for event in cluster.log(name, "--kind", "done")]
+    return [(event["input"], json.loads(event["data"])["status"])
+            for event in cluster.log(name, "--kind", "done")]
 
 
 def test_the_log_alone_tells_the_conversation(cluster):
@@ -18,7 +19,8 @@ def test_the_log_alone_tells_the_conversation(cluster):
     script = "announce('thinking'); emit('delta', 'd'); reply('done')"
     assert cluster.ok("send", "a", script) == "1\n"
     assert cluster.ask("a", "reply(1); reply(2)") == "1\n2"
-    assert [(event["seq"], event["kind"], event["input"], event["data"]) for event in cluster.log("a")][:5] == [
+    assert [(event["seq"], event["kind"], event["input"], event["data"])
+            for event in cluster.log("a")][:5] == [
         (1, "input", 1, script), (2, "output", 1, "thinking"), (3, "delta", 1, "d"), (4, "output", 1, "done"),
         (5, "done", 1, '{"status":"handled"}')]
 
@@ -43,7 +45,8 @@ def test_inputs_through_two_schedulers_are_handled_once_and_in_order(cluster, ge
 def test_a_key_makes_a_send_repeatable(cluster):
     cluster.example("echo")
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(lambda _: cluster.ok("send", "echo", "x", "--key", "k/../é"), range(4))) == {"1\n"}
+        assert set(pool.map(lambda _: cluster.ok("send", "echo", "x", "--key", "k/../é"),
+                            range(4))) == {"1\n"}
     cluster.await_idle("echo")
     cluster.ok("hibernate", "echo")
     cluster.restart("scheduler-1")

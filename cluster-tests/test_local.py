@@ -98,7 +98,8 @@ def test_daemons_refuse_to_start_wrongly(cluster):
     assert "another torpor-node" in complaint_of("torpor-node", cluster.folder / "node-1/config.yaml")
     sound = (cluster.folder / "scheduler-1/config.yaml").read_text()
     (cluster.folder / "other.key").write_text("ab" * 32 + "\r\n")
-    for text, cause in [(sound, "listen"), (sound + "lisen: x\n", "lisen"), ("name: x\n", "listen is missing"),
+    for text, cause in [(sound, "listen"), (sound + "lisen: x\n", "lisen"),
+                        ("name: x\n", "listen is missing"),
                         (sound.replace("keys/master.key", "other.key"), "master key")]:
         (cluster.folder / "wrong.yaml").write_text(text)
         assert cause in complaint_of("torpor-scheduler", cluster.folder / "wrong.yaml")

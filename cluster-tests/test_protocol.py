@@ -13,7 +13,8 @@ def test_replay_is_the_last_checkpoint_and_the_deltas_after_it(cluster):
     assert cluster.evaluate("a", "[replayed, live]") == [
         [], {"type": "live", "reason": "created", "seq": 0, "disk_seq": 0}]
     cluster.ask("a", "emit('delta', '1'); emit('checkpoint', 'old'); emit('delta', '2')")
-    cluster.ask("a", "emit('checkpoint', 'new'); emit('delta', '3'); reply('not replayed'); emit('delta', '4')")
+    cluster.ask("a",
+                "emit('checkpoint', 'new'); emit('delta', '3'); reply('not replayed'); emit('delta', '4')")
     cluster.ok("hibernate", "a")
     seq = cluster.get("a")["log_seq"]
     assert cluster.evaluate("a", "[replayed, live]") == [
@@ -47,7 +48,8 @@ def test_a_crash_takes_back_all_but_what_was_committed(cluster):
 
 def test_an_input_that_crashes_the_process_five_times_is_set_aside(cluster):
     cluster.puppet("a")
-    message = cluster.refused("send", "a", "open('tries', 'a').write(f'{time.monotonic()} '); 1 / 0", "--wait")
+    message = cluster.refused("send", "a", "open('tries', 'a').write(f'{time.monotonic()} '); 1 / 0",
+                              "--wait")
     assert "set aside" in message and "ZeroDivisionError" in message
     assert [event["event"] for event in cluster.system_events("a")] == ["restart"] * 5 + ["set_aside"]
     assert cluster.data("a", "done") == ['{"status":"set_aside"}']

@@ -55,7 +55,8 @@ def test_lists_filter_by_node_and_labels(cluster):
     assert names(cluster.rows("list", "--label", "team=x")) == ["a", "b"]
     assert names(cluster.rows("list", "--label", "team=x", "--label", "tier=1")) == ["a"]
     assert names(cluster.rows("list", "--node", "node-2")) == ["b", "c"]
-    assert {node["name"]: node["runners"] for node in cluster.rows("node", "list")} == {"node-1": 1, "node-2": 2}
+    assert {node["name"]: node["runners"] for node in cluster.rows("node", "list")} == {"node-1": 1,
+                                                                                        "node-2": 2}
 
 
 def test_runners_spread_over_the_nodes(cluster):

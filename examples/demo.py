@@ -26,7 +26,8 @@ class Failed(Exception):
 def torpor(*words: str, show: bool = True) -> str:
     if show:
         print(f"   $ torpor {shlex.join(words)}")
-    result = subprocess.run([str(BIN / "torpor"), *words], capture_output=True, text=True, cwd=EXAMPLES.parent)
+    result = subprocess.run([str(BIN / "torpor"), *words], capture_output=True, text=True,
+                            cwd=EXAMPLES.parent)
     if result.returncode:
         raise Failed(result.stderr.strip())
     for line in result.stdout.splitlines() if show else []:

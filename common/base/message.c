@@ -62,7 +62,7 @@ static gboolean check_strings(const ProtobufCMessage *message, GError **error)
             count = G_STRUCT_MEMBER(size_t, message, field->quantifier_offset);
             values = *values;
         }
-        for (size_t i = 0; i < count; i++) {
+        for (size_t i = 0; values && i < count; i++) {
             if (field->type == PROTOBUF_C_TYPE_MESSAGE && !check_strings(values[i], error))
                 return FALSE;
             if (field->type == PROTOBUF_C_TYPE_STRING && !string_is_text(values[i]))

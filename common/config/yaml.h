@@ -8,3 +8,7 @@
 void *yaml_read(Arena *arena, const MessageType *type, const char *path, GError **error);
 /* Leaves out the fields that are not set. */
 char *yaml_format(const void *message);
+
+/* Fails unless each of the keys has a text or a list that is not empty. They are separated by spaces, and a
+ * dot leads into a mapping: "listen tls.ca_file". */
+gboolean yaml_require(const void *message, const char *keys, GError **error);

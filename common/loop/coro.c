@@ -111,18 +111,23 @@ static void resume(evutil_socket_t unused, short events, void *arg)
         g_free(coro);
 }
 
+/* Not inlined: the compiler takes getcontext() for setjmp(), and would distrust the caller's variables. */
+static G_GNUC_NO_INLINE void context_init(Context *context, void *stack)
+{
+    context->stack = stack;
+    context->stack_bytes = STACK_BYTES;
+    getcontext(&context->registers);
+    context->registers.uc_stack = (stack_t){ .ss_sp = (void *)context->stack, .ss_size = STACK_BYTES };
+    makecontext(&context->registers, enter, 0);
+}
+
 Coro *coro_start(LoopFunc func, void *arg)
 {
-    void *stack = stack_take();
     Coro *coro = g_new0(Coro, 1);
     coro->func = func;
     coro->arg = arg;
     coro->resume = evtimer_new(loop_base(), resume, coro);
-    coro->context.stack = stack;
-    coro->context.stack_bytes = STACK_BYTES;
-    getcontext(&coro->context.registers);
-    coro->context.registers.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = STACK_BYTES };
-    makecontext(&coro->context.registers, enter, 0);
+    context_init(&coro->context, stack_take());
     coro_wake(coro);
     return coro;
 }

@@ -18,7 +18,8 @@ NOTES = Path("/workspace/notes")
 
 def git(*arguments: str) -> str:
     identity = ["-c", "user.name=tally", "-c", "user.email=tally@example.invalid"]
-    return subprocess.run(["git", *identity, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(["git", *identity, *arguments], check=True, stdout=subprocess.PIPE,
+                          text=True).stdout
 
 
 def commit_note(number: int, note: bytes) -> None:

@@ -30,21 +30,9 @@ static gboolean is_healthy(void *context)
 
 static gboolean complete_config(Config__Node *config, GError **error)
 {
-    const Config__Tls *tls = config->tls;
-    const struct {
-        const char *key;
-        gboolean given;
-    } required[] = {
-        { "listen", *config->listen },
-        { "schedulers", config->n_schedulers > 0 },
-        { "tls, with ca_file, cert_file and key_file,",
-          tls && *tls->ca_file && *tls->cert_file && *tls->key_file },
-        { "state_dir", *config->state_dir },
-        { "store", *config->store },
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(required); i++)
-        if (!required[i].given)
-            return fail(error, ERR_INVALID, "%s is missing", required[i].key);
+    if (!yaml_require(config, "listen schedulers tls.ca_file tls.cert_file tls.key_file state_dir store",
+                      error))
+        return FALSE;
     config->advertise = *config->advertise ? config->advertise : config->listen;
     config->pool = *config->pool ? config->pool : "general";
     config->max_runners = config->max_runners ? config->max_runners : 1000;

@@ -49,4 +49,4 @@ gboolean log_read_batches(Region *region, const Stored__Runner *runner, uint64_t
 /* Appends the `input` event of the front, unless that is in the log. */
 gboolean inbox_log_front(Change *change, GError **error);
 /* Ends a pending input with its `done` event. */
-gboolean inbox_end(Change *change, uint64_t input, const char *status, GError **error);
+gboolean inbox_end(Change *change, uint64_t number, const char *status, GError **error);

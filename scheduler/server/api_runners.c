@@ -146,7 +146,7 @@ API_HANDLER(api_list_nodes)
     for (guint i = 0; i < members->len && !*response.next_page_token; i++) {
         const Member *member = &g_array_index(members, Member, i);
         if (response.n_nodes == api_page_size(request->page_size))
-            response.next_page_token = response.nodes[response.n_nodes - 1]->name;
+            response.next_page_token = member[-1].record->name;
         else if (strcmp(member->record->name, request->page_token) > 0)
             message_append(rpc_arena(call), &response, nodes, describe_node(region, member, rpc_arena(call)));
     }

@@ -48,23 +48,11 @@ static gboolean is_healthy(void *region)
 
 static gboolean complete_config(Config__Scheduler *config, GError **error)
 {
-    const Config__Tls *tls = config->tls;
-    const struct {
-        const char *key;
-        gboolean given;
-    } required[] = {
-        { "listen", *config->listen },
-        { "uplink_listen", *config->uplink_listen },
-        { "tls, with ca_file, cert_file and key_file,",
-          tls && *tls->ca_file && *tls->cert_file && *tls->key_file },
-        { "etcd.endpoints", config->etcd && config->etcd->n_endpoints },
-        { "store", *config->store },
-        { "master_key_file", *config->master_key_file },
-        { "admin_token_file", *config->admin_token_file },
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(required); i++)
-        if (!required[i].given)
-            return fail(error, ERR_INVALID, "%s is missing", required[i].key);
+    if (!yaml_require(config,
+                      "listen uplink_listen tls.ca_file tls.cert_file tls.key_file etcd.endpoints store "
+                      "master_key_file admin_token_file",
+                      error))
+        return FALSE;
     config->name = *config->name ? config->name : (char *)g_get_host_name();
     config->region = *config->region ? config->region : "local";
     config->node_lease_ms = config->node_lease_ms ? config->node_lease_ms : 10000;

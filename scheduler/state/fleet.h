@@ -28,7 +28,7 @@ typedef struct {
 Fleet *fleet_follow(Etcd *etcd, const RpcTls *tls);
 
 /* For an unknown node the record is NULL, and the state is NODE_UNREACHABLE. */
-Member fleet_member(const Fleet *fleet, const char *node);
+Member fleet_member(const Fleet *fleet, const char *name);
 /* Of Member, by name. */
 GArray *fleet_members(const Fleet *fleet);
 
