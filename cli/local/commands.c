@@ -33,8 +33,8 @@ static Cluster *open_cluster(Cli *cli, gboolean create, GError **error)
     }
     umask(022);
     Cluster *cluster = cluster_open(folder, create, cli->arena, error);
-    if (cluster)
-        cli->config_path = cluster_path(cluster, CLIENT_CONFIG_FILE);
+    g_free(cli->config_path);
+    cli->config_path = cluster ? g_strdup(cluster_path(cluster, CLIENT_CONFIG_FILE)) : NULL;
     return cluster;
 }
 

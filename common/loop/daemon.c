@@ -40,7 +40,8 @@ static void raise_file_limit(void)
 
 void daemon_main(int argc, char **argv, const char *summary, const GOptionEntry *options, DaemonStart start)
 {
-    Daemon daemon = { .start = start };
+    static Daemon daemon;
+    daemon.start = start;
     gboolean version = FALSE;
     const GOptionEntry common[] = {
         { "config", 0, 0, G_OPTION_ARG_FILENAME, &daemon.config_path, "The YAML config file", "FILE" },
