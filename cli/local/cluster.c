@@ -26,13 +26,6 @@ static struct sockaddr_in loopback(unsigned port)
     return (struct sockaddr_in){ AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
 }
 
-gboolean member_is_listening(const Member *member)
-{
-    struct sockaddr_in address = loopback(member->ports[0]);
-    auto_fd fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    return fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0;
-}
-
 static gboolean is_free(const Cluster *cluster, unsigned port)
 {
     errno = EADDRINUSE;

@@ -32,5 +32,3 @@ Cluster *cluster_open(const char *folder, gboolean create, Arena *arena, GError 
 gboolean cluster_grow(Cluster *cluster, const size_t counts[ROLE_COUNT], GError **error);
 Member *cluster_find(const Cluster *cluster, const char *name, GError **error);
 char *cluster_path(const Cluster *cluster, const char *name);
-
-gboolean member_is_listening(const Member *member);

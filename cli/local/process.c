@@ -2,6 +2,7 @@
 
 #include <event2/event.h>
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/pidfd.h>
@@ -95,10 +96,35 @@ static char *last_log_line(const Member *member)
     return g_strdup(newline ? newline + 1 : tail);
 }
 
+static gboolean listens_on(int socket, unsigned port)
+{
+    struct sockaddr_in address = { 0 }; /* An IPv6 address has its port in the same place. */
+    int listening = 0;
+    return getsockopt(socket, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){ sizeof listening }) == 0 &&
+           listening &&
+           getsockname(socket, (struct sockaddr *)&address, &(socklen_t){ sizeof address }) == 0 &&
+           address.sin_family != AF_UNIX && ntohs(address.sin_port) == port;
+}
+
+/* Looks at the member's own sockets: a connection would also succeed if a stranger had taken the port. */
+static gboolean is_listening(const Member *member)
+{
+    pid_t pid = 0;
+    auto_fd process = open_process(member, &pid);
+    g_autofree char *folder = g_strdup_printf("/proc/%d/fd", pid);
+    g_auto(GStrv) numbers = process >= 0 ? folder_list(folder, NULL) : NULL;
+    for (char **number = numbers; number && *number; number++) {
+        auto_fd copy = pidfd_getfd(process, (int)strtol(*number, NULL, 10), 0);
+        if (copy >= 0 && listens_on(copy, member->ports[0]))
+            return TRUE;
+    }
+    return FALSE;
+}
+
 gboolean member_await_start(const Member *member, GError **error)
 {
     for (int64_t deadline = deadline_in(START_TIMEOUT_S * 1000L);; coro_sleep(POLL_MS)) {
-        gboolean listening = member_is_listening(member), running = member_pid(member) != 0;
+        gboolean listening = is_listening(member), running = member_pid(member) != 0;
         if (running && listening)
             return TRUE;
         if (running && !deadline_passed(deadline))
