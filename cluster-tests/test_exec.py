@@ -78,7 +78,8 @@ def test_a_timeout_or_a_lost_client_ends_the_command(cluster):
 
 def test_orphans_are_reaped(cluster):
     cluster.create("a", resources={"pids": 64})
-    cluster.sh("a", "for i in $(seq 500); do (true &); done")
+    # The kill succeeds until the orphan has been reaped.
+    cluster.sh("a", "for i in $(seq 500); do p=$(true & echo $!); while kill -0 $p 2>&-; do :; done; done")
     until(lambda: len(processes(cluster, "a")) <= 3)
 
 

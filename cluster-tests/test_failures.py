@@ -30,6 +30,14 @@ def test_a_restarted_agent_adopts_its_sandboxes(cluster):
     assert cluster.sh("a", "ls /tmp") == "x"
 
 
+def test_a_runner_that_woke_on_its_cached_disk_is_adopted_too(cluster):
+    cluster.puppet("a", "--node", "node-1")
+    cluster.ok("hibernate", "a")
+    cluster.ask("a", "memory = 'kept'; open('new', 'w')")
+    cluster.restart("node-1")
+    assert cluster.evaluate("a", "[globals().get('memory'), os.listdir()]") == ["kept", ["new"]]
+
+
 @pytest.mark.parametrize("victim", ["node-1", "scheduler-1", "etcd-1"])
 def test_kills_in_a_stream_of_commits_leave_no_gap_and_no_duplicate(cluster, victim):
     cluster.puppet("a", "--node", "node-1")

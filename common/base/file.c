@@ -102,6 +102,15 @@ gboolean file_replace(const char *path, const void *data, size_t size, GError **
         path, data, (gssize)size, G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600, error);
 }
 
+/* GLib 2.74 has no such mode: without fsync it writes in place, and does not truncate. */
+gboolean file_replace_quickly(const char *path, Binary data, mode_t mode, GError **error)
+{
+    g_autofree char *draft = g_strconcat(path, ".draft", NULL);
+    auto_fd fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
+    return (fd >= 0 && fd_write_all(fd, data.data, data.len) && rename(draft, path) == 0) ||
+           fail_errno(error, "write %s", path);
+}
+
 gboolean folder_sync(const char *path, GError **error)
 {
     auto_fd fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

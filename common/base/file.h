@@ -22,6 +22,8 @@ char *file_read_text(const char *path, GError **error);
 
 /* Atomic and durable, with mode 0600. */
 gboolean file_replace(const char *path, const void *data, size_t size, GError **error);
+/* Atomic for a crash of the process, but not of the machine. One writer at a time. */
+gboolean file_replace_quickly(const char *path, Binary data, mode_t mode, GError **error);
 /* Makes the names in a folder durable. */
 gboolean folder_sync(const char *path, GError **error);
 /* Makes a folder and its parents. */

@@ -98,8 +98,7 @@ static gboolean save_quickly(const Instance *instance, GError **error)
 {
     g_autofree char *path = assignment_path(instance->folder);
     g_autoptr(GBytes) bytes = message_encode(instance->assignment);
-    return g_file_set_contents_full(path, g_bytes_get_data(bytes, NULL), (gssize)g_bytes_get_size(bytes),
-                                    G_FILE_SET_CONTENTS_NONE, 0600, error);
+    return file_replace_quickly(path, binary_from_bytes(bytes), 0600, error);
 }
 
 static gboolean sync_folder(void *folder, GError **error)

@@ -59,8 +59,8 @@ gboolean image_build_host(const char *path, GError **error)
         if (symlink(links[i][1], arena_printf(arena, "%s/%s", path, links[i][0])) < 0)
             return fail_errno(error, "make %s/%s", path, links[i][0]);
     for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
-        if (!g_file_set_contents_full(arena_printf(arena, "%s/%s", path, files[i][0]), files[i][1], -1,
-                                      G_FILE_SET_CONTENTS_NONE, 0644, error))
+        if (!file_replace_quickly(arena_printf(arena, "%s/%s", path, files[i][0]),
+                                  binary_from_string(files[i][1]), 0644, error))
             return FALSE;
     return borrow_from_host(path, error);
 }
