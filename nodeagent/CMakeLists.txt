@@ -6,7 +6,8 @@ torpor_static_program(torpor-launch launcher wire)
 
 torpor_module(host host wire bundle store PkgConfig::seccomp)
 torpor_module(runner runner host rpc)
-torpor_program(torpor-node agent runner snapshot config)
-add_dependencies(torpor-node torpor-init torpor-launch)
+torpor_module(network network host rpc channel ebpf outbox PkgConfig::mnl)
+torpor_program(torpor-node agent runner network snapshot config)
+add_dependencies(torpor-node torpor-init torpor-launch torpor-bridge)
 
 torpor_test(protocol runner)

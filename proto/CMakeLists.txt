@@ -15,6 +15,7 @@ endfunction()
 
 stage_proto(torpor/v1/api api)
 stage_proto(torpor/cluster/v1/cluster cluster)
+stage_proto(torpor/bridge/v1/bridge wire)
 stage_proto(torpor/config/v1/config config)
 stage_proto(torpor/stored/v1/objects stored)
 stage_proto(torpor/stored/v1/records stored)

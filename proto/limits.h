@@ -13,6 +13,8 @@
 #define LIMIT_BUNDLE_BYTES (256 * MIB)
 #define LIMIT_BUNDLE_ENTRIES 100000
 #define LIMIT_DISK_BYTES (1024 * GIB)
+#define LIMIT_EGRESS_RULES 256
+#define LIMIT_SECRET_BYTES (16 * KIB)
 
 /* etcd counts a lease in seconds. */
 #define NODE_LEASE_RULE "whole seconds, from 2s to 10m"

@@ -1,8 +1,10 @@
-torpor_module(core core base)
+torpor_module(core core policy)
 torpor_module(etcd etcd http)
 torpor_module(state state core etcd rpc store)
 torpor_module(mailbox mailbox state)
-torpor_module(control control mailbox)
+torpor_module(secrets secrets state)
+torpor_module(audit audit state outbox)
+torpor_module(control control mailbox secrets audit)
 torpor_program(torpor-scheduler server control bundle config)
 
 torpor_test(lifecycle core)

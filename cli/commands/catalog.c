@@ -69,19 +69,34 @@ static gboolean list_code(Cli *cli, GError **error)
     return table_print(table);
 }
 
+static json_t *describe_credential(const Api__Credential *credential)
+{
+    const Api__Budget *budget = credential->budget;
+    return json_pack("{ss ss ss ss ss ss ss so so so*}", "secret", credential->secret, "scope",
+                     credential->scope, "host", credential->host, "header", credential->header, "prefix",
+                     credential->prefix, "basic_user", credential->basic_user, "env", credential->env,
+                     "methods", json_texts(credential->methods, credential->n_methods), "paths",
+                     json_texts(credential->paths, credential->n_paths), "budget",
+                     budget ? json_pack("{sI sI}", "tokens", (json_int_t)budget->tokens, "per_ms",
+                                        (json_int_t)budget->per_ms)
+                            : NULL);
+}
+
 static json_t *describe_template(const Api__Template *template)
 {
     const Api__Resources *resources = template->resources;
-    json_t *command = json_array(), *env = json_object();
-    for (size_t i = 0; i < template->n_command; i++)
-        json_array_append_new(command, json_string(template->command[i]));
+    json_t *env = json_object(), *credentials = json_array();
     for (size_t i = 0; i < template->n_env; i++)
         json_object_set_new(env, template->env[i]->key, json_string(template->env[i]->value));
-    return json_pack("{ss ss ss so ss so s{sf sI sI sI} ss}", "name", template->name, "image",
-                     template->image, "code", template->code, "command", command, "mode", template->mode,
-                     "env", env, "resources", "cpu", resources->cpu, "memory_bytes",
-                     (json_int_t)resources->memory_bytes, "disk_bytes", (json_int_t)resources->disk_bytes,
-                     "pids", (json_int_t)resources->pids, "pool", template->pool);
+    for (size_t i = 0; i < template->n_credentials; i++)
+        json_array_append_new(credentials, describe_credential(template->credentials[i]));
+    return json_pack("{ss ss ss so ss so s{sf sI sI sI} ss so so}", "name", template->name, "image",
+                     template->image, "code", template->code, "command",
+                     json_texts(template->command, template->n_command), "mode", template->mode, "env", env,
+                     "resources", "cpu", resources->cpu, "memory_bytes", (json_int_t)resources->memory_bytes,
+                     "disk_bytes", (json_int_t)resources->disk_bytes, "pids", (json_int_t)resources->pids,
+                     "pool", template->pool, "egress", json_texts(template->egress, template->n_egress),
+                     "credentials", credentials);
 }
 
 static gboolean apply_template(Cli *cli, GError **error)

@@ -3,4 +3,4 @@
 #include "cli/shell/command.h"
 
 extern const Command runner_commands[], mailbox_commands[], exec_commands[], catalog_commands[],
-    node_commands[];
+    egress_commands[], audit_commands[], node_commands[];

@@ -9,6 +9,7 @@
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 #include "common/base/file.h"
+#include "common/policy/rule.h"
 #include "proto/limits.h"
 
 #define READY_TIMEOUT_MS 60000
@@ -146,12 +147,25 @@ static gboolean choose_count(const Cli *cli, const Cluster *cluster, Role role, 
                 sizes[role].option, cluster->folder, present);
 }
 
+static gboolean read_egress(const Cli *cli, Settings *settings, GError **error)
+{
+    for (char *const *text = cli_options(cli, "allow-private"); *text; text++) {
+        Range range;
+        if (!range_parse(*text, &range, error))
+            return fail_in(error, "--allow-private: ");
+        settings->egress =
+            settings->egress ? settings->egress : message_new(cli->arena, &config__egress__descriptor);
+        message_append(cli->arena, settings->egress, allow_private, *text);
+    }
+    return TRUE;
+}
+
 static gboolean up(Cli *cli, GError **error)
 {
     Settings settings = { cli_option(cli, "store"), NODE_LEASE_MS };
     size_t counts[ROLE_COUNT];
     if (!cli_duration(cli, "node-lease", &settings.node_lease_ms, error) ||
-        !cli_duration(cli, "grace", &settings.grace_ms, error))
+        !cli_duration(cli, "grace", &settings.grace_ms, error) || !read_egress(cli, &settings, error))
         return FALSE;
     if (!node_lease_is_valid(settings.node_lease_ms))
         return fail(error, ERR_INVALID, "--node-lease must be " NODE_LEASE_RULE);
@@ -230,6 +244,7 @@ const Command local_commands[] = {
               { "schedulers", "N", "Schedulers; 1 by default" },
               { "etcd", "N", "etcd members; 1 by default" },
               { "store", "URL", "The object store, as a path or a file: URL; by default DIR/store" },
+              { "allow-private", "CIDR", "Let rules reach this private range; may be repeated" },
               { "node-lease", "DURATION", "For a new cluster: a silent node is lost after two of these; 5s" },
               { "grace", "DURATION", "For new nodes: the time to answer a suspend or a cancel; 10s" }) },
     { "local ps", "", 0, 0, "List its processes", ps, OPTIONS(DIR_OPTION) },

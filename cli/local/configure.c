@@ -9,7 +9,6 @@
 #include "common/crypto/crypto.h"
 #include "common/crypto/pki.h"
 #include "common/store/store.h"
-#include "torpor/config/v1/config.pb-c.h"
 
 #define ON_LOOPBACK "IP:127.0.0.1"
 
@@ -109,6 +108,7 @@ static gboolean configure_scheduler(const Cluster *cluster, const Member *member
     config.store = settings->store;
     config.master_key_file = cluster_path(cluster, MASTER_KEY);
     config.admin_token_file = cluster_path(cluster, ADMIN_TOKEN);
+    config.egress = settings->egress;
     config.node_lease_ms = settings->node_lease_ms;
     return (config.tls = issue(cluster, member, CLUSTER_CA, PKI_SCHEDULER_NAME, error)) &&
            (etcd.tls = issue(cluster, member, ETCD_CA, "etcd-client", error)) &&
@@ -124,6 +124,7 @@ static gboolean configure_node(const Cluster *cluster, const Member *member, con
     config.n_schedulers = cluster->counts[ROLE_SCHEDULER];
     config.state_dir = member->state_dir;
     config.store = settings->store;
+    config.egress = settings->egress;
     config.grace_ms = settings->grace_ms;
     config.tls = issue(cluster, member, CLUSTER_CA,
                        arena_printf(cluster->arena, "%s" PKI_NODE_SUFFIX, member->name), error);
@@ -185,9 +186,34 @@ static gboolean configure_member(const Cluster *cluster, const Member *member, c
                                                                               error);
 }
 
+/* A running member would go on with the old ranges, so a change is refused and not half made. */
+static gboolean settle_egress(const Cluster *cluster, Settings *settings, GError **error)
+{
+    const char *path = cluster->members[cluster->counts[ROLE_ETCD]]->config_path;
+    if (!exists(path))
+        return TRUE;
+    const Config__Scheduler *config = yaml_read(cluster->arena, &config__scheduler__descriptor, path, error);
+    if (!config)
+        return FALSE;
+    const Config__Egress *present = config->egress, *wanted = settings->egress;
+    for (size_t i = 0; wanted && i < wanted->n_allow_private; i++) {
+        gboolean found = FALSE;
+        for (size_t k = 0; present && k < present->n_allow_private; k++)
+            found |= g_str_equal(present->allow_private[k], wanted->allow_private[i]);
+        if (!found)
+            return fail(error, ERR_PRECONDITION,
+                        "this cluster was made without --allow-private %s; add it to egress.allow_private in "
+                        "each member's config.yaml and start that again, or use another --dir",
+                        wanted->allow_private[i]);
+    }
+    settings->egress = config->egress;
+    return TRUE;
+}
+
 gboolean configure(const Cluster *cluster, Settings settings, GError **error)
 {
-    if (!settle_store(cluster, &settings, error) || !make_keys(cluster, error))
+    if (!settle_store(cluster, &settings, error) || !settle_egress(cluster, &settings, error) ||
+        !make_keys(cluster, error))
         return FALSE;
     for (size_t i = 0; i < cluster->n_members; i++)
         if (!exists(cluster->members[i]->config_path) &&

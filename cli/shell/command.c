@@ -54,6 +54,12 @@ gboolean cli_duration(const Cli *cli, const char *name, uint64_t *ms, GError **e
            fail_in(error, "--%s: ", name);
 }
 
+gboolean cli_time(const Cli *cli, const char *name, int64_t *time_us, GError **error)
+{
+    return !*cli_options(cli, name) || time_parse(cli_option(cli, name), g_get_real_time(), time_us, error) ||
+           fail_in(error, "--%s: ", name);
+}
+
 static gboolean has_first_word(const Command *command, const char *word)
 {
     size_t length = strcspn(command->name, " ");

@@ -51,3 +51,4 @@ gboolean cli_flag(const Cli *cli, const char *name);
 gboolean cli_number(const Cli *cli, const char *name, uint64_t least, uint64_t most, uint64_t *number,
                     GError **error);
 gboolean cli_duration(const Cli *cli, const char *name, uint64_t *ms, GError **error);
+gboolean cli_time(const Cli *cli, const char *name, int64_t *time_us, GError **error);

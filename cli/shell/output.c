@@ -101,7 +101,7 @@ void output_payload(Binary payload)
 void output_result(const Cli *cli, json_t *object, const char *text)
 {
     /* JSON need not escape the control characters above ASCII, on which some terminals act. */
-    size_t flags = JSON_COMPACT | (isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0);
+    size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(15) | (isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0);
     g_autofree char *json = cli->json ? json_dumps(object, flags) : NULL;
     json_decref(object);
     g_autoptr(GString) line = g_string_new(json ? json : text);
@@ -156,7 +156,10 @@ Table *table_new(const Cli *cli, const char *columns)
     Table *table = g_new(Table, 1);
     *table = (Table){ cli, g_strsplit(columns, " ", -1), g_ptr_array_new_with_free_func(g_free) };
     for (char **key = table->keys; *key; key++)
-        g_ptr_array_add(table->cells, g_ascii_strup(*key, (gssize)strcspn(*key, "_")));
+        g_ptr_array_add(
+            table->cells,
+            g_ascii_strup(
+                *key, (gssize)(strlen(*key) - (g_str_has_suffix(*key, "_bytes") ? strlen("_bytes") : 0))));
     return table;
 }
 
@@ -206,4 +209,12 @@ json_t *json_time(int64_t time_us)
 {
     g_autofree char *text = time_format(time_us);
     return json_string(text);
+}
+
+json_t *json_texts(char *const *texts, size_t count)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, json_string(texts[i]));
+    return list;
 }

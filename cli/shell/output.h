@@ -29,3 +29,4 @@ void progress_begin(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void progress_end(void);
 
 json_t *json_time(int64_t time_us);
+json_t *json_texts(char *const *texts, size_t count);

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "common/base/text.h"
@@ -86,14 +87,27 @@ GBytes *file_read(const char *path, size_t limit_bytes, GError **error)
     return fd_read_to_end(fd, path, limit_bytes, error);
 }
 
-char *file_read_text(const char *path, GError **error)
+static char *text_of(GBytes *taken, const char *name, GError **error)
 {
     static const char mark[] = "\xef\xbb\xbf";
-    g_autoptr(GBytes) bytes = file_read(path, MIB, error);
+    g_autoptr(GBytes) bytes = taken;
     if (!bytes)
         return NULL;
     const char *text = g_bytes_get_data(bytes, NULL);
-    return g_strstrip(g_strdup(g_str_has_prefix(text, mark) ? text + strlen(mark) : text));
+    if (strlen(text) == g_bytes_get_size(bytes))
+        return g_strstrip(g_strdup(g_str_has_prefix(text, mark) ? text + strlen(mark) : text));
+    error_set(error, ERR_INVALID, "%s has NUL bytes; it must be text in UTF-8", name);
+    return NULL;
+}
+
+char *fd_read_text(int fd, const char *name, GError **error)
+{
+    return text_of(fd_read_to_end(fd, name, MIB, error), name, error);
+}
+
+char *file_read_text(const char *path, GError **error)
+{
+    return text_of(file_read(path, MIB, error), path, error);
 }
 
 gboolean file_replace(const char *path, const void *data, size_t size, GError **error)
@@ -158,6 +172,33 @@ gboolean tree_remove(const char *path, GError **error)
 {
     return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 || errno == ENOENT ||
            fail_errno(error, "remove %s", path);
+}
+
+/* The address goes through a descriptor, since a socket's path can have only 107 bytes. */
+static int open_socket(const char *folder, const char *name, int type,
+                       int (*operation)(int, __CONST_SOCKADDR_ARG, socklen_t))
+{
+    auto_fd parent = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_fd fd = parent < 0 ? -1 : socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct sockaddr_un address = { AF_UNIX };
+    g_snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", parent, name);
+    return fd >= 0 && operation(fd, (struct sockaddr *)&address, sizeof address) == 0 ? g_steal_fd(&fd) : -1;
+}
+
+int socket_listen(const char *folder, const char *name, int type, GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    unlink(path);
+    auto_fd fd = open_socket(folder, name, type, bind);
+    if (fd >= 0 && listen(fd, SOMAXCONN) == 0)
+        return g_steal_fd(&fd);
+    error_set_errno(error, "listen on %s", path);
+    return -1;
+}
+
+int socket_connect(const char *folder, const char *name, int type)
+{
+    return open_socket(folder, name, type, connect);
 }
 
 gboolean record_save(const char *path, const void *record, GError **error)

@@ -1,7 +1,7 @@
 /* Files and descriptors. Everything here blocks: from a coroutine, run what may be slow on the thread pool.
  */
 #pragma once
-#include <sys/types.h>
+#include <sys/socket.h>
 
 #include "common/base/message.h"
 
@@ -18,6 +18,7 @@ gboolean fd_pread_all(int fd, void *data, size_t size, off_t offset);
 GBytes *fd_read_to_end(int fd, const char *name, size_t limit_bytes, GError **error);
 GBytes *file_read(const char *path, size_t limit_bytes, GError **error);
 /* A small text file, without a byte order mark or the white space around it. */
+char *fd_read_text(int fd, const char *name, GError **error);
 char *file_read_text(const char *path, GError **error);
 
 /* Atomic and durable, with mode 0600. */
@@ -32,6 +33,10 @@ gboolean folder_make(const char *path, mode_t mode, GError **error);
 GStrv folder_list(const char *path, GError **error);
 /* Removes a file or a tree, following no link and crossing no mount. A missing one is no error. */
 gboolean tree_remove(const char *path, GError **error);
+
+/* Unix sockets that do not block. The first replaces whatever has the name; the second leaves errno set. */
+int socket_listen(const char *folder, const char *name, int type, GError **error);
+int socket_connect(const char *folder, const char *name, int type);
 
 gboolean record_save(const char *path, const void *record, GError **error);
 void *record_load(Arena *arena, const MessageType *type, const char *path, GError **error);

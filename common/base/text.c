@@ -90,6 +90,40 @@ gboolean duration_parse(const char *text, uint64_t *ms, GError **error)
     return TRUE;
 }
 
+char *duration_format(uint64_t ms)
+{
+    static const struct {
+        const char *name;
+        uint64_t ms;
+    } steps[] = { { "d", 86400000 }, { "h", 3600000 }, { "m", 60000 }, { "s", 1000 }, { "ms", 1 } }, *step;
+    for (step = steps; ms % step->ms; step++)
+        ;
+    return g_strdup_printf("%" G_GUINT64_FORMAT "%s", ms / step->ms, step->name);
+}
+
+gboolean time_parse(const char *text, int64_t now_us, int64_t *time_us, GError **error)
+{
+    uint64_t ago_ms = 0;
+    /* A bare number might as well be a year, or seconds since 1970. */
+    if (*text && !g_ascii_isdigit(text[strlen(text) - 1]) && duration_parse(text, &ago_ms, NULL)) {
+        *time_us = now_us - (int64_t)MIN(ago_ms, (uint64_t)now_us / 1000) * 1000;
+        return TRUE;
+    }
+    g_autoptr(GTimeZone) zone = g_time_zone_new_local();
+    /* GLib wants the seconds. */
+    for (const char *const *rest = (const char *[]){ "", ":00", "T00:00:00", NULL }; *rest; rest++) {
+        g_autofree char *whole = g_strconcat(text, *rest, NULL);
+        g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(whole, zone);
+        if (time) {
+            *time_us = g_date_time_to_unix(time) * G_USEC_PER_SEC + g_date_time_get_microsecond(time);
+            return TRUE;
+        }
+    }
+    g_autofree char *shown = text_excerpt(text);
+    return fail(error, ERR_INVALID,
+                "\"%s\" is not a time such as 2026-03-17, 2026-03-17T09:30:00Z or 2h (ago)", shown);
+}
+
 char *time_format(int64_t time_us)
 {
     g_autoptr(GDateTime) epoch = g_date_time_new_from_unix_utc(0);

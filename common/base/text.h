@@ -17,9 +17,13 @@ char *size_format(uint64_t bytes);
 
 /* "250ms", "1.5s", "1h30m", "30d". A bare number is seconds. */
 gboolean duration_parse(const char *text, uint64_t *ms, GError **error);
+/* Exact, in the largest unit that allows that. */
+char *duration_format(uint64_t ms);
 
 /* RFC 3339, in UTC. */
 char *time_format(int64_t time_us);
+/* An ISO 8601 date or time, in the local zone unless it names one; or a duration before `now_us`. */
+gboolean time_parse(const char *text, int64_t now_us, int64_t *time_us, GError **error);
 
 /* One line that a terminal shows and does not act on: control characters and bad UTF-8 become escapes. */
 char *text_printable(const void *data, size_t size);

@@ -24,8 +24,10 @@ static int add_number(yaml_document_t *document, const Field *field, const void 
         text = g_strdup_printf("%u", *(const uint32_t *)slot);
     else if (g_str_has_suffix(field->name, "_bytes"))
         text = size_format(*(const uint64_t *)slot);
+    else if (g_str_has_suffix(field->name, "_ms"))
+        text = duration_format(*(const uint64_t *)slot);
     else
-        text = g_strdup_printf("%" PRIu64 "ms", *(const uint64_t *)slot);
+        text = g_strdup_printf("%" PRIu64, *(const uint64_t *)slot);
     return g_ascii_strtod(text, NULL) != 0 ? add_text(document, text) : 0;
 }
 
@@ -40,11 +42,14 @@ static int add_map(yaml_document_t *document, const MessageType *type, void *con
     return map;
 }
 
-static int add_list(yaml_document_t *document, char *const *items, size_t count)
+static int add_list(yaml_document_t *document, const Field *field, void *const *items, size_t count)
 {
-    int list = yaml_document_add_sequence(document, NULL, YAML_FLOW_SEQUENCE_STYLE);
+    gboolean of_texts = field->type == PROTOBUF_C_TYPE_STRING;
+    int list = yaml_document_add_sequence(document, NULL,
+                                          of_texts ? YAML_FLOW_SEQUENCE_STYLE : YAML_BLOCK_SEQUENCE_STYLE);
     for (size_t i = 0; i < count; i++)
-        yaml_document_append_sequence_item(document, list, add_text(document, items[i]));
+        yaml_document_append_sequence_item(
+            document, list, of_texts ? add_text(document, items[i]) : add_message(document, items[i]));
     return list;
 }
 
@@ -57,7 +62,7 @@ static int add_field(yaml_document_t *document, const ProtobufCMessage *message,
         if (!count)
             return 0;
         return field_is_map(field) ? add_map(document, field->descriptor, *slot, count)
-                                   : add_list(document, *slot, count);
+                                   : add_list(document, field, *slot, count);
     }
     if (field->type == PROTOBUF_C_TYPE_MESSAGE)
         return *slot ? add_message(document, *slot) : 0;

@@ -89,11 +89,15 @@ static gboolean parse_scalar(const Reader *reader, const Field *field, const cha
         return (end != text && !*end && isfinite(*(double *)slot)) ||
                fail(error, ERR_INVALID, "\"%s\" is not a number", shown);
     }
-    g_assert(field->type == PROTOBUF_C_TYPE_UINT32);
-    guint64 number = 0;
-    if (!g_ascii_string_to_unsigned(text, 10, 0, UINT32_MAX, &number, NULL))
-        return fail(error, ERR_INVALID, "\"%s\" is not a whole number from 0 to %u", shown, UINT32_MAX);
-    *(uint32_t *)slot = number;
+    g_assert(field->type == PROTOBUF_C_TYPE_UINT32 || field->type == PROTOBUF_C_TYPE_UINT64);
+    guint64 number = 0, most = field->type == PROTOBUF_C_TYPE_UINT32 ? UINT32_MAX : INT64_MAX;
+    if (!g_ascii_string_to_unsigned(text, 10, 0, most, &number, NULL))
+        return fail(error, ERR_INVALID, "\"%s\" is not a whole number from 0 to %" G_GUINT64_FORMAT, shown,
+                    most);
+    if (field->type == PROTOBUF_C_TYPE_UINT32)
+        *(uint32_t *)slot = number;
+    else
+        *(uint64_t *)slot = number;
     return TRUE;
 }
 

@@ -16,17 +16,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_PKEY, EVP_PKEY_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509, X509_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509_EXTENSION, X509_EXTENSION_free)
 
-typedef struct {
-    X509 *certificate;
-    EVP_PKEY *key;
-} Identity;
-
-static void identity_clear(Identity *identity)
+void identity_clear(Identity *identity)
 {
     X509_free(identity->certificate);
     EVP_PKEY_free(identity->key);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Identity, identity_clear)
 
 static gboolean fail_openssl(GError **error, const char *doing, const char *subject)
 {
@@ -53,7 +47,7 @@ static gboolean identity_save(const Identity *identity, const char *path, GError
     return save_pem(key, path, ".key", error) && save_pem(certificate, path, ".crt", error);
 }
 
-static gboolean identity_load(Identity *identity, const char *path, GError **error)
+gboolean identity_load(Identity *identity, const char *path, GError **error)
 {
     g_autofree char *key_path = g_strconcat(path, ".key", NULL);
     g_autofree char *certificate_path = g_strconcat(path, ".crt", NULL);
@@ -110,8 +104,8 @@ gboolean pki_make_authority(const char *path, const char *name, GError **error)
     return identity_save(&authority, path, error);
 }
 
-gboolean pki_issue(const char *authority, const char *path, const char *name, const char *alt_names,
-                   GError **error)
+gboolean identity_issue(Identity *identity, const Identity *issuer, const char *name, const char *alt_names,
+                        GError **error)
 {
     const char *const extensions[] = {
         "keyUsage",
@@ -124,13 +118,24 @@ gboolean pki_issue(const char *authority, const char *path, const char *name, co
         "keyid",
         NULL,
     };
+    return (identity_begin(identity, name) && identity_sign(identity, issuer, extensions)) ||
+           fail_openssl(error, "issue a certificate for", name);
+}
+
+gboolean pki_issue(const char *authority, const char *path, const char *name, const char *alt_names,
+                   GError **error)
+{
     g_auto(Identity) issuer = { 0 };
     g_auto(Identity) identity = { 0 };
-    if (!identity_load(&issuer, authority, error))
-        return FALSE;
-    if (!identity_begin(&identity, name) || !identity_sign(&identity, &issuer, extensions))
-        return fail_openssl(error, "issue a certificate for", name);
-    return identity_save(&identity, path, error);
+    return identity_load(&issuer, authority, error) &&
+           identity_issue(&identity, &issuer, name, alt_names, error) &&
+           identity_save(&identity, path, error);
+}
+
+const char *pki_trust_file(const char *configured)
+{
+    const char *from_environment = g_getenv(X509_get_default_cert_file_env());
+    return *configured ? configured : from_environment ? from_environment : X509_get_default_cert_file();
 }
 
 char *pki_name_of(const char *certificate, GError **error)

@@ -2,6 +2,7 @@
 
 #include <curl/curl.h>
 #include <event2/event.h>
+#include <netinet/in.h>
 
 #include "common/loop/sync.h"
 
@@ -26,6 +27,8 @@ struct HttpCall {
     CURLcode result;
     char reason[CURL_ERROR_SIZE];
     Cond progress;
+    HttpPost post; /* For `vet`. */
+    const char *refusal;
 };
 
 static void advance(HttpClient *client, curl_socket_t socket, int events)
@@ -111,6 +114,17 @@ static int on_sending(void *call, char *remote, char *local, int remote_port, in
     return CURL_PREREQFUNC_OK;
 }
 
+static curl_socket_t open_vetted(void *arg, curlsocktype purpose, struct curl_sockaddr *peer)
+{
+    HttpCall *call = arg;
+    struct sockaddr_in address;
+    memcpy(&address, &peer->addr, sizeof address);
+    call->refusal = peer->family == AF_INET
+                        ? call->post.vet(call->post.vet_context, ntohl(address.sin_addr.s_addr))
+                        : "it is not an IPv4 address";
+    return call->refusal ? CURL_SOCKET_BAD : socket(AF_INET, peer->socktype | SOCK_CLOEXEC, peer->protocol);
+}
+
 static void set_transport(CURL *easy, const HttpClient *client)
 {
     curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -151,6 +165,12 @@ HttpCall *http_post(HttpClient *client, const HttpPost *post)
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, call);
     curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_sending);
     curl_easy_setopt(easy, CURLOPT_PREREQDATA, call);
+    if (post->vet) {
+        call->post = *post;
+        curl_easy_setopt(easy, CURLOPT_IPRESOLVE, CURL_IPRESOLVE_V4);
+        curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_vetted);
+        curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, call);
+    }
     curl_multi_add_handle(client->multi, easy);
     advance(client, CURL_SOCKET_TIMEOUT, 0);
     return call;
@@ -170,6 +190,8 @@ static GBytes *fail_transfer(const HttpCall *call, GError **error)
     if (call->paused)
         error_set(error, ERR_EXHAUSTED, "the response is larger than the limit of %zu bytes",
                   call->limit_bytes);
+    else if (call->refusal)
+        error_set(error, ERR_DENIED, "%s", call->refusal);
     else if (call->result == CURLE_OK)
         error_set(error, ERR_UNAVAILABLE, "the response has ended");
     else

@@ -12,6 +12,9 @@ typedef struct {
     Binary body;        /* Copied. */
     int64_t timeout_ms; /* For the whole exchange. Zero for none. */
     size_t limit_bytes; /* Of the response, or of one line of it. */
+    /* If set, only IPv4 addresses for which it returns NULL are contacted. Otherwise it says why not. */
+    const char *(*vet)(const void *context, uint32_t address);
+    const void *vet_context;
 } HttpPost;
 
 /* Each path may be empty. A client lives as long as the process. */

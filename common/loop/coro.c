@@ -49,6 +49,13 @@ gboolean deadline_passed(int64_t deadline)
     return g_get_monotonic_time() >= deadline;
 }
 
+int64_t boot_time_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return now.tv_sec * G_USEC_PER_SEC + now.tv_nsec / 1000;
+}
+
 static void *stack_take(void)
 {
     char *stack = g_queue_pop_head(&spare_stacks);
@@ -132,9 +139,11 @@ Coro *coro_start(LoopFunc func, void *arg)
     return coro;
 }
 
-void coro_spawn(LoopFunc func, void *arg)
+Coro *coro_spawn(LoopFunc func, void *arg)
 {
-    coro_start(func, arg)->detached = TRUE;
+    Coro *coro = coro_start(func, arg);
+    coro->detached = TRUE;
+    return coro;
 }
 
 void coro_join(Coro *coro)

@@ -13,9 +13,13 @@ typedef struct Coro Coro;
 #define FOREVER INT64_MAX
 int64_t deadline_in(int64_t ms);
 gboolean deadline_passed(int64_t deadline);
+/* The clock of leases, which counts while the machine is suspended. */
+int64_t boot_time_us(void);
+#define boot_time_ms() (boot_time_us() / 1000)
 
-/* Both start `func` on the loop's next turn. A started coroutine must be joined or stopped. */
-void coro_spawn(LoopFunc func, void *arg);
+/* Both start `func` on the loop's next turn. A started coroutine must be joined or stopped. A spawned one is
+ * freed when it returns. */
+Coro *coro_spawn(LoopFunc func, void *arg);
 Coro *coro_start(LoopFunc func, void *arg);
 /* Yields until it has returned, and frees it. */
 void coro_join(Coro *coro);

@@ -2,6 +2,7 @@
 
 #include <locale.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "common/base/log.h"
@@ -10,23 +11,34 @@
 typedef struct {
     DaemonStart start;
     char *config_path;
+    LoopFunc at_stop;
+    void *at_stop_arg;
 } Daemon;
 
-static void start_daemon(void *arg)
+static Daemon this_daemon;
+
+void daemon_at_stop(LoopFunc func, void *arg)
 {
-    const Daemon *daemon = arg;
+    this_daemon.at_stop = func;
+    this_daemon.at_stop_arg = arg;
+}
+
+static void start_daemon(void *unused)
+{
     g_autoptr(GError) error = NULL;
-    if (!daemon->start(daemon->config_path, &error)) {
+    if (!this_daemon.start(this_daemon.config_path, &error)) {
         log_error("%s", error->message);
         loop_exit(EXIT_FAILURE);
     }
 }
 
-static void serve(void *daemon)
+static void serve(void *unused)
 {
-    coro_spawn(start_daemon, daemon);
+    coro_spawn(start_daemon, NULL);
     loop_wait_for_stop();
     log_info("stopping");
+    if (this_daemon.at_stop)
+        this_daemon.at_stop(this_daemon.at_stop_arg);
 }
 
 static void raise_file_limit(void)
@@ -40,11 +52,10 @@ static void raise_file_limit(void)
 
 void daemon_main(int argc, char **argv, const char *summary, const GOptionEntry *options, DaemonStart start)
 {
-    static Daemon daemon;
-    daemon.start = start;
+    this_daemon.start = start;
     gboolean version = FALSE;
     const GOptionEntry common[] = {
-        { "config", 0, 0, G_OPTION_ARG_FILENAME, &daemon.config_path, "The YAML config file", "FILE" },
+        { "config", 0, 0, G_OPTION_ARG_FILENAME, &this_daemon.config_path, "The YAML config file", "FILE" },
         { "version", 0, 0, G_OPTION_ARG_NONE, &version, "Print the version" },
         { NULL },
     };
@@ -57,7 +68,7 @@ void daemon_main(int argc, char **argv, const char *summary, const GOptionEntry 
 
     GError *error = NULL;
     if (!g_option_context_parse(context, &argc, &argv, &error) || argc > 1 ||
-        !(daemon.config_path || version)) {
+        !(this_daemon.config_path || version)) {
         fprintf(stderr, "%s: %s; see --help\n", g_get_prgname(),
                 error ? error->message : "pass --config FILE");
         loop_exit(2);
@@ -68,6 +79,7 @@ void daemon_main(int argc, char **argv, const char *summary, const GOptionEntry 
         loop_exit(EXIT_SUCCESS);
     }
     raise_file_limit();
-    loop_run(serve, &daemon);
+    prctl(PR_SET_DUMPABLE, 0); /* A core dump would put keys and secrets on the disk. */
+    loop_run(serve, NULL);
     loop_exit(EXIT_SUCCESS);
 }

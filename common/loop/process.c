@@ -90,6 +90,8 @@ gboolean process_run(const char *const *argv, const int *fds, size_t fd_count, G
 
 pid_t process_start_daemon(const char *const *argv, const char *log_path, GError **error)
 {
+    if (!log_path)
+        return spawn(&(Command){ .argv = argv }, STDERR_FILENO, error);
     auto_fd log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     if (log < 0) {
         error_set_errno(error, "open %s", log_path);

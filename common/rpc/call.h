@@ -39,7 +39,7 @@ struct RpcCall {
     grpc_call_details details;
     Coro *handler;
     int cancelled;
-    void *request;
+    void *request, *note;
     const char *caller;
 };
 
@@ -64,4 +64,4 @@ const char *call_metadata(RpcCall *call, const grpc_metadata_array *metadata, co
 
 /* In client.c: waits for the status, and turns it into an error. */
 gboolean client_finish(RpcCall *call, GError **error);
-void channel_release(RpcChannel *channel);
+void rpc_channel_release(RpcChannel *channel);

@@ -72,6 +72,8 @@ typedef struct {
     /* Runs before every call, those of health and reflection too. It names the caller, or refuses. */
     char *(*authenticate)(RpcCall *call, void *context, GError **error);
     gboolean (*is_healthy)(void *context);
+    /* If set, it runs after every call, with its error or NULL. It must not yield. */
+    void (*finished)(RpcCall *call, void *context, const GError *error);
 } RpcServerOptions;
 
 /* Serves the service, with health and reflection, for the life of the process. */
@@ -85,6 +87,11 @@ const char *rpc_caller(RpcCall *call);
 /* The bearer token, and the common name of the client's certificate. Empty if there is none. */
 const char *rpc_token(RpcCall *call);
 const char *rpc_peer_name(RpcCall *call);
+const char *rpc_peer_address(RpcCall *call);
+/* Without the service. It is whatever the client has sent. */
+const char *rpc_method(RpcCall *call);
+/* A place, at first NULL, for the handler to leave something for `finished`. */
+void **rpc_note(RpcCall *call);
 
 /* Sets the last response, which goes out with the status. Returns TRUE. */
 gboolean rpc_reply(RpcCall *call, const void *message);

@@ -1,3 +1,5 @@
+#include <grpc/support/alloc.h>
+
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/rpc/call.h"
@@ -78,6 +80,8 @@ static void handle(void *arg)
     call->handler = NULL;
     if (error_is(error, ERR_INTERNAL))
         log_error("%s: %s", call_text(call, call->details.method), error->message);
+    if (call->server->options.finished)
+        call->server->options.finished(call, call->server->options.context, error);
     send_status(call, error);
     open_calls--;
     call_release(call);
@@ -207,6 +211,25 @@ const char *rpc_peer_name(RpcCall *call)
         name && strlen(name->value) == name->value_length ? arena_strdup(call->arena, name->value) : "";
     grpc_auth_context_release(context);
     return text;
+}
+
+const char *rpc_peer_address(RpcCall *call)
+{
+    char *peer = grpc_call_get_peer(call->core), *colon = strchr(peer, ':');
+    g_autofree char *address = g_uri_unescape_string(colon ? colon + 1 : peer, NULL);
+    gpr_free(peer);
+    return arena_strdup(call->arena, address ? address : "");
+}
+
+const char *rpc_method(RpcCall *call)
+{
+    const char *path = call_text(call, call->details.method), *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+void **rpc_note(RpcCall *call)
+{
+    return &call->note;
 }
 
 gboolean rpc_reply(RpcCall *call, const void *message)

@@ -16,3 +16,8 @@ static inline char *layout_logs(const char *tenant, const char *runner_id)
 {
     return g_strdup_printf("%s/logs/%s/", tenant, runner_id);
 }
+
+static inline char *layout_audit(const char *tenant)
+{
+    return g_strdup_printf("%s/audit/", tenant);
+}

@@ -1,6 +1,5 @@
 #include "nodeagent/agent/heartbeat.h"
 
-#include <time.h>
 #include <unistd.h>
 
 #include "common/base/log.h"
@@ -10,6 +9,7 @@
 #define FIRST_LEASE_MS 2000
 #define BEATS_PER_LEASE 5
 #define CACHED_PER_BEAT 8
+#define REFRESHES_AT_ONCE 16
 #define FENCE_CHECK_MS 500
 
 typedef struct {
@@ -26,13 +26,6 @@ typedef struct {
     gboolean remove_disk;
 } Ending;
 
-static int64_t boot_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_BOOTTIME, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 static void apply_freeze(void *id, void *instance, void *unused)
 {
     instance_apply_freeze(instance);
@@ -41,7 +34,7 @@ static void apply_freeze(void *id, void *instance, void *unused)
 static void update_fence(const Pulse *pulse)
 {
     Node *node = pulse->node;
-    gboolean fenced = boot_ms() >= pulse->fence_at_ms;
+    gboolean fenced = boot_time_ms() >= pulse->fence_at_ms;
     if (fenced == node->fenced)
         return;
     log_warning(fenced ? "the lease is running out; freezing all runners"
@@ -57,7 +50,7 @@ static void guard(void *arg)
     for (;;) {
         update_fence(pulse);
         coro_sleep(pulse->node->fenced ? FENCE_CHECK_MS
-                                       : MIN(pulse->fence_at_ms - boot_ms(), FENCE_CHECK_MS));
+                                       : MIN(pulse->fence_at_ms - boot_time_ms(), FENCE_CHECK_MS));
     }
 }
 
@@ -113,6 +106,17 @@ static void adopt(void *id, void *value, void *unused)
         keeper_start(instance, TRUE);
 }
 
+typedef struct {
+    Network *network;
+    Cluster__Instance **list;
+} Outdated;
+
+static gboolean refresh(void *arg, size_t index, GError **error)
+{
+    const Outdated *outdated = arg;
+    return network_grant(outdated->network, outdated->list[index]->id, NULL, error);
+}
+
 static gboolean beat(Pulse *pulse, GError **error)
 {
     Node *node = pulse->node;
@@ -124,7 +128,8 @@ static gboolean beat(Pulse *pulse, GError **error)
     list_instances(pulse, &request, arena);
     /* A scheduler that hangs must leave time to try the next. Once that is too late, a long list gets its
      * time. */
-    int64_t sent_ms = boot_ms(), timeout_ms = node->fenced ? MAX(pulse->lease_ms, 5000) : pulse->lease_ms / 3;
+    int64_t sent_ms = boot_time_ms(),
+            timeout_ms = node->fenced ? MAX(pulse->lease_ms, 5000) : pulse->lease_ms / 3;
     const Cluster__HeartbeatResponse *response =
         rpc_call(node->uplink, "Heartbeat", &request, timeout_ms, arena, error);
     if (!response)
@@ -132,7 +137,12 @@ static gboolean beat(Pulse *pulse, GError **error)
 
     pulse->lease = response->lease;
     pulse->lease_ms = response->lease_ms;
+    /* No sandbox gets more time under rules that have been changed. */
+    if (!parallel_for(response->n_outdated, REFRESHES_AT_ONCE, refresh,
+                      &(Outdated){ node->network, response->outdated }, error))
+        return FALSE;
     pulse->fence_at_ms = sent_ms + pulse->lease_ms * 4 / 5;
+    network_set_deadline(node->network, pulse->fence_at_ms);
     end_all(node, response->stale, response->n_stale, FALSE);
     end_all(node, response->deleted, response->n_deleted, TRUE);
     update_fence(pulse);
@@ -165,7 +175,7 @@ void heartbeat_start(Node *node, const char *address)
 {
     Pulse *pulse = g_new0(Pulse, 1);
     *pulse = (Pulse){ node, STORED__NODE__INIT, .lease_ms = FIRST_LEASE_MS,
-                      .fence_at_ms = boot_ms() + FIRST_LEASE_MS };
+                      .fence_at_ms = boot_time_ms() + FIRST_LEASE_MS };
     pulse->description.address = g_strdup(address);
     pulse->description.pool = node->config->pool;
     pulse->description.cpus = g_get_num_processors();

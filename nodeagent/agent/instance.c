@@ -60,6 +60,7 @@ Cluster__Instance *instance_describe(const Instance *instance, Arena *arena)
     description->name = arena_strdup(arena, instance->assignment->name);
     description->id = arena_strdup(arena, instance->id);
     description->epoch = instance->assignment->epoch;
+    description->egress_version = network_egress_version(instance->node->network, instance->id);
     return description;
 }
 
@@ -129,8 +130,7 @@ static gboolean shut_down(Instance *instance, GError **error)
     if (!instance->volume)
         instance->volume = volume_find(instance->folder, NULL);
     /* A process cannot finish dying on a frozen file system. */
-    if ((instance->volume && !volume_thaw(instance->volume, error)) ||
-        !cgroup_destroy(instance->node->host->cgroups, instance->id, error))
+    if ((instance->volume && !volume_thaw(instance->volume, error)) || !keeper_kill(instance, error))
         return FALSE;
     g_clear_pointer(&instance->volume, volume_free);
     return TRUE;
@@ -225,7 +225,7 @@ gboolean instance_start(Instance *instance, const Cluster__StartRunnerRequest *r
         return FALSE;
 
     assign(instance, request->assignment, epoch);
-    if (!save_quickly(instance, error) || !keeper_launch(instance, error)) {
+    if (!save_quickly(instance, error) || !keeper_launch(instance, request->grant, error)) {
         end(instance, NULL);
         return FALSE;
     }
@@ -310,7 +310,9 @@ static gboolean load(Node *node, char *id, GError **error)
     assign(instance, found, found->epoch);
     /* An upload that was cut short has left it frozen. */
     instance->volume = volume_find(instance->folder, NULL);
-    return !instance->volume || instance->paused || volume_thaw(instance->volume, error);
+    return !instance->volume || ((instance->paused || volume_thaw(instance->volume, error)) &&
+                                 (!node->network || network_attach(node->network, found, instance->folder,
+                                                                   volume_number(instance->volume), error)));
 }
 
 gboolean instances_load(Node *node, GError **error)

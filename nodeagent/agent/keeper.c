@@ -17,7 +17,17 @@ gboolean keeper_attach(Instance *instance, GError **error)
     return instance->volume != NULL;
 }
 
-gboolean keeper_launch(Instance *instance, GError **error)
+gboolean keeper_kill(const Instance *instance, GError **error)
+{
+    const Node *node = instance->node;
+    if (!cgroup_kill(node->host->cgroups, instance->id, error))
+        return FALSE;
+    if (node->network)
+        network_detach(node->network, instance->id);
+    return cgroup_remove(node->host->cgroups, instance->id, error);
+}
+
+gboolean keeper_launch(Instance *instance, const Cluster__Grant *grant, GError **error)
 {
     if (!sandbox_launch(instance->node->host, instance->assignment, instance->folder, &instance->volume,
                         error)) {
@@ -26,7 +36,11 @@ gboolean keeper_launch(Instance *instance, GError **error)
     }
     if (instance->node->fenced || instance->stale)
         instance_apply_freeze(instance);
-    return TRUE;
+    Network *network = instance->node->network;
+    /* A grant that cannot be fetched now is fetched later. */
+    return network_attach(network, instance->assignment, instance->folder, volume_number(instance->volume),
+                          error) &&
+           (network_grant(network, instance->id, grant, grant ? error : NULL) || !grant);
 }
 
 /* A connection on which nothing is asked ends when init does. */
@@ -37,8 +51,7 @@ static Link *reach_sandbox(Instance *instance, GError **error)
         return link;
     g_clear_error(error);
     log_info("the sandbox of %s has ended; starting it again on its disk", instance->assignment->name);
-    return cgroup_destroy(instance->node->host->cgroups, instance->id, error) &&
-                   keeper_launch(instance, error)
+    return keeper_kill(instance, error) && keeper_launch(instance, NULL, error)
                ? link_open(instance->folder, error)
                : NULL;
 }

@@ -3,9 +3,12 @@
 #pragma once
 #include "nodeagent/agent/instance.h"
 
-/* Both yield. The first makes sure of the volume; the second also starts a new sandbox on it. */
+/* These yield. The first makes sure of the volume. */
 gboolean keeper_attach(Instance *instance, GError **error);
-gboolean keeper_launch(Instance *instance, GError **error);
+/* Starts a new sandbox on it. Without a grant, it fetches one. */
+gboolean keeper_launch(Instance *instance, const Cluster__Grant *grant, GError **error);
+/* Ends the sandbox, if there is one. */
+gboolean keeper_kill(const Instance *instance, GError **error);
 
 /* With `resume`, it goes on with the runner process that an earlier agent started. */
 void keeper_start(Instance *instance, gboolean resume);

@@ -46,7 +46,7 @@ static gboolean release(const Node *node, GError **error)
     for (const GList *item = instances; item; item = item->next)
         if (!instance_shut_down(item->data, error))
             return FALSE;
-    return cgroups_remove(node->host->cgroups, error);
+    return network_release(node->config->state_dir, error) && cgroups_remove(node->host->cgroups, error);
 }
 
 static gboolean has_sandbox(void *id, void *instance, void *unused)
@@ -61,6 +61,11 @@ static gboolean refresh_originals(const Node *node, GError **error)
     const Host *host = node->host;
     return tree_remove(host->blanks_dir, error) && (g_hash_table_find(node->instances, has_sandbox, NULL) ||
                                                     image_build_host(host->image_dir, error));
+}
+
+static void flush(void *network)
+{
+    network_flush(network);
 }
 
 static gboolean serve(Node *node, Arena *arena, GError **error)
@@ -80,6 +85,9 @@ static gboolean serve(Node *node, Arena *arena, GError **error)
 
     node->uplink = rpc_channel_new(&(RpcChannelOptions){ &cluster__uplink__descriptor, config->schedulers,
                                                          config->n_schedulers, &tls, PKI_SCHEDULER_NAME });
+    if (!network_serve(node->network, node->uplink, error))
+        return FALSE;
+    daemon_at_stop(flush, node->network);
     server = rpc_serve(&(RpcServerOptions){ config->listen, &tls, TRUE, &cluster__node__descriptor,
                                             service_routes, node, authenticate, is_healthy },
                        error);
@@ -103,7 +111,9 @@ static gboolean start(const char *config_path, GError **error)
         return fail(error, ERR_DENIED, "torpor-node needs root, to make sandboxes");
     umask(022);
     node.config = config;
-    if (!(node.host = host_open(config->state_dir, arena, error)) || !instances_load(&node, error))
+    if (!(node.host = host_open(config->state_dir, arena, error)) ||
+        (!release_wanted && !(node.network = network_open(config, config_path, node.host, error))) ||
+        !instances_load(&node, error))
         return FALSE;
     if (!release_wanted)
         return serve(&node, arena, error);

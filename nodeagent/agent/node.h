@@ -3,12 +3,13 @@
 #include "common/loop/sync.h"
 #include "common/rpc/rpc.h"
 #include "common/store/store.h"
-#include "nodeagent/host/sandbox.h"
+#include "nodeagent/network/network.h"
 #include "torpor/config/v1/config.pb-c.h"
 
 typedef struct {
     const Config__Node *config;
     Host *host;
+    Network *network; /* NULL when the agent only releases what another has left. */
     Store *store;
     RpcChannel *uplink;
     GHashTable *instances; /* By runner id. */

@@ -88,8 +88,22 @@ static gboolean stop_runner(RpcCall *call, void *node, GError **error)
 {
     const Cluster__StopRunnerRequest *request = rpc_request(call);
     g_autoptr(Instance) instance = find(node, request->instance);
-    return (!instance || instance_stop(instance, request->instance->epoch, request->remove_disk, error)) &&
-           rpc_reply(call, &empty);
+    if (instance && !instance_stop(instance, request->instance->epoch, request->remove_disk, error))
+        return FALSE;
+    network_flush_ended(((Node *)node)->network); /* The machine may be switched off next. */
+    return rpc_reply(call, &empty);
+}
+
+static gboolean refresh_grant(RpcCall *call, void *node, GError **error)
+{
+    const Cluster__Instance *instance = rpc_request(call);
+    return network_grant(((Node *)node)->network, instance->id, NULL, error) && rpc_reply(call, &empty);
+}
+
+static gboolean flush_audit(RpcCall *call, void *node, GError **error)
+{
+    network_flush(((Node *)node)->network);
+    return rpc_reply(call, &empty);
 }
 
 static gboolean exec(RpcCall *call, void *node, GError **error)
@@ -109,5 +123,7 @@ const RpcRoute service_routes[] = {
     { "SnapshotRunner", snapshot_runner },
     { "StopRunner", stop_runner },
     { "Exec", exec, .streamed_requests = TRUE },
+    { "RefreshGrant", refresh_grant },
+    { "FlushAudit", flush_audit },
     { NULL },
 };

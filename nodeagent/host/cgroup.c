@@ -139,7 +139,7 @@ Cgroups *cgroups_open(const char *state_dir, Arena *arena, GError **error)
     return NULL;
 }
 
-static gboolean remove_each(const Cgroups *cgroups, const char *id, GError **error)
+gboolean cgroup_remove(const Cgroups *cgroups, const char *id, GError **error)
 {
     const char *roots[] = ROOTS(cgroups);
     for (int i = HIERARCHIES - 1; i >= 0; i--) {
@@ -152,7 +152,7 @@ static gboolean remove_each(const Cgroups *cgroups, const char *id, GError **err
 
 gboolean cgroups_remove(const Cgroups *cgroups, GError **error)
 {
-    return remove_each(cgroups, "", error);
+    return cgroup_remove(cgroups, "", error);
 }
 
 static gboolean limit_cpu(const Cgroups *cgroups, const char *id, double cores, GError **error)
@@ -223,10 +223,8 @@ gboolean cgroup_await_frozen(const Cgroups *cgroups, const char *id, GError **er
     return await_event(cgroups, id, "frozen 1", error);
 }
 
-gboolean cgroup_destroy(const Cgroups *cgroups, const char *id, GError **error)
+gboolean cgroup_kill(const Cgroups *cgroups, const char *id, GError **error)
 {
-    if (!(set(cgroups->unified, id, "cgroup.kill", error, "1") || forgive(ENOENT, error)) ||
-        !await_event(cgroups, id, "populated 0", error))
-        return FALSE;
-    return remove_each(cgroups, id, error);
+    return (set(cgroups->unified, id, "cgroup.kill", error, "1") || forgive(ENOENT, error)) &&
+           await_event(cgroups, id, "populated 0", error);
 }

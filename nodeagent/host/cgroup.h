@@ -15,8 +15,19 @@ gboolean cgroups_remove(const Cgroups *cgroups, GError **error);
 gboolean cgroup_create(const Cgroups *cgroups, const char *id, const Api__Resources *limits, GArray *fds,
                        GError **error);
 
-/* For these, a cgroup that does not exist is no error. The last two yield, and cannot be cancelled. */
+/* Blocks. A descriptor of one of the namespaces that its processes share, such as "net". */
+int cgroup_open_namespace(const Cgroups *cgroups, const char *id, const char *name, GError **error);
+/* What eBPF programs know it by, and the processor time that it has had. Zero if it does not exist. */
+uint64_t cgroup_number(const Cgroups *cgroups, const char *id);
+uint64_t cgroup_cpu_us(const Cgroups *cgroups, const char *id);
+/* A few bytes that last as long as the cgroup, for the next agent. Reading leaves them alone if there are
+ * none. */
+void cgroup_write_note(const Cgroups *cgroups, const char *id, const void *data, size_t size);
+void cgroup_read_note(const Cgroups *cgroups, const char *id, void *data, size_t size);
+
+/* For these, a cgroup that does not exist is no error. All but the first yield, and cannot be cancelled. */
 gboolean cgroup_set_frozen(const Cgroups *cgroups, const char *id, gboolean frozen, GError **error);
 gboolean cgroup_await_frozen(const Cgroups *cgroups, const char *id, GError **error);
-/* Kills every process, and removes it. */
-gboolean cgroup_destroy(const Cgroups *cgroups, const char *id, GError **error);
+gboolean cgroup_kill(const Cgroups *cgroups, const char *id, GError **error);
+/* It must have no process. */
+gboolean cgroup_remove(const Cgroups *cgroups, const char *id, GError **error);

@@ -10,8 +10,8 @@
 
 /* What programs in /usr cannot do without, and the links into it. None of it is secret. */
 #define BORROWED                                                                                             \
-    "/etc/{alternatives,debian_version,fonts,ld.so.cache,mime.types,os-release,protocols,services,ssl/"      \
-    "certs,ssl/openssl.cnf}"
+    "/etc/{alternatives,debian_version,fonts,ld.so.cache,mime.types,os-release,protocols,services,"          \
+    "ssl/certs,ssl/openssl.cnf}"
 
 static const char *const folders[] = { "dev",        "etc/ssl", "home",    "mnt",      "opt",
                                        "opt/runner", "proc",    "root",    "run",      "srv",
@@ -27,6 +27,7 @@ static const char *const files[][2] = {
     { "etc/group", "root:x:0:\nnogroup:x:65534:\n" },
     { "etc/hostname", SANDBOX_HOSTNAME "\n" },
     { "etc/hosts", "127.0.0.1 localhost " SANDBOX_HOSTNAME "\n::1 localhost\n" },
+    { "etc/resolv.conf", "nameserver 240.0.0.1\n" }, /* The bridge. */
     { "etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n" },
 };
 
@@ -62,5 +63,9 @@ gboolean image_build_host(const char *path, GError **error)
         if (!file_replace_quickly(arena_printf(arena, "%s/%s", path, files[i][0]),
                                   binary_from_string(files[i][1]), 0644, error))
             return FALSE;
-    return borrow_from_host(path, error);
+    const char *roots = arena_printf(arena, "%s" SYSTEM_ROOTS, path);
+    return borrow_from_host(path, error) &&
+           folder_make(arena_printf(arena, "%s/etc/ssl/certs", path), 0755, error) &&
+           tree_remove(roots, error) &&
+           (symlink(SANDBOX_TRUST "/" TRUST_BUNDLE, roots) == 0 || fail_errno(error, "make %s", roots));
 }

@@ -1,17 +1,15 @@
 #include "nodeagent/host/link.h"
 
 #include <event2/event.h>
-#include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/loop/sync.h"
+#include "nodeagent/host/environment.h"
 
 #define SOCKET_FILE "init.sock"
-#define BACKLOG 1024
 /* init sends no frame larger than one read of its own. */
 #define LIMIT_FRAME_BYTES (64 * 1024)
 
@@ -22,30 +20,14 @@ struct Link {
     size_t consumed; /* By the frame that was returned last. */
 };
 
-/* The address goes through a descriptor, since a socket's path can have only 107 bytes. */
-static int open_socket(const char *folder, int (*operation)(int, __CONST_SOCKADDR_ARG, socklen_t))
-{
-    auto_fd parent = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    auto_fd fd = parent < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    struct sockaddr_un address = { AF_UNIX };
-    g_snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" SOCKET_FILE, parent);
-    return fd >= 0 && operation(fd, (struct sockaddr *)&address, sizeof address) == 0 ? g_steal_fd(&fd) : -1;
-}
-
 int link_listen(const char *folder, GError **error)
 {
-    g_autofree char *path = g_build_filename(folder, SOCKET_FILE, NULL);
-    unlink(path);
-    auto_fd fd = open_socket(folder, bind);
-    if (fd >= 0 && listen(fd, BACKLOG) == 0)
-        return g_steal_fd(&fd);
-    error_set_errno(error, "listen on %s", path);
-    return -1;
+    return socket_listen(folder, SOCKET_FILE, SOCK_STREAM, error);
 }
 
 Link *link_open(const char *folder, GError **error)
 {
-    int fd = open_socket(folder, connect);
+    int fd = socket_connect(folder, SOCKET_FILE, SOCK_STREAM);
     if (fd < 0) {
         gboolean absent = errno == ECONNREFUSED || errno == ENOENT;
         error_set_errno(error, "reach the sandbox");
@@ -95,23 +77,10 @@ gboolean link_send(Link *link, WireType type, Binary first, Binary second, GErro
     return TRUE;
 }
 
-static GStrv environment_of(const Stored__Assignment *assignment, WireType type)
-{
-    static const char *const usual[] = { "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-                                         "HOME=/root", "USER=root", "LANG=C.UTF-8", NULL };
-    GStrv variables = g_environ_setenv(g_strdupv((GStrv)usual), "TORPOR_RUNNER", assignment->name, TRUE);
-    if (type == WIRE_RUN_RUNNER)
-        variables = g_environ_setenv(variables, "TORPOR_SOCKET", WIRE_RUNNER_SOCKET, TRUE);
-    for (size_t i = 0; i < assignment->spec->n_env; i++)
-        variables =
-            g_environ_setenv(variables, assignment->spec->env[i]->key, assignment->spec->env[i]->value, TRUE);
-    return variables;
-}
-
 gboolean link_run(Link *link, WireType type, const Stored__Assignment *assignment, char *const *command,
                   size_t count, uint64_t timeout_ms, GError **error)
 {
-    g_auto(GStrv) variables = environment_of(assignment, type);
+    g_auto(GStrv) variables = environment_of(assignment, type == WIRE_RUN_RUNNER);
     WireRun run = { timeout_ms, count, g_strv_length(variables) };
     g_autoptr(GByteArray) strings = g_byte_array_new();
     for (size_t i = 0; i < count + run.variable_count; i++) {

@@ -56,7 +56,8 @@ Host *host_open(const char *state_dir, Arena *arena, GError **error)
     *host = (Host){
         arena_printf(arena, "%s/runners", state_dir), arena_printf(arena, "%s/code", state_dir),
         arena_printf(arena, "%s/blanks", state_dir),  arena_printf(arena, "%s/images/host", state_dir),
-        arena_printf(arena, "%s/stage", state_dir),   .launcher = arena_strdup(arena, launcher)
+        arena_printf(arena, "%s/stage", state_dir),   arena_printf(arena, "%s/trust", state_dir),
+        .launcher = arena_strdup(arena, launcher)
     };
     gboolean ok = claim_state(host, state_dir, error) && (host->init_program = load_init(error)) >= 0 &&
                   (host->syscall_filter = syscall_filter_compile(error)) >= 0 &&
@@ -118,14 +119,17 @@ static void run_launcher(void *arg)
     const Stored__Assignment *assignment = launch->assignment;
     g_autoptr(GArray) fds = launch->fds = g_array_new(FALSE, FALSE, sizeof(int));
     g_array_set_clear_func(fds, (GDestroyNotify)fd_clear);
-    if (loop_offload(gather_fds, launch, &launch->error)) {
+    g_autofree char *token =
+        assignment->spec->n_credentials ? g_build_filename(launch->folder, TOKEN_FOLDER, NULL) : g_strdup("");
+    if ((!*token || folder_make(token, 0755, &launch->error)) &&
+        loop_offload(gather_fds, launch, &launch->error)) {
         g_autofree char *code = *assignment->code_digest
                                     ? code_path(host->code_dir, assignment->tenant, assignment->code_digest)
                                     : g_strdup("");
         g_autofree char *v1_count =
             g_strdup_printf("%u", fds->len - (LAUNCH_FD_V1_TASKS - LAUNCH_FD_CONTROL));
-        const char *argv[LAUNCH_ARG_COUNT + 1] = { host->launcher, host->stage_dir, host->image_dir, code,
-                                                   v1_count };
+        const char *argv[LAUNCH_ARG_COUNT + 1] = { host->launcher,  host->stage_dir, host->image_dir, code,
+                                                   host->trust_dir, token,           v1_count };
         process_run(argv, &g_array_index(fds, int, 0), fds->len, &launch->error);
     }
     fd_clear(&launch->theirs);

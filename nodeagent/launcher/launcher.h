@@ -15,7 +15,7 @@
 /* In the parent, as the host's root. The first moves it to a private stage, where the second builds NEW_ROOT.
  */
 void mounts_enter_stage(const char *stage);
-void mounts_build(int volume, const char *image, const char *code, int user_namespace, uid_t first_id);
+void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t first_id);
 
 /* In the child. The first needs no mounts; the second ends in torpor-init. */
 void confine_prepare(int v1_count);

@@ -81,8 +81,7 @@ int main(int argc, char **argv)
     int mount = receive_volume(&volume);
     map_ids(child, "uid_map", volume.first_id);
     map_ids(child, "gid_map", volume.first_id);
-    mounts_build(mount, argv[LAUNCH_ARG_IMAGE], argv[LAUNCH_ARG_CODE],
-                 open_of_process(child, "ns/user", O_RDONLY), volume.first_id);
+    mounts_build(mount, argv, open_of_process(child, "ns/user", O_RDONLY), volume.first_id);
 
     char byte = 0;
     must(write(go[1], &byte, 1), "start the child");

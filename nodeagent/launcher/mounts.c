@@ -100,11 +100,12 @@ static void build_sys(void)
          "make /sys read-only");
 }
 
-void mounts_build(int volume, const char *image, const char *code, int user_namespace, uid_t first_id)
+void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t first_id)
 {
+    const char *code = arguments[LAUNCH_ARG_CODE], *token = arguments[LAUNCH_ARG_TOKEN];
     attach(volume, "the volume", "volume",
            (struct mount_attr){ MOUNT_ATTR_IDMAP | MOUNT_ATTR_NODEV, .userns_fd = user_namespace });
-    bind_read_only(image, "image", user_namespace);
+    bind_read_only(arguments[LAUNCH_ARG_IMAGE], "image", user_namespace);
     bind_read_only("/usr", "usr", user_namespace);
 
     /* An overlay writes as whoever mounted it, and only mapped ids can write to an idmapped layer. */
@@ -116,6 +117,9 @@ void mounts_build(int volume, const char *image, const char *code, int user_name
     must(mount("volume/" VOLUME_WORKSPACE, folder(NEW_ROOT "/workspace"), NULL, MS_BIND, NULL),
          "mount /workspace");
     mount_new("tmpfs", NEW_ROOT "/run", MS_NOSUID | MS_NODEV, "mode=755");
+    bind_read_only(arguments[LAUNCH_ARG_TRUST], folder(NEW_ROOT SANDBOX_TRUST), user_namespace);
+    if (*token)
+        bind_read_only(token, folder(NEW_ROOT SANDBOX_TOKEN), user_namespace);
     build_dev();
     build_sys();
     folder(NEW_ROOT "/proc");

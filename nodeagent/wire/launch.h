@@ -10,6 +10,8 @@ enum {
     LAUNCH_ARG_STAGE = 1, /* An empty folder. */
     LAUNCH_ARG_IMAGE,
     LAUNCH_ARG_CODE, /* Or empty. */
+    LAUNCH_ARG_TRUST,
+    LAUNCH_ARG_TOKEN, /* Or empty. */
     LAUNCH_ARG_V1_COUNT,
     LAUNCH_ARG_COUNT,
 };
@@ -42,3 +44,13 @@ typedef union {
 #define VOLUME_WORKSPACE "workspace"
 
 #define SANDBOX_HOSTNAME "runner"
+
+/* Folders that the agent writes and a sandbox reads. The first has all the roots that it is to trust, and
+ * those of them that its image lacks. */
+#define SANDBOX_TRUST "/run/trust"
+#define TRUST_BUNDLE "bundle.pem"
+#define TRUST_EXTRA "extra.pem"
+#define SYSTEM_ROOTS "/etc/ssl/certs/ca-certificates.crt"
+#define SANDBOX_TOKEN "/run/token"
+#define TOKEN_FOLDER "token" /* In the runner's. */
+#define TOKEN_FILE "jwt"

@@ -76,7 +76,8 @@ static gboolean check_listed(void *arg, size_t index, GError **error)
      * after a break the node is about to thaw what stands, so etcd is asked. */
     const Active *active = fleet_find_active(beat->region->fleet, instance->tenant, instance->name);
     if (beat->response->lease == beat->request->lease && active && g_str_equal(active->id, instance->id) &&
-        active->epoch == instance->epoch && g_str_equal(active->node, beat->node))
+        active->epoch == instance->epoch && active->egress_version <= instance->egress_version &&
+        g_str_equal(active->node, beat->node))
         return TRUE;
     g_autoptr(Entry) entry = entry_open(beat->region, instance->tenant, instance->name);
     g_autoptr(View) view = NULL;
@@ -84,6 +85,8 @@ static gboolean check_listed(void *arg, size_t index, GError **error)
         return FALSE;
     if (!view || view->runner->epoch != instance->epoch || !g_str_equal(view->runner->node, beat->node))
         message_append(beat->arena, beat->response, stale, instance);
+    else if (view->runner->egress_version > instance->egress_version && lifecycle_is_live(view->runner))
+        message_append(beat->arena, beat->response, outdated, instance);
     return TRUE;
 }
 

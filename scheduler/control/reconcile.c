@@ -3,6 +3,7 @@
 #include "common/base/log.h"
 #include "common/store/layout.h"
 #include "scheduler/core/placement.h"
+#include "scheduler/secrets/tokens.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/vaults.h"
 
@@ -140,10 +141,12 @@ static gboolean start(Work *work, const Stored__Runner *runner, Arena *arena, GE
     assignment.name = runner->name;
     assignment.id = runner->id;
     assignment.epoch = runner->epoch;
+    assignment.owner = runner->owner;
     assignment.spec = runner->spec;
     assignment.code_digest = runner->code_digest;
     Cluster__StartRunnerRequest request = CLUSTER__START_RUNNER_REQUEST__INIT;
     request.assignment = &assignment;
+    request.grant = token_grant(region, runner, arena);
     request.snapshot = runner->snapshot ? runner->snapshot->ref : NULL;
     if (!(request.key = data_key_of(region, runner, arena, error)))
         return FALSE;

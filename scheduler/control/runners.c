@@ -67,7 +67,9 @@ static Stored__Runner *draft_runner(const Entry *entry, const Api__CreateRunnerI
     const char *template_name = *request->template_ ? request->template_ : DEFAULT_TEMPLATE;
     const Stored__Template *template =
         catalog_get_template(entry->region, entry->tenant, template_name, arena, error);
-    const Vault *vault = template ? vaults_get(entry->region->vaults, entry->tenant, error) : NULL;
+    const Vault *vault = template && spec_check_fit(template->template_, request->owner, error)
+                             ? vaults_get(entry->region->vaults, entry->tenant, error)
+                             : NULL;
     if (!vault)
         return NULL;
     g_autofree char *id = random_hex(12);

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/store/layout.h"
+#include "scheduler/audit/trail.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/state/fleet.h"
 
@@ -123,6 +124,16 @@ static gboolean seal_logs(Sweeper *sweeper, GError **error)
     return log_seal_old_tails(sweeper->region, error);
 }
 
+static gboolean seal_audit(Sweeper *sweeper, GError **error)
+{
+    return trail_seal(sweeper->region, error);
+}
+
+static gboolean expire_audit(Sweeper *sweeper, GError **error)
+{
+    return trail_expire(sweeper->region, error);
+}
+
 static gboolean purge(const Region *region, const EtcdPair *pair, Arena *arena, GError **error)
 {
     const Stored__Trash *trash = etcd_decode(pair, &stored__trash__descriptor, arena, error);
@@ -182,6 +193,10 @@ void sweeper_start(Region *region)
         { "find lost nodes", find_lost_node, 250, sweeper },
         { "drive runners", drive_runners, 2000, sweeper },
         { "seal logs", seal_logs, MAX((int64_t)region->config->seal_age_ms / 2, 500), sweeper },
+        { "seal audit events", seal_audit, CLAMP((int64_t)region->config->seal_age_ms / 2, 500, 5000),
+          sweeper },
+        { "expire audit events", expire_audit,
+          CLAMP((int64_t)region->config->audit_retention_ms / 4, 500, 600000), sweeper },
         { "empty the trash", empty_trash, 2000, sweeper },
         { "compact etcd", compact, 30000, sweeper },
     };

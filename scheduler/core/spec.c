@@ -1,10 +1,13 @@
 #include "scheduler/core/spec.h"
 
 #include "common/base/text.h"
+#include "common/policy/credential.h"
+#include "common/policy/reach.h"
 #include "proto/limits.h"
 
 #define LIMIT_TEMPLATE_BYTES (64 * KIB)
 #define LIMIT_ARGUMENTS 16384
+#define LIMIT_CREDENTIALS 64
 #define LIMIT_LABELS 64
 #define LIMIT_TEXT_BYTES 256
 
@@ -45,18 +48,73 @@ static gboolean settle_resources(Api__Resources *resources, GError **error)
            settle_size("disk", &resources->disk_bytes, 32 * MIB, 10 * GIB, LIMIT_DISK_BYTES, error);
 }
 
+static gboolean check_variable(const char *name, GError **error)
+{
+    g_autofree char *shown = text_excerpt(name);
+    if (!*name || strchr(name, '='))
+        return fail(error, ERR_INVALID, "env: \"%s\" is not a variable's name", shown);
+    return !g_str_has_prefix(name, "TORPOR_") ||
+           fail(error, ERR_INVALID, "env: %s is taken; Torpor sets the names that start with TORPOR_", shown);
+}
+
 static gboolean check_env(const Api__Template *template, GError **error)
 {
-    for (size_t i = 0; i < template->n_env; i++) {
-        const char *name = template->env[i]->key;
-        g_autofree char *shown = text_excerpt(name);
-        if (!*name || strchr(name, '='))
-            return fail(error, ERR_INVALID, "env: \"%s\" is not a variable's name", shown);
-        if (g_str_has_prefix(name, "TORPOR_"))
-            return fail(error, ERR_INVALID, "env: %s is taken; Torpor sets the names that start with TORPOR_",
-                        shown);
+    for (size_t i = 0; i < template->n_env; i++)
+        if (!check_variable(template->env[i]->key, error))
+            return FALSE;
+    return TRUE;
+}
+
+/* Appends the rules in their one spelling, but for those that the list or `except` has. */
+static gboolean add_rules(GPtrArray *list, char *const *texts, size_t count, GPtrArray *except, Arena *arena,
+                          GError **error)
+{
+    for (size_t i = 0; i < count; i++) {
+        Rule rule;
+        if (!rule_parse(texts[i], &rule, error))
+            return fail_in(error, "egress: ");
+        g_autofree char *text = rule_format(&rule);
+        if (rule.kind == RULE_RANGE && reach_is_forbidden(rule.range))
+            return fail(error, ERR_INVALID,
+                        "egress: %s is loopback, link-local or reserved, and never reachable", text);
+        if (!g_ptr_array_find_with_equal_func(list, text, g_str_equal, NULL) &&
+            !(except && g_ptr_array_find_with_equal_func(except, text, g_str_equal, NULL)))
+            g_ptr_array_add(list, arena_strdup(arena, text));
+        if (list->len > LIMIT_EGRESS_RULES)
+            return fail(error, ERR_INVALID, "egress: a runner has at most %d rules", LIMIT_EGRESS_RULES);
     }
     return TRUE;
+}
+
+gboolean spec_change_egress(Api__Template *template, const Api__UpdateEgressRequest *request,
+                            gboolean *changed, Arena *arena, GError **error)
+{
+    g_autoptr(GPtrArray) removed = g_ptr_array_new();
+    g_autoptr(GPtrArray) rules = g_ptr_array_new();
+    if (!add_rules(removed, request->remove, request->n_remove, NULL, arena, error) ||
+        !add_rules(rules, template->egress, template->n_egress, removed, arena, error))
+        return FALSE;
+    size_t kept = rules->len;
+    if (!add_rules(rules, request->allow, request->n_allow, removed, arena, error))
+        return FALSE;
+    *changed = kept != template->n_egress || kept != rules->len;
+    template->egress = rules->len ? arena_copy(arena, rules->pdata, rules->len * sizeof(char *)) : NULL;
+    template->n_egress = rules->len;
+    return TRUE;
+}
+
+static gboolean settle_network(Api__Template *template, Arena *arena, GError **error)
+{
+    if (template->n_credentials > LIMIT_CREDENTIALS)
+        return fail(error, ERR_INVALID, "a template has at most %d credentials", LIMIT_CREDENTIALS);
+    for (size_t i = 0; i < template->n_credentials; i++) {
+        Api__Credential *credential = template->credentials[i];
+        if (!credential_complete(credential, arena, error) ||
+            (*credential->env && !check_variable(credential->env, error)))
+            return fail_in(error, "credential %zu: ", i + 1);
+    }
+    return spec_change_egress(template, &(Api__UpdateEgressRequest)API__UPDATE_EGRESS_REQUEST__INIT,
+                              &(gboolean){ 0 }, arena, error);
 }
 
 gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
@@ -71,6 +129,7 @@ gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
            settle_word("image", &template->image, "host", error) &&
            settle_word("mode", &template->mode, "protocol", error) &&
            settle_resources(template->resources, error) && check_env(template, error) &&
+           settle_network(template, arena, error) &&
            (!template->n_command || spec_check_command(template->command, template->n_command, error));
 }
 
@@ -101,8 +160,7 @@ gboolean spec_check_create(const Api__CreateRunnerInstanceRequest *request, GErr
             !check_text("a label's value", request->labels[i]->value, error))
             return FALSE;
     }
-    return check_text("the owner", request->owner, error) &&
-           spec_check_key(request->idempotency_key, error) &&
+    return spec_check_owner(request->owner, error) && spec_check_key(request->idempotency_key, error) &&
            (!*request->node || name_check("node", request->node, error));
 }
 
@@ -121,4 +179,19 @@ gboolean spec_check_command(char *const *command, size_t count, GError **error)
 gboolean spec_check_key(const char *idempotency_key, GError **error)
 {
     return check_text("the idempotency key", idempotency_key, error);
+}
+
+gboolean spec_check_owner(const char *owner, GError **error)
+{
+    return check_text("the owner", owner, error);
+}
+
+gboolean spec_check_fit(const Api__Template *template, const char *owner, GError **error)
+{
+    for (size_t i = 0; i < template->n_credentials && !*owner; i++)
+        if (g_str_equal(template->credentials[i]->scope, CREDENTIAL_SCOPE_OWNER))
+            return fail(error, ERR_INVALID,
+                        "template \"%s\" uses the owner's secret \"%s\", so the runner needs an owner",
+                        template->name, template->credentials[i]->secret);
+    return TRUE;
 }

@@ -35,6 +35,10 @@ static json_t *range_request(const EtcdRange *range)
     json_object_set_new(request, "revision", json_integer(range->revision));
     if (range->descending)
         json_object_set_new(request, "sort_order", json_string("DESCEND"));
+    if (range->changed_from)
+        json_object_update_new(request,
+                               json_pack("{sI ss ss}", "min_mod_revision", (json_int_t)range->changed_from,
+                                         "sort_target", "MOD", "sort_order", "ASCEND"));
     return json_pack("{so}", "request_range", request);
 }
 

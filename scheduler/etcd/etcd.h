@@ -17,6 +17,7 @@ typedef struct {
     size_t limit;
     int64_t revision; /* Zero for the newest. */
     gboolean descending;
+    int64_t changed_from; /* If not zero: only keys last changed at or after this revision, in that order. */
 } EtcdRange;
 
 typedef struct {

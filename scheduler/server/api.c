@@ -27,11 +27,20 @@ const RpcRoute api_routes[] = {
     { "ListTemplates", api_list_templates },
     { "DeleteTemplate", api_delete_template },
     { "ListNodes", api_list_nodes },
+    { "GetEgress", api_get_egress },
+    { "UpdateEgress", api_update_egress },
+    { "SetSecret", api_set_secret },
+    { "ListSecrets", api_list_secrets },
+    { "DeleteSecret", api_delete_secret },
+    { "GetSigningKeys", api_get_signing_keys },
+    { "ReadAudit", api_read_audit },
+    { "GetUsage", api_get_usage },
     { NULL },
 };
 
 Entry *api_open_entry(RpcCall *call, Region *region, const char *name, GError **error)
 {
+    api_note_name(call, name);
     return name_check("runner", name, error) ? entry_open(region, rpc_caller(call), name) : NULL;
 }
 

@@ -3,6 +3,10 @@
 #include "common/rpc/rpc.h"
 #include "scheduler/state/entry.h"
 
+/* Whom the admin token stands for. */
+#define ADMIN_TENANT "default"
+#define ADMIN_CALLER "admin"
+
 #define API_HANDLER(name) gboolean name(RpcCall *call, void *region, GError **error)
 
 /* api_runners.c */
@@ -29,6 +33,28 @@ API_HANDLER(api_apply_template);
 API_HANDLER(api_get_template);
 API_HANDLER(api_list_templates);
 API_HANDLER(api_delete_template);
+
+/* api_egress.c */
+API_HANDLER(api_get_egress);
+API_HANDLER(api_update_egress);
+API_HANDLER(api_set_secret);
+API_HANDLER(api_list_secrets);
+API_HANDLER(api_delete_secret);
+API_HANDLER(api_get_signing_keys);
+
+/* api_audit.c */
+API_HANDLER(api_read_audit);
+API_HANDLER(api_get_usage);
+
+/* api_notes.c: these add to the call's audit event. */
+void api_note_target(RpcCall *call, const char *target, const char *owner);
+void api_note_name(RpcCall *call, const char *runner_name);
+void api_note_runner(RpcCall *call, const Stored__Runner *runner);
+/* `label` may be NULL. */
+void api_note_words(RpcCall *call, const char *label, char *const *words, size_t count);
+/* Records it now, for a stream that may last. */
+void api_note_begun(RpcCall *call, const Region *region);
+void api_finished(RpcCall *call, void *region, const GError *error);
 
 /* api.c */
 extern const RpcRoute api_routes[];

@@ -51,6 +51,7 @@ static gboolean push_code(RpcCall *call, Region *region, GError **error)
 {
     g_autoptr(GByteArray) archive = g_byte_array_new();
     const char *name = receive_archive(call, archive, error);
+    api_note_target(call, name ? name : "", "");
     Inspection inspection = { { archive->len, archive->data } };
     gboolean sound = name && loop_offload(inspect, &inspection, error);
     g_autofree char *digest = inspection.digest;
@@ -91,6 +92,7 @@ API_HANDLER(api_apply_template)
     const Api__ApplyTemplateRequest *request = rpc_request(call);
     if (!request->template_)
         return fail(error, ERR_INVALID, "the request has no template");
+    api_note_target(call, request->template_->name, "");
     return catalog_apply_template(region, rpc_caller(call), request->template_, rpc_arena(call), error) &&
            rpc_reply(call, request->template_);
 }
@@ -130,6 +132,7 @@ API_HANDLER(api_list_templates)
 API_HANDLER(api_delete_template)
 {
     const Api__DeleteTemplateRequest *request = rpc_request(call);
+    api_note_target(call, request->name, "");
     return catalog_delete_template(region, rpc_caller(call), request->name, error) &&
            rpc_reply(call, &(Api__DeleteTemplateResponse)API__DELETE_TEMPLATE_RESPONSE__INIT);
 }

@@ -38,7 +38,8 @@ static RpcCall *start_on_node(Region *region, const Stored__Runner *runner, Api_
 
 /* Saves a read of etcd. The picture may be a moment old, but a node runs nothing for an instance that has
  * ended. */
-static RpcCall *start_where_last_seen(const Entry *entry, Api__ExecRequest *first, GError **error)
+static RpcCall *start_where_last_seen(RpcCall *client, const Entry *entry, Api__ExecRequest *first,
+                                      GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     const Active *active = fleet_find_active(entry->region->fleet, entry->tenant, entry->name);
@@ -49,21 +50,25 @@ static RpcCall *start_where_last_seen(const Entry *entry, Api__ExecRequest *firs
     runner.name = (char *)entry->name;
     runner.id = arena_strdup(arena, active->id);
     runner.node = arena_strdup(arena, active->node);
+    runner.owner = (char *)active->owner;
     runner.epoch = active->epoch;
+    api_note_runner(client, &runner);
     RpcCall *call = start_on_node(entry->region, &runner, first, error);
     if (error_is(*error, ERR_ABORTED))
         g_clear_error(error);
     return call;
 }
 
-static RpcCall *start_command(Entry *entry, Api__ExecRequest *first, GError **error)
+static RpcCall *start_command(RpcCall *client, Entry *entry, Api__ExecRequest *first, GError **error)
 {
-    RpcCall *call = start_where_last_seen(entry, first, error);
+    RpcCall *call = start_where_last_seen(client, entry, first, error);
     if (call || *error)
         return call;
     int64_t deadline = deadline_in(PATIENCE_LEASES * (int64_t)entry->region->config->node_lease_ms);
     for (int64_t delay_ms = 5;; coro_back_off(&delay_ms, 250)) {
         g_autoptr(View) view = coro_check(error) ? runner_wake(entry, "", error) : NULL;
+        if (view)
+            api_note_runner(client, view->runner);
         call = view ? start_on_node(entry->region, view->runner, first, error) : NULL;
         if (!error_is(*error, ERR_ABORTED) || deadline_passed(deadline))
             return call;
@@ -111,14 +116,16 @@ API_HANDLER(api_exec)
         return !*error && fail(error, ERR_INVALID, "the first message must be `start`");
     if (!spec_check_command(first->start->command, first->start->n_command, error))
         return FALSE;
+    api_note_words(call, NULL, first->start->command, first->start->n_command);
     g_autoptr(Entry) entry = api_open_entry(call, region, first->start->name, error);
-    g_autoptr(RpcCall) node = entry ? start_command(entry, first, error) : NULL;
+    g_autoptr(RpcCall) node = entry ? start_command(call, entry, first, error) : NULL;
     Api__ExecResponse started = API__EXEC_RESPONSE__INIT;
     started.message_case = API__EXEC_RESPONSE__MESSAGE_STARTED;
     started.started = TRUE;
     if (!node || !rpc_send(call, &started, error))
         return FALSE;
 
+    api_note_begun(call, region);
     Relay relay = { call, node, coro_self() };
     Coro *input = coro_start(relay_stdin, &relay);
     gboolean ok = relay_output(&relay, error);

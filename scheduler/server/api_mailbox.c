@@ -9,6 +9,7 @@ API_HANDLER(api_send)
     g_autoptr(View) view = entry ? inbox_send(entry, request, &response, error) : NULL;
     if (!view)
         return FALSE;
+    api_note_runner(call, view->runner);
     reconcile_if_due(entry, view);
     response.runner_id = view->runner->id;
     return rpc_reply(call, &response);
@@ -22,6 +23,7 @@ API_HANDLER(api_cancel)
     g_autoptr(View) view = entry ? inbox_cancel(entry, request->input, &response, error) : NULL;
     if (!view)
         return FALSE;
+    api_note_runner(call, view->runner);
     reconcile_if_due(entry, view);
     response.runner_id = view->runner->id;
     return rpc_reply(call, &response);
@@ -65,6 +67,8 @@ API_HANDLER(api_read_log)
     if (*request->runner_id && !g_str_equal(request->runner_id, view->runner->id))
         return fail(error, ERR_NOT_FOUND, "runner \"%s\" has been deleted", request->name);
 
+    api_note_runner(call, view->runner);
+    api_note_begun(call, region);
     Api__ReadLogResponse response = API__READ_LOG_RESPONSE__INIT;
     response.runner_id = arena_strdup(rpc_arena(call), view->runner->id);
     response.next_seq = MAX(request->from_seq, 1);

@@ -46,6 +46,8 @@ static Api__Runner *describe(const Region *region, const Stored__Runner *record,
 static gboolean reply_with(RpcCall *call, const Region *region, View *taken)
 {
     g_autoptr(View) view = taken;
+    if (view)
+        api_note_runner(call, view->runner);
     return view && rpc_reply(call, describe(region, view->runner, view->mailbox, rpc_arena(call)));
 }
 
@@ -65,6 +67,9 @@ API_HANDLER(api_delete_runner)
 {
     const Api__DeleteRunnerInstanceRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    g_autoptr(View) before = entry ? entry_peek(entry, NULL) : NULL;
+    if (before && (!*request->id || g_str_equal(request->id, before->runner->id)))
+        api_note_runner(call, before->runner);
     return entry && runner_delete(entry, request->id, error) &&
            rpc_reply(call, &(Api__DeleteRunnerInstanceResponse)API__DELETE_RUNNER_INSTANCE_RESPONSE__INIT);
 }

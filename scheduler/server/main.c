@@ -4,7 +4,9 @@
 #include "common/config/yaml.h"
 #include "common/crypto/pki.h"
 #include "common/loop/daemon.h"
+#include "common/outbox/outbox.h"
 #include "proto/limits.h"
+#include "scheduler/audit/trail.h"
 #include "scheduler/control/sweeper.h"
 #include "scheduler/server/api.h"
 #include "scheduler/server/uplink.h"
@@ -12,7 +14,8 @@
 #include "scheduler/state/vaults.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
-#define ADMIN_TENANT "default"
+#define HOUR_MS (3600 * 1000ULL)
+#define AUDIT_DELAY_MS 400
 #define LEAST_TOKEN_LENGTH 32
 
 typedef struct {
@@ -46,6 +49,16 @@ static gboolean is_healthy(void *region)
     return etcd_is_reachable(((Region *)region)->etcd);
 }
 
+static gboolean store_audit(void *region, const Stored__AuditBatch *batch, GError **error)
+{
+    return trail_append(region, batch, error);
+}
+
+static void flush_audit(void *outbox)
+{
+    outbox_flush(outbox, deadline_in(1000));
+}
+
 static gboolean complete_config(Config__Scheduler *config, GError **error)
 {
     if (!yaml_require(config,
@@ -58,6 +71,12 @@ static gboolean complete_config(Config__Scheduler *config, GError **error)
     config->node_lease_ms = config->node_lease_ms ? config->node_lease_ms : 10000;
     config->seal_size_bytes = config->seal_size_bytes ? config->seal_size_bytes : MIB;
     config->seal_age_ms = config->seal_age_ms ? config->seal_age_ms : 60000;
+    config->run_token_ttl_ms = config->run_token_ttl_ms ? config->run_token_ttl_ms : HOUR_MS / 4;
+    config->audit_retention_ms = config->audit_retention_ms ? config->audit_retention_ms : 90 * 24 * HOUR_MS;
+    if (config->run_token_ttl_ms < 2000 || config->run_token_ttl_ms > 24 * HOUR_MS)
+        return fail(error, ERR_INVALID, "run_token_ttl must be from 2s to 24h");
+    if (config->audit_retention_ms > 36500 * 24 * HOUR_MS)
+        return fail(error, ERR_INVALID, "audit_retention must be at most 36500d");
     if (!node_lease_is_valid(config->node_lease_ms))
         return fail(error, ERR_INVALID, "node_lease must be " NODE_LEASE_RULE);
     if (config->seal_size_bytes > 16 * MIB)
@@ -82,7 +101,10 @@ static gboolean load(Scheduler *scheduler, const char *config_path, GError **err
     if (strlen(scheduler->admin_token) < LEAST_TOKEN_LENGTH)
         return fail(error, ERR_INVALID, "%s: a token has at least %d characters", config->admin_token_file,
                     LEAST_TOKEN_LENGTH);
+    if (!reach_init(&region->reach, config->egress, scheduler->arena, error))
+        return fail_in(error, "%s: egress.", config_path);
     region->config = config;
+    region->outward = http_client_new(pki_trust_file(config->egress ? config->egress->ca_file : ""), "", "");
     region->etcd = etcd_new(config->etcd);
     region->vaults = vaults_new(region->etcd, region->store, &master);
     return TRUE;
@@ -99,13 +121,16 @@ static gboolean start(const char *config_path, GError **error)
     entries_follow(region);
     region->fleet = fleet_follow(region->etcd, &scheduler.tls);
     /* A wrong master key shows now, and not at some later call. */
-    while (!vaults_get(region->vaults, ADMIN_TENANT, error)) {
+    while (!vaults_get(region->vaults, ADMIN_TENANT, error) ||
+           !(region->signing_key = vaults_load_signing_key(region->vaults, error))) {
         if (!error_is_transient(*error))
             return FALSE;
         g_clear_error(error);
         coro_sleep(250);
     }
 
+    region->outbox = outbox_new(store_audit, region, AUDIT_DELAY_MS);
+    daemon_at_stop(flush_audit, region->outbox);
     RpcServerOptions for_nodes = { region->config->uplink_listen,
                                    &scheduler.tls,
                                    TRUE,
@@ -116,7 +141,7 @@ static gboolean start(const char *config_path, GError **error)
                                    is_healthy };
     RpcServerOptions for_clients = { region->config->listen,   &scheduler.tls, FALSE,
                                      &api__torpor__descriptor, api_routes,     &scheduler,
-                                     authenticate_client,      is_healthy };
+                                     authenticate_client,      is_healthy,     api_finished };
     if (!(uplink = rpc_serve(&for_nodes, error)) || !(api = rpc_serve(&for_clients, error)))
         return FALSE;
     sweeper_start(region);

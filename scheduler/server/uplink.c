@@ -1,8 +1,12 @@
 #include "scheduler/server/uplink.h"
 
 #include "proto/limits.h"
+#include "scheduler/audit/trail.h"
 #include "scheduler/control/heartbeat.h"
 #include "scheduler/mailbox/mailbox.h"
+#include "scheduler/secrets/budget.h"
+#include "scheduler/secrets/lending.h"
+#include "scheduler/secrets/tokens.h"
 
 #define START_PATIENCE_MS 5000
 
@@ -129,6 +133,40 @@ static gboolean end_session(RpcCall *call, void *region, GError **error)
     return entry && session_end(entry, rpc_caller(call), request, error) && rpc_reply(call, &empty);
 }
 
+static View *read_live(RpcCall *call, Region *region, const Cluster__Instance *instance, GError **error)
+{
+    g_autoptr(Entry) entry = open_entry(region, instance, error);
+    return entry ? await_live(entry, rpc_caller(call), instance, error) : NULL;
+}
+
+static gboolean get_grant(RpcCall *call, void *region, GError **error)
+{
+    g_autoptr(View) view = read_live(call, region, rpc_request(call), error);
+    return view && rpc_reply(call, token_grant(region, view->runner, rpc_arena(call)));
+}
+
+static gboolean borrow(RpcCall *call, void *region, GError **error)
+{
+    const Cluster__BorrowRequest *request = rpc_request(call);
+    g_autoptr(View) view = read_live(call, region, request->instance, error);
+    const Cluster__Loan *loan = view ? lend(region, view->runner, request, rpc_arena(call), error) : NULL;
+    return loan && rpc_reply(call, loan);
+}
+
+static gboolean charge(RpcCall *call, void *region, GError **error)
+{
+    return budget_charge(region, rpc_request(call), error) && rpc_reply(call, &empty);
+}
+
+static gboolean append_audit(RpcCall *call, void *region, GError **error)
+{
+    Stored__AuditBatch *batch = rpc_request(call);
+    batch->version = FORMAT_VERSION;
+    for (size_t i = 0; i < batch->n_events; i++)
+        batch->events[i]->node = (char *)rpc_caller(call);
+    return trail_append(region, batch, error) && rpc_reply(call, &empty);
+}
+
 const RpcRoute uplink_routes[] = {
     { "Heartbeat", heartbeat },
     { "BeginSession", begin_session },
@@ -136,5 +174,9 @@ const RpcRoute uplink_routes[] = {
     { "Commit", commit },
     { "DropInput", drop_input },
     { "EndSession", end_session },
+    { "GetGrant", get_grant },
+    { "Borrow", borrow },
+    { "Charge", charge },
+    { "AppendAudit", append_audit },
     { NULL },
 };

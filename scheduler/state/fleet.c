@@ -100,6 +100,7 @@ static Active copy_active(Active active, Arena *arena)
     active.name = arena_strdup(arena, active.name);
     active.id = arena_strdup(arena, active.id);
     active.node = arena_strdup(arena, active.node);
+    active.owner = arena_strdup(arena, active.owner);
     return active;
 }
 
@@ -117,9 +118,10 @@ static void change_runner(void *arg, const EtcdPair *pair)
     if (!record)
         return;
     Runner runner = { arena_new() };
-    runner.active = copy_active((Active){ record->tenant, record->name, record->id, record->node,
-                                          record->epoch, record->state, pair->revision },
-                                runner.arena);
+    runner.active =
+        copy_active((Active){ record->tenant, record->name, record->id, record->node, record->epoch,
+                              record->state, pair->revision, record->owner, record->egress_version },
+                    runner.arena);
     g_hash_table_insert(fleet->runners, g_strdup(path), arena_copy(runner.arena, &runner, sizeof runner));
     add_to_count(fleet, record->node, 1);
 }

@@ -22,6 +22,8 @@ typedef struct {
     uint64_t epoch;
     Api__RunnerState state;
     int64_t revision;
+    const char *owner;
+    uint64_t egress_version;
 } Active;
 
 /* Yields until the picture is complete. */

@@ -11,7 +11,10 @@
 #define KEYS_MAILBOXES KEYS_ENTRIES "mailbox/"
 #define KEYS_ACTIVE "torpor/active/"
 #define KEYS_TEMPLATES "torpor/templates/"
-#define KEYS_CODE "torpor/code/" /* And /VERSION. */
+#define KEYS_CODE "torpor/code/"       /* And /VERSION. */
+#define KEYS_SECRETS "torpor/secrets/" /* And /, then the digest of the owner if there is one. */
+#define KEYS_BUDGETS "torpor/budgets/"
+#define KEYS_AUDIT_TAIL "torpor/audit/tail/"
 
 /* Each followed by TENANT/NAME/ID/, then a number or a digest. A batch or segment is under its last position.
  */
@@ -25,8 +28,13 @@
 #define KEYS_NODES KEYS_FLEET "record/"
 #define KEYS_ALIVE KEYS_FLEET "alive/"
 
-#define KEYS_DATA_KEYS "torpor/keys/" /* TENANT. */
-#define KEYS_TRASH "torpor/trash/"    /* ID. */
+/* Each followed by TENANT. */
+#define KEYS_DATA_KEYS "torpor/keys/"
+#define KEYS_AUDIT_HEADS "torpor/audit/head/"
+#define KEYS_AUDIT_FULL "torpor/audit/full/"
+
+#define KEYS_TRASH "torpor/trash/" /* ID. */
+#define KEY_SIGNING "torpor/signing-key"
 #define KEY_SWEEPER "torpor/sweeper"
 
 static inline char *key_named(Arena *arena, const char *prefix, const char *tenant, const char *name)

@@ -1,5 +1,6 @@
 /* What every part of a scheduler works on. It lives as long as the process. */
 #pragma once
+#include "common/policy/reach.h"
 #include "common/store/object.h"
 #include "scheduler/etcd/txn.h"
 #include "scheduler/state/keys.h"
@@ -10,6 +11,10 @@ typedef struct {
     Store *store;
     struct Vaults *vaults;
     struct Fleet *fleet;
-    GHashTable *entries; /* Those in use, by TENANT/NAME. */
+    const struct JwtKey *signing_key;
+    struct Outbox *outbox; /* For the audit events of the API. */
+    HttpClient *outward;   /* To tenants' servers, */
+    Reach reach;           /* which must be within this. */
+    GHashTable *entries;   /* Those in use, by TENANT/NAME. */
     int64_t receipt_lease, receipt_lease_deadline;
 } Region;

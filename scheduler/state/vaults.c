@@ -17,44 +17,70 @@ Vaults *vaults_new(Etcd *etcd, Store *store, const Key *master)
     return vaults;
 }
 
-/* It is no error if another scheduler was first. */
-static gboolean add_if_missing(Vaults *vaults, const char *key_name, const char *tenant, GError **error)
+/* Stores the record unless another scheduler was first, and returns what etcd then has. */
+static void *settle(const Vaults *vaults, const char *key_name, const ProtobufCMessage *record, Arena *arena,
+                    GError **error)
 {
-    g_auto(Key) key;
-    key_generate(&key);
-    g_autoptr(GBytes) wrapped =
-        key_seal(&vaults->master, binary_from_string(tenant), (Binary){ KEY_BYTES, key.secret });
-    Stored__DataKey record = STORED__DATA_KEY__INIT;
-    record.version = FORMAT_VERSION;
-    record.tenant = (char *)tenant;
-    record.id = key.id;
-    record.master_key_id = vaults->master.id;
-    record.wrapped = binary_from_bytes(wrapped);
-
     g_autoptr(Txn) txn = txn_new();
-    g_autoptr(GError) cause = NULL;
     txn_require(txn, key_name, 0);
-    txn_put(txn, key_name, &record, 0);
-    return txn_commit(txn, vaults->etcd, &cause) || error_is(cause, ERR_ABORTED) || fail_with(error, cause);
+    txn_put(txn, key_name, record, 0);
+    if (!txn_commit(txn, vaults->etcd, error) && !error_is(*error, ERR_ABORTED))
+        return NULL;
+    g_clear_error(error);
+    void *settled = etcd_get(vaults->etcd, key_name, record->descriptor, arena, error);
+    if (!settled && !*error)
+        error_set(error, ERR_UNAVAILABLE, "%s has vanished from etcd", key_name);
+    return settled;
+}
+
+static GBytes *unwrap(const Vaults *vaults, const char *master_key_id, const char *context, Binary wrapped,
+                      GError **error)
+{
+    if (g_str_equal(master_key_id, vaults->master.id))
+        return key_open(&vaults->master, binary_from_string(context), wrapped, error);
+    error_set(error, ERR_PRECONDITION,
+              "this cluster's data is under master key %s, and master_key_file has %s", master_key_id,
+              vaults->master.id);
+    return NULL;
 }
 
 static gboolean load(Vaults *vaults, const char *tenant, Key *key, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
+    g_auto(Key) fresh;
+    key_generate(&fresh);
+    g_autoptr(GBytes) wrapped =
+        key_seal(&vaults->master, binary_from_string(tenant), (Binary){ KEY_BYTES, fresh.secret });
+    Stored__DataKey draft = STORED__DATA_KEY__INIT;
+    draft.version = FORMAT_VERSION;
+    draft.tenant = (char *)tenant;
+    draft.id = fresh.id;
+    draft.master_key_id = vaults->master.id;
+    draft.wrapped = binary_from_bytes(wrapped);
+
     const char *key_name = arena_printf(arena, KEYS_DATA_KEYS "%s", tenant);
-    if (!add_if_missing(vaults, key_name, tenant, error))
-        return FALSE;
-    const Stored__DataKey *record =
-        etcd_get(vaults->etcd, key_name, &stored__data_key__descriptor, arena, error);
-    if (!record)
-        return !*error && fail(error, ERR_UNAVAILABLE, "%s has vanished from etcd", key_name);
-    if (!g_str_equal(record->master_key_id, vaults->master.id))
-        return fail(error, ERR_PRECONDITION,
-                    "this cluster's data is under master key %s, and master_key_file has %s",
-                    record->master_key_id, vaults->master.id);
-    g_autoptr(GBytes) secret = key_open(&vaults->master, binary_from_string(tenant), record->wrapped, error);
+    const Stored__DataKey *record = settle(vaults, key_name, &draft.base, arena, error);
+    g_autoptr(GBytes) secret =
+        record ? unwrap(vaults, record->master_key_id, tenant, record->wrapped, error) : NULL;
     return secret &&
            (key_init(key, binary_from_bytes(secret)) || fail(error, ERR_DAMAGED, "%s is damaged", key_name));
+}
+
+const JwtKey *vaults_load_signing_key(Vaults *vaults, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GBytes) fresh = jwt_key_generate();
+    g_autoptr(GBytes) wrapped =
+        key_seal(&vaults->master, binary_from_string(KEY_SIGNING), binary_from_bytes(fresh));
+    Stored__SigningKey draft = STORED__SIGNING_KEY__INIT;
+    draft.version = FORMAT_VERSION;
+    draft.master_key_id = vaults->master.id;
+    draft.wrapped = binary_from_bytes(wrapped);
+
+    const Stored__SigningKey *record = settle(vaults, KEY_SIGNING, &draft.base, arena, error);
+    g_autoptr(GBytes) der =
+        record ? unwrap(vaults, record->master_key_id, KEY_SIGNING, record->wrapped, error) : NULL;
+    return der ? jwt_key_load(binary_from_bytes(der), error) : NULL;
 }
 
 const Vault *vaults_get(Vaults *vaults, const char *tenant, GError **error)

@@ -1,0 +1,69 @@
+/* The sandboxes that the bridge serves. A guest is known by the sockets that the agent has made inside it,
+ * and never by anything that it says. */
+#pragma once
+#include "bridge/wire/channel.h"
+#include "common/outbox/outbox.h"
+#include "common/policy/reach.h"
+
+/* What all guests share. It lives as long as the process. */
+typedef struct {
+    Reach reach;
+    struct Tls *tls;
+    struct AdmissionMap *admissions;
+    Outbox *outbox;
+    Channel *agent; /* Or NULL. */
+    int64_t deadline_ms;
+    GHashTable *guests; /* By cgroup. */
+    size_t visits;
+} Bridge;
+
+typedef struct {
+    Bridge *bridge;
+    Arena *arena;
+    const Wire__Guest *about; /* Its grant is only the first one. */
+    const Rule *hosts;        /* Of each credential. */
+    Descriptors fds;
+    struct event *listening[2];
+
+    char *run_token;
+    GArray *listed; /* The runner's rules. */
+    GArray *rules;  /* Those, and `hosts`. */
+    struct Admissions *admissions;
+    struct Loans *loans;
+    struct Journal *journal;
+    Api__Usage usage; /* Since the last report. */
+
+    GQueue visits;
+    Cond visit_ended;
+} Guest;
+
+/* A connection or a DNS query, in a coroutine of its own. It is cancelled when it may not go on. */
+typedef struct Visit Visit;
+typedef void (*VisitFunc)(Visit *visit, void *arg);
+
+struct Visit {
+    Guest *guest;
+    Address address;
+    uint16_t port;
+    HostName name; /* What the client has asked for, once that is known. */
+    VisitFunc func;
+    void *arg;
+    Coro *coro;
+    GList link;
+};
+
+/* Takes the descriptors. It has no rules yet. */
+Guest *guest_new(Bridge *bridge, const Wire__Guest *about, Descriptors *fds, GError **error);
+/* Cuts the connections that the new rules do not allow. */
+gboolean guest_grant(Guest *guest, const Cluster__Grant *grant, GError **error);
+/* Cuts all of them, and drops its secrets. */
+void guest_suspend(Guest *guest);
+/* Yields until its visits have ended. Its addresses stay admitted. */
+void guest_free(Guest *guest);
+
+/* FALSE, and counted in the audit, past a limit or the deadline. */
+gboolean visit_start(Guest *guest, Address address, uint16_t port, VisitFunc func, void *arg);
+/* NULL if the rules and the operator allow it, else why not. */
+const char *visit_refusal(const Visit *visit);
+/* The best name that is known for the destination, or else its address. */
+HostName visit_target(const Visit *visit);

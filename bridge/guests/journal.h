@@ -1,0 +1,15 @@
+/* A guest's audit events and usage. Repeats are limited in rate, and counted past it. A first contact with a
+ * host is always kept: if those come too fast, it is the guest that waits. */
+#pragma once
+#include "bridge/guests/guest.h"
+
+typedef struct Journal Journal;
+
+Journal *journal_new(void);
+void journal_free(Journal *journal);
+
+/* Fills in the time and the runner. May yield. */
+void journal_record(Guest *guest, Api__AuditEvent *event);
+void journal_count_dropped(Journal *journal);
+/* Hands in the usage and the count of dropped events. */
+void journal_report(Guest *guest);

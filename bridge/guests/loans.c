@@ -1,0 +1,169 @@
+#include "bridge/guests/loans.h"
+
+#include "common/base/log.h"
+
+/* Long enough for a scheduler to renew an access token. */
+#define BORROW_TIMEOUT_MS 20000
+#define RETRY_MS 1000
+#define CHARGE_TIMEOUT_MS 5000
+#define CHARGE_PATIENCE_MS (3600 * 1000L)
+
+typedef struct {
+    Lock turn;
+    char *run_token;
+    Secret *value;
+    char *account;
+    int64_t fresh_until, valid_until;
+    unsigned charges; /* That are on their way. */
+    Cond charged;
+} Loan;
+
+struct Loans {
+    size_t count;
+    Loan list[];
+};
+
+typedef struct {
+    const Bridge *bridge;
+    Loans *loans;
+    Loan *loan;
+    Arena *arena;
+    Cluster__ChargeRequest *request;
+} Charge;
+
+void secret_free(Secret *secret)
+{
+    explicit_bzero(secret, strlen(secret));
+    g_free(secret);
+}
+
+Loans *loans_new(size_t credential_count)
+{
+    Loans *loans = g_rc_box_alloc0(sizeof(Loans) + credential_count * sizeof(Loan));
+    loans->count = credential_count;
+    return loans;
+}
+
+static void forget(Loan *loan)
+{
+    g_clear_pointer(&loan->value, secret_free);
+    g_clear_pointer(&loan->run_token, g_free);
+}
+
+void loans_forget(Loans *loans)
+{
+    for (size_t i = 0; i < loans->count; i++)
+        forget(&loans->list[i]);
+}
+
+static void loans_clear(void *arg)
+{
+    Loans *loans = arg;
+    loans_forget(loans);
+    for (size_t i = 0; i < loans->count; i++)
+        g_free(loans->list[i].account);
+}
+
+void loans_release(Loans *loans)
+{
+    g_rc_box_release_full(loans, loans_clear);
+}
+
+static gboolean await_charges(Loan *loan, int64_t deadline)
+{
+    while (loan->charges && cond_wait(&loan->charged, deadline))
+        ;
+    return !loan->charges;
+}
+
+static gboolean borrow(const Guest *guest, size_t credential, const char *run_token, GError **error)
+{
+    Loan *loan = &guest->loans->list[credential];
+    if (!await_charges(loan, deadline_in(CHARGE_TIMEOUT_MS)))
+        return fail(error, ERR_UNAVAILABLE, "earlier tokens could not be charged to the budget yet");
+    g_autoptr(Arena) arena = arena_new();
+    Cluster__BorrowRequest request = CLUSTER__BORROW_REQUEST__INIT;
+    request.instance = guest->about->instance;
+    request.run_token = (char *)run_token;
+    request.credential = credential;
+    int64_t asked_at = g_get_monotonic_time();
+    const Wire__Packet *answer = channel_ask(guest->bridge->agent, PACKET(BORROW, borrow, &request), NULL,
+                                             BORROW_TIMEOUT_MS, arena, error);
+    if (!answer || !coro_check(error))
+        return FALSE;
+    if (answer->body_case != BODY(LOAN))
+        return fail(error, ERR_INTERNAL, "the agent has sent no loan");
+    const Cluster__Loan *lent = answer->loan;
+    forget(loan);
+    g_free(loan->account);
+    loan->run_token = g_strdup(run_token);
+    loan->value = g_strdup(lent->value);
+    loan->account = g_strdup(lent->account);
+    loan->fresh_until = asked_at + (int64_t)lent->fresh_ms * 1000;
+    loan->valid_until = asked_at + (int64_t)lent->valid_ms * 1000;
+    explicit_bzero(lent->value, strlen(lent->value));
+    return TRUE;
+}
+
+Secret *loan_take(Guest *guest, size_t credential, const char *run_token, GError **error)
+{
+    Loan *loan = &guest->loans->list[credential];
+    g_autofree char *token = g_strdup(run_token); /* The guest's may be renewed meanwhile. */
+    g_autoptr(Held) turn = lock_take(&loan->turn);
+    if (!coro_check(error))
+        return NULL;
+    if ((g_strcmp0(loan->run_token, token) == 0 && !deadline_passed(loan->fresh_until)) ||
+        borrow(guest, credential, token, error))
+        return g_strdup(loan->value);
+    if (g_strcmp0(loan->run_token, token) != 0 || coro_cancelled())
+        return NULL;
+    /* While the node has its lease, no other instance can be running. */
+    if (error_is_transient(*error) && !deadline_passed(loan->valid_until)) {
+        g_clear_error(error);
+        loan->fresh_until = MIN(deadline_in(RETRY_MS), loan->valid_until);
+        return g_strdup(loan->value);
+    }
+    forget(loan);
+    return NULL;
+}
+
+static void send_charge(void *arg)
+{
+    g_autofree Charge *charge = arg;
+    for (int64_t deadline = deadline_in(CHARGE_PATIENCE_MS), delay_ms = 20;;
+         coro_back_off(&delay_ms, RETRY_MS)) {
+        g_autoptr(GError) error = NULL;
+        if (channel_ask(charge->bridge->agent, PACKET(CHARGE, charge, charge->request), NULL,
+                        CHARGE_TIMEOUT_MS, charge->arena, &error))
+            break;
+        if (deadline_passed(deadline)) {
+            log_error("%" G_GUINT64_FORMAT " tokens have not been charged: %s", charge->request->tokens,
+                      error->message);
+            break;
+        }
+    }
+    charge->loan->charges--;
+    cond_broadcast(&charge->loan->charged);
+    loans_release(charge->loans);
+    arena_free(charge->arena);
+}
+
+void loan_charge(Guest *guest, size_t credential, uint64_t tokens)
+{
+    Loan *loan = &guest->loans->list[credential];
+    const Api__Budget *budget = guest->about->credentials[credential]->budget;
+    if (!budget || !tokens)
+        return;
+    Cluster__ChargeRequest request = CLUSTER__CHARGE_REQUEST__INIT;
+    request.tenant = guest->about->instance->tenant;
+    request.account = loan->account;
+    request.per_ms = budget->per_ms;
+    request.tokens = tokens;
+    request.id = (uint64_t)g_random_int() << 32 | g_random_int();
+    Arena *arena = arena_new();
+    Charge charge = { guest->bridge, g_rc_box_acquire(guest->loans), loan, arena,
+                      message_clone(arena, &request) };
+    loan->charges++;
+    coro_spawn(send_charge, g_memdup2(&charge, sizeof charge));
+    await_charges(loan, deadline_in(RETRY_MS));
+}

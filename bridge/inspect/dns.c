@@ -1,0 +1,54 @@
+#include "bridge/inspect/dns.h"
+
+#include <resolv.h>
+
+/* An address stays admitted however old it is, so this only decides how soon a change is seen. */
+#define TTL_S 10
+#define RECORD_BYTES (NS_INT16SZ + NS_RRFIXEDSZ + NS_INADDRSZ)
+
+gboolean dns_parse(Binary packet, DnsQuery *query)
+{
+    ns_msg message;
+    ns_rr question;
+    if (ns_initparse(packet.data, (int)packet.len, &message) < 0 || ns_msg_getflag(message, ns_f_qr) ||
+        ns_msg_getflag(message, ns_f_opcode) != ns_o_query || ns_msg_count(message, ns_s_qd) != 1 ||
+        ns_parserr(&message, ns_s_qd, 0, &question) < 0)
+        return FALSE;
+    size_t name_bytes = dn_skipname(packet.data + NS_HFIXEDSZ, packet.data + packet.len);
+    query->packet = (Binary){ NS_HFIXEDSZ + name_bytes + NS_QFIXEDSZ, packet.data };
+    query->wants_address = question.type == ns_t_a && question.rr_class == ns_c_in;
+    query->is_host_name = host_name_parse(question.name, strlen(question.name), &query->name);
+    if (!query->is_host_name)
+        g_strlcpy(query->name.text, question.name, sizeof query->name.text);
+    return TRUE;
+}
+
+GBytes *dns_answer(const DnsQuery *query, ns_rcode code, const GArray *addresses, size_t room_bytes)
+{
+    size_t count = addresses ? addresses->len : 0,
+           fitting = MIN(count, (room_bytes - query->packet.len) / RECORD_BYTES);
+    size_t size = query->packet.len + fitting * RECORD_BYTES;
+    uint8_t *answer = memcpy(g_malloc(size), query->packet.data, query->packet.len);
+    HEADER asked;
+    memcpy(&asked, answer, sizeof asked);
+    HEADER header = { .id = asked.id,
+                      .rd = asked.rd,
+                      .qr = 1,
+                      .ra = 1,
+                      .tc = fitting < count,
+                      .rcode = code,
+                      .qdcount = htons(1),
+                      .ancount = htons(fitting) };
+    memcpy(answer, &header, sizeof header);
+
+    uint8_t *cursor = answer + query->packet.len;
+    for (size_t i = 0; i < fitting; i++) {
+        NS_PUT16(NS_CMPRSFLGS << 8 | NS_HFIXEDSZ, cursor); /* The name of the question. */
+        NS_PUT16(ns_t_a, cursor);
+        NS_PUT16(ns_c_in, cursor);
+        NS_PUT32(TTL_S, cursor);
+        NS_PUT16(NS_INADDRSZ, cursor);
+        NS_PUT32(g_array_index(addresses, Address, i), cursor);
+    }
+    return g_bytes_new_take(answer, size);
+}

@@ -1,0 +1,18 @@
+/* Tells from a connection's first bytes what a client speaks, and to whom. Pure. */
+#pragma once
+#include "common/base/message.h"
+#include "common/policy/rule.h"
+
+/* Enough for the largest ClientHello in use, several times over. */
+#define SNIFF_BYTES ((size_t)32 * 1024)
+
+typedef enum {
+    SPEAKS_UNDECIDED,
+    SPEAKS_TLS,
+    SPEAKS_BAD_TLS,
+    SPEAKS_HTTP,
+    SPEAKS_OTHER
+} Speaks;
+
+/* For TLS, it sets the name of the server, which is empty if the client gives none. */
+Speaks sniff(Binary start, HostName *server);

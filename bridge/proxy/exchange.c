@@ -1,0 +1,213 @@
+#include "bridge/proxy/exchange.h"
+
+#define STATUS_SWITCHING 101
+
+typedef struct {
+    Exchange *exchange;
+    Coro *receiver, *sender;
+    GString *outward, *inward; /* What is about to be written. */
+    uint64_t request_bytes;
+    gboolean is_sent;
+    Mask mask;
+    Meter meter;
+    gboolean is_metered, is_event_stream;
+} Transfer;
+
+static gboolean source_fill(Source *source, int64_t deadline, GError **error)
+{
+    ssize_t count = stream_read(source->peer.stream, source->buffer, RELAY_BUFFER_BYTES, deadline);
+    if (count < 0)
+        return fail(error, ERR_UNAVAILABLE, "the connection has broken off");
+    source->peer.unread = (Binary){ count, source->buffer };
+    return TRUE;
+}
+
+/* Reads only if nothing is at hand. */
+static gboolean source_advance(Source *source, int64_t deadline, GError **error)
+{
+    return (source->peer.unread.len || source_fill(source, deadline, error)) &&
+           http_feed(&source->message, &source->peer.unread, error);
+}
+
+gboolean source_read_head(Source *source, int64_t deadline, GError **error)
+{
+    http_reset(&source->message);
+    while (source->message.stage == HTTP_IN_HEAD)
+        if (!source_advance(source, deadline, error))
+            return FALSE;
+    return TRUE;
+}
+
+static Binary take_body(HttpMessage *message)
+{
+    Binary body = { message->body->len, (uint8_t *)message->body->str };
+    message->body->len = 0;
+    return body;
+}
+
+static gboolean flush(Stream *stream, GString *out, uint64_t *bytes)
+{
+    gboolean ok = stream_write(stream, out->str, out->len);
+    *bytes += out->len;
+    g_string_truncate(out, 0);
+    return ok;
+}
+
+/* ---- The request */
+
+/* The parser keeps the last byte of a head for the next stage, so the first call does not wait. */
+static gboolean gather_request(Transfer *transfer, GError **error)
+{
+    HttpMessage *request = &transfer->exchange->client->message;
+    if (!source_advance(transfer->exchange->client, FOREVER, error))
+        return FALSE;
+    transfer->request_bytes += request->body->len;
+    http_write_body(request, take_body(request), transfer->outward);
+    if (request->stage == HTTP_ENDED)
+        http_write_end(request, transfer->outward);
+    return TRUE;
+}
+
+/* A server that stops reading may yet have answered, so a failure to write is left for the response to show.
+ */
+static gboolean send_gathered(Transfer *transfer)
+{
+    const Exchange *exchange = transfer->exchange;
+    gboolean ok = flush(exchange->server->peer.stream, transfer->outward, &exchange->guest->usage.sent_bytes);
+    transfer->is_sent = ok && exchange->client->message.stage == HTTP_ENDED;
+    return ok && !transfer->is_sent;
+}
+
+static void send_rest(void *arg)
+{
+    Transfer *transfer = arg;
+    while (send_gathered(transfer)) {
+        if (!gather_request(transfer, NULL)) {
+            if (!coro_cancelled())
+                coro_cancel(transfer->receiver);
+            return;
+        }
+    }
+}
+
+/* ---- The response */
+
+static void mask_headers(const Mask *mask, const GArray *headers)
+{
+    for (guint i = 0; i < headers->len; i++) {
+        const Header *header = &g_array_index(headers, Header, i);
+        mask_text(mask, (char *)header->name, strlen(header->name));
+        mask_text(mask, (char *)header->value, strlen(header->value));
+    }
+}
+
+static void begin_response(Transfer *transfer)
+{
+    const HttpMessage *response = &transfer->exchange->server->message;
+    const char *type = http_header(response, "content-type");
+    transfer->is_event_stream = http_lists(response, "content-type", "text/event-stream");
+    transfer->is_metered =
+        transfer->exchange->route->secret && (transfer->is_event_stream || (type && strstr(type, "json")));
+    mask_text(&transfer->mask, (char *)response->target, strlen(response->target));
+    mask_headers(&transfer->mask, response->headers);
+    http_write_head(response, transfer->inward);
+}
+
+static void settle_tokens(Transfer *transfer)
+{
+    Guest *guest = transfer->exchange->guest;
+    if (!transfer->is_metered)
+        return;
+    transfer->is_metered = FALSE;
+    Tokens tokens = meter_finish(&transfer->meter, transfer->is_event_stream, transfer->request_bytes);
+    guest->usage.input_tokens += tokens.input;
+    guest->usage.output_tokens += tokens.output;
+    guest->usage.estimated_tokens += tokens.estimated;
+    loan_charge(guest, transfer->exchange->route->index, tokens.input + tokens.output);
+}
+
+static gboolean pass_body(Transfer *transfer, GError **error)
+{
+    Exchange *exchange = transfer->exchange;
+    HttpMessage *response = &exchange->server->message;
+    while (response->stage != HTTP_ENDED) {
+        if (!source_advance(exchange->server, FOREVER, error))
+            return FALSE;
+        Binary part = take_body(response);
+        if (transfer->is_metered)
+            meter_feed(&transfer->meter, part);
+        http_write_body(response, mask_stream(&transfer->mask, part, response->stage == HTTP_ENDED),
+                        transfer->inward);
+        if (response->stage == HTTP_ENDED) {
+            mask_headers(&transfer->mask, response->trailers);
+            http_write_end(response, transfer->inward);
+            settle_tokens(transfer);
+        }
+        exchange->has_answered |= response->status >= 200 || response->status == STATUS_SWITCHING;
+        if (!flush(exchange->client->peer.stream, transfer->inward, &exchange->guest->usage.received_bytes))
+            return fail(error, ERR_CANCELLED, "the client has gone");
+    }
+    return TRUE;
+}
+
+static gboolean pass_responses(Transfer *transfer, GError **error)
+{
+    const Exchange *exchange = transfer->exchange;
+    const HttpMessage *request = &exchange->client->message;
+    HttpMessage *response = &exchange->server->message;
+    for (gboolean is_final = FALSE; !is_final;) {
+        response->has_no_body = g_str_equal(request->method, "HEAD");
+        if (!source_read_head(exchange->server, FOREVER, error))
+            return FALSE;
+        if (response->status == STATUS_SWITCHING && !(request->is_upgrade && transfer->is_sent))
+            return fail(error, ERR_UNAVAILABLE, "it switches protocols, unasked");
+        is_final = response->status >= 200 || response->status == STATUS_SWITCHING;
+        if (is_final)
+            exchange->answered(exchange->context, response->status);
+        begin_response(transfer);
+        if (!pass_body(transfer, error))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+static gboolean transfer_run(Transfer *transfer, GError **error)
+{
+    Exchange *exchange = transfer->exchange;
+    const HttpMessage *request = &exchange->client->message, *response = &exchange->server->message;
+    http_write_head(request, transfer->outward);
+    if (!gather_request(transfer, error))
+        return FALSE;
+    exchange->guest->usage.requests++;
+    /* A server may answer before it has read the whole request, or wait for its answer to be read. */
+    if (request->stage == HTTP_ENDED)
+        send_gathered(transfer);
+    else
+        transfer->sender = coro_start(send_rest, transfer);
+    gboolean ok = pass_responses(transfer, error);
+    g_clear_pointer(&transfer->sender, coro_stop);
+    settle_tokens(transfer);
+    if (!ok) {
+        error_recode(error, ERR_UNAVAILABLE);
+        return fail_in(error, "the response of %s: ", exchange->route->host.text);
+    }
+    if (response->status == STATUS_SWITCHING)
+        relay(exchange->guest, exchange->client->peer, exchange->server->peer, &transfer->mask);
+    else
+        exchange->is_reusable = transfer->is_sent && request->keeps_alive && response->keeps_alive;
+    return TRUE;
+}
+
+gboolean exchange_run(Exchange *exchange, GError **error)
+{
+    g_autoptr(GString) outward = g_string_sized_new(1000);
+    g_autoptr(GString) inward = g_string_sized_new(1000);
+    /* The longer form first, in case it happens to contain the other. */
+    const Route *route = exchange->route;
+    Transfer transfer = { exchange, coro_self(), .outward = outward, .inward = inward,
+                          .mask.forms = { route->encoded ? route->encoded : route->secret,
+                                          route->encoded ? route->secret : NULL } };
+    gboolean ok = transfer_run(&transfer, error);
+    mask_clear(&transfer.mask);
+    return ok;
+}

@@ -1,0 +1,43 @@
+#include "bridge/guests/admissions.h"
+#include "bridge/net/resolver.h"
+#include "bridge/net/tls.h"
+#include "bridge/proxy/confine.h"
+#include "bridge/proxy/control.h"
+#include "common/base/file.h"
+#include "common/config/yaml.h"
+#include "common/loop/daemon.h"
+
+static char *stamp;
+static gboolean only_check;
+
+static gboolean start(const char *config_path, GError **error)
+{
+    static Bridge bridge;
+    static Arena *arena;
+    arena = arena_new();
+    const Config__Node *config = yaml_read(arena, &config__node__descriptor, config_path, error);
+    if (!config || !reach_init(&bridge.reach, config->egress, arena, error))
+        return FALSE;
+    const char *authority = arena_printf(arena, "%s/" BRIDGE_AUTHORITY, config->state_dir);
+    if (!(bridge.tls = tls_new(authority, config->egress ? config->egress->ca_file : "", error)) ||
+        !(bridge.admissions = admission_map_open(config->state_dir, error)))
+        return FALSE;
+    int listener = only_check ? 0 : socket_listen(config->state_dir, BRIDGE_SOCKET, SOCK_SEQPACKET, error);
+    if (listener < 0 || !confine(error) ||
+        !resolver_init(config->resolv_conf_file, config->hosts_file, error))
+        return FALSE;
+    if (only_check)
+        loop_exit(EXIT_SUCCESS);
+    return control_start(&bridge, listener, stamp ? stamp : "", error);
+}
+
+int main(int argc, char **argv)
+{
+    const GOptionEntry options[] = {
+        { "stamp", 0, 0, G_OPTION_ARG_STRING, &stamp, "What to tell an agent that finds it running", "TEXT" },
+        { "check", 0, 0, G_OPTION_ARG_NONE, &only_check, "Exit once it could serve" },
+        { NULL },
+    };
+    daemon_main(argc, argv, "Connects the sandboxes of one host to the network. torpor-node starts it.",
+                options, start);
+}

@@ -1,0 +1,193 @@
+#include "bridge/proxy/web.h"
+
+#include "bridge/guests/journal.h"
+#include "bridge/net/tls.h"
+#include "bridge/proxy/exchange.h"
+#include "bridge/proxy/names.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+
+#define IDLE_MS (600 * 1000L)
+#define LINGER_MS 5000
+#define ADDRESSES_TO_TRY 3
+#define AUDIT_PATH_BYTES 512
+
+typedef struct {
+    Visit *visit;
+    Entrance entrance;
+    Source client, server;
+    HostName server_host; /* Whom `server` leads to. */
+    uint16_t server_port;
+    Route route;
+    gboolean is_recorded;
+} Session;
+
+static void record(Session *session, unsigned status, const GError *error)
+{
+    const Visit *visit = session->visit;
+    const HttpMessage *request = &session->client.message;
+    const Route *route = &session->route;
+    gboolean has_head = request->stage != HTTP_IN_HEAD;
+    HostName target = has_head ? route->host : visit_target(visit);
+    AddressText address = address_text(visit->address);
+    g_autofree char *path =
+        has_head ? text_printable(request->target, MIN(strcspn(request->target, "?"), AUDIT_PATH_BYTES))
+                 : NULL;
+    Api__AuditEvent event = API__AUDIT_EVENT__INIT;
+    event.kind = API__AUDIT_KIND__AUDIT_KIND_BRIDGE;
+    event.denied = error && status < HTTP_STATUS_INTERNAL_SERVER_ERROR;
+    event.target = target.text;
+    event.reason = error ? error->message : "";
+    event.address = session->entrance == ENTRANCE_EXPLICIT ? "" : address.text;
+    event.port = has_head ? route->port : visit->port;
+    event.protocol = session->entrance == ENTRANCE_PLAIN ? "http" : "https";
+    event.method = has_head ? (char *)request->method : "";
+    event.path = path ? path : "";
+    event.status = status;
+    event.secret = route->credential ? route->credential->secret : "";
+    session->is_recorded = TRUE;
+    journal_record(visit->guest, &event);
+}
+
+static void on_answered(void *session, unsigned status)
+{
+    record(session, status, NULL);
+}
+
+static enum http_status status_of(const GError *error)
+{
+    switch (error_code(error)) {
+    case ERR_INVALID:
+        return HTTP_STATUS_BAD_REQUEST;
+    case ERR_UNAUTHENTICATED:
+        return HTTP_STATUS_UNAUTHORIZED;
+    case ERR_DENIED:
+    case ERR_NOT_FOUND:
+    case ERR_ABORTED:
+        return HTTP_STATUS_FORBIDDEN;
+    case ERR_EXHAUSTED:
+        return HTTP_STATUS_TOO_MANY_REQUESTS;
+    default:
+        return HTTP_STATUS_BAD_GATEWAY;
+    }
+}
+
+/* In the shape of a model API's error, which its clients show; they also heed X-Should-Retry. */
+static gboolean refuse(const Session *session, const GError *error)
+{
+    enum http_status status = status_of(error);
+    g_autoptr(GString) body = g_string_new(NULL);
+    json_append_line(body, json_pack("{ss s{ss so}}", "type", "error", "error", "type", "torpor_bridge",
+                                     "message", json_sprintf("Torpor: %s", error->message)));
+    g_autofree char *response =
+        g_strdup_printf("HTTP/1.1 %d %s\r\nContent-Type: application/json\r\nContent-Length: "
+                        "%zu\r\n%sConnection: close\r\n\r\n%s",
+                        status, http_status_str(status), body->len,
+                        status == HTTP_STATUS_BAD_GATEWAY ? "" : "X-Should-Retry: false\r\n", body->str);
+    return stream_write(session->client.peer.stream, response, strlen(response));
+}
+
+static Stream *dial_by_name(const Bridge *bridge, const Route *route, GError **error)
+{
+    g_autoptr(GArray) addresses = names_resolve(bridge, route->host.text, error);
+    if (error_is(*error, ERR_NOT_FOUND))
+        error_recode(error, ERR_UNAVAILABLE);
+    if (addresses && !addresses->len)
+        error_set(error, ERR_UNAVAILABLE, "%s has no IPv4 address", route->host.text);
+    Stream *server = NULL;
+    for (guint i = 0; addresses && !server && i < MIN(addresses->len, ADDRESSES_TO_TRY); i++) {
+        g_clear_error(error);
+        server = stream_dial(g_array_index(addresses, Address, i), route->port, error);
+    }
+    return server;
+}
+
+static void hang_up(Source *server)
+{
+    if (server->peer.stream && server->message.stage == HTTP_ENDED)
+        stream_finish(server->peer.stream);
+    g_clear_pointer(&server->peer.stream, stream_free);
+    server->peer.unread.len = 0;
+}
+
+static gboolean reach_server(Session *session, GError **error)
+{
+    const Visit *visit = session->visit;
+    const Route *route = &session->route;
+    Source *server = &session->server;
+    if (server->peer.stream && !server->peer.unread.len && session->server_port == route->port &&
+        g_str_equal(session->server_host.text, route->host.text) && !stream_has_stirred(server->peer.stream))
+        return TRUE;
+    hang_up(server);
+    const Bridge *bridge = visit->guest->bridge;
+    g_autoptr(Stream) stream = session->entrance == ENTRANCE_EXPLICIT
+                                   ? dial_by_name(bridge, route, error)
+                                   : stream_dial(visit->address, visit->port, error);
+    if (!stream ||
+        (session->entrance != ENTRANCE_PLAIN && !tls_connect(bridge->tls, stream, route->host.text, error)))
+        return FALSE;
+    stream_serve(stream, session->client.peer.stream);
+    server->peer.stream = g_steal_pointer(&stream);
+    session->server_host = route->host;
+    session->server_port = route->port;
+    return TRUE;
+}
+
+typedef enum {
+    NEXT_REQUEST,
+    NEXT_CLOSE,
+    NEXT_RESET
+} Next;
+
+static Next serve_request(Session *session)
+{
+    g_autoptr(GError) error = NULL;
+    Exchange exchange = { session->visit->guest, &session->client, &session->server,
+                          &session->route,       on_answered,      session };
+    session->is_recorded = FALSE;
+    if (!source_read_head(&session->client, deadline_in(IDLE_MS), &error)) {
+        if (!error_is(error, ERR_INVALID))
+            return NEXT_CLOSE;
+        g_prefix_error(&error, "the request is refused: ");
+    } else if (route_request(&session->route, session->visit, session->entrance, &session->client.message,
+                             &error) &&
+               reach_server(session, &error) && exchange_run(&exchange, &error)) {
+        return exchange.is_reusable ? NEXT_REQUEST : NEXT_CLOSE;
+    }
+    if (!session->is_recorded)
+        record(session, status_of(error), error);
+    return !exchange.has_answered && refuse(session, error) ? NEXT_CLOSE : NEXT_RESET;
+}
+
+/* Closing with unread input would reset the connection, and take the response with it. */
+static void linger(const Source *client)
+{
+    stream_finish(client->peer.stream);
+    for (int64_t deadline = deadline_in(LINGER_MS);
+         !deadline_passed(deadline) &&
+         stream_read(client->peer.stream, client->buffer, RELAY_BUFFER_BYTES, deadline) > 0;)
+        ;
+}
+
+void web_serve(Visit *visit, Stream *client, Entrance entrance)
+{
+    /* On the stack, only the pages that are used cost memory. */
+    uint8_t request_buffer[RELAY_BUFFER_BYTES], response_buffer[RELAY_BUFFER_BYTES];
+    Session session = {
+        visit, entrance, { { client }, .buffer = request_buffer }, { .buffer = response_buffer }
+    };
+    http_init(&session.client.message, HTTP_REQUEST);
+    http_init(&session.server.message, HTTP_RESPONSE);
+    Next next = NEXT_REQUEST;
+    while (next == NEXT_REQUEST) {
+        next = serve_request(&session);
+        route_clear(&session.route);
+    }
+    if (next == NEXT_CLOSE && !coro_cancelled()) {
+        hang_up(&session.server);
+        linger(&session.client);
+    }
+    g_clear_pointer(&session.server.peer.stream, stream_free);
+    http_clear(&session.client.message);
+    http_clear(&session.server.message);
+}

@@ -1,0 +1,212 @@
+#include "ebpf/loader/programs.h"
+
+#include <arpa/inet.h>
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mount.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "common/base/file.h"
+#include "common/base/log.h"
+
+extern const char programs_object[], programs_object_end[];
+
+struct Programs {
+    struct bpf_object *object;
+    struct ring_buffer *ring;
+    int runners, deadline, listeners, steer;
+    RecordFunc func;
+    void *context;
+};
+
+G_GNUC_PRINTF(2, 0)
+static int print_complaint(enum libbpf_print_level level, const char *format, va_list args)
+{
+    if (level != LIBBPF_WARN)
+        return 0;
+    g_autofree char *text = g_strdup_vprintf(format, args);
+    log_warning("%s", g_strchomp(text));
+    return 0;
+}
+
+static gboolean is_mounted(const char *path)
+{
+    struct statfs status;
+    return statfs(path, &status) == 0 && status.f_type == BPF_FS_MAGIC;
+}
+
+static gboolean mount_pins(const char *state_dir, GError **error)
+{
+    g_autofree char *path = g_build_filename(state_dir, LAYOUT_MOUNT, NULL);
+    return is_mounted(path) ||
+           (folder_make(path, 0700, error) &&
+            (mount("bpf", path, "bpf", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700") == 0 ||
+             fail_errno(error, "mount the BPF file system on %s", path)));
+}
+
+static gboolean load_object(Programs *programs, const char *folder, GError **error)
+{
+    programs->object = bpf_object__open_mem(programs_object, programs_object_end - programs_object, NULL);
+    if (!programs->object)
+        return fail_errno(error, "read the programs");
+    struct bpf_map *map = NULL;
+    bpf_object__for_each_map (map, programs->object) {
+        g_autofree char *path = g_build_filename(folder, bpf_map__name(map), NULL);
+        if (!bpf_map__is_internal(map))
+            bpf_map__set_pin_path(map, path);
+    }
+    return bpf_object__load(programs->object) == 0 || fail_errno(error, "load the programs");
+}
+
+/* The rename ends the earlier link, once this one is in force. */
+static gboolean attach(const struct bpf_program *program, int cgroup, const char *folder, GError **error)
+{
+    const char *name = bpf_program__name(program);
+    g_autofree char *path = g_strconcat(folder, "/link-", name, NULL),
+                    *draft = g_strconcat(path, "-draft", NULL);
+    auto_fd link = bpf_program__type(program) == BPF_PROG_TYPE_TRACING
+                       ? bpf_raw_tracepoint_open(NULL, bpf_program__fd(program))
+                       : bpf_link_create(bpf_program__fd(program), cgroup,
+                                         bpf_program__expected_attach_type(program), NULL);
+    if (link < 0)
+        return fail_errno(error, "attach %s", name);
+    unlink(draft);
+    return (bpf_obj_pin(link, draft) == 0 && rename(draft, path) == 0) || fail_errno(error, "pin %s", path);
+}
+
+static gboolean attach_all(const Programs *programs, const char *cgroup_path, const char *folder,
+                           GError **error)
+{
+    auto_fd cgroup = open(cgroup_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (cgroup < 0)
+        return fail_errno(error, "open %s", cgroup_path);
+    struct bpf_program *program = NULL;
+    bpf_object__for_each_program (program, programs->object)
+        if (bpf_program__fd(program) != programs->steer && !attach(program, cgroup, folder, error))
+            return FALSE;
+    return TRUE;
+}
+
+/* Ranges of an earlier config stay in the map, and get their verdicts afresh. */
+static gboolean write_reach(int map, const Reach *reach, GError **error)
+{
+    g_autoptr(GArray) ranges = reach_boundaries(reach);
+    g_array_append_val(ranges, (Range){ 0 });
+    struct reach_key key;
+    for (const void *last = NULL; bpf_map_get_next_key(map, last, &key) == 0; last = &key)
+        g_array_append_val(ranges, ((Range){ ntohl(key.address), key.bits }));
+    for (guint i = 0; i < ranges->len; i++) {
+        Range range = g_array_index(ranges, Range, i);
+        uint32_t refused = reach_refusal(reach, range, FALSE) != NULL;
+        if (bpf_map_update_elem(map, &(struct reach_key){ range.bits, htonl(range.base) }, &refused,
+                                BPF_ANY) < 0)
+            return fail_errno(error, "write the operator's ranges");
+    }
+    return TRUE;
+}
+
+static int on_record(void *arg, void *record, size_t size)
+{
+    const Programs *programs = arg;
+    programs->func(programs->context, record);
+    return 0;
+}
+
+static gboolean find_parts(Programs *programs, GError **error)
+{
+    const struct bpf_object *object = programs->object;
+    programs->runners = bpf_object__find_map_fd_by_name(object, "runners");
+    programs->deadline = bpf_object__find_map_fd_by_name(object, "deadline");
+    programs->listeners = bpf_object__find_map_fd_by_name(object, "listeners");
+    programs->steer = bpf_program__fd(bpf_object__find_program_by_name(object, "steer"));
+    programs->ring =
+        ring_buffer__new(bpf_object__find_map_fd_by_name(object, "records"), on_record, programs, NULL);
+    return programs->ring || fail_errno(error, "map the ring buffer");
+}
+
+Programs *programs_load(const char *state_dir, const char *cgroup, const Reach *reach, GError **error)
+{
+    g_autofree char *folder = g_build_filename(state_dir, LAYOUT_FOLDER, NULL);
+    g_autofree Programs *programs = g_new0(Programs, 1);
+    libbpf_set_print(print_complaint);
+    if (mount_pins(state_dir, error) && folder_make(folder, 0700, error) &&
+        load_object(programs, folder, error) && find_parts(programs, error) &&
+        write_reach(bpf_object__find_map_fd_by_name(programs->object, "reach"), reach, error) &&
+        attach_all(programs, cgroup, folder, error))
+        return g_steal_pointer(&programs);
+    ring_buffer__free(programs->ring);
+    bpf_object__close(programs->object);
+    g_prefix_error(error, "egress cannot be enforced without eBPF, which needs Linux 6.1 with BTF and "
+                          "CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN: ");
+    return NULL;
+}
+
+/* Other mount namespaces may have copies of the mount, which would keep the pins. */
+gboolean programs_unload(const char *state_dir, GError **error)
+{
+    g_autofree char *path = g_build_filename(state_dir, LAYOUT_MOUNT, NULL);
+    g_autofree char *folder = g_build_filename(state_dir, LAYOUT_FOLDER, NULL);
+    return !is_mounted(path) || (tree_remove(folder, error) &&
+                                 (umount2(path, MNT_DETACH) == 0 || fail_errno(error, "unmount %s", path)));
+}
+
+int programs_open_map(const char *state_dir, const char *name, GError **error)
+{
+    g_autofree char *path = g_build_filename(state_dir, LAYOUT_FOLDER, name, NULL);
+    int map = bpf_obj_get(path);
+    if (map < 0)
+        error_set_errno(error, "open %s", path);
+    return map < 0 ? -1 : map;
+}
+
+void programs_set_deadline(const Programs *programs, int64_t boot_ms)
+{
+    bpf_map_update_elem(programs->deadline, &(uint32_t){ 0 }, &(uint64_t){ boot_ms * 1000000 }, BPF_ANY);
+}
+
+gboolean programs_add_runner(const Programs *programs, uint64_t cgroup, const char *id, unsigned slot,
+                             GError **error)
+{
+    struct runner runner = { .address = htonl(NET_SANDBOXES + slot) };
+    g_strlcpy(runner.id, id, sizeof runner.id);
+    return bpf_map_update_elem(programs->runners, &cgroup, &runner, BPF_NOEXIST) == 0 || errno == EEXIST ||
+           fail_errno(error, "add the sandbox to the eBPF map");
+}
+
+void programs_remove_runner(const Programs *programs, uint64_t cgroup)
+{
+    bpf_map_delete_elem(programs->runners, &cgroup);
+}
+
+uint64_t programs_dropped(const Programs *programs, uint64_t cgroup)
+{
+    struct runner runner = { 0 };
+    bpf_map_lookup_elem(programs->runners, &cgroup, &runner);
+    return runner.dropped;
+}
+
+int programs_steer(const Programs *programs, int network_namespace, unsigned slot, int listener,
+                   GError **error)
+{
+    int link = bpf_map_update_elem(programs->listeners, &slot, &(uint64_t){ listener }, BPF_ANY) == 0
+                   ? bpf_link_create(programs->steer, network_namespace, BPF_SK_LOOKUP, NULL)
+                   : -1;
+    if (link < 0)
+        error_set_errno(error, "steer the sandbox's connections to the bridge");
+    return link < 0 ? -1 : link;
+}
+
+void programs_read_records(Programs *programs, RecordFunc func, void *context)
+{
+    programs->func = func;
+    programs->context = context;
+    ring_buffer__consume(programs->ring);
+}
+
+int programs_records_fd(const Programs *programs)
+{
+    return ring_buffer__epoll_fd(programs->ring);
+}

@@ -1,0 +1,69 @@
+/* What a sandbox's cgroup tells of it. */
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#include "common/base/file.h"
+#include "nodeagent/host/cgroup.h"
+
+#define NOTE_ATTRIBUTE "trusted.torpor"
+#define LIMIT_PROCS_BYTES ((size_t)16 << 20)
+
+/* The folder of a process never passes to another that gets its number, so what is checked is what is opened.
+ */
+static int open_if_member(const char *pid, const char *id, const char *name)
+{
+    g_autofree char *path = g_strconcat("/proc/", pid, NULL), *file = g_strconcat("ns/", name, NULL);
+    g_autofree char *ending = g_strconcat("/", id, "\n", NULL);
+    auto_fd process = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    auto_fd list = process >= 0 ? openat(process, "cgroup", O_RDONLY | O_CLOEXEC) : -1;
+    g_autoptr(GBytes) memberships = list >= 0 ? fd_read_to_end(list, path, LIMIT_PROCS_BYTES, NULL) : NULL;
+    return memberships && strstr(g_bytes_get_data(memberships, NULL), ending)
+               ? openat(process, file, O_RDONLY | O_CLOEXEC)
+               : -1;
+}
+
+int cgroup_open_namespace(const Cgroups *cgroups, const char *id, const char *name, GError **error)
+{
+    g_autofree char *path = g_build_filename(cgroups->unified, id, "cgroup.procs", NULL);
+    g_autoptr(GBytes) text = file_read(path, LIMIT_PROCS_BYTES, error);
+    if (!text)
+        return -1;
+    g_auto(GStrv) pids = g_strsplit(g_bytes_get_data(text, NULL), "\n", -1);
+    for (char **pid = pids; *pid && **pid; pid++) {
+        int namespace = open_if_member(*pid, id, name);
+        if (namespace >= 0)
+            return namespace;
+    }
+    error_set(error, ERR_ABORTED, "the sandbox has ended");
+    return -1;
+}
+
+uint64_t cgroup_number(const Cgroups *cgroups, const char *id)
+{
+    g_autofree char *path = g_build_filename(cgroups->unified, id, NULL);
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+/* The unified hierarchy counts this even without the controller. */
+uint64_t cgroup_cpu_us(const Cgroups *cgroups, const char *id)
+{
+    static const char key[] = "usage_usec ";
+    g_autofree char *path = g_build_filename(cgroups->unified, id, "cpu.stat", NULL),
+                    *text = file_read_text(path, NULL);
+    const char *line = text ? strstr(text, key) : NULL;
+    return line ? g_ascii_strtoull(line + strlen(key), NULL, 10) : 0;
+}
+
+void cgroup_write_note(const Cgroups *cgroups, const char *id, const void *data, size_t size)
+{
+    g_autofree char *path = g_build_filename(cgroups->unified, id, NULL);
+    setxattr(path, NOTE_ATTRIBUTE, data, size, 0);
+}
+
+void cgroup_read_note(const Cgroups *cgroups, const char *id, void *data, size_t size)
+{
+    g_autofree char *path = g_build_filename(cgroups->unified, id, NULL);
+    getxattr(path, NOTE_ATTRIBUTE, data, size);
+}

@@ -1,0 +1,173 @@
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "nodeagent/network/parts.h"
+#include "nodeagent/wire/launch.h"
+
+#define TEND_MS 500
+#define TENDED_AT_ONCE 16
+
+static void attachment_clear(void *arg)
+{
+    Attachment *attachment = arg;
+    arena_free(attachment->arena);
+    arena_free(attachment->grant_arena);
+}
+
+static void attachment_release(Attachment *attachment)
+{
+    g_rc_box_release_full(attachment, attachment_clear);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Attachment, attachment_release)
+
+static Attachment *find(const Network *network, const char *id)
+{
+    Attachment *attachment = g_hash_table_lookup(network->by_id, id);
+    return attachment ? g_rc_box_acquire(attachment) : NULL;
+}
+
+gboolean network_attach(Network *network, const Stored__Assignment *assignment, const char *folder,
+                        unsigned slot, GError **error)
+{
+    uint64_t cgroup = cgroup_number(network->host->cgroups, assignment->id);
+    if (!cgroup)
+        return TRUE;
+    if (!programs_add_runner(network->programs, cgroup, assignment->id, slot, error))
+        return FALSE;
+    Arena *arena = arena_new();
+    const Stored__Assignment *own = message_clone(arena, assignment);
+    Attachment *attachment = g_rc_box_new(Attachment);
+    *attachment =
+        (Attachment){ network, arena, arena_new(), WIRE__GUEST__INIT, arena_strdup(arena, folder), slot };
+    Wire__Guest *guest = &attachment->guest;
+    guest->cgroup = cgroup;
+    guest->instance = message_new(arena, &cluster__instance__descriptor);
+    guest->instance->tenant = own->tenant;
+    guest->instance->name = own->name;
+    guest->instance->id = own->id;
+    guest->instance->epoch = own->epoch;
+    guest->owner = own->owner;
+    guest->credentials = own->spec->credentials;
+    guest->n_credentials = own->spec->n_credentials;
+    accounts_resume(attachment);
+    g_assert(!g_hash_table_contains(network->by_id, own->id));
+    g_hash_table_insert(network->by_id, own->id, attachment);
+    g_hash_table_insert(network->by_cgroup, &guest->cgroup, attachment);
+    return TRUE;
+}
+
+/* The sandbox sees the folder, and so each new file. */
+static gboolean take_grant(Attachment *attachment, const Cluster__Grant *grant, GError **error)
+{
+    const Cluster__Grant *old = attachment->guest.grant;
+    if (old && old->egress_version > grant->egress_version)
+        return TRUE;
+    g_autofree char *path = g_build_filename(attachment->folder, TOKEN_FOLDER, TOKEN_FILE, NULL);
+    if (*grant->run_token && !file_replace_quickly(path, binary_from_string(grant->run_token), 0644, error))
+        return FALSE;
+    arena_free(attachment->grant_arena);
+    attachment->grant_arena = arena_new();
+    attachment->guest.grant = message_clone(attachment->grant_arena, grant);
+    attachment->renew_at = *grant->run_token ? deadline_in((int64_t)grant->run_token_ms / 2) : FOREVER;
+    attachment->is_granted = FALSE;
+    return TRUE;
+}
+
+/* With no bridge nothing leaves, and the next one is told all. */
+static gboolean tell_bridge(Attachment *attachment, GError **error)
+{
+    Network *network = attachment->network;
+    g_autoptr(Channel) bridge = network->bridge ? channel_acquire(network->bridge) : NULL;
+    g_auto(Descriptors) fds = { 0 };
+    if (!bridge || (attachment->is_hosted && attachment->is_granted))
+        return TRUE;
+    if (!attachment->is_hosted &&
+        !plumbing_install(network, attachment->guest.instance->id, attachment->slot, &fds, error))
+        return FALSE;
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) cause = NULL;
+    gboolean ok = bridge == network->bridge &&
+                  steward_ask(network, PACKET(GUEST, guest, &attachment->guest), &fds, arena, &cause);
+    if (bridge == network->bridge) {
+        attachment->is_hosted = ok || (attachment->is_hosted && !error_is(cause, ERR_NOT_FOUND));
+        attachment->is_granted = ok;
+    }
+    return !cause || error_is(cause, ERR_UNAVAILABLE) || fail_with(error, cause);
+}
+
+static gboolean settle(Attachment *attachment, const Cluster__Grant *grant, GError **error)
+{
+    g_autoptr(Held) turn = lock_take(&attachment->turn);
+    return attachment->has_ended ||
+           ((!grant || take_grant(attachment, grant, error)) && tell_bridge(attachment, error));
+}
+
+static gboolean renew(Attachment *attachment, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) cause = NULL;
+    const Cluster__Grant *grant = rpc_call(attachment->network->uplink, "GetGrant",
+                                           attachment->guest.instance, UPLINK_TIMEOUT_MS, arena, &cause);
+    return grant ? settle(attachment, grant, error) : error_is(cause, ERR_ABORTED) || fail_with(error, cause);
+}
+
+gboolean network_grant(Network *network, const char *id, const Cluster__Grant *grant, GError **error)
+{
+    g_autoptr(Attachment) attachment = find(network, id);
+    return !attachment || (grant ? settle(attachment, grant, error) : renew(attachment, error));
+}
+
+uint64_t network_egress_version(const Network *network, const char *id)
+{
+    const Attachment *attachment = g_hash_table_lookup(network->by_id, id);
+    return attachment && attachment->guest.grant ? attachment->guest.grant->egress_version : 0;
+}
+
+static void part(Attachment *attachment)
+{
+    Network *network = attachment->network;
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(Held) turn = lock_take(&attachment->turn);
+    attachment->has_ended = TRUE;
+    accounts_settle(attachment);
+    g_hash_table_remove(network->by_id, attachment->guest.instance->id);
+    g_hash_table_remove(network->by_cgroup, &attachment->guest.cgroup);
+    steward_ask(network, PACKET(PART, part, attachment->guest.cgroup), NULL, arena, NULL);
+}
+
+void network_detach(Network *network, const char *id)
+{
+    g_autoptr(Attachment) attachment = g_hash_table_lookup(network->by_id, id); /* The table's reference. */
+    if (attachment)
+        part(attachment);
+    programs_remove_runner(network->programs, cgroup_number(network->host->cgroups, id));
+}
+
+static gboolean tend(void *due, size_t index, GError **unused)
+{
+    Attachment *attachment = g_ptr_array_index((GPtrArray *)due, index);
+    g_autoptr(GError) error = NULL;
+    if (attachment->guest.grant)
+        settle(attachment, NULL, &error);
+    if (!error && deadline_passed(attachment->renew_at))
+        renew(attachment, &error);
+    if (error && !attachment->has_failed)
+        log_warning("connect %s: %s", attachment->guest.instance->name, error->message);
+    attachment->has_failed = error != NULL;
+    return TRUE;
+}
+
+void attachments_tend(void *arg)
+{
+    Network *network = arg;
+    for (;; cond_wait(&network->unsettled, deadline_in(TEND_MS))) {
+        g_autoptr(GPtrArray) due = g_ptr_array_new_with_free_func((GDestroyNotify)attachment_release);
+        GHashTableIter iterator;
+        g_hash_table_iter_init(&iterator, network->by_id);
+        for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
+            const Attachment *attachment = value;
+            if (!attachment->is_granted || deadline_passed(attachment->renew_at))
+                g_ptr_array_add(due, g_rc_box_acquire(value));
+        }
+        parallel_for(due->len, TENDED_AT_ONCE, tend, due, NULL);
+    }
+}

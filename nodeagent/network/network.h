@@ -1,0 +1,36 @@
+/* The agent's side of egress: the eBPF programs, the bridge process, each sandbox's link to both, and the
+ * audit events and usage that come from them. */
+#pragma once
+#include "common/rpc/rpc.h"
+#include "nodeagent/host/sandbox.h"
+#include "torpor/cluster/v1/cluster.pb-c.h"
+#include "torpor/config/v1/config.pb-c.h"
+
+typedef struct Network Network;
+
+/* Loads the programs. It lives as long as the process. */
+Network *network_open(const Config__Node *config, const char *config_path, const Host *host, GError **error);
+/* Yields. Takes over the bridge or starts one, and keeps one running. The sandboxes that exist must have been
+ * attached. */
+gboolean network_serve(Network *network, RpcChannel *uplink, GError **error);
+/* Yields. Ends the bridge and the programs that a stopped agent has left. */
+gboolean network_release(const char *state_dir, GError **error);
+
+/* Nothing leaves a sandbox after that time on the boot clock. */
+void network_set_deadline(Network *network, int64_t boot_ms);
+
+/* For a sandbox that runs. From now on it is audited, and soon it is connected. No other on the host may have
+ * `slot`. */
+gboolean network_attach(Network *network, const Stored__Assignment *assignment, const char *folder,
+                        unsigned slot, GError **error);
+/* Yields until a grant is in force, or will be before the sandbox can reach anything. With NULL, a scheduler
+ * is asked for it. It is no error if the instance has ended. */
+gboolean network_grant(Network *network, const char *id, const Cluster__Grant *grant, GError **error);
+uint64_t network_egress_version(const Network *network, const char *id);
+/* Yields. For a sandbox whose processes have ended, and whose cgroup is about to go. */
+void network_detach(Network *network, const char *id);
+
+/* Both yield for a bounded time. The first stores the audit events and usage so far; the second only what is
+ * at hand, which includes all of the sandboxes that have been detached. */
+void network_flush(Network *network);
+void network_flush_ended(Network *network);

@@ -1,0 +1,69 @@
+/* What the files of this module share. */
+#pragma once
+#include "bridge/wire/channel.h"
+#include "common/outbox/outbox.h"
+#include "ebpf/loader/programs.h"
+#include "nodeagent/network/network.h"
+
+/* A bridge that takes longer over a request is replaced. */
+#define BRIDGE_TIMEOUT_MS 10000
+#define UPLINK_TIMEOUT_MS 5000
+
+struct Network {
+    const Config__Node *config;
+    const char *config_path;
+    const Host *host;
+    Programs *programs;
+    char *stamp; /* Of all that a bridge reads at its start. */
+    RpcChannel *uplink;
+    Outbox *outbox;
+    GHashTable *by_id, *by_cgroup; /* Attachments. */
+    Channel *bridge;               /* Or NULL. */
+    int bridge_process;
+    int64_t deadline_ms;
+    Cond unsettled;
+};
+
+/* What has been reported of a sandbox's counters. */
+typedef struct {
+    uint64_t cpu_us, dropped;
+} Reported;
+
+/* Counted. */
+typedef struct {
+    Network *network;
+    Arena *arena, *grant_arena;
+    Wire__Guest guest; /* Its grant is NULL until one has come. */
+    const char *folder;
+    unsigned slot;
+    int64_t renew_at;
+    gboolean is_hosted, is_granted; /* The bridge has its sockets, and its newest grant. */
+    gboolean has_ended, has_failed;
+    Lock turn;
+    Reported reported;
+} Attachment;
+
+/* attachment.c: renews tokens, and tells a new bridge of every sandbox. */
+void attachments_tend(void *network);
+
+/* steward.c */
+gboolean steward_start(Network *network, GError **error);
+/* Yields. NULL if there is no bridge, or it has refused. */
+const Wire__Packet *steward_ask(Network *network, Wire__Packet *request, const Descriptors *fds, Arena *arena,
+                                GError **error);
+gboolean steward_dismiss(const char *state_dir, GError **error);
+
+/* accounts.c */
+Outbox *accounts_open(Network *network);
+void accounts_start(Network *network);
+void accounts_resume(Attachment *attachment);
+/* Reads what the kernel has of one sandbox. */
+void accounts_settle(Attachment *attachment);
+
+/* plumbing.c. Yields. Gives a sandbox its address and route, and makes the bridge's sockets in it. */
+gboolean plumbing_install(const Network *network, const char *id, unsigned slot, Descriptors *fds,
+                          GError **error);
+
+/* trust.c. Makes the bridge's authority if need be, and the files that sandboxes trust. Returns their digest.
+ */
+char *trust_prepare(const Config__Node *config, const Host *host, GError **error);

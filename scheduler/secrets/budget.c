@@ -1,0 +1,100 @@
+#include "scheduler/secrets/budget.h"
+
+#include "common/base/text.h"
+
+#define ACCOUNT_DIGITS 48
+#define REMEMBERED_CHARGES 64
+#define ATTEMPTS 100
+
+/* Templates that give a secret the same period share the count, and each holds it against its own limit. */
+char *budget_account(const Stored__Runner *runner, const Api__Credential *credential, Arena *arena)
+{
+    g_autofree char *digest = digest_hex(binary_from_string(
+        arena_printf(arena, "%s/%" PRIu64 "/%s/%s", credential->secret, credential->budget->per_ms,
+                     *runner->owner ? "" : runner->id, runner->owner)));
+    return arena_printf(arena, "%.*s", ACCOUNT_DIGITS, digest);
+}
+
+/* If no period is running, the record has no lease and no tokens. */
+static Stored__Spending *read_spending(const Region *region, const char *key, int64_t *revision, Arena *arena,
+                                       GError **error)
+{
+    EtcdPage page;
+    if (!etcd_read(region->etcd, &(EtcdRange){ key }, 1, arena, &page, error))
+        return NULL;
+    *revision = page.count ? page.pairs->revision : 0;
+    Stored__Spending *spending = page.count
+                                     ? etcd_decode(page.pairs, &stored__spending__descriptor, arena, error)
+                                     : message_new(arena, &stored__spending__descriptor);
+    if (spending && spending->end_time_us <= g_get_real_time()) {
+        spending->tokens = 0;
+        spending->lease = 0;
+    }
+    return spending;
+}
+
+gboolean budget_check(const Region *region, const char *tenant, const char *account,
+                      const Api__Credential *credential, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    int64_t revision = 0;
+    const Stored__Spending *spending =
+        read_spending(region, key_named(arena, KEYS_BUDGETS, tenant, account), &revision, arena, error);
+    if (!spending || spending->tokens < credential->budget->tokens)
+        return spending != NULL;
+    g_autofree char *period = duration_format(credential->budget->per_ms),
+                    *end = time_format(spending->end_time_us);
+    return fail(error, ERR_EXHAUSTED, "the budget of %" PRIu64 " tokens per %s for \"%s\" is spent, until %s",
+                credential->budget->tokens, period, credential->secret, end);
+}
+
+/* The lease only clears the record away, some time after its period. */
+static gboolean begin_period(const Region *region, Stored__Spending *spending,
+                             const Cluster__ChargeRequest *charge, GError **error)
+{
+    spending->version = FORMAT_VERSION;
+    spending->tenant = charge->tenant;
+    spending->end_time_us = g_get_real_time() + (int64_t)charge->per_ms * 1000;
+    return (spending->lease = etcd_lease_grant(region->etcd, (int64_t)charge->per_ms / 1000 + 600, error)) !=
+           0;
+}
+
+static gboolean add_charge(const Region *region, const Cluster__ChargeRequest *charge, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    const char *key = key_named(arena, KEYS_BUDGETS, charge->tenant, charge->account);
+    int64_t revision = 0;
+    Stored__Spending *spending = read_spending(region, key, &revision, arena, error);
+    if (!spending)
+        return FALSE;
+    uint64_t charges[REMEMBERED_CHARGES] = { charge->id };
+    size_t count = 1;
+    for (size_t i = 0; i < spending->n_charges; i++) {
+        if (spending->charges[i] == charge->id)
+            return TRUE;
+        if (count < REMEMBERED_CHARGES)
+            charges[count++] = spending->charges[i];
+    }
+    if (!spending->lease && !begin_period(region, spending, charge, error))
+        return FALSE;
+    spending->charges = charges;
+    spending->n_charges = count;
+    spending->tokens += charge->tokens;
+    g_autoptr(Txn) txn = txn_new();
+    txn_require(txn, key, revision);
+    txn_put(txn, key, spending, spending->lease);
+    return txn_commit(txn, region->etcd, error) != 0;
+}
+
+gboolean budget_charge(const Region *region, const Cluster__ChargeRequest *charge, GError **error)
+{
+    if (!name_check("tenant", charge->tenant, error) || !name_check("account", charge->account, error))
+        return FALSE;
+    for (int attempt = 1; !add_charge(region, charge, error); attempt++) {
+        if (!error_is(*error, ERR_ABORTED) || attempt == ATTEMPTS)
+            return FALSE;
+        g_clear_error(error);
+        coro_sleep(g_random_int_range(0, attempt + 1));
+    }
+    return TRUE;
+}

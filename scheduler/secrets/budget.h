@@ -1,0 +1,11 @@
+/* Budgets of tokens, counted in etcd so that they hold across nodes and hibernation. */
+#pragma once
+#include "scheduler/state/region.h"
+#include "torpor/cluster/v1/cluster.pb-c.h"
+
+/* Whose budget a runner's credential draws on. */
+char *budget_account(const Stored__Runner *runner, const Api__Credential *credential, Arena *arena);
+/* Both yield. The first is ERR_EXHAUSTED if the budget is spent. */
+gboolean budget_check(const Region *region, const char *tenant, const char *account,
+                      const Api__Credential *credential, GError **error);
+gboolean budget_charge(const Region *region, const Cluster__ChargeRequest *charge, GError **error);

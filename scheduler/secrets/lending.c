@@ -1,0 +1,62 @@
+#include "scheduler/secrets/lending.h"
+
+#include "common/policy/credential.h"
+#include "scheduler/secrets/budget.h"
+#include "scheduler/secrets/oauth.h"
+#include "scheduler/secrets/tokens.h"
+
+/* How soon a rotation or a deletion is seen. */
+#define FRESH_MS 1500
+#define RENEWAL_PATIENCE_MS 13000
+
+static gboolean open_fresh(Region *region, const Stored__Runner *runner, const Api__Credential *credential,
+                           OpenSecret *secret, Arena *arena, GError **error)
+{
+    const char *owner = g_str_equal(credential->scope, CREDENTIAL_SCOPE_OWNER) ? runner->owner : "";
+    for (int64_t deadline = deadline_in(RENEWAL_PATIENCE_MS), delay_ms = 10;; coro_back_off(&delay_ms, 250)) {
+        if (!coro_check(error) ||
+            !secret_open(region, runner->tenant, credential->secret, owner, secret, arena, error))
+            return FALSE;
+        if (!secret->content->oauth2 || oauth_freshen(region, secret, arena, error))
+            return TRUE;
+        if (!error_is(*error, ERR_ABORTED))
+            return FALSE;
+        if (deadline_passed(deadline)) {
+            error_recode(error, ERR_UNAVAILABLE);
+            return FALSE;
+        }
+        g_clear_error(error);
+    }
+}
+
+Cluster__Loan *lend(Region *region, const Stored__Runner *runner, const Cluster__BorrowRequest *request,
+                    Arena *arena, GError **error)
+{
+    int64_t valid_ms = 0;
+    if (!token_check(region, runner, request->run_token, &valid_ms, error))
+        return NULL;
+    if (request->credential >= runner->spec->n_credentials) {
+        error_set(error, ERR_DENIED, "the runner has no such credential");
+        return NULL;
+    }
+    const Api__Credential *credential = runner->spec->credentials[request->credential];
+    Cluster__Loan *loan = message_new(arena, &cluster__loan__descriptor);
+    if (credential->budget) {
+        loan->account = budget_account(runner, credential, arena);
+        valid_ms = 0; /* Others draw on it too, so each request asks. */
+    }
+    OpenSecret secret;
+    if ((credential->budget && !budget_check(region, runner->tenant, loan->account, credential, error)) ||
+        !open_fresh(region, runner, credential, &secret, arena, error))
+        return NULL;
+    loan->value = secret.content->value;
+    if (*secret.record->secret->audience) {
+        loan->value = token_for_audience(region, runner, secret.record->secret->audience, arena);
+        valid_ms = MIN(valid_ms, IDENTITY_TOKEN_MS / 2);
+    }
+    if (secret.content->oauth2)
+        valid_ms = CLAMP((secret.content->expire_time_us - g_get_real_time()) / 1000 * 3 / 4, 0, valid_ms);
+    loan->valid_ms = valid_ms;
+    loan->fresh_ms = MIN(valid_ms, FRESH_MS);
+    return loan;
+}

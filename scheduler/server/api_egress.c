@@ -1,0 +1,75 @@
+/* Egress rules and secrets. */
+#include "common/crypto/jwt.h"
+#include "scheduler/control/egress.h"
+#include "scheduler/secrets/secrets.h"
+#include "scheduler/server/api.h"
+
+/* Takes the view, which is NULL after an error. */
+static gboolean reply_with_egress(RpcCall *call, View *taken)
+{
+    g_autoptr(View) view = taken;
+    if (!view)
+        return FALSE;
+    const Api__Template *spec = view->runner->spec;
+    Api__Egress egress = API__EGRESS__INIT;
+    egress.rules = spec->egress;
+    egress.n_rules = spec->n_egress;
+    for (size_t i = 0; i < spec->n_credentials; i++)
+        message_append(rpc_arena(call), &egress, credential_hosts, spec->credentials[i]->host);
+    api_note_runner(call, view->runner);
+    return rpc_reply(call, &egress);
+}
+
+API_HANDLER(api_get_egress)
+{
+    const Api__GetEgressRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    return entry && reply_with_egress(call, entry_read(entry, error));
+}
+
+API_HANDLER(api_update_egress)
+{
+    const Api__UpdateEgressRequest *request = rpc_request(call);
+    api_note_words(call, "allow", request->allow, request->n_allow);
+    api_note_words(call, "remove", request->remove, request->n_remove);
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    return entry && reply_with_egress(call, egress_update(entry, request, error));
+}
+
+API_HANDLER(api_set_secret)
+{
+    const Api__SetSecretRequest *request = rpc_request(call);
+    api_note_target(call, request->name, request->owner);
+    const Api__Secret *secret = secret_set(region, rpc_caller(call), request, rpc_arena(call), error);
+    return secret && rpc_reply(call, secret);
+}
+
+API_HANDLER(api_list_secrets)
+{
+    const Api__ListSecretsRequest *request = rpc_request(call);
+    Listing listing;
+    if (!api_list(call, region, KEYS_SECRETS, &stored__secret__descriptor, request->page_size,
+                  request->page_token, &listing, error))
+        return FALSE;
+    Api__ListSecretsResponse response = API__LIST_SECRETS_RESPONSE__INIT;
+    response.next_page_token = listing.next_token;
+    for (size_t i = 0; i < listing.n_records; i++)
+        message_append(rpc_arena(call), &response, secrets, ((Stored__Secret *)listing.records[i])->secret);
+    return rpc_reply(call, &response);
+}
+
+API_HANDLER(api_delete_secret)
+{
+    const Api__DeleteSecretRequest *request = rpc_request(call);
+    api_note_target(call, request->name, request->owner);
+    return secret_delete(region, rpc_caller(call), request->name, request->owner, error) &&
+           rpc_reply(call, &(Api__DeleteSecretResponse)API__DELETE_SECRET_RESPONSE__INIT);
+}
+
+API_HANDLER(api_get_signing_keys)
+{
+    g_autofree char *jwks = jwt_key_publish(((Region *)region)->signing_key);
+    Api__SigningKeys keys = API__SIGNING_KEYS__INIT;
+    keys.jwks = jwks;
+    return rpc_reply(call, &keys);
+}

@@ -1,0 +1,105 @@
+/* The audit event of each call. Handlers add what they know; a call is recorded even if its handler adds
+ * nothing. */
+#include "common/base/text.h"
+#include "common/outbox/outbox.h"
+#include "scheduler/server/api.h"
+
+#define LIMIT_TEXT_BYTES 256
+#define LIMIT_DETAIL_BYTES 2048
+/* Anyone can send calls that have no valid token. Of those, one in this time is kept, with the number it
+ * stands for. */
+#define STRANGER_GAP_MS 100
+
+/* These change nothing, and read nothing that a runner was sent or has made. */
+static const char *const unrecorded[] = {
+    "GetRunner", "ListRunners", "ListCode",       "GetTemplate", "ListTemplates", "ListNodes",
+    "GetEgress", "ListSecrets", "GetSigningKeys", "Check",       "Watch",         "ServerReflectionInfo",
+    NULL,
+};
+
+typedef struct {
+    Api__AuditEvent event;
+    gboolean is_recorded;
+} Note;
+
+static Note *note_of(RpcCall *call)
+{
+    if (!*rpc_note(call))
+        *rpc_note(call) = arena_copy(rpc_arena(call), &(Note){ API__AUDIT_EVENT__INIT }, sizeof(Note));
+    return *rpc_note(call);
+}
+
+static char *cut(RpcCall *call, const char *text, size_t limit_bytes)
+{
+    g_autofree char *start = g_utf8_make_valid(text, (gssize)strnlen(text, limit_bytes));
+    return arena_strdup(rpc_arena(call), start);
+}
+
+void api_note_target(RpcCall *call, const char *target, const char *owner)
+{
+    Api__AuditEvent *event = &note_of(call)->event;
+    event->target = cut(call, target, LIMIT_TEXT_BYTES);
+    event->owner = cut(call, owner, LIMIT_TEXT_BYTES);
+}
+
+void api_note_name(RpcCall *call, const char *runner_name)
+{
+    Api__AuditEvent *event = &note_of(call)->event;
+    event->runner = event->target = cut(call, runner_name, LIMIT_TEXT_BYTES);
+}
+
+void api_note_runner(RpcCall *call, const Stored__Runner *runner)
+{
+    Api__AuditEvent *event = &note_of(call)->event;
+    event->runner_id = arena_strdup(rpc_arena(call), runner->id);
+    event->owner = arena_strdup(rpc_arena(call), runner->owner);
+}
+
+void api_note_words(RpcCall *call, const char *label, char *const *words, size_t count)
+{
+    Api__AuditEvent *event = &note_of(call)->event;
+    g_autoptr(GString) detail = g_string_new(event->detail);
+    if (count && label)
+        g_string_append_printf(detail, "%s%s", detail->len ? "; " : "", label);
+    for (size_t i = 0; i < count && detail->len < LIMIT_DETAIL_BYTES; i++)
+        g_string_append_printf(detail, "%s%s", detail->len ? " " : "", words[i]);
+    event->detail = cut(call, detail->str, LIMIT_DETAIL_BYTES);
+}
+
+static void record(RpcCall *call, const Region *region, const GError *error)
+{
+    Note *note = note_of(call);
+    Api__AuditEvent *event = &note->event;
+    if (note->is_recorded)
+        return;
+    note->is_recorded = TRUE;
+    event->time_us = g_get_real_time();
+    event->kind = API__AUDIT_KIND__AUDIT_KIND_API;
+    event->denied = error_is(error, ERR_UNAUTHENTICATED) || error_is(error, ERR_DENIED);
+    event->status = error ? error_code(error) : 0;
+    event->reason = error ? cut(call, error->message, LIMIT_TEXT_BYTES) : "";
+    event->method = cut(call, rpc_method(call), LIMIT_TEXT_BYTES);
+    event->address = (char *)rpc_peer_address(call);
+    event->caller = rpc_caller(call) ? ADMIN_CALLER : "";
+    outbox_add_event(region->outbox, rpc_caller(call) ? rpc_caller(call) : ADMIN_TENANT, event);
+}
+
+void api_note_begun(RpcCall *call, const Region *region)
+{
+    record(call, region, NULL);
+}
+
+void api_finished(RpcCall *call, void *region, const GError *error)
+{
+    static int64_t next_stranger;
+    static uint64_t strangers;
+    if (rpc_caller(call)) {
+        if (!g_strv_contains(unrecorded, rpc_method(call)))
+            record(call, region, error);
+    } else if (++strangers && deadline_passed(next_stranger)) {
+        note_of(call)->event.count = strangers;
+        record(call, region, error);
+        strangers = 0;
+        next_stranger = deadline_in(STRANGER_GAP_MS);
+    }
+}
