@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import machine, stubs, until  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
+from harness.internet import NETWORK, Internet  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,10 +31,22 @@ def folder():
 
 
 @pytest.fixture
+def internet(folder):
+    internet = Internet(folder / "internet")
+    with internet.undo:
+        internet.open()
+        yield internet
+
+
+@pytest.fixture
 def cluster(request, folder):
+    """In a test that has the internet, it may reach that, and has one node by default."""
     marker = request.node.get_closest_marker("cluster")
     options = marker.kwargs if marker else {}
     cluster = Cluster(folder / "cluster")
+    if "internet" in request.fixturenames:
+        cluster.env["SSL_CERT_FILE"] = str(request.getfixturevalue("internet").ca_file)
+        options = {"nodes": 1, "allow_private": NETWORK, **options}
     cluster.local("up", *(f"--{key.replace('_', '-')}={value}" for key, value in options.items()))
     yield cluster
     cluster.close()

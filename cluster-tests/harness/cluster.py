@@ -2,8 +2,11 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import subprocess
+import textwrap
+from pathlib import Path
 
 import yaml
 
@@ -24,6 +27,20 @@ def run_cli(*words, stdin=b"", env=None, **options):
     return result
 
 
+def tell(process, line=""):
+    """Sends a line to a script of converse(), and returns its next."""
+    process.stdin.write(line.encode() + b"\n")
+    process.stdin.flush()
+    return hear(process)
+
+
+def hear(process):
+    assert select.select([process.stdout], [], [], PATIENCE_S)[0], "the script is silent"
+    line = process.stdout.readline()
+    assert line, process.stderr.read().decode()
+    return line.decode().removesuffix("\n")
+
+
 class Cluster:
     def __init__(self, folder):
         self.folder = folder
@@ -31,11 +48,12 @@ class Cluster:
         self.store = folder / "store"
         self.stopped = set()
         self.background = []
+        self.env = {}
 
     # ---- The CLI
 
     def run(self, *words, **options):
-        return run_cli("--config", self.config, *words, **options)
+        return run_cli("--config", self.config, *words, **{"env": self.env, **options})
 
     def ok(self, *words, **options):
         result = self.run(*words, **options)
@@ -52,7 +70,8 @@ class Cluster:
 
     def spawn(self, *words):
         process = subprocess.Popen([TORPOR, "--config", self.config, *map(str, words)], env=ENVIRONMENT,
-                                   stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+                                   stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+                                   bufsize=0)
         self.background.append(process)
         return process
 
@@ -89,6 +108,26 @@ class Cluster:
 
     def sh(self, name, script):
         return self.ok("exec", name, "--", "sh", "-ec", script).removesuffix("\n")
+
+    def python(self, name, script):
+        return self.ok("exec", name, "--", "python3", "-c", textwrap.dedent(script)).removesuffix("\n")
+
+    def converse(self, name, script):
+        """A Python script that goes on while the test writes lines to it, and reads its lines."""
+        return self.spawn("exec", "-i", name, "--", "python3", "-uc", textwrap.dedent(script))
+
+    def curl(self, name, *words):
+        """The status and the body. With no response, the status is minus curl's own."""
+        result = self.run("exec", name, "--", "sh", "-c", f"curl -sS -w '%{{http_code}}' {' '.join(words)}")
+        output = result.stdout.decode()
+        return (-result.returncode, result.stderr.decode()) if result.returncode else (int(output[-3:]),
+                                                                                       output[:-3])
+
+    def secret(self, name, value, *options):
+        self.ok("secret", "set", name, *options, stdin=value.encode())
+
+    def audit(self, *options, **wanted):
+        return [event for event in self.rows("audit", *options) if wanted.items() <= event.items()]
 
     def log(self, name, *options):
         return self.rows("log", name, *options)
@@ -133,7 +172,8 @@ class Cluster:
 
     @contextlib.contextmanager
     def stalled(self, member):
-        pid = self.members()[member]["pid"]
+        """By its name or its pid."""
+        pid = member if isinstance(member, int) else self.members()[member]["pid"]
         os.kill(pid, signal.SIGSTOP)
         try:
             yield
@@ -148,6 +188,12 @@ class Cluster:
             yield
         finally:
             away.rename(self.store)
+
+    def bridge(self, node="node-1"):
+        """Its pid, or None."""
+        start = f"{BUILD}/bin/torpor-bridge\0--config\0{self.folder / node}/config.yaml\0"
+        return next((int(path.parent.name) for path in Path("/proc").glob("[0-9]*/cmdline")
+                     if machine.read(path).startswith(start)), None)
 
     def node_state(self, node):
         return next(row["state"] for row in self.rows("node", "list") if row["name"] == node)

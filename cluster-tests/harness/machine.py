@@ -28,6 +28,16 @@ def read(path):
         return ""
 
 
+def allocated(path):
+    """The parts of a file that are not holes."""
+    with open(path, "rb") as file, contextlib.suppress(OSError):
+        end = 0
+        while True:
+            start = os.lseek(file.fileno(), end, os.SEEK_DATA)
+            end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
+            yield os.pread(file.fileno(), end - start, start)
+
+
 def children():
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
