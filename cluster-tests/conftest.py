@@ -49,7 +49,7 @@ def cluster(request, folder):
         options = {"nodes": 1, "allow_private": NETWORK, **options}
     cluster.local("up", *(f"--{key.replace('_', '-')}={value}" for key, value in options.items()))
     yield cluster
-    cluster.close()
+    cluster.close(lambda name, log: request.node.add_report_section("teardown", name, log))
 
 
 @pytest.fixture(scope="session")

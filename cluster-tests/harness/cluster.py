@@ -219,7 +219,7 @@ class Cluster:
         until(lambda: not (machine.sandbox_cgroups(self.folder) or machine.loop_devices(self.folder)
                            or any(self.folder.glob("node-*/state/runners/*"))), "the nodes to be empty")
 
-    def close(self):
+    def close(self, show_log=print):
         for process in self.background:
             process.kill()
             process.communicate()
@@ -228,6 +228,6 @@ class Cluster:
         finally:
             self.local("down")
             for name, log in self.logs().items():
-                print(f"---- {name}\n{log[-20000:]}")
+                show_log(name, log[-20000:])
         for name, log in self.logs().items():
             assert "Sanitizer" not in log and "runtime error" not in log and "GLib-" not in log, name

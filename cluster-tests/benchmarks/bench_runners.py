@@ -1,5 +1,4 @@
-"""`./dev bench`. Each figure is measured in turns with its baseline, so both see the same machine. A missed
-target is reported, and fails nothing: docs/performance.md has the method and the current figures."""
+"""Starting a runner and talking to it. A missed target is reported, and fails nothing."""
 import json
 import os
 import shutil
