@@ -96,9 +96,8 @@ def test_history_moves_to_the_store_outlives_its_runner_and_expires(cluster, int
     segments = list(cluster.store.glob("default/audit/*"))
     assert segments and not any(b"tuesday" in path.read_bytes() for path in segments)
     assert cluster.audit("--runner", "a") == before
-    assert {event["target"]
-            for event in cluster.audit("--runner", "a", "--since", times[1], "--until", times[2],
-                                                       "--kind", "connect")} == {"tuesday.web.test"}
+    tuesday = cluster.audit("--runner", "a", "--since", times[1], "--until", times[2], "--kind", "connect")
+    assert {event["target"] for event in tuesday} == {"tuesday.web.test"}
     assert "not a time" in cluster.refused("audit", "--since", "last tuesday")
 
     cluster.restart("scheduler-1", audit_retention="1s")

@@ -52,8 +52,8 @@ def test_git_clones_and_pushes_with_basic_authentication(cluster, internet):
     head = cluster.sh("a", """
         git clone -q https://git.api.test/git/repo.git; cd repo; head -c 5M /dev/urandom >big; git add big
         git -c user.name=t -c user.email=t@t.test commit -qm big; git push -q
-        git clone -q https://git.api.test/git/repo.git ../again; cd ../again; git fsck --strict; cmp big ../repo/big
-        git rev-parse HEAD""")
+        git clone -q https://git.api.test/git/repo.git ../again; cd ../again; git fsck --strict
+        cmp big ../repo/big; git rev-parse HEAD""")
     assert (repository / "refs/heads/main").read_text().strip() == head
     assert set(internet.sent_to("git.api.test", "authorization")) == {
         "Basic " + base64.b64encode(f"x-access-token:{SECRET}".encode()).decode()}
@@ -220,9 +220,9 @@ class TokenServer:
 @pytest.mark.cluster(nodes=2, schedulers=2)
 def test_oauth2_tokens_are_renewed_outside_and_one_at_a_time(cluster, internet):
     def set_secret(refresh_token, host="auth.api.test"):
-        cluster.secret("key",
-                       json.dumps({"token_url": f"https://{host}/token", "refresh_token": refresh_token,
-                                          "client_id": "app", "client_secret": "p&ss word"}), "--oauth2")
+        settings = {"token_url": f"https://{host}/token", "refresh_token": refresh_token, "client_id": "app",
+                    "client_secret": "p&ss word"}
+        cluster.secret("key", json.dumps(settings), "--oauth2")
 
     server = internet.routes["token"] = TokenServer()
     server.life = 2

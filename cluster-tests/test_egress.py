@@ -81,7 +81,8 @@ def test_by_default_nothing_leaves_and_every_denial_is_an_error_at_once(cluster,
 def test_a_rule_opens_only_its_names_ranges_and_ports_and_only_for_tcp(cluster, internet):
     cluster.create("a", egress=["a.web.test:8443", f"{OTHER}/32", "10.200.7.0/24:8443"])
     assert cluster.curl("a", "https://a.web.test:8443") == (200, "hello")
-    assert cluster.curl("a", f"http://{OTHER}") == cluster.curl("a", "-k https://10.200.7.9:8443") == (200, "hello")
+    assert cluster.curl("a", f"http://{OTHER}") == (200, "hello")
+    assert cluster.curl("a", "-k https://10.200.7.9:8443") == (200, "hello")
     assert cluster.python("a", ATTEMPT + f"""
     bound = socket.socket()
     bound.bind(("240.1.63.255", 0))
@@ -142,7 +143,11 @@ def test_addresses_stay_admitted_whatever_their_ttl(cluster, internet):
     internet.names["turning.test"] = lambda: next(internet.fresh_addresses)
     cluster.create("a", egress=["turning.test:7"])
     held = hold(cluster, "a", "turning.test")
-    addresses = cluster.python("a", "import socket\nfor _ in range(200): print(socket.gethostbyname('turning.test'))").split()
+    addresses = cluster.python("a", """
+        import socket
+        for _ in range(200):
+            print(socket.gethostbyname("turning.test"))
+    """).split()
     assert len(set(addresses)) == 200
     time.sleep(2)  # Twice the TTL.
     assert cluster.python("a", f"""
@@ -228,7 +233,8 @@ def test_removing_a_rule_cuts_its_connections_and_lasts(cluster, internet):
     cluster.ok("egress", "a", "--remove", "kept.test:7")
     cluster.ok("wake", "a", "--node", "node-2")
     assert [row["rule"] for row in cluster.rows("egress", "a")] == ["new.test:7"]
-    assert cluster.python("a", ATTEMPT + "    print(*(connect(f'{name}.test', 7) for name in ('kept', 'new')))") == "gaierror ok"
+    script = ATTEMPT + "    print(connect('kept.test', 7), connect('new.test', 7))"
+    assert cluster.python("a", script) == "gaierror ok"
     assert cluster.rows("template", "show", "a")[0]["egress"][0] == "gone.test:7"
 
 
@@ -324,9 +330,9 @@ def test_connections_outlive_a_restart_of_the_agent(cluster, internet):
 
 def test_a_node_that_cannot_load_ebpf_refuses_to_start(cluster, internet):
     cluster.kill("node-1")
-    result = subprocess.run(["setpriv", "--bounding-set", "-bpf,-sys_admin,-perfmon",
-                             BUILD / "bin/torpor-node", "--config",
-                             cluster.folder / "node-1/config.yaml"], capture_output=True, text=True, timeout=60, env=ENVIRONMENT)
+    node = [BUILD / "bin/torpor-node", "--config", cluster.folder / "node-1/config.yaml"]
+    result = subprocess.run(["setpriv", "--bounding-set", "-bpf,-sys_admin,-perfmon", *node],
+                            capture_output=True, text=True, timeout=60, env=ENVIRONMENT)
     assert result.returncode == 1 and "eBPF" in result.stderr and "not permitted" in result.stderr
 
 
@@ -360,9 +366,10 @@ def test_node_and_git_over_ssh_need_no_proxy_variables(cluster, internet):
     internet.listen(22, serve_ssh)
     cluster.create("a", egress=["git.test:22", "a.web.test"])
     assert "proxy" not in cluster.sh("a", "env").lower()
-    assert cluster.sh("a", "node -e 'fetch(\"https://a.web.test\").then(r => r.text()).then(console.log)'") == "hello"
-    assert cluster.sh("a", "GIT_SSH_COMMAND='ssh -o StrictHostKeyChecking=no' git clone -q ssh://git@git.test/repo.git; "
-                           "git -C repo log --format=%s") == "first"
+    assert cluster.sh("a", """
+        node -e 'fetch("https://a.web.test").then(r => r.text()).then(console.log)'
+        GIT_SSH_COMMAND='ssh -o StrictHostKeyChecking=no' git clone -q ssh://git@git.test/repo.git
+        git -C repo log --format=%s""").split() == ["hello", "first"]
 
 
 def test_a_server_may_speak_first_and_either_side_may_close_its_half(cluster, internet):

@@ -125,7 +125,8 @@ def test_an_echo_is_masked_though_it_comes_in_pieces(cluster, internet):
 
 def test_a_websockets_first_frame_may_come_with_the_101(cluster, internet):
     def upgrade(request):
-        request.wfile.write(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n\x81\x02hi")
+        request.wfile.write(b"HTTP/1.1 101 Switching Protocols\r\n"
+                            b"Upgrade: websocket\r\nConnection: Upgrade\r\n\r\n\x81\x02hi")
         while frame := request.rfile.read(10):
             request.wfile.write(b"\x81\x04" + frame[6:])
         request.close_connection = True
@@ -133,7 +134,8 @@ def test_a_websockets_first_frame_may_come_with_the_101(cluster, internet):
     internet.routes["socket"] = upgrade
     assert cluster.python("a", CONNECT + f"""
     peer = connect()
-    peer.sendall(b"GET /socket HTTP/1.1\\r\\nHost: {HOST}\\r\\nUpgrade: websocket\\r\\nConnection: keep-alive, Upgrade\\r\\n\\r\\n")
+    peer.sendall(b"GET /socket HTTP/1.1\\r\\nHost: {HOST}\\r\\n"
+                 b"Upgrade: websocket\\r\\nConnection: keep-alive, Upgrade\\r\\n\\r\\n")
     incoming = peer.makefile("rb")
     print(list(iter(incoming.readline, b"\\r\\n"))[0].split()[1].decode(), incoming.read(4)[2:].decode())
     for word in b"ping", b"asks":

@@ -75,7 +75,8 @@ def test_usage_has_bytes_and_cpu_by_runner_and_time_and_counts_each_once(cluster
     cluster.restart("node-1")
     cluster.ok("delete", "a")
     [after] = cluster.rows("usage", "--runner", "a")
-    assert after["received_bytes"] == before["received_bytes"] and 0 <= after["cpu_seconds"] - before["cpu_seconds"] < 0.5
+    assert after["received_bytes"] == before["received_bytes"]
+    assert 0 <= after["cpu_seconds"] - before["cpu_seconds"] < 0.5
     hours = cluster.rows("usage", "--runner", "a", "--by", "hour", "--since", "2h")
     assert all(row["time"].endswith(":00:00.000000Z") for row in hours)
     assert sum(row["received_bytes"] for row in hours) == after["received_bytes"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import print_ratio, until
 from harness.internet import OTHER, WEB
 
 ROUNDS, GIB = 5, 1 << 30
@@ -48,7 +48,8 @@ PROXY = f"""
     server {{
         listen {OTHER}:{PROXY_PORT} ssl;
         location / {{
-            proxy_pass https://model; proxy_http_version 1.1; proxy_buffering off; proxy_ssl_protocols TLSv1.3;
+            proxy_pass https://model; proxy_http_version 1.1; proxy_buffering off;
+            proxy_ssl_protocols TLSv1.3;
             proxy_set_header Connection ""; proxy_set_header Authorization "Bearer sk-live-1234";
             proxy_ssl_verify on; proxy_ssl_name {HOST}; proxy_ssl_trusted_certificate ca.crt;
         }}
@@ -76,8 +77,7 @@ def compare(title, ours, baseline_title, theirs, unit, target):
     rounds = [(ours(), theirs()) for _ in range(ROUNDS)]
     medians = [statistics.median(column) for column in zip(*rounds)]
     print(f"\n\n{title:<44} {medians[0]:9.1f} {unit}\n{baseline_title:<44} {medians[1]:9.1f} {unit}")
-    ratio = medians[0] / medians[1]
-    print(f"ratio of the medians: {ratio:.2f}; the target of {target} is {'met' if ratio >= target else 'MISSED'}")
+    print_ratio(medians[0] / medians[1], least=target)
 
 
 @pytest.fixture
@@ -96,13 +96,15 @@ def test_relay(cluster, internet):
 
     block = bytes(1 << 20)
     internet.listen(SOURCE_PORT, send_zeros)
-    (internet.folder / "tinyproxy.conf").write_text(f"Listen {OTHER}\nPort {PROXY_PORT}\nTimeout 60\nLogLevel Critical\n")
+    config = f"Listen {OTHER}\nPort {PROXY_PORT}\nTimeout 60\nLogLevel Critical\n"
+    (internet.folder / "tinyproxy.conf").write_text(config)
     serve(internet, ["tinyproxy", "-d", "-c", "tinyproxy.conf"], OTHER, PROXY_PORT)
     cluster.create("a", egress=[f"source.test:{SOURCE_PORT}"])
     download = ["/usr/bin/python3", "-c", DOWNLOAD]
-    compare("1 GiB through the bridge", lambda: float(cluster.ok("exec", "a", "--", *download, "source.test", SOURCE_PORT)),
-            "through tinyproxy's CONNECT", lambda: float(subprocess.check_output([*download, OTHER, str(PROXY_PORT)])),
-            "Gbit/s", 1)
+    compare("1 GiB through the bridge",
+            lambda: float(cluster.ok("exec", "a", "--", *download, "source.test", SOURCE_PORT)),
+            "through tinyproxy's CONNECT",
+            lambda: float(subprocess.check_output([*download, OTHER, str(PROXY_PORT)])), "Gbit/s", 1)
 
 
 def test_injection(cluster, internet, injecting):
@@ -112,9 +114,11 @@ def test_injection(cluster, internet, injecting):
 
     serve_nginx(internet, "proxy", PROXY, OTHER, PROXY_PORT)
     wrk = ["wrk", "-t1", "-c16", "-d3s"]
-    compare("HTTPS requests that get a secret", lambda: rate(cluster.ok("exec", "a", "--", *wrk, f"https://{HOST}:{PORT}/reply")),
+    compare("HTTPS requests that get a secret",
+            lambda: rate(cluster.ok("exec", "a", "--", *wrk, f"https://{HOST}:{PORT}/reply")),
             "through nginx, with TLS on both sides",
-            lambda: rate(subprocess.check_output([*wrk, f"https://{OTHER}:{PROXY_PORT}/reply"], text=True)), "a second", 0.7)
+            lambda: rate(subprocess.check_output([*wrk, f"https://{OTHER}:{PROXY_PORT}/reply"], text=True)),
+            "a second", 0.7)
 
 
 def test_bridge_memory(cluster, internet, injecting):
@@ -125,8 +129,10 @@ def test_bridge_memory(cluster, internet, injecting):
         url = f"https://{HOST}:{PORT}"
         cluster.sh("a", f"curl -fsS --limit-rate 200M {url}/{size} | curl -fsS -T - {url}/copy")
         assert os.path.getsize(internet.folder / "copy") == size
-        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{cluster.bridge()}/status").read_text())[1]) / 1024
+        status = Path(f"/proc/{cluster.bridge()}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
     small, large = peak_after(16 << 20), peak_after(GIB)
-    print(f"\n\nthe bridge's peak memory after 1 GiB each way  {large:6.1f} MiB\nafter 16 MiB each way{small:32.1f} MiB")
-    print(f"ratio: {large / small:.2f}; the target of 1.05 is {'met' if large / small <= 1.05 else 'MISSED'}")
+    print(f"\n\n{'peak memory, after 1 GiB each way':<44} {large:9.1f} MiB")
+    print(f"{'after 16 MiB each way':<44} {small:9.1f} MiB")
+    print_ratio(large / small, most=1.05)

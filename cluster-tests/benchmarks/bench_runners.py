@@ -1,4 +1,4 @@
-"""Starting a runner and talking to it. A missed target is reported, and fails nothing."""
+"""Starting a runner and talking to it."""
 import json
 import os
 import shutil
@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import time
 
+from harness import print_ratio
 from harness.etcd import Etcd, encode
 
 STARTS, START_GAP_S = 100, 0.1
@@ -24,9 +25,7 @@ def report(title, samples, baseline_title, baseline, target):
     for name, values in (title, samples[WARM_UP:]), (baseline_title, baseline[WARM_UP:]):
         percentiles = statistics.quantiles(values, n=100, method="inclusive")
         print(f"{name:<44} p50 {percentiles[49]:7.2f} ms   p99 {percentiles[98]:7.2f} ms   n={len(values)}")
-    ratio = statistics.median(samples[WARM_UP:]) / statistics.median(baseline[WARM_UP:])
-    verdict = "met" if ratio <= target else "MISSED"
-    print(f"ratio of the medians: {ratio:.2f}; the target of {target} is {verdict}")
+    print_ratio(statistics.median(samples[WARM_UP:]) / statistics.median(baseline[WARM_UP:]), most=target)
 
 
 def make_runc_bundle(folder):

@@ -68,7 +68,8 @@ class WebHandler(http.server.BaseHTTPRequestHandler):
         """The repositories in the internet's folder."""
         url = urllib.parse.urlsplit(self.path)
         variables = {"GIT_PROJECT_ROOT": str(self.server.internet.folder), "GIT_HTTP_EXPORT_ALL": "1",
-                     "PATH_INFO": url.path.removeprefix("/git"), "QUERY_STRING": url.query, "REMOTE_USER": "user",
+                     "PATH_INFO": url.path.removeprefix("/git"), "QUERY_STRING": url.query,
+                     "REMOTE_USER": "user",
                      "REQUEST_METHOD": self.command, "CONTENT_TYPE": self.headers.get("content-type", ""),
                      "HTTP_CONTENT_ENCODING": self.headers.get("content-encoding", ""),
                      "CONTENT_LENGTH": str(len(self.body))}
@@ -102,7 +103,8 @@ def anthropic_reply():
 def openai_reply(request):
     usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
     chunks = [{"choices": [{"index": 0, "delta": {"role": "assistant", "content": word},
-                            "finish_reason": "stop" if word == WORDS[-1] else None}], "usage": None} for word in WORDS]
+                            "finish_reason": "stop" if word == WORDS[-1] else None}], "usage": None}
+              for word in WORDS]
     if "stream_options" in request:
         chunks.append({"choices": [], "usage": usage})
     message = {"role": "assistant", "content": "".join(WORDS)}

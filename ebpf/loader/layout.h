@@ -80,3 +80,6 @@ struct record {
     char target[256];  /* A host's name, or a program's path. */
     char command[256]; /* The start of the arguments, each ended by a NUL. */
 };
+
+_Static_assert(sizeof(struct record) == 560 && __builtin_offsetof(struct record, target) == 48,
+               "the layout is documented");
