@@ -7,9 +7,10 @@
 #include "bridge/guests/loans.h"
 #include "ebpf/loader/layout.h"
 
-/* A connection has up to two descriptors and two coroutines. */
 #define LIMIT_GUEST_VISITS 1024
 #define LIMIT_VISITS 8000
+#define VISIT_DESCRIPTORS 3
+#define OWN_DESCRIPTORS 64
 
 Guest *guest_new(Bridge *bridge, const Wire__Guest *about, Descriptors *fds, GError **error)
 {
@@ -35,17 +36,19 @@ Guest *guest_new(Bridge *bridge, const Wire__Guest *about, Descriptors *fds, GEr
     return guest;
 }
 
+/* A name that is allowed opens no address that was not resolved from one. */
 static const char *rule_refusal(const Visit *visit)
 {
     const Guest *guest = visit->guest;
-    if (visit->address == NET_BRIDGE || rules_allow_address(guest->rules, visit->address, visit->port))
+    const GArray *rules = visit->needs_listing ? guest->listed : guest->rules;
+    if (visit->address == NET_BRIDGE || rules_allow_address(rules, visit->address, visit->port))
         return NULL;
-    if (*visit->name.text)
-        return rules_allow_name(guest->rules, visit->name.text, visit->port) ? NULL
-                                                                             : "no rule allows the name";
-    return admissions_name(guest->admissions, guest->rules, visit->address, visit->port)
+    if (!admissions_name(guest->admissions, guest->rules, visit->address, visit->port) &&
+        !rules_allow_address(guest->rules, visit->address, visit->port))
+        return "no rule allows the address";
+    return !*visit->name.text || rules_allow_name(rules, visit->name.text, visit->port)
                ? NULL
-               : "no rule allows the address";
+               : "no rule allows the name";
 }
 
 gboolean guest_grant(Guest *guest, const Cluster__Grant *grant, GError **error)
@@ -61,11 +64,15 @@ gboolean guest_grant(Guest *guest, const Cluster__Grant *grant, GError **error)
     g_free(guest->run_token);
     guest->run_token = g_strdup(grant->run_token);
 
-    for (const GList *link = guest->visits.head; link; link = link->next) {
-        const Visit *visit = link->data;
-        if (rule_refusal(visit))
+    for (const GList *link = guest->visits.head; link && grant->egress_version != guest->egress_version;
+         link = link->next) {
+        Visit *visit = link->data;
+        if (rule_refusal(visit)) {
+            visit->cut = "the connection has been cut, since its rule was removed";
             coro_cancel(visit->coro);
+        }
     }
+    guest->egress_version = grant->egress_version;
     return admissions_apply(guest->admissions, guest->rules, error);
 }
 
@@ -76,13 +83,18 @@ void guest_suspend(Guest *guest)
     loans_forget(guest->loans);
 }
 
-void guest_free(Guest *guest)
+void guest_quiesce(Guest *guest)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(guest->listening); i++)
         g_clear_pointer(&guest->listening[i], event_free);
     guest_suspend(guest);
     while (guest->visits.length)
         cond_wait_through(&guest->visit_ended);
+}
+
+void guest_free(Guest *guest)
+{
+    guest_quiesce(guest);
     journal_report(guest);
     descriptors_clear(&guest->fds);
     journal_free(guest->journal);
@@ -103,12 +115,20 @@ static void run_visit(void *arg)
     cond_broadcast(&guest->visit_ended);
 }
 
+/* When the node is near its limit, what is left goes to the guests that have little. */
+static int64_t visits_per_guest(const Bridge *bridge)
+{
+    int64_t descriptors = (int64_t)bridge->descriptor_limit - OWN_DESCRIPTORS -
+                          (int64_t)g_hash_table_size(bridge->guests) * GUEST_FD_COUNT;
+    int64_t left = MIN(LIMIT_VISITS, descriptors / VISIT_DESCRIPTORS) - (int64_t)bridge->visits;
+    return MIN(LIMIT_GUEST_VISITS, left / 2);
+}
+
 gboolean visit_start(Guest *guest, Address address, uint16_t port, VisitFunc func, void *arg)
 {
     Bridge *bridge = guest->bridge;
-    /* When the node is near its limit, what is left goes to the guests that have little. */
-    size_t room = MIN(LIMIT_GUEST_VISITS, (LIMIT_VISITS - bridge->visits) / 2);
-    if (guest->visits.length >= room || boot_time_ms() >= bridge->deadline_ms) {
+    if (guest->visits.length >= visits_per_guest(bridge) || boot_time_ms() >= bridge->deadline_ms ||
+        outbox_percent_full(bridge->outbox) >= BACKLOG_WITHOUT_VISITS) {
         journal_count_dropped(guest->journal);
         return FALSE;
     }
@@ -122,10 +142,8 @@ gboolean visit_start(Guest *guest, Address address, uint16_t port, VisitFunc fun
 
 const char *visit_refusal(const Visit *visit)
 {
-    const Guest *guest = visit->guest;
-    const char *refusal = reach_vet(&guest->bridge->reach, visit->address);
-    /* A name that is allowed opens no address that was not resolved from one. */
-    return refusal ?: rule_refusal(&(Visit){ visit->guest, visit->address, visit->port }) ?: rule_refusal(visit);
+    const char *refusal = reach_vet(&visit->guest->bridge->reach, visit->address);
+    return refusal ? refusal : rule_refusal(visit);
 }
 
 HostName visit_target(const Visit *visit)

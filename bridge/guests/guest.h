@@ -1,6 +1,7 @@
 /* The sandboxes that the bridge serves. A guest is known by the sockets that the agent has made inside it,
  * and never by anything that it says. */
 #pragma once
+#include "bridge/guests/pace.h"
 #include "bridge/wire/channel.h"
 #include "common/outbox/outbox.h"
 #include "common/policy/reach.h"
@@ -14,7 +15,7 @@ typedef struct {
     Channel *agent; /* Or NULL. */
     int64_t deadline_ms;
     GHashTable *guests; /* By cgroup. */
-    size_t visits;
+    size_t visits, descriptor_limit;
 } Bridge;
 
 typedef struct {
@@ -26,11 +27,13 @@ typedef struct {
     struct event *listening[2];
 
     char *run_token;
+    uint64_t egress_version;
     GArray *listed; /* The runner's rules. */
     GArray *rules;  /* Those, and `hosts`. */
     struct Admissions *admissions;
     struct Loans *loans;
     struct Journal *journal;
+    Pace lookups;
     Api__Usage usage; /* Since the last report. */
 
     GQueue visits;
@@ -45,7 +48,9 @@ struct Visit {
     Guest *guest;
     Address address;
     uint16_t port;
-    HostName name; /* What the client has asked for, once that is known. */
+    HostName name;          /* What the client has asked for, once that is known. */
+    gboolean needs_listing; /* Its request goes to a credential's host, and no credential covers it. */
+    const char *cut;        /* Why a change of rules has cancelled it. */
     VisitFunc func;
     void *arg;
     Coro *coro;
@@ -58,7 +63,9 @@ Guest *guest_new(Bridge *bridge, const Wire__Guest *about, Descriptors *fds, GEr
 gboolean guest_grant(Guest *guest, const Cluster__Grant *grant, GError **error);
 /* Cuts all of them, and drops its secrets. */
 void guest_suspend(Guest *guest);
-/* Yields until its visits have ended. Its addresses stay admitted. */
+/* Yields until its visits have ended. */
+void guest_quiesce(Guest *guest);
+/* Yields likewise. Its addresses stay admitted. */
 void guest_free(Guest *guest);
 
 /* FALSE, and counted in the audit, past a limit or the deadline. */

@@ -24,9 +24,10 @@ static char *resolv_conf;
 
 gboolean resolver_init(const char *resolv_conf_file, const char *hosts_file, GError **error)
 {
-    for (const char *const *path = (const char *[]){ resolv_conf_file, hosts_file, NULL }; *path; path++)
-        if (**path && access(*path, R_OK) < 0)
-            return fail_errno(error, "the bridge has no privileges, and must be able to read %s", *path);
+    const char *const paths[] = { resolv_conf_file, hosts_file };
+    for (size_t i = 0; i < G_N_ELEMENTS(paths); i++)
+        if (*paths[i] && access(paths[i], R_OK) < 0)
+            return fail_errno(error, "the bridge has no privileges, and must be able to read %s", paths[i]);
     resolv_conf = g_strdup(*resolv_conf_file ? resolv_conf_file : "/etc/resolv.conf");
     g_setenv("CARES_HOSTS", *hosts_file ? hosts_file : "/etc/hosts", TRUE);
     ares_library_init(ARES_LIB_INIT_ALL);

@@ -11,7 +11,8 @@
 #include "common/base/log.h"
 #include "common/loop/daemon.h"
 
-#define AUDIT_DELAY_MS 100
+#define AUDIT_DELAY_MS 400
+#define TOKENS_REPORT_MS 1000
 #define REPORT_MS 10000
 #define AGENT_TIMEOUT_MS 2000
 
@@ -105,18 +106,40 @@ static void report(void *cgroup, void *guest, void *unused)
     journal_report(guest);
 }
 
-static void flush(void *arg)
+static void flush(const Bridge *bridge)
 {
-    const Bridge *bridge = arg;
     g_hash_table_foreach(bridge->guests, report, NULL);
     if (bridge->agent)
         outbox_flush(bridge->outbox, deadline_in(AGENT_TIMEOUT_MS));
 }
 
-static void keep_reporting(void *bridge)
+static void report_tokens(void *cgroup, void *value, void *unused)
 {
-    while (coro_sleep(REPORT_MS))
-        flush(bridge);
+    Guest *guest = value;
+    if (guest->usage.input_tokens || guest->usage.output_tokens)
+        journal_report(guest);
+}
+
+static void keep_reporting(void *arg)
+{
+    const Bridge *bridge = arg;
+    for (uint64_t ms = TOKENS_REPORT_MS; coro_sleep(TOKENS_REPORT_MS); ms += TOKENS_REPORT_MS)
+        g_hash_table_foreach(bridge->guests, ms % REPORT_MS ? report_tokens : report, NULL);
+}
+
+static void quiesce(void *cgroup, void *guest, void *unused)
+{
+    guest_quiesce(guest);
+}
+
+/* Requests that are under way are recorded and metered as they end. */
+static void wind_up(void *arg)
+{
+    Control *control = arg;
+    g_autoptr(Held) turn = lock_take(&control->changing);
+    g_hash_table_foreach(control->bridge->guests, suspend, NULL);
+    g_hash_table_foreach(control->bridge->guests, quiesce, NULL);
+    flush(control->bridge);
 }
 
 static void describe(const Control *control, Errand *errand)
@@ -190,6 +213,6 @@ gboolean control_start(Bridge *bridge, int listener, const char *stamp, GError *
     event_add(event_new(loop_base(), control.timer, EV_READ | EV_PERSIST, on_deadline, bridge), NULL);
     coro_spawn(serve_agents, &control);
     coro_spawn(keep_reporting, bridge);
-    daemon_at_stop(flush, bridge);
+    daemon_at_stop(wind_up, &control);
     return TRUE;
 }

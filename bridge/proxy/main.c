@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "bridge/guests/admissions.h"
 #include "bridge/net/resolver.h"
 #include "bridge/net/tls.h"
@@ -18,6 +20,7 @@ static gboolean start(const char *config_path, GError **error)
     const Config__Node *config = yaml_read(arena, &config__node__descriptor, config_path, error);
     if (!config || !reach_init(&bridge.reach, config->egress, arena, error))
         return FALSE;
+    bridge.descriptor_limit = sysconf(_SC_OPEN_MAX);
     const char *authority = arena_printf(arena, "%s/" BRIDGE_AUTHORITY, config->state_dir);
     if (!(bridge.tls = tls_new(authority, config->egress ? config->egress->ca_file : "", error)) ||
         !(bridge.admissions = admission_map_open(config->state_dir, error)))

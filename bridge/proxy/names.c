@@ -10,6 +10,7 @@
 
 #define LIMIT_QUERY_BYTES 1500
 #define IDLE_MS 10000
+#define LOOKUPS_PER_SECOND 500
 
 typedef struct {
     struct sockaddr_in client;
@@ -17,12 +18,13 @@ typedef struct {
     uint8_t data[LIMIT_QUERY_BYTES];
 } Datagram;
 
-GArray *names_resolve(const Bridge *bridge, const char *name, GError **error)
+GArray *names_resolve(Guest *guest, const char *name, GError **error)
 {
+    pace_wait(&guest->lookups, LOOKUPS_PER_SECOND);
     g_autoptr(GArray) addresses = resolver_look_up(name, error);
     const char *refusal = NULL;
     for (guint i = addresses ? addresses->len : 0; i--;) {
-        const char *why = reach_vet(&bridge->reach, g_array_index(addresses, Address, i));
+        const char *why = reach_vet(&guest->bridge->reach, g_array_index(addresses, Address, i));
         if (why)
             g_array_remove_index(addresses, i);
         refusal = why ? why : refusal;
@@ -34,9 +36,9 @@ GArray *names_resolve(const Bridge *bridge, const char *name, GError **error)
 }
 
 /* The addresses are in the kernel's map before the client has them. */
-static GArray *admit(const Guest *guest, const char *name, GError **error)
+static GArray *admit(Guest *guest, const char *name, GError **error)
 {
-    g_autoptr(GArray) addresses = names_resolve(guest->bridge, name, error);
+    g_autoptr(GArray) addresses = names_resolve(guest, name, error);
     if (!addresses || !coro_check(error))
         return NULL;
     for (guint i = 0; i < addresses->len; i++)

@@ -11,4 +11,4 @@ void names_receive(Guest *guest);
 void names_serve(Visit *visit, Stream *client);
 
 /* Yields. Those of a name's addresses that the operator allows: ERR_DENIED if it has only others. */
-GArray *names_resolve(const Bridge *bridge, const char *name, GError **error);
+GArray *names_resolve(Guest *guest, const char *name, GError **error);

@@ -87,9 +87,9 @@ static gboolean refuse(const Session *session, const GError *error)
     return stream_write(session->client.peer.stream, response, strlen(response));
 }
 
-static Stream *dial_by_name(const Bridge *bridge, const Route *route, GError **error)
+static Stream *dial_by_name(Guest *guest, const Route *route, GError **error)
 {
-    g_autoptr(GArray) addresses = names_resolve(bridge, route->host.text, error);
+    g_autoptr(GArray) addresses = names_resolve(guest, route->host.text, error);
     if (error_is(*error, ERR_NOT_FOUND))
         error_recode(error, ERR_UNAVAILABLE);
     if (addresses && !addresses->len)
@@ -121,7 +121,7 @@ static gboolean reach_server(Session *session, GError **error)
     hang_up(server);
     const Bridge *bridge = visit->guest->bridge;
     g_autoptr(Stream) stream = session->entrance == ENTRANCE_EXPLICIT
-                                   ? dial_by_name(bridge, route, error)
+                                   ? dial_by_name(visit->guest, route, error)
                                    : stream_dial(visit->address, visit->port, error);
     if (!stream ||
         (session->entrance != ENTRANCE_PLAIN && !tls_connect(bridge->tls, stream, route->host.text, error)))

@@ -149,7 +149,7 @@ static gboolean read_grouping(const Cli *cli, Api__GetUsageRequest *request, GEr
         if (g_str_equal(*by, "owner") || g_str_equal(*by, "runner"))
             request->by_owner = g_str_equal(*by, "owner");
         else if (g_str_equal(*by, "hour") || g_str_equal(*by, "day"))
-            request->interval_ms = (g_str_equal(*by, "day") ? 24 : 1) * 3600ULL * 1000;
+            request->interval_ms = (g_str_equal(*by, "day") ? 24ULL : 1ULL) * 3600 * 1000;
         else
             return fail(error, ERR_INVALID, "--by: \"%s\" is not one of runner, owner, hour and day", *by);
     }
@@ -179,11 +179,11 @@ static gboolean usage(Cli *cli, GError **error)
     while (client_retry(&retry, error));
     if (!responses)
         return FALSE;
-    g_autoptr(Table) table = table_new(
-        cli,
-        arena_printf(cli->arena,
-                     "%s%sowner requests sent_bytes received_bytes input_tokens output_tokens cpu_seconds",
-                     request.interval_ms ? "time " : "", request.by_owner ? "" : "runner "));
+    g_autoptr(Table) table =
+        table_new(cli, arena_printf(cli->arena,
+                                    "%s%sowner requests sent_bytes received_bytes input_tokens output_tokens "
+                                    "estimated_tokens cpu_seconds",
+                                    request.interval_ms ? "time " : "", request.by_owner ? "" : "runner "));
     for (guint i = 0; i < responses->len; i++) {
         const Api__GetUsageResponse *response = responses->pdata[i];
         for (size_t k = 0; k < response->n_sums; k++)

@@ -10,13 +10,14 @@ typedef struct {
     Arena *arena;
     Stored__AuditBatch record;
     size_t bytes;
-    Api__AuditEvent *overflow; /* One of its events, which counts those that found no room. */
+    GHashTable *overflows; /* By runner: those of its events that count the ones that found no room. */
 } Batch;
 
 struct Outbox {
     OutboxSend send;
     void *context;
     int64_t delay_ms;
+    char *name;
     GQueue waiting;
     GHashTable *open; /* The batch that each tenant's additions go to. */
     uint64_t begun, taken, wanted;
@@ -28,12 +29,11 @@ static Batch *open_batch(Outbox *outbox, const char *tenant, gboolean may_overfi
     Batch *batch = g_hash_table_lookup(outbox->open, tenant);
     if (batch && (batch->bytes < OUTBOX_BATCH_BYTES || may_overfill))
         return batch;
-    g_autofree char *id = random_hex(12);
     Arena *arena = arena_new();
     batch = arena_copy(arena, &(Batch){ arena, STORED__AUDIT_BATCH__INIT }, sizeof *batch);
     batch->record.version = FORMAT_VERSION;
     batch->record.tenant = arena_strdup(arena, tenant);
-    batch->record.id = arena_strdup(arena, id);
+    batch->record.id = arena_printf(arena, "%s-%012" G_GINT64_MODIFIER "x", outbox->name, outbox->begun);
     g_hash_table_replace(outbox->open, batch->record.tenant, batch);
     g_queue_push_tail(&outbox->waiting, batch);
     outbox->begun++;
@@ -49,14 +49,27 @@ static void *adopt(Batch *batch, const void *message)
 
 static void count_overflow(Batch *batch, const Api__AuditEvent *event)
 {
-    if (!batch->overflow) {
-        batch->overflow = message_new(batch->arena, &api__audit_event__descriptor);
-        batch->overflow->time_us = event->time_us;
-        batch->overflow->kind = API__AUDIT_KIND__AUDIT_KIND_DROPPED;
-        batch->overflow->reason = "the events could not be stored as fast as they came";
-        message_append(batch->arena, &batch->record, events, batch->overflow);
+    if (!batch->overflows)
+        batch->overflows = g_hash_table_new(g_str_hash, g_str_equal);
+    Api__AuditEvent *overflow = g_hash_table_lookup(batch->overflows, event->runner_id);
+    if (!overflow) {
+        Api__AuditEvent first = API__AUDIT_EVENT__INIT;
+        first.time_us = event->time_us;
+        first.runner = event->runner;
+        first.runner_id = event->runner_id;
+        first.owner = event->owner;
+        first.kind = API__AUDIT_KIND__AUDIT_KIND_DROPPED;
+        first.reason = "the events could not be stored as fast as they came";
+        overflow = adopt(batch, &first);
+        g_hash_table_insert(batch->overflows, overflow->runner_id, overflow);
+        message_append(batch->arena, &batch->record, events, overflow);
     }
-    batch->overflow->count += MAX(event->count, 1);
+    overflow->count += MAX(event->count, 1);
+}
+
+unsigned outbox_percent_full(const Outbox *outbox)
+{
+    return outbox->waiting.length * 100 / LIMIT_WAITING_BATCHES;
 }
 
 void outbox_add_event(Outbox *outbox, const char *tenant, const Api__AuditEvent *event)
@@ -101,6 +114,7 @@ static void send_first(Outbox *outbox)
         delay_ms = MAX(delay_ms, 20);
     }
     g_queue_pop_head(&outbox->waiting);
+    g_clear_pointer(&batch->overflows, g_hash_table_unref);
     arena_free(batch->arena);
     outbox->taken++;
     cond_broadcast(&outbox->changed);
@@ -123,7 +137,8 @@ static void keep_sending(void *arg)
 Outbox *outbox_new(OutboxSend send, void *context, int64_t delay_ms)
 {
     Outbox *outbox = g_new(Outbox, 1);
-    *outbox = (Outbox){ send, context, delay_ms, .open = g_hash_table_new(g_str_hash, g_str_equal) };
+    *outbox = (Outbox){ send, context, delay_ms, random_hex(12),
+                        .open = g_hash_table_new(g_str_hash, g_str_equal) };
     coro_spawn(keep_sending, outbox);
     return outbox;
 }

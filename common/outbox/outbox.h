@@ -18,5 +18,7 @@ Outbox *outbox_new(OutboxSend send, void *context, int64_t delay_ms);
 void outbox_add_event(Outbox *outbox, const char *tenant, const Api__AuditEvent *event);
 void outbox_add_usage(Outbox *outbox, const char *tenant, const Api__Usage *usage);
 
+unsigned outbox_percent_full(const Outbox *outbox);
+
 /* Yields until all that was added before has been taken. FALSE at the deadline. */
 gboolean outbox_flush(Outbox *outbox, int64_t deadline);

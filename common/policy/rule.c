@@ -55,16 +55,18 @@ gboolean host_name_parse(const char *text, size_t length, HostName *name)
     length -= length && text[length - 1] == '.';
     if (length > LIMIT_NAME_BYTES)
         return FALSE;
+    HostName parsed = { "" };
     size_t label = 0;
     for (size_t i = 0; i < length; i++) {
-        char c = name->text[i] = g_ascii_tolower(text[i]);
+        char c = parsed.text[i] = g_ascii_tolower(text[i]);
         if (c == '.' ? !label : !g_ascii_isalnum(c) && c != '-' && c != '_')
             return FALSE;
         label = c == '.' ? 0 : label + 1;
         if (label > LIMIT_LABEL_BYTES)
             return FALSE;
     }
-    name->text[length] = '\0';
+    if (label)
+        *name = parsed;
     return label > 0;
 }
 

@@ -9,6 +9,7 @@
 #define SOCK_STREAM 1
 #define SOCK_DGRAM 2
 #define PORT_HTTP 80
+#define PORT_HTTPS 443
 #define V4_MAPPED bpf_htonl(0xffff)
 #define FIRST_CONTACT_AGAIN_NS (3600 * SECOND_NS)
 
@@ -102,8 +103,11 @@ static __always_inline int decide4(struct attempt *attempt)
     struct allowed_key key = { ALLOWED_FIXED_BITS + 32, attempt->port, attempt->contact.cgroup, address };
     const struct allowed *rule = bpf_map_lookup_elem(&allowed, &key);
     enum verdict verdict = attempt->contact.verdict = judge(runner, attempt, rule || is_service);
-    /* The bridge records the use of its own services. And to sort the addresses of a name, getaddrinfo()
-     * connects a UDP socket to each, which is no contact. */
+    key.port = PORT_HTTPS;
+    if (!rule) /* It may still know the name. */
+        rule = bpf_map_lookup_elem(&allowed, &key);
+    /* The bridge records the use of its own services. And to sort the addresses of a name, resolvers
+     * connect a UDP socket to each, which is no contact. */
     if (is_service ? verdict != VERDICT_ALLOW : attempt->sends || !(rule || !attempt->port))
         report(runner, attempt, rule);
     return verdict == VERDICT_ALLOW ? PERMIT : REFUSE;

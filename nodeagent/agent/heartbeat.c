@@ -9,7 +9,6 @@
 #define FIRST_LEASE_MS 2000
 #define BEATS_PER_LEASE 5
 #define CACHED_PER_BEAT 8
-#define REFRESHES_AT_ONCE 16
 #define FENCE_CHECK_MS 500
 
 typedef struct {
@@ -106,17 +105,6 @@ static void adopt(void *id, void *value, void *unused)
         keeper_start(instance, TRUE);
 }
 
-typedef struct {
-    Network *network;
-    Cluster__Instance **list;
-} Outdated;
-
-static gboolean refresh(void *arg, size_t index, GError **error)
-{
-    const Outdated *outdated = arg;
-    return network_grant(outdated->network, outdated->list[index]->id, NULL, error);
-}
-
 static gboolean beat(Pulse *pulse, GError **error)
 {
     Node *node = pulse->node;
@@ -137,12 +125,8 @@ static gboolean beat(Pulse *pulse, GError **error)
 
     pulse->lease = response->lease;
     pulse->lease_ms = response->lease_ms;
-    /* No sandbox gets more time under rules that have been changed. */
-    if (!parallel_for(response->n_outdated, REFRESHES_AT_ONCE, refresh,
-                      &(Outdated){ node->network, response->outdated }, error))
-        return FALSE;
     pulse->fence_at_ms = sent_ms + pulse->lease_ms * 4 / 5;
-    network_set_deadline(node->network, pulse->fence_at_ms);
+    network_extend(node->network, pulse->fence_at_ms, response->outdated, response->n_outdated);
     end_all(node, response->stale, response->n_stale, FALSE);
     end_all(node, response->deleted, response->n_deleted, TRUE);
     update_fence(pulse);

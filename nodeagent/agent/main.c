@@ -63,9 +63,9 @@ static gboolean refresh_originals(const Node *node, GError **error)
                                                     image_build_host(host->image_dir, error));
 }
 
-static void flush(void *network)
+static void stop(void *network)
 {
-    network_flush(network);
+    network_stop(network);
 }
 
 static gboolean serve(Node *node, Arena *arena, GError **error)
@@ -87,7 +87,7 @@ static gboolean serve(Node *node, Arena *arena, GError **error)
                                                          config->n_schedulers, &tls, PKI_SCHEDULER_NAME });
     if (!network_serve(node->network, node->uplink, error))
         return FALSE;
-    daemon_at_stop(flush, node->network);
+    daemon_at_stop(stop, node->network);
     server = rpc_serve(&(RpcServerOptions){ config->listen, &tls, TRUE, &cluster__node__descriptor,
                                             service_routes, node, authenticate, is_healthy },
                        error);

@@ -13,6 +13,7 @@ static const char *const usual[] = {
     /* For programs that bring roots of their own. */
     "SSL_CERT_FILE=" SANDBOX_TRUST "/" TRUST_BUNDLE,
     "REQUESTS_CA_BUNDLE=" SANDBOX_TRUST "/" TRUST_BUNDLE,
+    "GIT_SSL_CAINFO=" SANDBOX_TRUST "/" TRUST_BUNDLE,
     "NODE_EXTRA_CA_CERTS=" SANDBOX_TRUST "/" TRUST_EXTRA,
     NULL,
 };

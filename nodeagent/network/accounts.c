@@ -1,26 +1,30 @@
 /* Turns the kernel's records and counters into audit events and usage, and sends those to a scheduler. */
 #include <arpa/inet.h>
 #include <event2/event.h>
+#include <unistd.h>
 
+#include "common/base/file.h"
 #include "common/base/text.h"
 #include "nodeagent/network/parts.h"
 
 #define AUDIT_DELAY_MS 400
 #define SAMPLE_MS 10000
 #define FLUSH_TIMEOUT_MS 1000
+/* In the state folder, while no agent runs and the last one has stored all that it had. */
+#define SETTLED_FILE "audit-settled"
 
-static gboolean send_batch(void *arg, const Stored__AuditBatch *batch, GError **error)
+gboolean accounts_store(void *network, const Stored__AuditBatch *batch, GError **error)
 {
-    const Network *network = arg;
+    RpcChannel *uplink = ((Network *)network)->uplink;
     g_autoptr(Arena) arena = arena_new();
-    if (!network->uplink)
+    if (!uplink)
         return fail(error, ERR_UNAVAILABLE, "the agent is starting");
-    return rpc_call(network->uplink, "AppendAudit", batch, UPLINK_TIMEOUT_MS, arena, error) != NULL;
+    return rpc_call(uplink, "AppendAudit", batch, UPLINK_TIMEOUT_MS, arena, error) != NULL;
 }
 
 Outbox *accounts_open(Network *network)
 {
-    return outbox_new(send_batch, network, AUDIT_DELAY_MS);
+    return outbox_new(accounts_store, network, AUDIT_DELAY_MS);
 }
 
 static void hand_in(const Attachment *attachment, Api__AuditEvent *event)
@@ -30,6 +34,20 @@ static void hand_in(const Attachment *attachment, Api__AuditEvent *event)
     event->runner_id = guest->instance->id;
     event->owner = guest->owner;
     outbox_add_event(attachment->network->outbox, guest->instance->tenant, event);
+}
+
+static void note_gap(void *id, void *attachment, void *reason)
+{
+    Api__AuditEvent event = API__AUDIT_EVENT__INIT;
+    event.time_us = g_get_real_time();
+    event.kind = API__AUDIT_KIND__AUDIT_KIND_DROPPED;
+    event.reason = reason;
+    hand_in(attachment, &event);
+}
+
+void accounts_note_gap(Network *network, const char *reason)
+{
+    g_hash_table_foreach(network->by_id, note_gap, (char *)reason);
 }
 
 static char *command_of(const struct record *record)
@@ -145,6 +163,9 @@ static void keep_sampling(void *arg)
 
 void accounts_start(Network *network)
 {
+    g_autofree char *settled = g_build_filename(network->config->state_dir, SETTLED_FILE, NULL);
+    if (unlink(settled) < 0)
+        accounts_note_gap(network, "the node's agent has died, and its last events may be missing");
     coro_spawn(keep_reading, network);
     coro_spawn(keep_sampling, network);
 }
@@ -154,11 +175,18 @@ void network_flush_ended(Network *network)
     outbox_flush(network->outbox, deadline_in(FLUSH_TIMEOUT_MS));
 }
 
-void network_flush(Network *network)
+gboolean network_flush(Network *network)
 {
     g_autoptr(Arena) arena = arena_new();
     channel_ask(network->bridge, PACKET(FLUSH, flush, EMPTY_BODY), NULL, FLUSH_TIMEOUT_MS, arena, NULL);
     programs_read_records(network->programs, on_record, network);
     g_hash_table_foreach(network->by_id, sample, NULL);
-    network_flush_ended(network);
+    return outbox_flush(network->outbox, deadline_in(FLUSH_TIMEOUT_MS));
+}
+
+void network_stop(Network *network)
+{
+    g_autofree char *settled = g_build_filename(network->config->state_dir, SETTLED_FILE, NULL);
+    if (network_flush(network))
+        file_replace_quickly(settled, binary_from_string(""), 0600, NULL);
 }

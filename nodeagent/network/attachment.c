@@ -5,6 +5,7 @@
 
 #define TEND_MS 500
 #define TENDED_AT_ONCE 16
+#define REFRESH_PATIENCE_MS 250
 
 static void attachment_clear(void *arg)
 {
@@ -61,14 +62,17 @@ static gboolean take_grant(Attachment *attachment, const Cluster__Grant *grant, 
     const Cluster__Grant *old = attachment->guest.grant;
     if (old && old->egress_version > grant->egress_version)
         return TRUE;
-    g_autofree char *path = g_build_filename(attachment->folder, TOKEN_FOLDER, TOKEN_FILE, NULL);
-    if (*grant->run_token && !file_replace_quickly(path, binary_from_string(grant->run_token), 0644, error))
-        return FALSE;
     arena_free(attachment->grant_arena);
     attachment->grant_arena = arena_new();
     attachment->guest.grant = message_clone(attachment->grant_arena, grant);
-    attachment->renew_at = *grant->run_token ? deadline_in((int64_t)grant->run_token_ms / 2) : FOREVER;
     attachment->is_granted = FALSE;
+    attachment->renew_at = *grant->run_token ? 0 : FOREVER;
+    if (!*grant->run_token)
+        return TRUE;
+    g_autofree char *path = g_build_filename(attachment->folder, TOKEN_FOLDER, TOKEN_FILE, NULL);
+    if (!file_replace_quickly(path, binary_from_string(grant->run_token), 0644, error))
+        return FALSE;
+    attachment->renew_at = deadline_in((int64_t)grant->run_token_ms / 2);
     return TRUE;
 }
 
@@ -97,8 +101,12 @@ static gboolean tell_bridge(Attachment *attachment, GError **error)
 static gboolean settle(Attachment *attachment, const Cluster__Grant *grant, GError **error)
 {
     g_autoptr(Held) turn = lock_take(&attachment->turn);
-    return attachment->has_ended ||
-           ((!grant || take_grant(attachment, grant, error)) && tell_bridge(attachment, error));
+    if (attachment->has_ended)
+        return TRUE;
+    /* The rules apply even if the disk has no room for the token. */
+    g_autoptr(GError) cause = NULL;
+    gboolean has_token = !grant || take_grant(attachment, grant, &cause);
+    return tell_bridge(attachment, error) && (has_token || fail_with(error, cause));
 }
 
 static gboolean renew(Attachment *attachment, GError **error)
@@ -114,6 +122,46 @@ gboolean network_grant(Network *network, const char *id, const Cluster__Grant *g
 {
     g_autoptr(Attachment) attachment = find(network, id);
     return !attachment || (grant ? settle(attachment, grant, error) : renew(attachment, error));
+}
+
+typedef struct {
+    Network *network;
+    GPtrArray *ids;
+    int64_t deadline_ms;
+} Refresh;
+
+static gboolean refresh_one(void *arg, size_t index, GError **error)
+{
+    const Refresh *refresh = arg;
+    return network_grant(refresh->network, refresh->ids->pdata[index], NULL, error);
+}
+
+static void run_refresh(void *arg)
+{
+    g_autofree Refresh *refresh = arg;
+    g_autoptr(GPtrArray) ids = refresh->ids;
+    g_autoptr(GError) error = NULL;
+    if (parallel_for(ids->len, TENDED_AT_ONCE, refresh_one, refresh, &error))
+        steward_set_deadline(refresh->network, refresh->deadline_ms);
+    else
+        log_warning("fetch changed egress rules: %s", error->message);
+    refresh->network->is_refreshing = FALSE;
+    cond_broadcast(&refresh->network->refreshed);
+}
+
+/* The node's own lease does not wait for this: trouble here may cost the network, but freezes no runner. */
+void network_extend(Network *network, int64_t boot_ms, Cluster__Instance *const *outdated, size_t count)
+{
+    if (!count)
+        steward_set_deadline(network, boot_ms);
+    if (!count || network->is_refreshing)
+        return;
+    Refresh refresh = { network, g_ptr_array_new_with_free_func(g_free), boot_ms };
+    for (size_t i = 0; i < count; i++)
+        g_ptr_array_add(refresh.ids, g_strdup(outdated[i]->id));
+    network->is_refreshing = TRUE;
+    coro_spawn(run_refresh, g_memdup2(&refresh, sizeof refresh));
+    cond_wait(&network->refreshed, deadline_in(REFRESH_PATIENCE_MS));
 }
 
 uint64_t network_egress_version(const Network *network, const char *id)

@@ -16,8 +16,9 @@ gboolean network_serve(Network *network, RpcChannel *uplink, GError **error);
 /* Yields. Ends the bridge and the programs that a stopped agent has left. */
 gboolean network_release(const char *state_dir, GError **error);
 
-/* Nothing leaves a sandbox after that time on the boot clock. */
-void network_set_deadline(Network *network, int64_t boot_ms);
+/* Lets traffic leave until that time on the boot clock, once the `outdated` have their new rules. It yields
+ * for a moment at most. */
+void network_extend(Network *network, int64_t boot_ms, Cluster__Instance *const *outdated, size_t count);
 
 /* For a sandbox that runs. From now on it is audited, and soon it is connected. No other on the host may have
  * `slot`. */
@@ -30,7 +31,9 @@ uint64_t network_egress_version(const Network *network, const char *id);
 /* Yields. For a sandbox whose processes have ended, and whose cgroup is about to go. */
 void network_detach(Network *network, const char *id);
 
-/* Both yield for a bounded time. The first stores the audit events and usage so far; the second only what is
- * at hand, which includes all of the sandboxes that have been detached. */
-void network_flush(Network *network);
+/* All yield for a bounded time. The first stores the audit events and usage so far, or returns FALSE; the
+ * second only what is at hand, which includes all of the sandboxes that have been detached. The third is the
+ * first, as the agent's last act. */
+gboolean network_flush(Network *network);
 void network_flush_ended(Network *network);
+void network_stop(Network *network);

@@ -21,7 +21,8 @@ struct Network {
     Channel *bridge;               /* Or NULL. */
     int bridge_process;
     int64_t deadline_ms;
-    Cond unsettled;
+    gboolean is_refreshing;
+    Cond unsettled, refreshed;
 };
 
 /* What has been reported of a sandbox's counters. */
@@ -43,19 +44,24 @@ typedef struct {
     Reported reported;
 } Attachment;
 
-/* attachment.c: renews tokens, and tells a new bridge of every sandbox. */
-void attachments_tend(void *network);
+/* attachment.c: for the Network, renews tokens, and tells a new bridge of every sandbox. */
+void attachments_tend(void *arg);
 
 /* steward.c */
 gboolean steward_start(Network *network, GError **error);
 /* Yields. NULL if there is no bridge, or it has refused. */
 const Wire__Packet *steward_ask(Network *network, Wire__Packet *request, const Descriptors *fds, Arena *arena,
                                 GError **error);
+void steward_set_deadline(Network *network, int64_t boot_ms);
 gboolean steward_dismiss(const char *state_dir, GError **error);
 
 /* accounts.c */
 Outbox *accounts_open(Network *network);
 void accounts_start(Network *network);
+/* Yields. */
+gboolean accounts_store(void *network, const Stored__AuditBatch *batch, GError **error);
+/* Tells each sandbox's stream that an unknown number of events may be lost. */
+void accounts_note_gap(Network *network, const char *reason);
 void accounts_resume(Attachment *attachment);
 /* Reads what the kernel has of one sandbox. */
 void accounts_settle(Attachment *attachment);

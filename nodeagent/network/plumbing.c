@@ -13,6 +13,8 @@
 
 #define LOOPBACK_INDEX 1
 #define NETLINK_BYTES 1024
+/* Unassigned, so that no server in the sandbox is likely to want it. */
+#define LISTENER_PORT 4
 
 typedef struct mnl_socket Netlink;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Netlink, mnl_socket_close)
@@ -71,11 +73,14 @@ static gboolean add_route(const Netlink *netlink, Address own)
 /* The sandbox can still have a DNS server of its own, on all addresses. */
 static gboolean add_socket(Descriptors *fds, int type, uint16_t port)
 {
-    int fd = fds->list[fds->count++] = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    auto_fd fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     struct sockaddr_in address = { AF_INET, htons(port), { htonl(NET_BRIDGE) } };
-    return fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) == 0 &&
-           bind(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
-           (type != SOCK_STREAM || listen(fd, SOMAXCONN) == 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
+        bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||
+        (type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0))
+        return FALSE;
+    fds->list[fds->count++] = g_steal_fd(&fd);
+    return TRUE;
 }
 
 /* In the order of the bridge's GUEST_FD_ names. */
@@ -86,7 +91,8 @@ static gboolean build_inside(const Job *job, int namespace, GError **error)
     if (!netlink || !add_address(netlink, NET_SANDBOXES + job->slot) ||
         !add_route(netlink, NET_SANDBOXES + job->slot))
         return fail_errno(error, "give the sandbox its address");
-    if (!add_socket(fds, SOCK_STREAM, 0) || !add_socket(fds, SOCK_DGRAM, PORT_DNS))
+    if (!(add_socket(fds, SOCK_STREAM, LISTENER_PORT) || add_socket(fds, SOCK_STREAM, 0)) ||
+        !add_socket(fds, SOCK_DGRAM, PORT_DNS))
         return fail_errno(error, "listen in the sandbox");
     fds->list[fds->count++] =
         programs_steer(job->network->programs, namespace, job->slot, fds->list[GUEST_FD_LISTENER], error);

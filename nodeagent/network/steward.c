@@ -37,11 +37,7 @@ static gboolean run_errand(void *arg, Errand *errand, GError **error)
     case BODY(CHARGE):
         return call_uplink(network, "Charge", request->charge, errand->arena, error) != NULL;
     case BODY(AUDIT):
-        for (size_t i = 0; i < request->audit->n_events; i++)
-            outbox_add_event(network->outbox, request->audit->tenant, request->audit->events[i]);
-        for (size_t i = 0; i < request->audit->n_usage; i++)
-            outbox_add_usage(network->outbox, request->audit->tenant, request->audit->usage[i]);
-        return TRUE;
+        return accounts_store(arg, request->audit, error);
     default:
         return fail(error, ERR_UNIMPLEMENTED, "the agent does not know that request");
     }
@@ -72,9 +68,9 @@ static void send_deadline(void *arg)
         programs_set_deadline(network->programs, deadline_ms);
 }
 
-void network_set_deadline(Network *network, int64_t boot_ms)
+void steward_set_deadline(Network *network, int64_t boot_ms)
 {
-    network->deadline_ms = boot_ms;
+    network->deadline_ms = MAX(network->deadline_ms, boot_ms);
     coro_spawn(send_deadline, network);
 }
 
@@ -181,6 +177,7 @@ static void keep_bridge(void *arg)
             g_clear_pointer(&network->bridge, channel_release);
             programs_set_deadline(network->programs, 0);
             end_process(&network->bridge_process, SIGKILL);
+            accounts_note_gap(network, "the bridge has died, and its last events may be missing");
         }
         log_error("%s; starting another", error ? error->message : "the bridge has ended");
         delay_ms = deadline_passed(steady_at) ? 10 : delay_ms;

@@ -3,6 +3,7 @@
 #include "common/store/layout.h"
 #include "scheduler/audit/parts.h"
 #include "scheduler/state/fleet.h"
+#include "scheduler/state/receipts.h"
 #include "scheduler/state/vaults.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
@@ -10,22 +11,33 @@
 #define GATHER_TIMEOUT_MS 2500
 #define GATHERED_AT_ONCE 256
 
-/* Each batch has a transaction, and so a revision, to itself. Its key outlasts its sealing by a sweep, which
- * is what stops a repeat. */
-gboolean trail_append(const Region *region, const Stored__AuditBatch *batch, GError **error)
+/* Each batch has a transaction, and so a revision, to itself. A sender repeats only its last batch, perhaps
+ * long after that has been sealed, so each has one receipt. */
+gboolean trail_append(Region *region, const Stored__AuditBatch *batch, GError **error)
 {
-    if (!name_check("tenant", batch->tenant, error) || !name_check("batch", batch->id, error))
+    int64_t lease = name_check("tenant", batch->tenant, error) && name_check("batch", batch->id, error)
+                        ? receipts_lease(region, error)
+                        : 0;
+    if (!lease)
         return FALSE;
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(Txn) txn = txn_new();
     g_autoptr(GError) cause = NULL;
     const char *key = key_named(arena, KEYS_AUDIT_TAIL, batch->tenant, batch->id);
+    const char *receipt_key = key_named(arena, KEYS_AUDIT_RECEIPTS, batch->tenant, batch->id);
+    const char *sender = arena_printf(arena, "%.*s", (int)strcspn(batch->id, "-"), batch->id);
+    Stored__Receipt receipt = STORED__RECEIPT__INIT;
+    receipt.version = FORMAT_VERSION;
+    receipt.tenant = batch->tenant;
     txn_require(txn, key, 0);
+    txn_require(txn, receipt_key, 0);
     txn_require(txn, arena_printf(arena, KEYS_AUDIT_FULL "%s", batch->tenant), 0);
     txn_put(txn, key, batch, 0);
+    txn_delete(txn, key_named(arena, KEYS_AUDIT_RECEIPTS, batch->tenant, sender), receipt_key);
+    txn_put(txn, receipt_key, &receipt, lease);
     if (txn_commit(txn, region->etcd, &cause) || !error_is(cause, ERR_ABORTED))
         return !cause || fail_with(error, cause);
-    return etcd_get(region->etcd, key, &stored__audit_batch__descriptor, arena, error) ||
+    return etcd_get(region->etcd, receipt_key, &stored__receipt__descriptor, arena, error) ||
            (!*error &&
             fail(error, ERR_EXHAUSTED, "the store takes no audit segments, and etcd has its limit of them"));
 }

@@ -4,7 +4,7 @@
 #include "scheduler/state/region.h"
 
 /* ERR_EXHAUSTED while too much is waiting for the store. */
-gboolean trail_append(const Region *region, const Stored__AuditBatch *batch, GError **error);
+gboolean trail_append(Region *region, const Stored__AuditBatch *batch, GError **error);
 
 /* Waits a moment for what this scheduler and the nodes have not stored yet. */
 void trail_gather(Region *region);

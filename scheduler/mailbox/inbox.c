@@ -1,11 +1,9 @@
 #include "scheduler/core/spec.h"
 #include "scheduler/mailbox/parts.h"
+#include "scheduler/state/receipts.h"
 
 #define LIMIT_PENDING_INPUTS 1000
 #define LIMIT_PENDING_BYTES (64 * MIB)
-/* The receipts of one hour share a lease, which outlasts the last of them by a day. */
-#define RECEIPT_LEASE_USE_S 3600
-#define RECEIPT_LEASE_S (RECEIPT_LEASE_USE_S + 24 * 3600)
 
 static char *input_key(Arena *arena, const Stored__Runner *runner, uint64_t number)
 {
@@ -127,15 +125,9 @@ static gboolean look_up_receipt(const Change *change, const char *key, Sending *
 
 static gboolean add_receipt(Change *change, const char *key, Sending *sending, GError **error)
 {
-    Region *region = change->region;
-    if (deadline_passed(region->receipt_lease_deadline)) {
-        int64_t deadline = deadline_in(RECEIPT_LEASE_USE_S * 1000L);
-        int64_t lease = etcd_lease_grant(region->etcd, RECEIPT_LEASE_S, error);
-        if (!lease)
-            return FALSE;
-        region->receipt_lease = lease;
-        region->receipt_lease_deadline = deadline;
-    }
+    int64_t lease = receipts_lease(change->region, error);
+    if (!lease)
+        return FALSE;
     Stored__Receipt receipt = STORED__RECEIPT__INIT;
     receipt.version = FORMAT_VERSION;
     receipt.tenant = change->runner.tenant;
@@ -143,7 +135,7 @@ static gboolean add_receipt(Change *change, const char *key, Sending *sending, G
     receipt.from_seq = sending->response->from_seq;
     receipt.data_sha256 = (Binary){ SHA256_BYTES, sending->digest.bytes };
     txn_require(change->txn, key, 0);
-    txn_put(change->txn, key, &receipt, region->receipt_lease);
+    txn_put(change->txn, key, &receipt, lease);
     return TRUE;
 }
 

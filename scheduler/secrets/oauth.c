@@ -96,12 +96,34 @@ static gboolean trade(const Region *region, Stored__SecretContent *content, Aren
     return TRUE;
 }
 
+/* After another write: a claim that has followed ours, or our own whose answer was lost. A secret that has
+ * been set anew, or renewed further, stays. */
+static gboolean rebase(Region *region, OpenSecret *secret, const char *traded, Arena *arena, GError **error)
+{
+    const Stored__Secret *record = secret->record;
+    OpenSecret stored;
+    if (!secret_open(region, record->tenant, record->secret->name, record->secret->owner, &stored, arena,
+                     error))
+        return FALSE;
+    if (stored.record->secret->update_time_us != record->secret->update_time_us ||
+        !g_strv_contains((const char *[]){ traded, secret->content->oauth2->refresh_token, NULL },
+                         stored.content->oauth2->refresh_token))
+        return fail(error, ERR_ABORTED, "the secret \"%s\" has been changed meanwhile", record->secret->name);
+    secret->revision = stored.revision;
+    return TRUE;
+}
+
 /* The new refresh token may be the only one that works, so this goes on after the caller has gone. */
-static gboolean save(Region *region, OpenSecret *secret, GError **error)
+static gboolean save(Region *region, OpenSecret *secret, const char *traded, Arena *arena, GError **error)
 {
     int64_t deadline = deadline_in(SAVE_PATIENCE_MS);
     while (!secret_update(region, secret, error)) {
-        if (!error_is_transient(*error) || deadline_passed(deadline))
+        if (error_is(*error, ERR_ABORTED) && !deadline_passed(deadline)) {
+            g_clear_error(error);
+            if (rebase(region, secret, traded, arena, error))
+                continue;
+        }
+        if (error_is(*error, ERR_ABORTED) || !error_is_transient(*error) || deadline_passed(deadline))
             return FALSE;
         g_clear_error(error);
         coro_park(deadline_in(200));
@@ -117,6 +139,7 @@ static gboolean renew(Region *region, OpenSecret *secret, Arena *arena, GError *
     if (!secret_update(region, secret, error))
         return FALSE;
     g_autoptr(GError) failure = NULL;
+    const char *traded = secret->content->oauth2->refresh_token;
     record->hold_until_us = 0;
     if (!trade(region, secret->content, arena, &failure)) {
         g_autofree char *problem = text_printable(failure->message, strlen(failure->message));
@@ -124,7 +147,7 @@ static gboolean renew(Region *region, OpenSecret *secret, Arena *arena, GError *
         record->secret->problem = arena_strdup(arena, problem);
         record->hold_until_us = g_get_real_time() + PAUSE_AFTER_FAILURE_US;
     }
-    return save(region, secret, error);
+    return save(region, secret, traded, arena, error);
 }
 
 gboolean oauth_freshen(Region *region, OpenSecret *secret, Arena *arena, GError **error)

@@ -15,6 +15,7 @@
 #define KEYS_SECRETS "torpor/secrets/" /* And /, then the digest of the owner if there is one. */
 #define KEYS_BUDGETS "torpor/budgets/"
 #define KEYS_AUDIT_TAIL "torpor/audit/tail/"
+#define KEYS_AUDIT_RECEIPTS "torpor/audit/receipts/"
 
 /* Each followed by TENANT/NAME/ID/, then a number or a digest. A batch or segment is under its last position.
  */
