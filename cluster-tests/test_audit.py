@@ -2,6 +2,8 @@
 import contextlib
 import datetime
 import json
+import os
+import signal
 import subprocess
 
 import grpc
@@ -63,6 +65,34 @@ def test_what_a_sandbox_names_cannot_act_on_a_terminal(cluster, internet):
     table = cluster.ok("audit")
     assert r"./\x1b[2J\n\xff" in table and r"\027\010\255" in table
     assert table.replace("\n", "").isprintable()
+
+
+def test_a_name_that_is_not_text_is_refused_and_disturbs_nothing(cluster, internet):
+    cluster.create("a", egress=["a.web.test"])
+    bridge = cluster.bridge()
+    assert cluster.curl("a", "-H \"$(printf 'Host: \\377')\" http://a.web.test")[0] == 400
+    [event] = cluster.audit(kind="bridge")
+    assert (event["target"], event["verdict"], cluster.bridge()) == ("a.web.test", "deny", bridge)
+
+
+def test_a_daemon_that_dies_leaves_a_mark_and_one_that_is_stopped_loses_nothing(cluster, internet):
+    def marks():
+        return [event["reason"].split(" has died")[0] for event in cluster.audit("--runner", "a", kind="dropped")]
+
+    internet.routes["mute"] = lambda request: request.rfile.peek(1)
+    cluster.secret("key", "sk-live-1234")
+    cluster.create("a", credentials=[{"secret": "key", "host": "llm.api.test"}])
+    cluster.spawn("exec", "a", "--", "curl", "https://llm.api.test/mute")
+    until(lambda: internet.requests)
+    os.kill(cluster.bridge(), signal.SIGTERM)
+    until(lambda: marks() == ["the bridge"])
+    assert cluster.audit(secret="key", path="/mute")
+    cluster.stop("node-1")
+    cluster.start("node-1")
+    assert marks() == ["the bridge"]
+    cluster.kill("node-1")
+    cluster.start("node-1")
+    assert marks() == ["the bridge", "the node's agent"]
 
 
 def test_every_call_that_changes_something_or_reads_a_runners_data_is_recorded(cluster, api, pb):
@@ -127,6 +157,19 @@ def test_a_follower_misses_nothing_while_daemons_and_the_store_fail(cluster, int
     look_up()
     assert seen == [f"n{i}.web.test" for i in range(6)] == [event["target"]
                                                             for event in cluster.audit("--kind", "dns")]
+
+
+def test_a_batch_that_is_sent_again_after_its_sealing_is_stored_once(cluster, pb):
+    from torpor.stored.v1.records_pb2 import AuditBatch
+    cluster.restart("scheduler-1", seal_age="1s")
+    with stubs.open_uplink(cluster) as channel:
+        for number in 1, 1, 2:
+            event = pb.AuditEvent(time_us=1, kind=pb.AUDIT_KIND_DNS, target=f"n{number}")
+            batch = AuditBatch(tenant="default", id=f"abc-{number}", events=[event])
+            channel.unary_unary("/torpor.cluster.v1.Uplink/AppendAudit")(batch.SerializeToString())
+            until(lambda: not Etcd(cluster).read("torpor/audit/tail/"))
+    assert [event["target"] for event in cluster.audit(kind="dns")] == ["n1", "n2"]
+    assert len(Etcd(cluster).read("torpor/audit/receipts/default/abc")) == 1
 
 
 def test_a_flood_is_counted_and_hides_no_first_contact(cluster, internet):

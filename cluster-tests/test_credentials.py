@@ -11,7 +11,7 @@ from pathlib import Path
 import jwt
 import pytest
 
-from harness import machine, until
+from harness import PATIENCE_S, machine, until
 from harness.etcd import Etcd
 from harness.internet import CLOSED, OTHER, WEB
 
@@ -98,6 +98,29 @@ def test_a_credential_can_be_narrowed(cluster, internet):
     assert len(internet.requests) == 2
     cluster.ok("egress", "a", "--allow", HOST)
     assert received(cluster, internet, "a", f"https://{HOST}/public") is None
+
+
+def test_each_header_gets_its_own_credential(cluster, internet):
+    internet.routes["echo"] = lambda request: request.reply(str(request.headers))
+    cluster.secret("key", SECRET)
+    cluster.secret("app", "app-key-1234")
+    cluster.create("a", credentials=[{**KEY, "prefix": "token"}, {**KEY, "secret": "app"},
+                                     {**KEY, "secret": "app", "header": "x-app-key"}])
+    status, echo = cluster.curl("a", f"--http1.0 https://{HOST}/echo")
+    assert [internet.requests[0].headers[name] for name in ("authorization", "x-app-key")] == [
+        f"token {SECRET}", "app-key-1234"]
+    assert status == 200 and SECRET not in echo and "x-app-key: ************" in echo
+    assert [event["secret"] for event in cluster.audit(kind="bridge")] == ["key,app"]
+
+
+def test_a_request_that_no_credential_covers_ends_with_its_rule(cluster, internet):
+    internet.routes["endless"] = lambda request: request.stream("x\n" for _ in range(10 ** 8))
+    cluster.create("a", egress=[HOST], credentials=[{**KEY, "paths": ["/mine"]}])
+    client = cluster.spawn("exec", "a", "--", "curl", "-so", "/dev/null", f"https://{HOST}/endless")
+    until(lambda: internet.requests)
+    cluster.ok("egress", "a", "--remove", HOST)
+    assert client.wait(PATIENCE_S) != 0
+    assert ["cut" in event["reason"] for event in cluster.audit(kind="bridge", verdict="deny")] == [True]
 
 
 def test_an_owners_secret_is_that_owners_alone(cluster, internet):
@@ -247,6 +270,19 @@ def test_oauth2_tokens_are_renewed_outside_and_one_at_a_time(cluster, internet):
     assert internet.sent_to("closed.api.test", "host") == []
 
 
+def test_a_new_refresh_token_is_kept_though_the_record_was_written_meanwhile(cluster, internet):
+    def slow_server(request):
+        [(key, record)] = Etcd(cluster).read("torpor/secrets/").items()
+        Etcd(cluster).put(key, record)
+        server(request)
+
+    server, internet.routes["token"] = TokenServer(), slow_server
+    cluster.secret("key", json.dumps({"token_url": "https://auth.api.test/token", "refresh_token": "refresh+0",
+                                      "client_id": "app", "client_secret": "p&ss word"}), "--oauth2")
+    cluster.create("a", credentials=[KEY])
+    assert (received(cluster, internet, "a"), server.reused) == ("Bearer access-1", 0)
+
+
 def test_a_secret_is_nowhere_but_in_the_request(cluster, internet):
     internet.routes["echo"] = lambda request: request.reply(str(request.headers),
                                                             x_echo=request.headers["x-api-key"])
@@ -293,14 +329,13 @@ def test_bad_secrets_and_credentials_are_refused_with_the_cause(cluster, interne
     assert "name" in cluster.refused("secret", "set", "../key", stdin=b"x")
     assert "https" in cluster.refused("secret", "set", "key", "--oauth2",
                                       stdin=f"{{token_url: 'http://{OTHER}', refresh_token: x}}".encode())
-    for change, cause in [({"host": "*.api.test"}, "wildcard"), ({"host": ""}, "host"),
-                          ({"host": "a.test:80"}, "TLS"),
-                          ({"header": "Host"}, "header"), ({"header": "a b"}, "header"), ({"prefix": "x\r\n"},
-                                                                                          "control"),
-                          ({"scope": "user"}, "scope"), ({"paths": ["v1/*"]}, "prefix"), ({"env": "TORPOR_X"},
-                                                                                          "taken"),
-                          ({"budget": {"per": "1h"}}, "tokens"), ({"hots": "x"}, "hots")]:
-        template = json.dumps({"name": "t", "credentials": [{**KEY, **change}]})
+    for key, value, cause in [
+        ("host", "*.api.test", "wildcard"), ("host", "", "host"), ("host", "a.test:80", "TLS"),
+        ("header", "Host", "header"), ("header", "a b", "header"), ("prefix", "x\r\n", "control"),
+        ("scope", "user", "scope"), ("paths", ["v1/*"], "prefix"), ("methods", ["GTE"], "method"),
+        ("env", "TORPOR_X", "taken"), ("budget", {"per": "1h"}, "tokens"), ("hots", "x", "hots"),
+    ]:
+        template = json.dumps({"name": "t", "credentials": [{**KEY, key: value}]})
         assert cause in cluster.refused("template", "apply", "-", stdin=template.encode())
     cluster.apply(name="t", egress=["*.a.test"],
                   credentials=[{**KEY, "budget": {"tokens": 5000000, "per": "24h"}}])

@@ -389,6 +389,18 @@ def test_a_server_may_speak_first_and_either_side_may_close_its_half(cluster, in
     """).split() == ["welcome", str(20 << 20)]
 
 
+def test_under_a_rule_for_the_address_any_kind_of_http_passes(cluster, internet):
+    internet.listen(7, echo)
+    cluster.create("a", egress=[f"{WEB}:7"])
+    assert cluster.python("a", f"""
+        import socket
+        for start in "PRI * HTTP/2.0", "CONNECT a.test:443 HTTP/1.1", "BREW / HTTP/1.1", "GET / HTTP/1.0":
+            peer = socket.create_connection(("{WEB}", 7))
+            peer.sendall(start.encode() + b"\\r\\n\\r\\n")
+            print(peer.recv(99).split()[0].decode())
+    """).split() == ["PRI", "CONNECT", "BREW", "GET"]
+
+
 def test_one_runner_cannot_take_all_of_the_bridges_connections(cluster, internet):
     cluster.create("a", egress=["a.web.test"])
     cluster.ok("create", "b", "--template", "a")

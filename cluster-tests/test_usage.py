@@ -1,13 +1,18 @@
 """Metering and budgets, with the official clients of two model APIs."""
+import contextlib
+import json
+import threading
+
 import pytest
 
-from harness import ROOT, until
+from harness import PATIENCE_S, ROOT, until
 from harness.web import INPUT_TOKENS, OUTPUT_TOKENS, WORDS
 
 REPLY, TOKENS = "".join(WORDS), INPUT_TOKENS + OUTPUT_TOKENS
 ANTHROPIC = {"secret": "anthropic", "host": "anthropic.api.test", "header": "x-api-key",
              "env": "ANTHROPIC_API_KEY"}
 OPENAI = {"secret": "openai", "host": "openai.api.test", "env": "OPENAI_API_KEY"}
+CONNECTION_RESET = 56  # curl's status.
 ASK = "-d {} https://anthropic.api.test/v1/messages"
 
 
@@ -82,3 +87,52 @@ def test_usage_has_bytes_and_cpu_by_runner_and_time_and_counts_each_once(cluster
     assert sum(row["received_bytes"] for row in hours) == after["received_bytes"]
     assert cluster.rows("usage", "--until", "1h") == cluster.rows("usage", "--since", "2999-01-01") == []
     assert cluster.ok("usage").split()[:3] == ["RUNNER", "OWNER", "REQUESTS"]
+
+
+def test_requests_in_flight_together_do_not_overshoot_a_budget(cluster, internet):
+    cluster.secret("anthropic", "sk-ant-1234")
+    cluster.create("a", credentials=[{**ANTHROPIC, "budget": {"tokens": 3 * TOKENS}}])
+    statuses = cluster.sh("a", "curl -s --parallel --parallel-immediate -o '/tmp/#1' -w '%{http_code} ' -d {} "
+                               "'https://anthropic.api.test/v1/messages?[1-30]'").split()
+    assert sorted(statuses) == ["200"] * 3 + ["429"] * 27
+
+
+def test_requests_run_together_while_a_budget_has_room(cluster, internet):
+    meeting = threading.Barrier(10, timeout=PATIENCE_S)
+    internet.routes["meet"] = lambda request: request.reply(f"{meeting.wait()} ")
+    cluster.secret("anthropic", "sk-ant-1234")
+    cluster.create("a", credentials=[{**ANTHROPIC, "budget": {"tokens": 1000000}}])
+    assert len(set(cluster.sh("a", "curl -s --parallel --parallel-immediate "
+                                   "'https://anthropic.api.test/meet?[1-10]'").split())) == 10
+
+
+@pytest.mark.parametrize("ending", ["budget", "deletion"])
+def test_a_websocket_is_metered_and_ends_with_its_budget_or_secret(cluster, internet, ending):
+    def upgrade(request):
+        request.begin(101, upgrade="websocket", connection="upgrade")
+        message = json.dumps({"type": "response.done", "response": {"usage": {"output_tokens": 50}}}).encode()
+        request.wfile.write((b"\x81%c%s" % (len(message), message)) * 2)
+        request.close_connection = True
+        with contextlib.suppress(OSError):
+            request.rfile.read(1)
+
+    internet.routes["realtime"] = upgrade
+    cluster.secret("openai", "sk-oai-1234")
+    cluster.create("a", credentials=[{**OPENAI, "budget": {"tokens": 100 if ending == "budget" else 101}}])
+    client = cluster.spawn("exec", "a", "--", "curl", "-s", "-H", "Upgrade: websocket", "-H",
+                           "Connection: upgrade", "https://openai.api.test/realtime")
+    until(lambda: [row["output_tokens"] for row in cluster.rows("usage")] == [100])
+    if ending == "deletion":
+        assert client.poll() is None
+        cluster.ok("secret", "delete", "openai")
+    assert client.wait(PATIENCE_S) == CONNECTION_RESET
+
+
+def test_a_reply_that_is_compressed_unasked_is_on_record_or_under_a_budget_refused(cluster, internet):
+    internet.routes["packed"] = lambda request: request.reply("x", content_encoding="gzip")
+    cluster.secret("anthropic", "sk-ant-1234")
+    cluster.secret("openai", "sk-oai-1234")
+    cluster.create("a", credentials=[{**ANTHROPIC, "budget": {"tokens": 100}}, OPENAI])
+    assert [cluster.curl("a", f"https://{api}.api.test/packed")[0]
+            for api in ("anthropic", "openai")] == [502, 200]
+    assert ["compressed" in event["reason"] for event in cluster.audit(kind="bridge")] == [True, True]

@@ -7,6 +7,8 @@
 #define RETRY_MS 1000
 #define CHARGE_TIMEOUT_MS 5000
 #define CHARGE_PATIENCE_MS (3600 * 1000L)
+/* What a request is expected to cost until one has been charged. */
+#define GUESSED_TOKENS 10000
 
 typedef struct {
     Lock turn;
@@ -16,6 +18,11 @@ typedef struct {
     int64_t fresh_until, valid_until;
     unsigned charges; /* That are on their way. */
     Cond charged;
+
+    Lock queue; /* Of requests that wait for room in the budget. */
+    uint64_t tokens_left, largest_charge;
+    unsigned requests;
+    Cond request_ended;
 } Loan;
 
 struct Loans {
@@ -99,6 +106,7 @@ static gboolean borrow(const Guest *guest, size_t credential, const char *run_to
     loan->run_token = g_strdup(run_token);
     loan->value = g_strdup(lent->value);
     loan->account = g_strdup(lent->account);
+    loan->tokens_left = lent->tokens_left;
     loan->fresh_until = asked_at + (int64_t)lent->fresh_ms * 1000;
     loan->valid_until = asked_at + (int64_t)lent->valid_ms * 1000;
     explicit_bzero(lent->value, strlen(lent->value));
@@ -125,6 +133,36 @@ Secret *loan_take(Guest *guest, size_t credential, const char *run_token, GError
     }
     forget(loan);
     return NULL;
+}
+
+Secret *loan_begin_request(Guest *guest, size_t credential, const char *run_token, GError **error)
+{
+    if (!guest->about->credentials[credential]->budget)
+        return loan_take(guest, credential, run_token, error);
+    Loan *loan = &guest->loans->list[credential];
+    g_autofree char *token = g_strdup(run_token);
+    g_autoptr(Held) place = lock_take(&loan->queue);
+    for (;;) {
+        unsigned requests = loan->requests; /* One that ends meanwhile may be missing from the answer. */
+        g_autoptr(Secret) secret = loan_take(guest, credential, token, error);
+        if (!secret)
+            return NULL;
+        if (requests * (loan->largest_charge ? loan->largest_charge : GUESSED_TOKENS) < loan->tokens_left) {
+            loan->requests++;
+            return g_steal_pointer(&secret);
+        }
+        if (loan->requests == requests)
+            cond_wait(&loan->request_ended, FOREVER);
+    }
+}
+
+void loan_end_request(Guest *guest, size_t credential)
+{
+    Loan *loan = &guest->loans->list[credential];
+    if (!guest->about->credentials[credential]->budget)
+        return;
+    loan->requests--;
+    cond_broadcast(&loan->request_ended);
 }
 
 static void send_charge(void *arg)
@@ -164,6 +202,7 @@ void loan_charge(Guest *guest, size_t credential, uint64_t tokens)
     Charge charge = { guest->bridge, g_rc_box_acquire(guest->loans), loan, arena,
                       message_clone(arena, &request) };
     loan->charges++;
+    loan->largest_charge = MAX(loan->largest_charge, tokens);
     coro_spawn(send_charge, g_memdup2(&charge, sizeof charge));
     await_charges(loan, deadline_in(RETRY_MS));
 }

@@ -11,13 +11,13 @@ void mask_clear(Mask *mask)
 
 static size_t length_of(const char *form)
 {
-    size_t length = form ? strlen(form) : 0;
+    size_t length = strlen(form);
     return length >= MASK_LEAST_BYTES ? length : 0;
 }
 
 void mask_text(const Mask *mask, char *text, size_t size)
 {
-    for (size_t i = 0; i < MASK_FORMS; i++) {
+    for (size_t i = 0; mask->forms && mask->forms[i]; i++) {
         size_t length = length_of(mask->forms[i]);
         for (char *at = text; length && (at = memmem(at, text + size - at, mask->forms[i], length));
              at += length)
@@ -30,7 +30,7 @@ static size_t possible_start(const Mask *mask, const GString *text)
 {
     size_t longest = 0;
     const char *end = text->str + text->len;
-    for (size_t i = 0; i < MASK_FORMS; i++) {
+    for (size_t i = 0; mask->forms && mask->forms[i]; i++) {
         const char *form = mask->forms[i];
         if (!length_of(form))
             continue;
@@ -47,7 +47,7 @@ static size_t possible_start(const Mask *mask, const GString *text)
 
 Binary mask_stream(Mask *mask, Binary part, gboolean is_last)
 {
-    if (!mask->forms[0])
+    if (!mask->forms || !mask->forms[0])
         return part;
     GString *window = mask->window = mask->window ? mask->window : g_string_new(NULL);
     g_string_erase(window, 0, (gssize)(mask->passed - mask->context));

@@ -7,10 +7,10 @@
 
 /* A shorter secret would turn up everywhere, and is not masked. */
 #define MASK_LEAST_BYTES 4
-#define MASK_FORMS 2
 
 typedef struct {
-    const char *forms[MASK_FORMS]; /* The ways in which the secret is spelt. Borrowed; each may be NULL. */
+    const char *const
+        *forms; /* The ways in which the secrets are spelt, up to a NULL. Borrowed; may be NULL. */
     GString *window;
     size_t passed;  /* The start of the window that the last call has returned. */
     size_t context; /* The end of that, which may be the start of an echo. */

@@ -3,7 +3,7 @@
 #pragma once
 #include "common/base/message.h"
 
-#define METER_WORD_BYTES 8
+#define METER_WORD_BYTES 16
 #define METER_USAGE_BYTES 4096
 
 typedef struct {
@@ -13,13 +13,15 @@ typedef struct {
 
 /* A zeroed one is ready for use. */
 typedef struct {
+    gboolean is_stream; /* Of server-sent events. Set before the first part. */
     Tokens reported;
     uint64_t deltas; /* Since the last report. */
     gboolean names_model;
-    int state;
-    char word[METER_WORD_BYTES]; /* What has come since the last quote. */
+
+    size_t depth, usage_depth; /* The second is of the "usage" that is being read, or zero. */
+    gboolean in_string, is_escaped, in_envelope, at_line_start;
+    char word[METER_WORD_BYTES]; /* The start of the last string. */
     size_t word_length;
-    unsigned depth;
     size_t usage_length;
     char *usage; /* Of METER_USAGE_BYTES, once there is any. */
 } Meter;
@@ -27,4 +29,4 @@ typedef struct {
 void meter_feed(Meter *meter, Binary part);
 /* Leaves it zeroed. A stream that has no final count, because it was cut or none was asked for, gets an
  * estimate: a token for each delta, and one for every four bytes of the request. */
-Tokens meter_finish(Meter *meter, gboolean is_stream, uint64_t request_bytes);
+Tokens meter_finish(Meter *meter, uint64_t request_bytes);

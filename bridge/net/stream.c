@@ -15,6 +15,7 @@
 #define KEEPALIVE_S 60
 /* A stream that never has to wait lets the others run after this many reads. */
 #define READS_IN_A_ROW 16
+#define LIMIT_HANDSHAKE_MESSAGES 1000
 
 struct Stream {
     int socket;
@@ -23,7 +24,7 @@ struct Stream {
     Cond readable, writable;
     gboolean ending; /* The peer has closed, or the socket has failed. No further edge will say so. */
     gboolean finished;
-    unsigned reads;
+    unsigned reads, handshake_messages;
     const Stream *client;
 };
 
@@ -31,9 +32,8 @@ static void on_edge(evutil_socket_t socket, short events, void *arg)
 {
     Stream *stream = arg;
     stream->ending |= (events & EV_CLOSED) != 0;
-    if (events & (EV_READ | EV_CLOSED)) {
+    if (events & (EV_READ | EV_CLOSED))
         cond_broadcast(&stream->readable);
-    }
     if (events & EV_WRITE)
         cond_broadcast(&stream->writable);
 }
@@ -114,10 +114,21 @@ static gboolean await_tls(Stream *stream, int result, int64_t deadline)
     return await_input(stream, deadline);
 }
 
+/* OpenSSL does not return between key updates, so a flood of them would keep the loop for itself. */
+static void on_tls_message(int is_sent, int version, int type, const void *data, size_t size, SSL *tls,
+                           void *arg)
+{
+    Stream *stream = arg;
+    if (!is_sent && type == SSL3_RT_HANDSHAKE && ++stream->handshake_messages == LIMIT_HANDSHAKE_MESSAGES)
+        shutdown(stream->socket, SHUT_RDWR);
+}
+
 gboolean stream_secure(Stream *stream, SSL *tls, GError **error)
 {
     stream->tls = tls;
     SSL_set_fd(tls, stream->socket);
+    SSL_set_msg_callback(tls, on_tls_message);
+    SSL_set_msg_callback_arg(tls, stream);
     int64_t deadline = deadline_in(HANDSHAKE_TIMEOUT_MS);
     int result = 0;
     do

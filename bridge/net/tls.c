@@ -7,7 +7,7 @@
 
 #define KEPT_CERTIFICATES 1024
 
-static const unsigned char only_http1[] = "\x08http/1.1";
+static const unsigned char only_http1[] = "\x08http/1.1", any_http1[] = "\x08http/1.1\x08http/1.0";
 
 struct Tls {
     SSL_CTX *server, *client;
@@ -24,7 +24,7 @@ static void identity_free(void *identity)
 static int choose_protocol(SSL *tls, const unsigned char **chosen, unsigned char *size,
                            const unsigned char *offered, unsigned offered_size, void *unused)
 {
-    return SSL_select_next_proto((unsigned char **)chosen, size, only_http1, sizeof only_http1 - 1, offered,
+    return SSL_select_next_proto((unsigned char **)chosen, size, any_http1, sizeof any_http1 - 1, offered,
                                  offered_size) == OPENSSL_NPN_NEGOTIATED
                ? SSL_TLSEXT_ERR_OK
                : SSL_TLSEXT_ERR_ALERT_FATAL;

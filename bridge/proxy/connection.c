@@ -65,7 +65,7 @@ static void pass_through(Connection *connection, char *protocol)
         return;
     record(connection->visit, protocol, FALSE, NULL);
     relay(connection->visit->guest, (Peer){ connection->client }, (Peer){ connection->server },
-          &(Mask){ .window = NULL });
+          (Tap){ NULL });
 }
 
 static void watch(void *arg)
@@ -102,6 +102,19 @@ static Speaks listen_to_client(const Connection *connection, size_t *heard)
         speaks = sniff((Binary){ count, start }, &connection->visit->name);
     }
     return speaks;
+}
+
+/* Under a rule for the address, the bridge reads HTTP only for the record. So what it would refuse passes
+ * unread: HTTP/2, a request to a proxy, a method that it does not know. */
+static gboolean is_ordinary_http(const Connection *connection)
+{
+    uint8_t start[SNIFF_BYTES];
+    ssize_t count = stream_peek(connection->client, start, sizeof start, 0, FOREVER);
+    g_auto(HttpMessage) request;
+    http_init(&request, HTTP_REQUEST);
+    HostName host;
+    return count > 0 && http_feed(&request, &(Binary){ count, start }, NULL) &&
+           (request.stage == HTTP_IN_HEAD || route_read_host(&request, &host, NULL));
 }
 
 static void serve_tls(Connection *connection)
@@ -143,7 +156,7 @@ static void serve_outward(Connection *connection)
     Speaks speaks = listen_to_client(connection, &heard);
     if (speaks == SPEAKS_TLS) {
         serve_tls(connection);
-    } else if (speaks == SPEAKS_HTTP) {
+    } else if (speaks == SPEAKS_HTTP && (!connection->is_in_range || is_ordinary_http(connection))) {
         g_clear_pointer(&connection->server, stream_free);
         web_serve(visit, connection->client, ENTRANCE_PLAIN);
     } else if (connection->is_in_range || (!needs_name && (speaks == SPEAKS_OTHER || !heard))) {
@@ -165,6 +178,7 @@ static void serve(Visit *visit, void *client)
         web_serve(visit, client, ENTRANCE_EXPLICIT);
     g_clear_pointer(&connection.server, stream_free);
     stream_free(client);
+    check(visit, "tcp", visit->cut);
 }
 
 /* The connection's own address is the one that the client asked for. */

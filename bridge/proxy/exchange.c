@@ -1,5 +1,7 @@
 #include "bridge/proxy/exchange.h"
 
+#include "bridge/proxy/upgrade.h"
+
 #define STATUS_SWITCHING 101
 
 typedef struct {
@@ -10,12 +12,12 @@ typedef struct {
     gboolean is_sent;
     Mask mask;
     Meter meter;
-    gboolean is_metered, is_event_stream;
+    gboolean is_metered;
 } Transfer;
 
 static gboolean source_fill(Source *source, int64_t deadline, GError **error)
 {
-    ssize_t count = stream_read(source->peer.stream, source->buffer, RELAY_BUFFER_BYTES, deadline);
+    ssize_t count = stream_read(source->peer.stream, source->buffer, SOURCE_BUFFER_BYTES, deadline);
     if (count < 0)
         return fail(error, ERR_UNAVAILABLE, "the connection has broken off");
     source->peer.unread = (Binary){ count, source->buffer };
@@ -101,13 +103,19 @@ static void mask_headers(const Mask *mask, const GArray *headers)
     }
 }
 
+static gboolean is_compressed(const HttpMessage *response)
+{
+    const char *coding = http_header(response, "content-encoding");
+    return coding && *coding && g_ascii_strcasecmp(coding, "identity") != 0 && !response->has_no_body;
+}
+
 static void begin_response(Transfer *transfer)
 {
     const HttpMessage *response = &transfer->exchange->server->message;
     const char *type = http_header(response, "content-type");
-    transfer->is_event_stream = http_lists(response, "content-type", "text/event-stream");
-    transfer->is_metered =
-        transfer->exchange->route->secret && (transfer->is_event_stream || (type && strstr(type, "json")));
+    transfer->meter.is_stream = http_lists(response, "content-type", "text/event-stream");
+    transfer->is_metered = transfer->exchange->route->injection_count &&
+                           (transfer->meter.is_stream || (type && strstr(type, "json")));
     mask_text(&transfer->mask, (char *)response->target, strlen(response->target));
     mask_headers(&transfer->mask, response->headers);
     http_write_head(response, transfer->inward);
@@ -115,15 +123,9 @@ static void begin_response(Transfer *transfer)
 
 static void settle_tokens(Transfer *transfer)
 {
-    Guest *guest = transfer->exchange->guest;
-    if (!transfer->is_metered)
-        return;
+    if (transfer->is_metered)
+        route_charge(transfer->exchange->route, meter_finish(&transfer->meter, transfer->request_bytes));
     transfer->is_metered = FALSE;
-    Tokens tokens = meter_finish(&transfer->meter, transfer->is_event_stream, transfer->request_bytes);
-    guest->usage.input_tokens += tokens.input;
-    guest->usage.output_tokens += tokens.output;
-    guest->usage.estimated_tokens += tokens.estimated;
-    loan_charge(guest, transfer->exchange->route->index, tokens.input + tokens.output);
 }
 
 static gboolean pass_body(Transfer *transfer, GError **error)
@@ -162,8 +164,13 @@ static gboolean pass_responses(Transfer *transfer, GError **error)
         if (response->status == STATUS_SWITCHING && !(request->is_upgrade && transfer->is_sent))
             return fail(error, ERR_UNAVAILABLE, "it switches protocols, unasked");
         is_final = response->status >= 200 || response->status == STATUS_SWITCHING;
+        gboolean is_opaque = is_final && exchange->route->injection_count && is_compressed(response);
+        if (is_opaque && exchange->route->has_budget)
+            return fail(error, ERR_UNAVAILABLE, "it is compressed, unasked, so its tokens cannot be counted");
         if (is_final)
-            exchange->answered(exchange->context, response->status);
+            exchange->answered(
+                exchange->context, response->status,
+                is_opaque ? "the response is compressed, unasked, so it is neither masked nor metered" : "");
         begin_response(transfer);
         if (!pass_body(transfer, error))
             return FALSE;
@@ -191,8 +198,10 @@ static gboolean transfer_run(Transfer *transfer, GError **error)
         error_recode(error, ERR_UNAVAILABLE);
         return fail_in(error, "the response of %s: ", exchange->route->host.text);
     }
+    route_end(exchange->route);
     if (response->status == STATUS_SWITCHING)
-        relay(exchange->guest, exchange->client->peer, exchange->server->peer, &transfer->mask);
+        upgrade_relay(exchange->route, exchange->client->peer, exchange->server->peer, &transfer->mask,
+                      http_lists(response, "upgrade", "websocket"));
     else
         exchange->is_reusable = transfer->is_sent && request->keeps_alive && response->keeps_alive;
     return TRUE;
@@ -202,11 +211,8 @@ gboolean exchange_run(Exchange *exchange, GError **error)
 {
     g_autoptr(GString) outward = g_string_sized_new(1000);
     g_autoptr(GString) inward = g_string_sized_new(1000);
-    /* The longer form first, in case it happens to contain the other. */
-    const Route *route = exchange->route;
     Transfer transfer = { exchange, coro_self(), .outward = outward, .inward = inward,
-                          .mask.forms = { route->encoded ? route->encoded : route->secret,
-                                          route->encoded ? route->secret : NULL } };
+                          .mask.forms = exchange->route->forms };
     gboolean ok = transfer_run(&transfer, error);
     mask_clear(&transfer.mask);
     return ok;

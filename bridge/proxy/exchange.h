@@ -1,15 +1,16 @@
 /* One HTTP request and its response, streamed between two connections. */
 #pragma once
 #include "bridge/inspect/http.h"
-#include "bridge/inspect/meter.h"
 #include "bridge/proxy/relay.h"
 #include "bridge/proxy/route.h"
+
+#define SOURCE_BUFFER_BYTES ((size_t)32 * 1024)
 
 /* A connection, and the message that is coming from it. */
 typedef struct {
     Peer peer;
     HttpMessage message;
-    uint8_t *buffer; /* Of RELAY_BUFFER_BYTES. */
+    uint8_t *buffer; /* Of SOURCE_BUFFER_BYTES. */
 } Source;
 
 /* Yields until the message has left the stage of its head. */
@@ -20,9 +21,9 @@ typedef struct Exchange Exchange;
 struct Exchange {
     Guest *guest;
     Source *client, *server;
-    const Route *route;
+    Route *route;
     /* Called when the status is known, before the client has it. */
-    void (*answered)(void *context, unsigned status);
+    void (*answered)(void *context, unsigned status, const char *remark);
     void *context;
 
     gboolean has_answered; /* The client has been sent part of a response. */

@@ -1,19 +1,23 @@
 #include "bridge/proxy/relay.h"
 
+#define BUFFER_BYTES ((size_t)64 * 1024)
+/* For what a client that reads no more has sent before. */
+#define LAST_WORDS_MS 30000
+
 typedef struct {
     Peer from;
     Stream *to;
-    Mask *mask;
+    Tap tap;
     uint64_t *bytes;
     Coro *opposite;
-    gboolean ended;
+    gboolean ended, is_refused;
 } Direction;
 
 /* FALSE if the source has failed. If the destination has, the opposite direction finds that out, once it has
  * passed on whatever came before. */
 static gboolean pump(Direction *direction)
 {
-    uint8_t buffer[RELAY_BUFFER_BYTES];
+    uint8_t buffer[BUFFER_BYTES];
     for (Binary part = direction->from.unread;; part.len = 0) {
         if (!part.len) {
             ssize_t count = stream_read(direction->from.stream, buffer, sizeof buffer, FOREVER);
@@ -22,8 +26,11 @@ static gboolean pump(Direction *direction)
             part = (Binary){ count, buffer };
         }
         *direction->bytes += part.len;
-        Binary safe = mask_stream(direction->mask, part, !part.len);
-        if (!stream_write(direction->to, safe.data, safe.len))
+        const Tap *tap = &direction->tap;
+        if (tap->read)
+            tap->read(tap->context, part);
+        Binary safe = tap->mask ? mask_stream(tap->mask, part, !part.len) : part;
+        if ((direction->is_refused = !stream_write(direction->to, safe.data, safe.len)))
             return TRUE;
         if (!part.len) {
             stream_finish(direction->to);
@@ -41,13 +48,14 @@ static void pump_outward(void *arg)
     coro_wake(direction->opposite);
 }
 
-void relay(Guest *guest, Peer client, Peer server, Mask *mask)
+void relay(Guest *guest, Peer client, Peer server, Tap tap)
 {
-    Direction outward = { client, server.stream, &(Mask){ .window = NULL }, &guest->usage.sent_bytes,
-                          coro_self() };
-    Coro *helper = coro_start(pump_outward, &outward);
-    gboolean ok = pump(&(Direction){ server, client.stream, mask, &guest->usage.received_bytes });
-    while (ok && !outward.ended && !coro_cancelled())
-        coro_park(FOREVER);
-    coro_stop(helper);
+    Direction outward = { client, server.stream, { NULL }, &guest->usage.sent_bytes, coro_self() };
+    Direction inward = { server, client.stream, tap, &guest->usage.received_bytes };
+    g_autoptr(Coro) helper = coro_start(pump_outward, &outward);
+    if (!pump(&inward))
+        return;
+    int64_t deadline = inward.is_refused ? deadline_in(LAST_WORDS_MS) : FOREVER;
+    while (!outward.ended && !coro_cancelled() && !deadline_passed(deadline))
+        coro_park(deadline);
 }

@@ -4,12 +4,17 @@
 #include "bridge/inspect/mask.h"
 #include "bridge/net/stream.h"
 
-#define RELAY_BUFFER_BYTES ((size_t)128 * 1024)
-
 typedef struct {
     Stream *stream;
     Binary unread; /* What has come from it already. */
 } Peer;
 
-/* Yields until both directions have ended, or one has failed. `mask` is for what the server sends. */
-void relay(Guest *guest, Peer client, Peer server, Mask *mask);
+/* What is done with the server's bytes on their way. Each part may be NULL. */
+typedef struct {
+    Mask *mask;
+    void (*read)(void *context, Binary part); /* May yield. */
+    void *context;
+} Tap;
+
+/* Yields until both directions have ended, or one has failed. */
+void relay(Guest *guest, Peer client, Peer server, Tap tap);

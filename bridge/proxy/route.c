@@ -2,16 +2,25 @@
 
 #include "bridge/proxy/names.h"
 #include "common/base/text.h"
-#include "common/policy/credential.h"
 
 #define TOKEN_HEADER "x-run-token"
 #define LIMIT_TOKEN_BYTES 4096
 
+void route_end(Route *route)
+{
+    for (size_t i = 0; i < route->injection_count && !route->has_ended; i++)
+        loan_end_request(route->guest, route->injections[i].index);
+    route->has_ended = TRUE;
+}
+
 void route_clear(Route *route)
 {
-    g_clear_pointer(&route->secret, secret_free);
-    g_clear_pointer(&route->encoded, secret_free);
-    g_clear_pointer(&route->header, secret_free);
+    route_end(route);
+    for (size_t i = 0; i < route->injection_count; i++) {
+        secret_free(route->injections[i].secret);
+        secret_free(route->injections[i].header);
+        g_clear_pointer(&route->injections[i].encoded, secret_free);
+    }
     g_free(route->target);
     *route = (Route){ 0 };
 }
@@ -35,7 +44,7 @@ gboolean route_has_credential(const Guest *guest, const char *name, uint16_t por
 }
 
 /* Servers choose a site by the name alone, so the port is only checked for its form. */
-static gboolean read_host(const HttpMessage *request, HostName *name, GError **error)
+gboolean route_read_host(const HttpMessage *request, HostName *name, GError **error)
 {
     const char *host = http_header(request, "host");
     size_t length = host ? strcspn(host, ":") : 0;
@@ -56,24 +65,29 @@ static gboolean has_override(const HttpMessage *request)
     return FALSE;
 }
 
-/* Among those of that secret, or else of the route's host. FALSE if none covers the request. */
-static gboolean choose_credential(Route *route, const Guest *guest, const char *secret,
-                                  const HttpMessage *request)
+static gboolean covers(const Api__Credential *credential, const HttpMessage *request)
 {
+    return credential_covers(credential, request->method, request->target) &&
+           !((credential->n_methods || credential->n_paths) && has_override(request));
+}
+
+/* The index of the first that covers the request, among those of that secret or else of the route's host. Or
+ * -1. */
+static ssize_t choose_credential(Route *route, const char *secret, const HttpMessage *request)
+{
+    const Guest *guest = route->guest;
     for (size_t i = 0; i < guest->about->n_credentials; i++) {
         const Api__Credential *credential = guest->about->credentials[i];
         if (secret ? !g_str_equal(credential->secret, secret)
                    : !is_host(&guest->hosts[i], route->host.text, route->port))
             continue;
         route->credential = credential;
-        route->index = i;
         route->host = guest->hosts[i].name;
         route->port = port_of(&guest->hosts[i]);
-        if (credential_covers(credential, request->method, request->target) &&
-            !((credential->n_methods || credential->n_paths) && has_override(request)))
-            return TRUE;
+        if (covers(credential, request))
+            return (ssize_t)i;
     }
-    return FALSE;
+    return -1;
 }
 
 static gboolean fail_uncovered(const Route *route, GError **error)
@@ -82,71 +96,99 @@ static gboolean fail_uncovered(const Route *route, GError **error)
                 route->credential->secret);
 }
 
-static gboolean inject(Route *route, Guest *guest, const char *run_token, HttpMessage *request,
-                       GError **error)
+static gboolean inject_one(Route *route, size_t index, const char *run_token, HttpMessage *request,
+                           GError **error)
 {
-    const Api__Credential *credential = route->credential;
-    if (!(route->secret = loan_take(guest, route->index, run_token, error)))
+    const Api__Credential *credential = route->guest->about->credentials[index];
+    Injection injection = { index, loan_begin_request(route->guest, index, run_token, error) };
+    if (!injection.secret) {
+        route->credential = credential;
         return FALSE;
-    if (*credential->basic_user) {
-        g_autoptr(Secret) pair = g_strconcat(credential->basic_user, ":", route->secret, NULL);
-        route->encoded = g_base64_encode((const guchar *)pair, strlen(pair));
     }
-    route->header = route->encoded ? g_strconcat("Basic ", route->encoded, NULL)
-                                   : g_strconcat(credential->prefix, route->secret, NULL);
-    http_remove_header(request, TOKEN_HEADER);
-    http_set_header(request, credential->header, route->header);
-    /* What is compressed can be neither masked nor counted. */
-    http_set_header(request, "Accept-Encoding", "identity");
-    http_remove_header(request, "sec-websocket-extensions");
+    /* The longer form first, in case it happens to contain the other. */
+    const char **form = route->forms + g_strv_length((char **)route->forms);
+    if (*credential->basic_user) {
+        g_autoptr(Secret) pair = g_strconcat(credential->basic_user, ":", injection.secret, NULL);
+        *form++ = injection.encoded = g_base64_encode((const guchar *)pair, strlen(pair));
+    }
+    *form = injection.secret;
+    injection.header = injection.encoded ? g_strconcat("Basic ", injection.encoded, NULL)
+                                         : g_strconcat(credential->prefix, injection.secret, NULL);
+    http_set_header(request, credential->header, injection.header);
+    route->injections[route->injection_count++] = injection;
+    route->has_budget |= credential->budget != NULL;
+    return TRUE;
+}
+
+static gboolean has_injected(const Route *route, const char *header)
+{
+    for (size_t i = 0; i < route->injection_count; i++)
+        if (g_str_equal(route->guest->about->credentials[route->injections[i].index]->header, header))
+            return TRUE;
+    return FALSE;
+}
+
+/* Some APIs want two keys, so each header gets the first credential of the host that covers the request. */
+static gboolean inject_all(Route *route, size_t first, HttpMessage *request, GError **error)
+{
+    const Guest *guest = route->guest;
+    for (size_t i = first; i < guest->about->n_credentials; i++) {
+        const Api__Credential *credential = guest->about->credentials[i];
+        if (is_host(&guest->hosts[i], route->host.text, route->port) && covers(credential, request) &&
+            !has_injected(route, credential->header) &&
+            !inject_one(route, i, guest->run_token, request, error))
+            return FALSE;
+    }
     return TRUE;
 }
 
 static gboolean route_plain(Route *route, Visit *visit, const HttpMessage *request, GError **error)
 {
-    if (!read_host(request, &visit->name, error))
+    if (!route_read_host(request, &visit->name, error))
         return FALSE;
     route->host = visit->name;
     const char *refusal = visit_refusal(visit);
     return !refusal || fail(error, ERR_DENIED, "%s", refusal);
 }
 
-static gboolean route_transparent(Route *route, const Visit *visit, HttpMessage *request, GError **error)
+static gboolean route_transparent(Route *route, Visit *visit, HttpMessage *request, GError **error)
 {
-    Guest *guest = visit->guest;
     HostName named;
-    if (!read_host(request, &named, error))
+    if (!route_read_host(request, &named, error))
         return FALSE;
     if (!g_str_equal(named.text, route->host.text))
         return fail(error, ERR_DENIED, "the request is for %s, and the connection to %s", named.text,
                     route->host.text);
-    if (choose_credential(route, guest, NULL, request))
-        return inject(route, guest, guest->run_token, request, error);
-    if (!rules_allow_name(guest->listed, named.text, visit->port) &&
-        !rules_allow_address(guest->listed, visit->address, visit->port))
+    ssize_t first = choose_credential(route, NULL, request);
+    visit->needs_listing = first < 0;
+    if (first >= 0)
+        return inject_all(route, first, request, error);
+    if (visit_refusal(visit))
         return fail_uncovered(route, error);
     route->credential = NULL;
     return TRUE;
 }
 
-static gboolean route_explicit(Route *route, const Visit *visit, HttpMessage *request, GError **error)
+static gboolean route_explicit(Route *route, HttpMessage *request, GError **error)
 {
     size_t length = strcspn(request->target + 1, "/?");
     g_autofree char *secret = g_strndup(request->target + 1, length), *shown = text_excerpt(secret);
     const char *rest = request->target + 1 + length, *token = http_header(request, TOKEN_HEADER);
     request->target = route->target = g_strconcat(*rest == '/' ? "" : "/", rest, NULL);
     g_strlcpy(route->host.text, BRIDGE_HOST, sizeof route->host.text);
-    if (!choose_credential(route, visit->guest, secret, request))
+    ssize_t index = choose_credential(route, secret, request);
+    if (index < 0)
         return route->credential ? fail_uncovered(route, error)
                                  : fail(error, ERR_DENIED, "the runner has no credential \"%s\"", shown);
     if (!token || !*token || strlen(token) > LIMIT_TOKEN_BYTES || !g_str_is_ascii(token))
         return fail(error, ERR_UNAUTHENTICATED, "send the content of $TORPOR_TOKEN_FILE as X-Run-Token");
     http_set_header(request, "Host", route->port == PORT_HTTPS ? route->host.text : route->credential->host);
-    return inject(route, visit->guest, token, request, error);
+    return inject_one(route, index, token, request, error);
 }
 
 gboolean route_request(Route *route, Visit *visit, Entrance entrance, HttpMessage *request, GError **error)
 {
+    route->guest = visit->guest;
     route->host = visit_target(visit);
     route->port = visit->port;
     /* After this upgrade, each request could name another host. */
@@ -154,12 +196,38 @@ gboolean route_request(Route *route, Visit *visit, Entrance entrance, HttpMessag
         http_remove_header(request, "upgrade");
         request->is_upgrade = FALSE;
     }
-    switch (entrance) {
-    case ENTRANCE_PLAIN:
+    if (entrance == ENTRANCE_PLAIN)
         return route_plain(route, visit, request, error);
-    case ENTRANCE_TRANSPARENT:
-        return route_transparent(route, visit, request, error);
-    default:
-        return route_explicit(route, visit, request, error);
+    if (!(entrance == ENTRANCE_TRANSPARENT ? route_transparent(route, visit, request, error)
+                                           : route_explicit(route, request, error)))
+        return FALSE;
+    if (route->injection_count) {
+        http_remove_header(request, TOKEN_HEADER);
+        /* What is compressed can be neither masked nor counted. */
+        http_set_header(request, "Accept-Encoding", "identity");
+        http_remove_header(request, "sec-websocket-extensions");
     }
+    return TRUE;
+}
+
+void route_charge(const Route *route, Tokens tokens)
+{
+    Api__Usage *usage = &route->guest->usage;
+    usage->input_tokens += tokens.input;
+    usage->output_tokens += tokens.output;
+    usage->estimated_tokens += tokens.estimated;
+    for (size_t i = 0; i < route->injection_count; i++)
+        loan_charge(route->guest, route->injections[i].index, tokens.input + tokens.output);
+}
+
+gboolean route_still_holds(const Route *route)
+{
+    for (size_t i = 0; i < route->injection_count; i++) {
+        g_autoptr(GError) error = NULL;
+        g_autoptr(Secret) secret =
+            loan_take(route->guest, route->injections[i].index, route->guest->run_token, &error);
+        if (error_is(error, ERR_EXHAUSTED) || error_is(error, ERR_NOT_FOUND))
+            return FALSE;
+    }
+    return TRUE;
 }

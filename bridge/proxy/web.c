@@ -22,7 +22,7 @@ typedef struct {
     gboolean is_recorded;
 } Session;
 
-static void record(Session *session, unsigned status, const GError *error)
+static void record(Session *session, unsigned status, gboolean denied, const char *reason)
 {
     const Visit *visit = session->visit;
     const HttpMessage *request = &session->client.message;
@@ -33,25 +33,31 @@ static void record(Session *session, unsigned status, const GError *error)
     g_autofree char *path =
         has_head ? text_printable(request->target, MIN(strcspn(request->target, "?"), AUDIT_PATH_BYTES))
                  : NULL;
+    g_autoptr(GString) secrets = g_string_new(route->credential ? route->credential->secret : "");
+    for (size_t i = 0; i < route->injection_count; i++) {
+        const Api__Credential *credential = visit->guest->about->credentials[route->injections[i].index];
+        if (credential != route->credential)
+            g_string_append_printf(secrets, ",%s", credential->secret);
+    }
     Api__AuditEvent event = API__AUDIT_EVENT__INIT;
     event.kind = API__AUDIT_KIND__AUDIT_KIND_BRIDGE;
-    event.denied = error && status < HTTP_STATUS_INTERNAL_SERVER_ERROR;
+    event.denied = denied;
     event.target = target.text;
-    event.reason = error ? error->message : "";
+    event.reason = (char *)reason;
     event.address = session->entrance == ENTRANCE_EXPLICIT ? "" : address.text;
     event.port = has_head ? route->port : visit->port;
-    event.protocol = session->entrance == ENTRANCE_PLAIN ? "http" : "https";
+    event.protocol = session->entrance == ENTRANCE_TRANSPARENT || route->credential ? "https" : "http";
     event.method = has_head ? (char *)request->method : "";
     event.path = path ? path : "";
     event.status = status;
-    event.secret = route->credential ? route->credential->secret : "";
+    event.secret = secrets->str;
     session->is_recorded = TRUE;
     journal_record(visit->guest, &event);
 }
 
-static void on_answered(void *session, unsigned status)
+static void on_answered(void *session, unsigned status, const char *remark)
 {
-    record(session, status, NULL);
+    record(session, status, FALSE, remark);
 }
 
 static enum http_status status_of(const GError *error)
@@ -155,7 +161,8 @@ static Next serve_request(Session *session)
         return exchange.is_reusable ? NEXT_REQUEST : NEXT_CLOSE;
     }
     if (!session->is_recorded)
-        record(session, status_of(error), error);
+        record(session, status_of(error), status_of(error) < HTTP_STATUS_INTERNAL_SERVER_ERROR,
+               error->message);
     return !exchange.has_answered && refuse(session, error) ? NEXT_CLOSE : NEXT_RESET;
 }
 
@@ -165,14 +172,14 @@ static void linger(const Source *client)
     stream_finish(client->peer.stream);
     for (int64_t deadline = deadline_in(LINGER_MS);
          !deadline_passed(deadline) &&
-         stream_read(client->peer.stream, client->buffer, RELAY_BUFFER_BYTES, deadline) > 0;)
+         stream_read(client->peer.stream, client->buffer, SOURCE_BUFFER_BYTES, deadline) > 0;)
         ;
 }
 
 void web_serve(Visit *visit, Stream *client, Entrance entrance)
 {
     /* On the stack, only the pages that are used cost memory. */
-    uint8_t request_buffer[RELAY_BUFFER_BYTES], response_buffer[RELAY_BUFFER_BYTES];
+    uint8_t request_buffer[SOURCE_BUFFER_BYTES], response_buffer[SOURCE_BUFFER_BYTES];
     Session session = {
         visit, entrance, { { client }, .buffer = request_buffer }, { .buffer = response_buffer }
     };
@@ -182,6 +189,7 @@ void web_serve(Visit *visit, Stream *client, Entrance entrance)
     while (next == NEXT_REQUEST) {
         next = serve_request(&session);
         route_clear(&session.route);
+        visit->needs_listing = FALSE;
     }
     if (next == NEXT_CLOSE && !coro_cancelled()) {
         hang_up(&session.server);

@@ -1,6 +1,7 @@
 #include <openssl/ssl.h>
 
 #include "bridge/inspect/dns.h"
+#include "bridge/inspect/frames.h"
 #include "bridge/inspect/http.h"
 #include "bridge/inspect/mask.h"
 #include "bridge/inspect/meter.h"
@@ -86,7 +87,7 @@ static void test_an_echo_is_masked_however_it_is_cut(void **state)
     const char *text = "s sk-" SECRET SECRET " sk-sk-sec c2VjcmV0 sk-sk";
     const char *masked = "s sk-************************ sk-sk-sec ******** sk-sk";
     for (size_t piece = 1; piece <= strlen(text); piece++) {
-        Mask mask = { { SECRET, "c2VjcmV0" } };
+        Mask mask = { (const char *[]){ SECRET, "c2VjcmV0", NULL } };
         g_autoptr(GString) out = g_string_new(NULL);
         for (size_t at = 0; at < strlen(text); at += piece) {
             Binary safe = mask_stream(&mask, part_of(text, at, piece), at + piece >= strlen(text));
@@ -103,7 +104,7 @@ static void test_an_echo_is_masked_however_it_is_cut(void **state)
 
 static void test_masking_holds_back_only_what_may_be_an_echo(void **state)
 {
-    Mask mask = { { SECRET } };
+    Mask mask = { (const char *[]){ SECRET, NULL } };
     assert_int_equal(mask_stream(&mask, binary_from_string("data: a\n\n"), FALSE).len, 9);
     assert_int_equal(mask_stream(&mask, binary_from_string("tasks"), FALSE).len, 5);
     assert_int_equal(mask_stream(&mask, binary_from_string(" sk-sk"), FALSE).len, 1);
@@ -142,16 +143,50 @@ static void test_tokens_are_counted_however_a_reply_is_cut(void **state)
           "\"output_tokens\":8},\"more\":{\"usage\":{\"input_tokens\":-5,\"output_tokens\":1}}}",
           FALSE,
           { 8, 8 } },
+        /* Nor does it raise anything, and neither does an item of a list. */
+        { "{\"data\":[{\"usage\":{\"input_tokens\":99}}],\"tool\":{\"usage\":{\"input_tokens\":99}},"
+          "\"message\":[{\"usage\":{\"input_tokens\":99}}]}",
+          FALSE,
+          { 0 } },
+        { "[{\"usage\":{\"input_tokens\":99}},\"usage\",{\"input_tokens\":99}]", FALSE, { 0 } },
+        { ": \"{\r\n\r\ndata: "
+          "{\"a\":\"\\\\\",\"response\":{\"usage\":{\"input_tokens\":2,\"output_tokens\":3}}}\r\n\r\n",
+          TRUE,
+          { 2, 3 } },
         { "data: {\"delta\":1,\"usage\":\"none\"}\n\n", TRUE, { 0 } },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         for (size_t piece = 1; piece <= strlen(cases[i].reply); piece++) {
-            Meter meter = { 0 };
+            Meter meter = { cases[i].is_stream };
             for (size_t at = 0; at < strlen(cases[i].reply); at += piece)
                 meter_feed(&meter, part_of(cases[i].reply, at, piece));
-            Tokens tokens = meter_finish(&meter, cases[i].is_stream, 400);
+            Tokens tokens = meter_finish(&meter, 400);
             assert_memory_equal(&tokens, &cases[i].tokens, sizeof tokens);
         }
+    }
+}
+
+static void test_websocket_messages_are_found_however_they_are_cut(void **state)
+{
+    static uint8_t frames[] = "\x01\x02"
+                              "ab"
+                              "\x89\x04ping"
+                              "\x80\x7e\0\x02"
+                              "cd"
+                              "\x81\0"
+                              "\x82\x7f\0\0\0\0\0\0\0\x01z";
+    for (size_t piece = 1; piece < sizeof frames; piece++) {
+        Frames reader = { 0 };
+        g_autoptr(GString) seen = g_string_new(NULL);
+        for (size_t at = 0; at < sizeof frames - 1; at += piece) {
+            for (Binary input = { MIN(piece, sizeof frames - 1 - at), frames + at }; input.len;) {
+                gboolean ends = FALSE;
+                Binary part = frames_read(&reader, &input, &ends);
+                g_string_append(g_string_append_len(seen, (char *)part.data, (gssize)part.len),
+                                ends ? "|" : "");
+            }
+        }
+        assert_string_equal(seen->str, "abcd||z|");
     }
 }
 
@@ -229,6 +264,7 @@ int main(void)
         cmocka_unit_test(test_an_echo_is_masked_however_it_is_cut),
         cmocka_unit_test(test_masking_holds_back_only_what_may_be_an_echo),
         cmocka_unit_test(test_tokens_are_counted_however_a_reply_is_cut),
+        cmocka_unit_test(test_websocket_messages_are_found_however_they_are_cut),
         cmocka_unit_test(test_a_hello_gives_its_name_once_it_is_whole),
         cmocka_unit_test(test_other_protocols_are_told_from_http),
         cmocka_unit_test(test_no_damage_to_a_query_upsets_the_dns_server),

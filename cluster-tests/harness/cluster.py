@@ -156,6 +156,11 @@ class Cluster:
         self.stopped.add(member)
         self.local("kill", member)
 
+    def stop(self, member):
+        self.stopped.add(member)
+        os.kill(self.members()[member]["pid"], signal.SIGTERM)
+        until(lambda: self.members()[member]["state"] != "running")
+
     def destroy(self, node):
         self.stopped.add(node)
         self.local("destroy", node)

@@ -3,6 +3,7 @@ import importlib
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import grpc
 import yaml
@@ -12,7 +13,7 @@ from harness import ROOT
 
 def generate(folder):
     """Returns the messages and the service of torpor.v1."""
-    protos = ["torpor/v1/api.proto"]
+    protos = ["torpor/v1/api.proto", "torpor/stored/v1/records.proto", "torpor/stored/v1/objects.proto"]
     subprocess.run(["protoc", "-I", ROOT / "proto", f"--python_out={folder}", f"--grpc_out={folder}",
                     f"--plugin=protoc-gen-grpc={shutil.which('grpc_python_plugin')}", *protos], check=True)
     sys.path.insert(0, str(folder))
@@ -28,3 +29,12 @@ def open_channel(cluster, scheduler=0, token=None):
     return grpc.secure_channel(config["endpoints"][scheduler], credentials,
                                [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 100),
                                 ("grpc.initial_reconnect_backoff_ms", 100)])
+
+
+def open_uplink(cluster, node="node-1"):
+    """The channel that a node has to its scheduler."""
+    config = yaml.safe_load((cluster.folder / node / "config.yaml").read_text())
+    files = (Path(config["tls"][key]).read_bytes() for key in ("ca_file", "key_file", "cert_file"))
+    return grpc.secure_channel(config["schedulers"][0], grpc.ssl_channel_credentials(*files),
+                               [("grpc.enable_http_proxy", 0),
+                                ("grpc.ssl_target_name_override", "scheduler.torpor")])

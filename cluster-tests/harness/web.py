@@ -80,7 +80,7 @@ class WebHandler(http.server.BaseHTTPRequestHandler):
 
     def serve_v1(self):
         request = json.loads(self.body)
-        whole, events = anthropic_reply() if self.path == "/v1/messages" else openai_reply(request)
+        whole, events = anthropic_reply() if "/messages" in self.path else openai_reply(request)
         self.stream(events) if request.get("stream") else self.reply(whole)
 
 

@@ -1,5 +1,7 @@
 #include "common/policy/credential.h"
 
+#include <http_parser.h>
+
 #include "common/base/text.h"
 #include "common/policy/reach.h"
 
@@ -88,6 +90,10 @@ static gboolean complete_header(Api__Credential *credential, Arena *arena, GErro
         credential->prefix = "Bearer ";
     credential->header =
         *credential->header ? own(arena, g_ascii_strdown(credential->header, -1)) : "authorization";
+    /* A scheme alone, such as Bearer, needs its space. */
+    if (g_str_equal(credential->header, "authorization") && *credential->prefix &&
+        !credential->prefix[strspn(credential->prefix, G_CSET_A_2_Z G_CSET_a_2_z)])
+        credential->prefix = arena_printf(arena, "%s ", credential->prefix);
     g_autofree char *shown = text_excerpt(credential->header);
     if (!text_is_token(credential->header) || g_strv_contains(reserved, credential->header))
         return fail(error, ERR_INVALID, "\"%s\" is not a header that can carry a secret", shown);
@@ -98,11 +104,13 @@ static gboolean complete_header(Api__Credential *credential, Arena *arena, GErro
 
 static gboolean complete_narrowing(Api__Credential *credential, Arena *arena, GError **error)
 {
+#define METHOD_NAME(number, name, text) #text,
+    static const char *const known[] = { HTTP_METHOD_MAP(METHOD_NAME) NULL };
     for (size_t i = 0; i < credential->n_methods; i++) {
         g_autofree char *shown = text_excerpt(credential->methods[i]);
-        if (!text_is_token(credential->methods[i]))
-            return fail(error, ERR_INVALID, "methods: \"%s\" is not an HTTP method", shown);
         credential->methods[i] = own(arena, g_ascii_strup(credential->methods[i], -1));
+        if (!g_strv_contains(known, credential->methods[i]))
+            return fail(error, ERR_INVALID, "methods: \"%s\" is not an HTTP method", shown);
     }
     for (size_t i = 0; i < credential->n_paths; i++) {
         const char *path = credential->paths[i];

@@ -5,6 +5,7 @@
 #include "torpor/v1/api.pb-c.h"
 
 #define CREDENTIAL_SCOPE_OWNER "owner"
+#define LIMIT_CREDENTIALS 64
 
 /* Checks it, fills in the defaults, and spells every field in one way. */
 gboolean credential_complete(Api__Credential *credential, Arena *arena, GError **error);

@@ -33,15 +33,15 @@ static Stored__Spending *read_spending(const Region *region, const char *key, in
     return spending;
 }
 
-gboolean budget_check(const Region *region, const char *tenant, const char *account,
-                      const Api__Credential *credential, GError **error)
+uint64_t budget_left(const Region *region, const char *tenant, const char *account,
+                     const Api__Credential *credential, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     int64_t revision = 0;
     const Stored__Spending *spending =
         read_spending(region, key_named(arena, KEYS_BUDGETS, tenant, account), &revision, arena, error);
     if (!spending || spending->tokens < credential->budget->tokens)
-        return spending != NULL;
+        return spending ? credential->budget->tokens - spending->tokens : 0;
     g_autofree char *period = duration_format(credential->budget->per_ms),
                     *end = time_format(spending->end_time_us);
     return fail(error, ERR_EXHAUSTED, "the budget of %" PRIu64 " tokens per %s for \"%s\" is spent, until %s",

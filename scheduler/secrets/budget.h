@@ -5,7 +5,8 @@
 
 /* Whose budget a runner's credential draws on. */
 char *budget_account(const Stored__Runner *runner, const Api__Credential *credential, Arena *arena);
-/* Both yield. The first is ERR_EXHAUSTED if the budget is spent. */
-gboolean budget_check(const Region *region, const char *tenant, const char *account,
-                      const Api__Credential *credential, GError **error);
+/* Both yield. The first gives the tokens that are left, or else zero: ERR_EXHAUSTED if the budget is spent.
+ */
+uint64_t budget_left(const Region *region, const char *tenant, const char *account,
+                     const Api__Credential *credential, GError **error);
 gboolean budget_charge(const Region *region, const Cluster__ChargeRequest *charge, GError **error);

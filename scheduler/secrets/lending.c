@@ -46,7 +46,8 @@ Cluster__Loan *lend(Region *region, const Stored__Runner *runner, const Cluster_
         valid_ms = 0; /* Others draw on it too, so each request asks. */
     }
     OpenSecret secret;
-    if ((credential->budget && !budget_check(region, runner->tenant, loan->account, credential, error)) ||
+    if ((credential->budget &&
+         !(loan->tokens_left = budget_left(region, runner->tenant, loan->account, credential, error))) ||
         !open_fresh(region, runner, credential, &secret, arena, error))
         return NULL;
     loan->value = secret.content->value;

@@ -114,8 +114,10 @@ static gboolean find(const Region *region, const char *tenant, const char *name,
         return FALSE;
     g_autofree char *shown = text_excerpt(owner);
     if (!page.count)
-        return *owner ? fail(error, ERR_NOT_FOUND, "the owner \"%s\" has no secret \"%s\"", shown, name)
-                      : fail(error, ERR_NOT_FOUND, "there is no secret \"%s\"", name);
+        return *owner
+                   ? fail(error, ERR_NOT_FOUND, "the owner \"%s\" has no secret \"%s\"", shown, name)
+                   : fail(error, ERR_NOT_FOUND,
+                          "there is no secret \"%s\"; `torpor secret list` shows those that are set", name);
     secret->revision = page.pairs->revision;
     return (secret->record = etcd_decode(page.pairs, &stored__secret__descriptor, arena, error)) != NULL;
 }

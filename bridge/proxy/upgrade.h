@@ -1,0 +1,8 @@
+/* A connection after HTTP has switched it to another protocol. It may last for days, so its tokens are
+ * charged message by message, and it ends with its secret or its budget. */
+#pragma once
+#include "bridge/proxy/relay.h"
+#include "bridge/proxy/route.h"
+
+/* Yields until the connection has ended. If it is cut, the calling coroutine is cancelled. */
+void upgrade_relay(const Route *route, Peer client, Peer server, Mask *mask, gboolean is_websocket);
