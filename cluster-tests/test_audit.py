@@ -77,7 +77,8 @@ def test_a_name_that_is_not_text_is_refused_and_disturbs_nothing(cluster, intern
 
 def test_a_daemon_that_dies_leaves_a_mark_and_one_that_is_stopped_loses_nothing(cluster, internet):
     def marks():
-        return [event["reason"].split(" has died")[0] for event in cluster.audit("--runner", "a", kind="dropped")]
+        return [event["reason"].split(" has died")[0]
+                for event in cluster.audit("--runner", "a", kind="dropped")]
 
     internet.routes["mute"] = lambda request: request.rfile.peek(1)
     cluster.secret("key", "sk-live-1234")

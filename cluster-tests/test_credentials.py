@@ -220,6 +220,12 @@ def test_an_identity_token_tells_a_gateway_who_is_calling(cluster, internet):
     until(lambda: cluster.curl("a", f"-H 'X-Run-Token: {token}' http://bridge.torpor/key")[0] == 401)
 
 
+def set_oauth2(cluster, refresh_token, host="auth.api.test"):
+    settings = {"token_url": f"https://{host}/token", "refresh_token": refresh_token, "client_id": "app",
+                "client_secret": "p&ss word"}
+    cluster.secret("key", json.dumps(settings), "--oauth2")
+
+
 class TokenServer:
     """Takes each refresh token once."""
 
@@ -242,14 +248,9 @@ class TokenServer:
 
 @pytest.mark.cluster(nodes=2, schedulers=2)
 def test_oauth2_tokens_are_renewed_outside_and_one_at_a_time(cluster, internet):
-    def set_secret(refresh_token, host="auth.api.test"):
-        settings = {"token_url": f"https://{host}/token", "refresh_token": refresh_token, "client_id": "app",
-                    "client_secret": "p&ss word"}
-        cluster.secret("key", json.dumps(settings), "--oauth2")
-
     server = internet.routes["token"] = TokenServer()
     server.life = 2
-    set_secret("refresh+0")
+    set_oauth2(cluster, "refresh+0")
     cluster.apply(name="t", credentials=[KEY])
     names = [cluster.create(f"r{i}", "--template", "t")["name"] for i in range(4)]
     with ThreadPoolExecutor(4) as pool:
@@ -259,13 +260,13 @@ def test_oauth2_tokens_are_renewed_outside_and_one_at_a_time(cluster, internet):
     assert server.reused == 0 and len(internet.sent_to(HOST, "authorization")) > server.issued
     assert {"Bearer access-1", "Bearer access-3"} <= set(internet.sent_to(HOST, "authorization"))
 
-    set_secret("revoked")
+    set_oauth2(cluster, "revoked")
     body = until(lambda: (answer := cluster.curl("r0", f"https://{HOST}"))[0] == 502 and answer[1])
     assert "invalid_grant" in body and "revoked" not in body
     assert "invalid_grant" in cluster.rows("secret", "list")[0]["problem"]
 
     internet.names["closed.api.test"] = [CLOSED]
-    set_secret("refresh+0", "closed.api.test")
+    set_oauth2(cluster, "refresh+0", "closed.api.test")
     assert "allow_private" in cluster.curl("r0", f"https://{HOST}")[1]
     assert internet.sent_to("closed.api.test", "host") == []
 
@@ -277,8 +278,7 @@ def test_a_new_refresh_token_is_kept_though_the_record_was_written_meanwhile(clu
         server(request)
 
     server, internet.routes["token"] = TokenServer(), slow_server
-    cluster.secret("key", json.dumps({"token_url": "https://auth.api.test/token", "refresh_token": "refresh+0",
-                                      "client_id": "app", "client_secret": "p&ss word"}), "--oauth2")
+    set_oauth2(cluster, "refresh+0")
     cluster.create("a", credentials=[KEY])
     assert (received(cluster, internet, "a"), server.reused) == ("Bearer access-1", 0)
 

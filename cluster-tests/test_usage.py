@@ -92,8 +92,8 @@ def test_usage_has_bytes_and_cpu_by_runner_and_time_and_counts_each_once(cluster
 def test_requests_in_flight_together_do_not_overshoot_a_budget(cluster, internet):
     cluster.secret("anthropic", "sk-ant-1234")
     cluster.create("a", credentials=[{**ANTHROPIC, "budget": {"tokens": 3 * TOKENS}}])
-    statuses = cluster.sh("a", "curl -s --parallel --parallel-immediate -o '/tmp/#1' -w '%{http_code} ' -d {} "
-                               "'https://anthropic.api.test/v1/messages?[1-30]'").split()
+    statuses = cluster.sh("a", "curl -s --parallel --parallel-immediate -o '/tmp/#1' -w '%{http_code} ' "
+                               "-d {} 'https://anthropic.api.test/v1/messages?[1-30]'").split()
     assert sorted(statuses) == ["200"] * 3 + ["429"] * 27
 
 

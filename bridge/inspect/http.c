@@ -205,6 +205,7 @@ gboolean http_lists(const HttpMessage *message, const char *name, const char *wo
         const Header *header = &g_array_index(message->headers, Header, i);
         if (g_ascii_strcasecmp(header->name, name) != 0)
             continue;
+        g_assert(header->value);
         for (const char *item = header->value; *item; item += strspn(item, ",; \t")) {
             size_t length = strcspn(item, ",; \t");
             if (length == strlen(word) && g_ascii_strncasecmp(item, word, length) == 0)

@@ -139,7 +139,7 @@ static json_t *describe_usage(const Api__Usage *sum, const Api__GetUsageRequest 
                      (json_int_t)sum->requests, "sent_bytes", (json_int_t)sum->sent_bytes, "received_bytes",
                      (json_int_t)sum->received_bytes, "input_tokens", (json_int_t)sum->input_tokens,
                      "output_tokens", (json_int_t)sum->output_tokens, "tokens",
-                     (json_int_t)(sum->input_tokens + sum->output_tokens), "estimated_tokens",
+                     (json_int_t)sum->input_tokens + (json_int_t)sum->output_tokens, "estimated_tokens",
                      (json_int_t)sum->estimated_tokens, "cpu_seconds", (double)sum->cpu_us / G_USEC_PER_SEC);
 }
 
