@@ -11,7 +11,8 @@ struct Store {
     gboolean (*put)(Store *store, const char *key, Binary data, GError **error);
     GBytes *(*get)(Store *store, const char *key, StoreRange range, GError **error);
     gboolean (*remove)(Store *store, const char *key, GError **error);
-    GStrv (*list)(Store *store, const char *prefix, GError **error);
+    /* Appends StoreItems: the objects, or else the folders. */
+    gboolean (*list)(Store *store, const char *prefix, gboolean folders, GArray *items, GError **error);
     void (*free)(Store *store);
 };
 

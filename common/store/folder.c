@@ -21,6 +21,7 @@ typedef struct {
     char *path;
     Binary data;
     StoreRange range;
+    gboolean folders;
     void *result;
 } Job;
 
@@ -100,19 +101,21 @@ static gboolean list_files(void *arg, GError **error)
     FTS *walk = fts_open((char *[]){ job->path, NULL }, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
     if (!walk)
         return fail_errno(error, "walk %s", job->path);
-    g_autoptr(GStrvBuilder) keys = g_strv_builder_new();
     int problem = 0;
-    for (const FTSENT *entry; (entry = fts_read(walk));) {
-        if (entry->fts_info == FTS_F)
-            g_strv_builder_add(keys, entry->fts_path + strlen(job->root) + 1);
-        else if (entry->fts_errno && entry->fts_errno != ENOENT)
+    for (FTSENT *entry; (entry = fts_read(walk));) {
+        gboolean is_folder = entry->fts_info == FTS_D && entry->fts_level == 1;
+        if (job->folders ? is_folder : entry->fts_info == FTS_F) {
+            StoreItem item = { g_strconcat(entry->fts_path + strlen(job->root) + 1, is_folder ? "/" : "",
+                                           NULL),
+                               is_folder ? 0 : entry->fts_statp->st_size };
+            g_array_append_val((GArray *)job->result, item);
+            fts_set(walk, entry, FTS_SKIP);
+        } else if (entry->fts_errno && entry->fts_errno != ENOENT) {
             problem = entry->fts_errno;
+        }
     }
     fts_close(walk);
-    if (problem)
-        return fail(error, ERR_UNAVAILABLE, "%s", g_strerror(problem));
-    job->result = g_strv_builder_end(keys);
-    return TRUE;
+    return !problem || fail(error, ERR_UNAVAILABLE, "%s", g_strerror(problem));
 }
 
 static gboolean run(Store *store, BlockingFunc func, Job *job, GError **error)
@@ -138,10 +141,10 @@ static gboolean folder_remove(Store *store, const char *key, GError **error)
     return run(store, remove_file, &(Job){ .key = key }, error);
 }
 
-static GStrv folder_list_keys(Store *store, const char *prefix, GError **error)
+static gboolean folder_list_keys(Store *store, const char *prefix, gboolean folders, GArray *items,
+                                 GError **error)
 {
-    Job job = { .key = prefix };
-    return run(store, list_files, &job, error) ? job.result : NULL;
+    return run(store, list_files, &(Job){ .key = prefix, .folders = folders, .result = items }, error);
 }
 
 static void folder_free(Store *store)

@@ -56,29 +56,44 @@ gboolean store_delete(Store *store, const char *key, GError **error)
     return (check_key(key, error) && store->remove(store, key, error)) || fail_in(error, "delete %s: ", key);
 }
 
-GStrv store_list(Store *store, const char *prefix, GError **error)
+static void item_clear(void *item)
+{
+    g_free(((StoreItem *)item)->key);
+}
+
+static GArray *list(Store *store, const char *prefix, gboolean folders, GError **error)
 {
     g_assert(g_str_has_suffix(prefix, "/"));
-    GStrv keys = check_key(prefix, error) ? store->list(store, prefix, error) : NULL;
-    if (!keys)
-        g_prefix_error(error, "list %s: ", prefix);
-    return keys;
+    g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(StoreItem));
+    g_array_set_clear_func(items, item_clear);
+    if (check_key(prefix, error) && store->list(store, prefix, folders, items, error))
+        return g_steal_pointer(&items);
+    g_prefix_error(error, "list %s: ", prefix);
+    return NULL;
+}
+
+GArray *store_list(Store *store, const char *prefix, GError **error)
+{
+    return list(store, prefix, FALSE, error);
+}
+
+GArray *store_list_folders(Store *store, const char *prefix, GError **error)
+{
+    return list(store, prefix, TRUE, error);
 }
 
 typedef struct {
     Store *store;
-    GStrv keys;
+    const GArray *items;
 } Deletion;
 
 static gboolean delete_one(void *arg, size_t index, GError **error)
 {
     const Deletion *deletion = arg;
-    return store_delete(deletion->store, deletion->keys[index], error);
+    return store_delete(deletion->store, g_array_index(deletion->items, StoreItem, index).key, error);
 }
 
-gboolean store_delete_all(Store *store, const char *prefix, GError **error)
+gboolean store_delete_items(Store *store, const GArray *items, GError **error)
 {
-    g_auto(GStrv) keys = store_list(store, prefix, error);
-    return keys &&
-           parallel_for(g_strv_length(keys), PARALLEL_DELETES, delete_one, &(Deletion){ store, keys }, error);
+    return parallel_for(items->len, PARALLEL_DELETES, delete_one, &(Deletion){ store, items }, error);
 }

@@ -16,6 +16,15 @@ GBytes *store_get(Store *store, const char *key, size_t limit_bytes, GError **er
 GBytes *store_get_range(Store *store, const char *key, size_t offset, size_t length, GError **error);
 /* A missing object is no error. */
 gboolean store_delete(Store *store, const char *key, GError **error);
-/* The keys under a prefix that ends in a slash, in no order. */
-GStrv store_list(Store *store, const char *prefix, GError **error);
-gboolean store_delete_all(Store *store, const char *prefix, GError **error);
+
+typedef struct {
+    char *key;
+    uint64_t size_bytes;
+} StoreItem;
+
+/* Of StoreItem, in no order: the objects under a prefix that ends in a slash. */
+GArray *store_list(Store *store, const char *prefix, GError **error);
+/* The same for the next level of prefixes that have objects. Each key ends in a slash, and has no size. */
+GArray *store_list_folders(Store *store, const char *prefix, GError **error);
+/* Deletes several at a time. `items` is of StoreItem. */
+gboolean store_delete_items(Store *store, const GArray *items, GError **error);

@@ -48,10 +48,13 @@ static void test_deleting_a_prefix_spares_its_neighbours(void **state)
     const char *keys[] = { "t/a/1", "t/a/deep/2", "t/ab/3" };
     for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
         assert_ok(store_put(store, keys[i], binary_from_string("x"), &error));
-    assert_ok(store_delete_all(store, "t/a/", &error) && store_delete_all(store, "t/a/", &error));
-    g_auto(GStrv) left = store_list(store, "t/", NULL);
-    assert_int_equal(g_strv_length(left), 1);
-    assert_string_equal(left[0], "t/ab/3");
+    g_autoptr(GArray) folders = store_list_folders(store, "t/", NULL);
+    assert_int_equal(folders->len, 2);
+    g_autoptr(GArray) doomed = store_list(store, "t/a/", NULL);
+    assert_ok(store_delete_items(store, doomed, &error) && store_delete_items(store, doomed, &error));
+    g_autoptr(GArray) left = store_list(store, "t/", NULL);
+    assert_int_equal(left->len, 1);
+    assert_string_equal(g_array_index(left, StoreItem, 0).key, "t/ab/3");
 }
 
 static void test_missing_folder_is_an_outage_not_a_loss(void **state)

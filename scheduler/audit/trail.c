@@ -93,9 +93,13 @@ static int by_name(const void *a, const void *b)
 GStrv segments_list(const Region *region, const char *tenant, GError **error)
 {
     g_autofree char *folder = layout_audit(tenant);
-    GStrv names = store_list(region->store, folder, error);
-    if (names)
-        qsort(names, g_strv_length(names), sizeof *names, by_name);
+    g_autoptr(GArray) items = store_list(region->store, folder, error);
+    if (!items)
+        return NULL;
+    GStrv names = g_new0(char *, items->len + 1);
+    for (guint i = 0; i < items->len; i++)
+        names[i] = g_steal_pointer(&g_array_index(items, StoreItem, i).key);
+    qsort(names, items->len, sizeof *names, by_name);
     return names;
 }
 

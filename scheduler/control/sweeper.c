@@ -143,8 +143,10 @@ static gboolean purge(const Region *region, const EtcdPair *pair, Arena *arena, 
     g_autofree char *logs = layout_logs(trash->tenant, trash->runner_id);
     g_autoptr(Txn) txn = txn_new();
     txn_delete(txn, pair->key, NULL);
-    return store_delete_all(region->store, disks, error) && store_delete_all(region->store, logs, error) &&
-           txn_commit(txn, region->etcd, error);
+    g_autoptr(GArray) packs = store_list(region->store, disks, error);
+    g_autoptr(GArray) segments = packs ? store_list(region->store, logs, error) : NULL;
+    return segments && store_delete_items(region->store, packs, error) &&
+           store_delete_items(region->store, segments, error) && txn_commit(txn, region->etcd, error);
 }
 
 static gboolean empty_trash(Sweeper *sweeper, GError **error)

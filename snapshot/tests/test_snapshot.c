@@ -74,9 +74,11 @@ static void assert_restores(const Stored__SnapshotRef *snapshot)
 
 static char *only_pack(const char *prefix)
 {
-    g_auto(GStrv) keys = store_list(vault.store, prefix, NULL);
-    assert_int_equal(g_strv_length(keys), 2);
-    return testing_path(arena_printf(testing_arena(), "store/%s", keys[g_str_has_suffix(keys[1], ".pack")]));
+    g_autoptr(GArray) list = store_list(vault.store, prefix, NULL);
+    const StoreItem *items = &g_array_index(list, StoreItem, 0);
+    assert_int_equal(list->len, 2);
+    return testing_path(
+        arena_printf(testing_arena(), "store/%s", items[g_str_has_suffix(items[1].key, ".pack")].key));
 }
 
 static void test_any_history_restores_onto_any_copy(void **state)
@@ -105,7 +107,7 @@ static void test_only_changed_chunks_are_stored_and_fetched(void **state)
         scribble(source, at + 100, 1);
     const Stored__SnapshotRef *second = take(first, "d/2/");
     assert_in_range(second->stored_bytes, 3 * CHUNK_BYTES, 4 * CHUNK_BYTES);
-    assert_ok(store_delete_all(vault.store, "d/1/", &error));
+    assert_ok(tree_remove(testing_path("store/d/1"), &error));
     assert_restores(second);
 }
 
