@@ -91,8 +91,9 @@ def test_every_call_needs_the_token(cluster, pb, token):
 def test_empty_and_malformed_requests_crash_nothing(cluster, pb):
     with stubs.open_channel(cluster) as channel:
         for path in paths_of(pb):
-            assert code_of(first_response(channel, path)) == (Code.OK
-                                                              if "List" in path else Code.INVALID_ARGUMENT)
+            needs_nothing = "List" in path or path.endswith(("GetSigningKeys", "ReadAudit", "GetUsage"))
+            expected = Code.OK if needs_nothing else Code.INVALID_ARGUMENT
+            assert code_of(first_response(channel, path)) == expected, path
             assert code_of(first_response(channel, path, b"\x0a\xff\xff")) == Code.INVALID_ARGUMENT
         assert code_of(first_response(channel, "/torpor.v1.Torpor/Nope")) == Code.UNIMPLEMENTED
         assert code_of(first_response(channel, "/torpor.cluster.v1.Uplink/Heartbeat")) == Code.UNIMPLEMENTED

@@ -34,7 +34,8 @@ def test_nothing_of_the_host_or_the_cluster_is_inside(cluster):
     cluster.create("a", env={"OWN": "a=b c"})
     assert cluster.sh("a", f"ls -d {cluster.folder} {ROOT} /etc/shadow /sys/fs /dev/loop* 2>&- || true") == ""
     variables = dict(line.split("=", 1) for line in cluster.ok("exec", "a", "--", "env").splitlines())
-    assert set(variables) == {"PATH", "HOME", "USER", "LANG", "TORPOR_RUNNER", "OWN"}
+    assert set(variables) == {"PATH", "HOME", "USER", "LANG", "TORPOR_RUNNER", "OWN", "SSL_CERT_FILE",
+                              "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"}
     assert variables["OWN"] == "a=b c"
     assert cluster.ok("exec", "a", "--", "ls", "/proc/self/fd").split() == ["0", "1", "2", "3"]
     assert "denied" in fails(cluster, "a", "cat /proc/1/environ")
