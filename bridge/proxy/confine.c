@@ -23,7 +23,7 @@ static const char allowed[] =
     "writev"
 #ifdef __SANITIZE_ADDRESS__
     /* The leak check stops the process with a tracer. */
-    " clone exit getdents64 getppid ioctl open prctl ptrace readlink sched_yield sigaltstack wait4"
+    " clone exit getdents getdents64 getppid ioctl open prctl ptrace readlink sched_yield sigaltstack wait4"
 #endif
     ;
 
