@@ -68,7 +68,7 @@ def test_a_push_that_breaks_off_stores_nothing(api, pb):
         api.ListCode(pb.ListCodeRequest())  # The part has left by the time that this returns.
         raise OSError("the client's disk fails")
 
-    for _ in range(10):
+    for _ in range(200):
         with pytest.raises(grpc.RpcError):
             api.PushCode(parts())
     assert api.PushCode(iter([pb.PushCodeRequest(name="c", data=archive_of("whole"))])).version == 1

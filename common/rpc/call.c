@@ -202,17 +202,6 @@ gboolean rpc_send(RpcCall *call, const void *message, GError **error)
            (call->sending.ok || fail(error, ERR_CANCELLED, "the call has ended"));
 }
 
-/* gRPC ends a cancelled request stream like a complete one, and reports the cancellation next. An empty batch
- * completes behind both. */
-static gboolean check_requests_are_whole(RpcCall *call, GError **error)
-{
-    if (!call->settling.pending)
-        batch_start(call, &call->settling, NULL, 0);
-    return batch_wait(&call->settling, error) &&
-           ((call->receiving.ok && (call->closing.pending || !call->cancelled)) ||
-            fail(error, ERR_CANCELLED, "the call was cancelled"));
-}
-
 void *rpc_receive(RpcCall *call, Arena *arena, GError **error)
 {
     if (!call->receive_started) {
@@ -228,7 +217,7 @@ void *rpc_receive(RpcCall *call, Arena *arena, GError **error)
     }
     if (call->channel)
         client_finish(call, error);
-    else
-        check_requests_are_whole(call, error);
+    else if (!call->receiving.ok || grpc_call_failed_before_recv_message(call->core))
+        error_set(error, ERR_CANCELLED, "the call was cancelled"); /* It ends like a complete stream. */
     return NULL;
 }

@@ -22,7 +22,7 @@ struct RpcCall {
     grpc_call *core;
     Arena *arena;
     const MessageType *sent_type, *received_type;
-    Batch opening, sending, receiving, ending, closing, settling;
+    Batch opening, sending, receiving, ending, closing;
     gboolean receive_started, headers_sent;
     grpc_byte_buffer *outgoing, *last_outgoing, *incoming;
     grpc_metadata_array headers, trailers;
