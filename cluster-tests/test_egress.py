@@ -372,6 +372,25 @@ def test_node_and_git_over_ssh_need_no_proxy_variables(cluster, internet):
         git -C repo log --format=%s""").split() == ["hello", "first"]
 
 
+def test_npm_installs_from_a_listed_registry_and_from_no_other(cluster, internet):
+    package = internet.folder / "package"
+    package.mkdir()
+    (package / "package.json").write_text('{"name": "greeting", "version": "1.0.0"}')
+    (package / "index.js").write_text('module.exports = "installed";')
+    archive = subprocess.check_output(["tar", "-czC", internet.folder, "package"])
+    release = {"name": "greeting", "version": "1.0.0", "dist": {"tarball": "https://files.web.test/archive"}}
+    listing = {"name": "greeting", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": release}}
+    internet.routes.update(greeting=lambda request: request.reply(listing),
+                           archive=lambda request: request.reply(archive))
+    install = ("npm install --registry https://npm.web.test --fetch-retries 0 --no-audit "
+               "--no-update-notifier greeting")
+    cluster.create("a", egress=["npm.web.test"])
+    assert "files.web.test" in cluster.sh("a", f"! {install} 2>&1") and internet.requests
+    assert internet.sent_to("files.web.test", "host") == []
+    cluster.ok("egress", "a", "--allow", "files.web.test")
+    assert cluster.sh("a", f"{install} >&2; node -p 'require(\"greeting\")'") == "installed"
+
+
 def test_a_server_may_speak_first_and_either_side_may_close_its_half(cluster, internet):
     def greet_and_count(peer, client, server):
         peer.sendall(b"welcome\n")
