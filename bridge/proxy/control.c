@@ -11,7 +11,6 @@
 #include "common/base/log.h"
 #include "common/loop/daemon.h"
 
-#define AUDIT_DELAY_MS 400
 #define TOKENS_REPORT_MS 1000
 #define REPORT_MS 10000
 #define AGENT_TIMEOUT_MS 2000
@@ -209,7 +208,7 @@ gboolean control_start(Bridge *bridge, int listener, const char *stamp, GError *
     if (control.timer < 0)
         return fail_errno(error, "make a timer");
     bridge->guests = g_hash_table_new(g_int64_hash, g_int64_equal);
-    bridge->outbox = outbox_new(send_audit, bridge, AUDIT_DELAY_MS);
+    bridge->outbox = outbox_new(send_audit, bridge);
     event_add(event_new(loop_base(), control.timer, EV_READ | EV_PERSIST, on_deadline, bridge), NULL);
     coro_spawn(serve_agents, &control);
     coro_spawn(keep_reporting, bridge);

@@ -153,28 +153,27 @@ static gboolean configure_client(const Cluster *cluster, GError **error)
            give_to_user(config.ca_file, error) && give_to_user(path, error);
 }
 
-/* The store of a cluster is the one that its first scheduler was given. */
-static gboolean settle_store(const Cluster *cluster, Settings *settings, GError **error)
+/* `config` is NULL for a new cluster. */
+static gboolean settle_store(const Cluster *cluster, const Config__Scheduler *config, Settings *settings,
+                             GError **error)
 {
     g_autofree char *scheme = g_uri_parse_scheme(settings->store);
     g_autofree char *absolute =
         *settings->store && !scheme ? g_canonicalize_filename(settings->store, NULL) : NULL;
     if (absolute)
         settings->store = arena_strdup(cluster->arena, absolute);
-    const char *path = cluster->members[cluster->counts[ROLE_ETCD]]->config_path;
-    if (!exists(path)) {
+    if (!config) {
         settings->store = *settings->store ? settings->store : cluster_path(cluster, "store");
         if (!scheme && !folder_make(settings->store, 0700, error))
             return FALSE;
         g_autoptr(Store) store = store_open(settings->store, error);
         return store != NULL;
     }
-    const Config__Scheduler *config = yaml_read(cluster->arena, &config__scheduler__descriptor, path, error);
-    if (config && *settings->store && !g_str_equal(settings->store, config->store))
+    if (*settings->store && !g_str_equal(settings->store, config->store))
         return fail(error, ERR_PRECONDITION,
                     "this cluster's store is %s; use another --dir for a new cluster", config->store);
-    settings->store = config ? config->store : NULL;
-    return config != NULL;
+    settings->store = config->store;
+    return TRUE;
 }
 
 static gboolean configure_member(const Cluster *cluster, const Member *member, const Settings *settings,
@@ -187,14 +186,8 @@ static gboolean configure_member(const Cluster *cluster, const Member *member, c
 }
 
 /* A running member would go on with the old ranges, so a change is refused and not half made. */
-static gboolean settle_egress(const Cluster *cluster, Settings *settings, GError **error)
+static gboolean settle_egress(const Config__Scheduler *config, Settings *settings, GError **error)
 {
-    const char *path = cluster->members[cluster->counts[ROLE_ETCD]]->config_path;
-    if (!exists(path))
-        return TRUE;
-    const Config__Scheduler *config = yaml_read(cluster->arena, &config__scheduler__descriptor, path, error);
-    if (!config)
-        return FALSE;
     const Config__Egress *present = config->egress, *wanted = settings->egress;
     for (size_t i = 0; wanted && i < wanted->n_allow_private; i++) {
         gboolean found = FALSE;
@@ -212,8 +205,13 @@ static gboolean settle_egress(const Cluster *cluster, Settings *settings, GError
 
 gboolean configure(const Cluster *cluster, Settings settings, GError **error)
 {
-    if (!settle_store(cluster, &settings, error) || !settle_egress(cluster, &settings, error) ||
-        !make_keys(cluster, error))
+    /* The settings of a cluster are those that its first scheduler was given. */
+    const char *path = cluster->members[cluster->counts[ROLE_ETCD]]->config_path;
+    const Config__Scheduler *first = NULL;
+    if (exists(path) && !(first = yaml_read(cluster->arena, &config__scheduler__descriptor, path, error)))
+        return FALSE;
+    if (!settle_store(cluster, first, &settings, error) ||
+        (first && !settle_egress(first, &settings, error)) || !make_keys(cluster, error))
         return FALSE;
     for (size_t i = 0; i < cluster->n_members; i++)
         if (!exists(cluster->members[i]->config_path) &&

@@ -48,6 +48,12 @@ char *arena_strdup(Arena *arena, const char *text)
     return arena_copy(arena, text, strlen(text) + 1);
 }
 
+char *arena_take(Arena *arena, char *text)
+{
+    g_autofree char *taken = text;
+    return arena_strdup(arena, taken);
+}
+
 char *arena_printf(Arena *arena, const char *format, ...)
 {
     va_list args;

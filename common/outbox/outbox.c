@@ -5,6 +5,7 @@
 
 /* Of full batches, so 24 MiB when encoded. */
 #define LIMIT_WAITING_BATCHES 256
+#define DELAY_MS 400
 
 typedef struct {
     Arena *arena;
@@ -16,7 +17,6 @@ typedef struct {
 struct Outbox {
     OutboxSend send;
     void *context;
-    int64_t delay_ms;
     char *name;
     GQueue waiting;
     GHashTable *open; /* The batch that each tenant's additions go to. */
@@ -126,7 +126,7 @@ static void keep_sending(void *arg)
     for (;;) {
         while (outbox->taken == outbox->begun)
             cond_wait(&outbox->changed, FOREVER);
-        int64_t due = deadline_in(outbox->delay_ms);
+        int64_t due = deadline_in(DELAY_MS);
         while (outbox->wanted <= outbox->taken && cond_wait(&outbox->changed, due))
             ;
         for (uint64_t last = outbox->begun; outbox->taken < last;)
@@ -134,11 +134,10 @@ static void keep_sending(void *arg)
     }
 }
 
-Outbox *outbox_new(OutboxSend send, void *context, int64_t delay_ms)
+Outbox *outbox_new(OutboxSend send, void *context)
 {
     Outbox *outbox = g_new(Outbox, 1);
-    *outbox = (Outbox){ send, context, delay_ms, random_hex(12),
-                        .open = g_hash_table_new(g_str_hash, g_str_equal) };
+    *outbox = (Outbox){ send, context, random_hex(12), .open = g_hash_table_new(g_str_hash, g_str_equal) };
     coro_spawn(keep_sending, outbox);
     return outbox;
 }

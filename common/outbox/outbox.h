@@ -11,8 +11,8 @@ typedef struct Outbox Outbox;
 /* May yield. After ERR_INVALID the batch is given up. */
 typedef gboolean (*OutboxSend)(void *context, const Stored__AuditBatch *batch, GError **error);
 
-/* It lives as long as the process. What is added waits up to `delay_ms` for company. */
-Outbox *outbox_new(OutboxSend send, void *context, int64_t delay_ms);
+/* It lives as long as the process. What is added waits a moment for company. */
+Outbox *outbox_new(OutboxSend send, void *context);
 
 /* These copy, and never yield. */
 void outbox_add_event(Outbox *outbox, const char *tenant, const Api__AuditEvent *event);

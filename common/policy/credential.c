@@ -56,12 +56,6 @@ gboolean credential_covers(const Api__Credential *credential, const char *method
     return has_method && has_path;
 }
 
-static char *own(Arena *arena, char *taken)
-{
-    g_autofree char *text = taken;
-    return arena_strdup(arena, text);
-}
-
 static gboolean complete_host(Api__Credential *credential, Arena *arena, GError **error)
 {
     Rule rule;
@@ -75,7 +69,7 @@ static gboolean complete_host(Api__Credential *credential, Arena *arena, GError 
         return fail(error, ERR_INVALID, "host %s is never reachable", rule.name.text);
     if (rule.port == PORT_HTTP)
         return fail(error, ERR_INVALID, "a secret is sent only over TLS, so not to port 80");
-    credential->host = own(arena, rule_format(&rule));
+    credential->host = arena_take(arena, rule_format(&rule));
     return TRUE;
 }
 
@@ -89,7 +83,7 @@ static gboolean complete_header(Api__Credential *credential, Arena *arena, GErro
     if (!*credential->header && !*credential->prefix && !*credential->basic_user)
         credential->prefix = "Bearer ";
     credential->header =
-        *credential->header ? own(arena, g_ascii_strdown(credential->header, -1)) : "authorization";
+        *credential->header ? arena_take(arena, g_ascii_strdown(credential->header, -1)) : "authorization";
     /* A scheme alone, such as Bearer, needs its space. */
     if (g_str_equal(credential->header, "authorization") && *credential->prefix &&
         !credential->prefix[strspn(credential->prefix, G_CSET_A_2_Z G_CSET_a_2_z)])
@@ -108,7 +102,7 @@ static gboolean complete_narrowing(Api__Credential *credential, Arena *arena, GE
     static const char *const known[] = { HTTP_METHOD_MAP(METHOD_NAME) NULL };
     for (size_t i = 0; i < credential->n_methods; i++) {
         g_autofree char *shown = text_excerpt(credential->methods[i]);
-        credential->methods[i] = own(arena, g_ascii_strup(credential->methods[i], -1));
+        credential->methods[i] = arena_take(arena, g_ascii_strup(credential->methods[i], -1));
         if (!g_strv_contains(known, credential->methods[i]))
             return fail(error, ERR_INVALID, "methods: \"%s\" is not an HTTP method", shown);
     }

@@ -116,7 +116,7 @@ static void call_clear(void *arg)
     grpc_call_details_destroy(&call->details);
     grpc_slice_unref(call->status_text);
     g_clear_pointer(&call->core, grpc_call_unref);
-    g_clear_pointer(&call->channel, rpc_channel_release);
+    g_clear_pointer(&call->channel, rpc_channel_free);
     arena_free(call->arena);
 }
 

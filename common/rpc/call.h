@@ -64,4 +64,3 @@ const char *call_metadata(RpcCall *call, const grpc_metadata_array *metadata, co
 
 /* In client.c: waits for the status, and turns it into an error. */
 gboolean client_finish(RpcCall *call, GError **error);
-void rpc_channel_release(RpcChannel *channel);

@@ -49,14 +49,9 @@ static void channel_clear(void *arg)
     arena_free(channel->arena);
 }
 
-void rpc_channel_release(RpcChannel *channel)
-{
-    g_rc_box_release_full(channel, channel_clear);
-}
-
 void rpc_channel_free(RpcChannel *channel)
 {
-    rpc_channel_release(channel);
+    g_rc_box_release_full(channel, channel_clear);
 }
 
 static RpcCall *create_call(RpcChannel *channel, const char *name, int64_t timeout_ms)

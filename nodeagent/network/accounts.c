@@ -7,7 +7,6 @@
 #include "common/base/text.h"
 #include "nodeagent/network/parts.h"
 
-#define AUDIT_DELAY_MS 400
 #define SAMPLE_MS 10000
 #define FLUSH_TIMEOUT_MS 1000
 /* In the state folder, while no agent runs and the last one has stored all that it had. */
@@ -22,11 +21,6 @@ gboolean accounts_store(void *network, const Stored__AuditBatch *batch, GError *
     return rpc_call(uplink, "AppendAudit", batch, UPLINK_TIMEOUT_MS, arena, error) != NULL;
 }
 
-Outbox *accounts_open(Network *network)
-{
-    return outbox_new(accounts_store, network, AUDIT_DELAY_MS);
-}
-
 static void hand_in(const Attachment *attachment, Api__AuditEvent *event)
 {
     const Wire__Guest *guest = &attachment->guest;
@@ -36,13 +30,20 @@ static void hand_in(const Attachment *attachment, Api__AuditEvent *event)
     outbox_add_event(attachment->network->outbox, guest->instance->tenant, event);
 }
 
-static void note_gap(void *id, void *attachment, void *reason)
+/* A count of zero stands for an unknown number. */
+static void note_dropped(const Attachment *attachment, char *reason, uint64_t count)
 {
     Api__AuditEvent event = API__AUDIT_EVENT__INIT;
     event.time_us = g_get_real_time();
     event.kind = API__AUDIT_KIND__AUDIT_KIND_DROPPED;
     event.reason = reason;
+    event.count = count;
     hand_in(attachment, &event);
+}
+
+static void note_gap(void *id, void *attachment, void *reason)
+{
+    note_dropped(attachment, reason, 0);
 }
 
 void accounts_note_gap(Network *network, const char *reason)
@@ -118,14 +119,9 @@ static void sample(void *id, void *value, void *unused)
     Reported before = attachment->reported;
     Reported now = { MAX(cgroup_cpu_us(network->host->cgroups, id), before.cpu_us),
                      programs_dropped(network->programs, guest->cgroup) };
-    if (now.dropped > before.dropped) {
-        Api__AuditEvent event = API__AUDIT_EVENT__INIT;
-        event.time_us = g_get_real_time();
-        event.kind = API__AUDIT_KIND__AUDIT_KIND_DROPPED;
-        event.reason = "connections or programs came faster than the kernel's limit";
-        event.count = now.dropped - before.dropped;
-        hand_in(attachment, &event);
-    }
+    if (now.dropped > before.dropped)
+        note_dropped(attachment, "connections or programs came faster than the kernel's limit",
+                     now.dropped - before.dropped);
     if (now.cpu_us > before.cpu_us) {
         Api__Usage usage = API__USAGE__INIT;
         usage.time_us = g_get_real_time();

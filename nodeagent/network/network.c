@@ -40,7 +40,7 @@ Network *network_open(const Config__Node *config, const char *config_path, const
                           .by_id = g_hash_table_new(g_str_hash, g_str_equal),
                           .by_cgroup = g_hash_table_new(g_int64_hash, g_int64_equal),
                           .bridge_process = -1 };
-    network->outbox = accounts_open(network);
+    network->outbox = outbox_new(accounts_store, network);
     return network;
 }
 

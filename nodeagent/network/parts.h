@@ -56,7 +56,6 @@ void steward_set_deadline(Network *network, int64_t boot_ms);
 gboolean steward_dismiss(const char *state_dir, GError **error);
 
 /* accounts.c */
-Outbox *accounts_open(Network *network);
 void accounts_start(Network *network);
 /* Yields. */
 gboolean accounts_store(void *network, const Stored__AuditBatch *batch, GError **error);

@@ -74,12 +74,20 @@ void *etcd_decode(const EtcdPair *pair, const MessageType *type, Arena *arena, G
     return record;
 }
 
-void *etcd_get(Etcd *etcd, const char *key, const MessageType *type, Arena *arena, GError **error)
+void *etcd_get_with_revision(Etcd *etcd, const char *key, const MessageType *type, int64_t *revision,
+                             Arena *arena, GError **error)
 {
     EtcdPage page;
+    *revision = 0;
     if (!etcd_read(etcd, &(EtcdRange){ key }, 1, arena, &page, error) || !page.count)
         return NULL;
+    *revision = page.pairs->revision;
     return etcd_decode(page.pairs, type, arena, error);
+}
+
+void *etcd_get(Etcd *etcd, const char *key, const MessageType *type, Arena *arena, GError **error)
+{
+    return etcd_get_with_revision(etcd, key, type, &(int64_t){ 0 }, arena, error);
 }
 
 static json_t *call_with_number(Etcd *etcd, const char *path, const char *name, int64_t number,

@@ -42,6 +42,9 @@ gboolean etcd_read(Etcd *etcd, const EtcdRange *ranges, size_t count, Arena *are
                    GError **error);
 /* NULL with no error if there is no such key. */
 void *etcd_get(Etcd *etcd, const char *key, const MessageType *type, Arena *arena, GError **error);
+/* The same, with what txn_require() needs: zero if there is no such key. */
+void *etcd_get_with_revision(Etcd *etcd, const char *key, const MessageType *type, int64_t *revision,
+                             Arena *arena, GError **error);
 void *etcd_decode(const EtcdPair *pair, const MessageType *type, Arena *arena, GError **error);
 
 /* Zero on failure. */

@@ -19,13 +19,10 @@ char *budget_account(const Stored__Runner *runner, const Api__Credential *creden
 static Stored__Spending *read_spending(const Region *region, const char *key, int64_t *revision, Arena *arena,
                                        GError **error)
 {
-    EtcdPage page;
-    if (!etcd_read(region->etcd, &(EtcdRange){ key }, 1, arena, &page, error))
-        return NULL;
-    *revision = page.count ? page.pairs->revision : 0;
-    Stored__Spending *spending = page.count
-                                     ? etcd_decode(page.pairs, &stored__spending__descriptor, arena, error)
-                                     : message_new(arena, &stored__spending__descriptor);
+    Stored__Spending *spending =
+        etcd_get_with_revision(region->etcd, key, &stored__spending__descriptor, revision, arena, error);
+    if (!spending && !*error)
+        return message_new(arena, &stored__spending__descriptor);
     if (spending && spending->end_time_us <= g_get_real_time()) {
         spending->tokens = 0;
         spending->lease = 0;

@@ -142,9 +142,9 @@ static gboolean renew(Region *region, OpenSecret *secret, Arena *arena, GError *
     const char *traded = secret->content->oauth2->refresh_token;
     record->hold_until_us = 0;
     if (!trade(region, secret->content, arena, &failure)) {
-        g_autofree char *problem = text_printable(failure->message, strlen(failure->message));
-        log_warning("renew the secret %s: %s", record->secret->name, problem);
-        record->secret->problem = arena_strdup(arena, problem);
+        record->secret->problem =
+            arena_take(arena, text_printable(failure->message, strlen(failure->message)));
+        log_warning("renew the secret %s: %s", record->secret->name, record->secret->problem);
         record->hold_until_us = g_get_real_time() + PAUSE_AFTER_FAILURE_US;
     }
     return save(region, secret, traded, arena, error);

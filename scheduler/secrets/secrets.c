@@ -108,18 +108,16 @@ gboolean secret_update(Region *region, OpenSecret *secret, GError **error)
 static gboolean find(const Region *region, const char *tenant, const char *name, const char *owner,
                      OpenSecret *secret, Arena *arena, GError **error)
 {
-    EtcdPage page;
-    if (!(secret->key = key_of(tenant, name, owner, arena, error)) ||
-        !etcd_read(region->etcd, &(EtcdRange){ secret->key }, 1, arena, &page, error))
+    if (!(secret->key = key_of(tenant, name, owner, arena, error)))
         return FALSE;
+    secret->record = etcd_get_with_revision(region->etcd, secret->key, &stored__secret__descriptor,
+                                            &secret->revision, arena, error);
+    if (secret->record || *error)
+        return secret->record != NULL;
     g_autofree char *shown = text_excerpt(owner);
-    if (!page.count)
-        return *owner
-                   ? fail(error, ERR_NOT_FOUND, "the owner \"%s\" has no secret \"%s\"", shown, name)
-                   : fail(error, ERR_NOT_FOUND,
-                          "there is no secret \"%s\"; `torpor secret list` shows those that are set", name);
-    secret->revision = page.pairs->revision;
-    return (secret->record = etcd_decode(page.pairs, &stored__secret__descriptor, arena, error)) != NULL;
+    return *owner ? fail(error, ERR_NOT_FOUND, "the owner \"%s\" has no secret \"%s\"", shown, name)
+                  : fail(error, ERR_NOT_FOUND,
+                         "there is no secret \"%s\"; `torpor secret list` shows those that are set", name);
 }
 
 gboolean secret_open(Region *region, const char *tenant, const char *name, const char *owner,

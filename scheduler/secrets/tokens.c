@@ -8,13 +8,13 @@ static char *sign(const Region *region, const Stored__Runner *runner, const char
                   int64_t life_ms, Arena *arena)
 {
     json_int_t now_ms = g_get_real_time() / 1000;
-    g_autofree char *token = jwt_sign(
+    char *token = jwt_sign(
         region->signing_key, type,
         json_pack("{ss ss ss sI sI ss ss ss ss ss sI}", "iss", "torpor", "aud", audience, "sub", runner->id,
                   "iat", now_ms / 1000, "exp", (now_ms + life_ms + 999) / 1000, "region",
                   region->config->region, "tenant", runner->tenant, "owner", runner->owner, "template",
                   runner->spec->name, "runner", runner->name, "epoch", (json_int_t)runner->epoch));
-    return arena_strdup(arena, token);
+    return arena_take(arena, token);
 }
 
 Cluster__Grant *token_grant(const Region *region, const Stored__Runner *runner, Arena *arena)

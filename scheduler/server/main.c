@@ -15,7 +15,6 @@
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
 #define HOUR_MS (3600 * 1000ULL)
-#define AUDIT_DELAY_MS 400
 #define LEAST_TOKEN_LENGTH 32
 
 typedef struct {
@@ -129,7 +128,7 @@ static gboolean start(const char *config_path, GError **error)
         coro_sleep(250);
     }
 
-    region->outbox = outbox_new(store_audit, region, AUDIT_DELAY_MS);
+    region->outbox = outbox_new(store_audit, region);
     daemon_at_stop(flush_audit, region->outbox);
     RpcServerOptions for_nodes = { region->config->uplink_listen,
                                    &scheduler.tls,
