@@ -1,12 +1,15 @@
-set(object ${CMAKE_CURRENT_BINARY_DIR}/programs.bpf.o)
-add_custom_command(
-  OUTPUT ${object}
-  COMMAND ${CLANG} -target bpf -mcpu=v3 -O2 -g -Wall -Werror -I ${PROJECT_SOURCE_DIR}
-          -idirafter /usr/include/${CMAKE_LIBRARY_ARCHITECTURE} -MD -MF ${object}.d
-          -c ${CMAKE_CURRENT_SOURCE_DIR}/programs/sandbox.bpf.c -o ${object}
-  DEPENDS programs/sandbox.bpf.c
-  DEPFILE ${object}.d)
-set_source_files_properties(loader/object.S PROPERTIES OBJECT_DEPENDS ${object}
+foreach(name sandbox tracker)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.bpf.o)
+  list(APPEND objects ${object})
+  add_custom_command(
+    OUTPUT ${object}
+    COMMAND ${CLANG} -target bpf -mcpu=v3 -O2 -g -Wall -Werror -I ${PROJECT_SOURCE_DIR}
+            -idirafter /usr/include/${CMAKE_LIBRARY_ARCHITECTURE} -MD -MF ${object}.d
+            -c ${CMAKE_CURRENT_SOURCE_DIR}/programs/${name}.bpf.c -o ${object}
+    DEPENDS programs/${name}.bpf.c
+    DEPFILE ${object}.d)
+endforeach()
+set_source_files_properties(loader/object.S PROPERTIES OBJECT_DEPENDS "${objects}"
                                                        COMPILE_OPTIONS -Wa,-I${CMAKE_CURRENT_BINARY_DIR})
 
 torpor_module(ebpf loader policy PkgConfig::bpf)

@@ -1,44 +1,89 @@
 #include "snapshot/image.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/file.h"
 
-#define NO_MORE_DATA INT64_MAX
+#define ALIGNMENT_BYTES 4096
 
-static gboolean find_data(int image, off_t from, off_t *found, GError **error)
+uint8_t *image_buffer_new(void)
 {
-    *found = lseek(image, from, SEEK_DATA);
-    if (*found < 0 && errno == ENXIO)
-        *found = NO_MORE_DATA;
-    return *found >= 0 || fail_errno(error, "search the disk image");
+    uint8_t *buffer = aligned_alloc(ALIGNMENT_BYTES, RUN_CHUNKS * CHUNK_BYTES);
+    g_assert(buffer);
+    return buffer;
 }
 
-gboolean image_list_pages(int image, GArray *pages, GError **error)
+static size_t next_member(const ChunkSet *set, size_t chunk)
 {
-    for (off_t at = 0; find_data(image, at, &at, error);) {
-        if (at == NO_MORE_DATA)
-            return TRUE;
-        uint32_t page = at / PAGE_SPAN_BYTES;
-        g_array_append_val(pages, page);
-        at = image_offset(page + 1, 0);
+    for (; set && chunk / PAGE_CHUNKS < set->page_count; chunk = (chunk | 63) + 1) {
+        uint64_t rest = set->pages[chunk / PAGE_CHUNKS].words[chunk % PAGE_CHUNKS / 64] >> chunk % 64;
+        if (rest)
+            return chunk + __builtin_ctzll(rest);
     }
-    return FALSE;
+    return chunk;
 }
 
-gboolean image_scan_page(int image, uint32_t page, ChunkFunc func, void *arg, GError **error)
+/* Asks about one chunk at a time: SEEK_HOLE would walk all the data that follows. */
+ChunkSet *image_find_data(int image, const ChunkSet *only, uint64_t *size_bytes, GError **error)
 {
-    g_autofree uint8_t *data = g_malloc(CHUNK_BYTES);
-    for (off_t at = image_offset(page, 0); find_data(image, at, &at, error);) {
-        if (at >= image_offset(page + 1, 0))
-            return TRUE;
-        uint32_t chunk = at % PAGE_SPAN_BYTES / CHUNK_BYTES;
-        if (!fd_pread_all(image, data, CHUNK_BYTES, image_offset(page, chunk)))
+    struct stat status;
+    if (fstat(image, &status) < 0) {
+        error_set_errno(error, "examine the disk image");
+        return NULL;
+    }
+    *size_bytes = status.st_size;
+    g_autofree ChunkSet *found = chunks_new(status.st_size);
+    for (size_t chunk = 0;;) {
+        chunk = next_member(only, chunk);
+        off_t data = lseek(image, (off_t)(chunk * CHUNK_BYTES), SEEK_DATA);
+        if (data < 0 && errno == ENXIO)
+            return g_steal_pointer(&found);
+        if (data < 0) {
+            error_set_errno(error, "search the disk image");
+            return NULL;
+        }
+        if (data / CHUNK_BYTES == chunk)
+            page_set_put(&found->pages[chunk / PAGE_CHUNKS], chunk % PAGE_CHUNKS, TRUE);
+        chunk = MAX(data / CHUNK_BYTES, chunk + 1);
+    }
+}
+
+gboolean image_scan_page(int image, uint32_t page, const PageSet *chunks, ChunkFunc func, void *arg,
+                         GError **error)
+{
+    g_autofree uint8_t *buffer = page_set_count(chunks) ? image_buffer_new() : NULL;
+    for (uint32_t first = 0, count; buffer && first < PAGE_CHUNKS; first += MAX(count, 1)) {
+        for (count = 0; count < RUN_CHUNKS && first + count < PAGE_CHUNKS && page_set_has(chunks, first + count);)
+            count++;
+        if (!fd_pread_all(image, buffer, count * CHUNK_BYTES, image_offset(page, first)))
             return fail_errno(error, "read the disk image");
-        gboolean is_zero = !data[0] && memcmp(data, data + 1, CHUNK_BYTES - 1) == 0;
-        if (!is_zero && !func(arg, chunk, data, error))
-            return FALSE;
-        at = image_offset(page, chunk + 1);
+        for (uint32_t i = 0; i < count; i++) {
+            const uint8_t *data = buffer + i * CHUNK_BYTES;
+            gboolean is_zero = !data[0] && memcmp(data, data + 1, CHUNK_BYTES - 1) == 0;
+            if (!is_zero && !func(arg, first + i, data, error))
+                return FALSE;
+        }
     }
-    return FALSE;
+    return TRUE;
+}
+
+typedef struct {
+    int to;
+    uint32_t page;
+} Copy;
+
+static gboolean copy_chunk(void *arg, uint32_t chunk, const uint8_t *data, GError **error)
+{
+    const Copy *copy = arg;
+    return fd_pwrite_all(copy->to, data, CHUNK_BYTES, image_offset(copy->page, chunk)) ||
+           fail_errno(error, "copy a part of the disk image");
+}
+
+gboolean image_copy(int from, int to, const ChunkSet *chunks, GError **error)
+{
+    for (uint32_t page = 0; page < chunks->page_count; page++)
+        if (!image_scan_page(from, page, &chunks->pages[page], copy_chunk, &(Copy){ to, page }, error))
+            return FALSE;
+    return TRUE;
 }

@@ -1,16 +1,28 @@
-/* Reading a sparse disk image by chunks. Everything here blocks. */
+/* A sparse disk image, by chunks. It may be open for direct I/O. Everything here blocks. */
 #pragma once
-#include "snapshot/map.h"
+#include <sys/types.h>
 
-/* Adds to `pages` the index, as uint32_t, of each page in which the image has data. */
-gboolean image_list_pages(int image, GArray *pages, GError **error);
+#include "snapshot/chunks.h"
 
-/* `data` is CHUNK_BYTES long, and lasts for the call. */
-typedef gboolean (*ChunkFunc)(void *arg, uint32_t chunk, const uint8_t *data, GError **error);
-/* Calls `func` for each chunk of the page that is not all zeros. */
-gboolean image_scan_page(int image, uint32_t page, ChunkFunc func, void *arg, GError **error);
+/* The most that is read or written at once. */
+#define RUN_CHUNKS 16
 
 static inline off_t image_offset(uint32_t page, uint32_t chunk)
 {
     return (off_t)(page * PAGE_SPAN_BYTES + chunk * CHUNK_BYTES);
 }
+
+/* RUN_CHUNKS long, and aligned for direct I/O. Free it with g_free(). */
+uint8_t *image_buffer_new(void);
+
+/* Sets *size_bytes, and returns those of the chunks in `only` that are not holes. */
+ChunkSet *image_find_data(int image, const ChunkSet *only, uint64_t *size_bytes, GError **error);
+
+/* `data` is CHUNK_BYTES long, and lasts for the call. */
+typedef gboolean (*ChunkFunc)(void *arg, uint32_t chunk, const uint8_t *data, GError **error);
+/* Calls `func` for each of these chunks of the page that is not all zeros. */
+gboolean image_scan_page(int image, uint32_t page, const PageSet *chunks, ChunkFunc func, void *arg,
+                         GError **error);
+
+/* Copies these chunks to their places in another image. */
+gboolean image_copy(int from, int to, const ChunkSet *chunks, GError **error);

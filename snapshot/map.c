@@ -4,17 +4,26 @@
 
 #include "proto/limits.h"
 
-#define MAP_LIMIT_BYTES (32 * MIB)
+#define MAP_LIMIT_BYTES (64 * MIB)
+#define RUN_BYTES (2 * MIB)
+/* Fetching this much in vain is cheaper than another request. */
+#define GAP_BYTES (128 * KIB)
+#define PAGES_READ_AT_ONCE 12
+#define PAGES_WRITTEN_AT_ONCE 4
+
+static gboolean frame_fits(const Stored__FrameRef *frame, const Stored__FrameRef *previous, uint64_t slots,
+                           size_t packs)
+{
+    return frame && frame->index < slots && (!previous || frame->index > previous->index) &&
+           frame->pack < packs && frame->sha256.len == SHA256_BYTES && frame->length &&
+           frame->length <= ZSTD_compressBound(PAGE_LIMIT_BYTES) + SEAL_OVERHEAD_BYTES;
+}
 
 static gboolean check_table(const Stored__FrameTable *table, uint64_t slots, GError **error)
 {
-    for (size_t i = 0; i < table->n_frames; i++) {
-        const Stored__FrameRef *frame = table->frames[i];
-        if (frame->index >= slots || (i && frame->index <= table->frames[i - 1]->index) ||
-            frame->pack >= table->n_packs || frame->sha256.len != SHA256_BYTES ||
-            frame->length > ZSTD_compressBound(PAGE_LIMIT_BYTES) + SEAL_OVERHEAD_BYTES)
+    for (size_t i = 0; i < table->n_frames; i++)
+        if (!frame_fits(table->frames[i], i ? table->frames[i - 1] : NULL, slots, table->n_packs))
             return fail(error, ERR_DAMAGED, "damaged: entry %zu of its table is out of bounds", i);
-    }
     return TRUE;
 }
 
@@ -28,10 +37,19 @@ static void *decode(Arena *arena, const MessageType *type, GBytes *content, GErr
 
 static gboolean check_map(const Stored__DiskMap *map, GError **error)
 {
-    if (map->chunk_bytes != CHUNK_BYTES || map->chunks_per_page != PAGE_CHUNKS || !map->pages ||
+    if (map->chunk_bytes != CHUNK_BYTES || map->chunks_per_page != PAGE_CHUNKS ||
         map->size_bytes > LIMIT_DISK_BYTES || map->size_bytes % CHUNK_BYTES)
         return fail(error, ERR_DAMAGED, "damaged: it has the wrong geometry");
-    return check_table(map->pages, (map->size_bytes + PAGE_SPAN_BYTES - 1) / PAGE_SPAN_BYTES, error);
+    for (size_t i = 0; i < map->n_pages; i++) {
+        const Stored__MapPage *page = map->pages[i];
+        gboolean fits =
+            frame_fits(page->frame, i ? map->pages[i - 1]->frame : NULL, pages_in(map->size_bytes), map->n_packs);
+        for (size_t k = 0; k < page->n_shares; k++)
+            fits &= page->shares[k]->pack < map->n_packs;
+        if (!fits)
+            return fail(error, ERR_DAMAGED, "damaged: page %zu of its list is out of bounds", i);
+    }
+    return TRUE;
 }
 
 Stored__DiskMap *map_load(const Vault *vault, const Stored__SnapshotRef *snapshot, Arena *arena,
@@ -52,13 +70,59 @@ Stored__DiskMap *map_load(const Vault *vault, const Stored__SnapshotRef *snapsho
     return NULL;
 }
 
+static int compare_numbers(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
+static int compare_with_page(const void *index, const void *slot)
+{
+    return compare_numbers(*(const uint32_t *)index, (*(Stored__MapPage *const *)slot)->frame->index);
+}
+
+static int compare_with_frame(const void *index, const void *slot)
+{
+    return compare_numbers(*(const uint32_t *)index, (*(Stored__FrameRef *const *)slot)->index);
+}
+
+static const void *find(uint32_t index, const void *items, size_t count, GCompareFunc compare)
+{
+    const void *const *slot = count ? bsearch(&index, items, count, sizeof(void *), compare) : NULL;
+    return slot ? *slot : NULL;
+}
+
+const Stored__MapPage *map_find(const Stored__DiskMap *map, uint32_t index)
+{
+    return map ? find(index, map->pages, map->n_pages, compare_with_page) : NULL;
+}
+
+const Stored__FrameRef *table_find(const Stored__FrameTable *table, uint32_t index)
+{
+    return find(index, table->frames, table->n_frames, compare_with_frame);
+}
+
+gboolean frames_match(const Stored__FrameRef *a, const Stored__FrameRef *b)
+{
+    return a && b ? memcmp(a->sha256.data, b->sha256.data, SHA256_BYTES) == 0 : a == b;
+}
+
+static GBytes *fetch(const Vault *vault, const char *pack, size_t offset, size_t length, GError **error)
+{
+    GBytes *data = store_get_range(vault->store, pack, offset, length, error);
+    if (error && error_is(*error, ERR_NOT_FOUND))
+        error_recode(error, ERR_DAMAGED);
+    return data;
+}
+
 Stored__FrameTable *map_load_page(const Vault *vault, const Stored__DiskMap *map, uint32_t index,
                                   Arena *arena, GError **error)
 {
-    const Stored__FrameRef *frame = table_find(map->pages, index);
-    if (!frame)
+    const Stored__MapPage *listed = map_find(map, index);
+    if (!listed)
         return message_new(arena, &stored__frame_table__descriptor);
-    g_autoptr(GBytes) sealed = table_fetch(vault, map->pages, frame, frame->length, error);
+    const Stored__FrameRef *frame = listed->frame;
+    const char *pack = map->packs[frame->pack]->name;
+    g_autoptr(GBytes) sealed = fetch(vault, pack, frame->offset, frame->length, error);
     if (!sealed)
         return NULL;
     g_autoptr(GBytes) content =
@@ -68,45 +132,82 @@ Stored__FrameTable *map_load_page(const Vault *vault, const Stored__DiskMap *map
     if (page &&
         check_table(page, MIN(PAGE_CHUNKS, (map->size_bytes - index * PAGE_SPAN_BYTES) / CHUNK_BYTES), error))
         return page;
-    g_prefix_error(error, "read map page %u from %s: ", index, map->pages->packs[frame->pack]);
+    g_prefix_error(error, "read map page %u from %s: ", index, pack);
     return NULL;
 }
 
-static int compare_index(const void *index, const void *slot)
+Binary run_frame(const Run *run, size_t index)
 {
-    uint32_t wanted = *(const uint32_t *)index, found = (*(Stored__FrameRef *const *)slot)->index;
-    return (wanted > found) - (wanted < found);
+    const Stored__FrameRef *frame = run->frames[index];
+    return (Binary){ frame->length, run->bytes.data + (frame->offset - run->frames[0]->offset) };
 }
 
-const Stored__FrameRef *table_find(const Stored__FrameTable *table, uint32_t index)
+GBytes *run_open_chunk(const Run *run, size_t index, const Key *key, GError **error)
 {
-    Stored__FrameRef **slot =
-        table->n_frames ? bsearch(&index, table->frames, table->n_frames, sizeof(void *), compare_index)
-                        : NULL;
-    return slot ? *slot : NULL;
+    const Stored__FrameRef *frame = run->frames[index];
+    g_autoptr(GBytes) chunk = frame_open(key, frame->sha256, run_frame(run, index), CHUNK_BYTES, error);
+    if (chunk && g_bytes_get_size(chunk) == CHUNK_BYTES)
+        return g_steal_pointer(&chunk);
+    if (chunk)
+        error_set(error, ERR_DAMAGED, "damaged: it is too short");
+    g_prefix_error(error, "read the chunk at %u of %s: ", frame->offset, run->pack);
+    return NULL;
 }
 
-void table_add(Stored__FrameTable *table, Arena *arena, const char *pack, const Stored__FrameRef *frame)
+static int compare_places(const void *first, const void *second)
 {
-    /* From the end, since neighbours mostly share a pack. */
-    size_t place = table->n_packs;
-    while (place && !g_str_equal(table->packs[place - 1], pack))
-        place--;
-    if (!place) {
-        message_append(arena, table, packs, arena_strdup(arena, pack));
-        place = table->n_packs;
+    const Stored__FrameRef *a = *(Stored__FrameRef *const *)first, *b = *(Stored__FrameRef *const *)second;
+    return a->pack != b->pack ? compare_numbers(a->pack, b->pack) : compare_numbers(a->offset, b->offset);
+}
+
+gboolean table_fetch(const Vault *vault, const Stored__FrameTable *table, const PageSet *wanted, RunFunc func,
+                     void *arg, GError **error)
+{
+    const Stored__FrameRef *frames[PAGE_CHUNKS];
+    size_t count = 0;
+    for (size_t i = 0; i < table->n_frames; i++)
+        if (page_set_has(wanted, table->frames[i]->index))
+            frames[count++] = table->frames[i];
+    qsort(frames, count, sizeof(void *), compare_places);
+
+    for (size_t first = 0, next; first < count; first = next) {
+        size_t start = frames[first]->offset, end = start;
+        for (next = first; next < count && frames[next]->pack == frames[first]->pack &&
+                           frames[next]->offset <= end + GAP_BYTES &&
+                           (size_t)frames[next]->offset + frames[next]->length <= start + RUN_BYTES;
+             next++)
+            end = MAX(end, (size_t)frames[next]->offset + frames[next]->length);
+        const char *pack = table->packs[frames[first]->pack];
+        g_autoptr(GBytes) bytes = fetch(vault, pack, start, end - start, error);
+        if (!bytes || !func(arg, &(Run){ pack, &frames[first], next - first, binary_from_bytes(bytes) }, error))
+            return FALSE;
     }
-    Stored__FrameRef *copy = arena_copy(arena, frame, sizeof *frame);
-    copy->pack = place - 1;
-    copy->sha256.data = arena_copy(arena, frame->sha256.data, frame->sha256.len);
-    message_append(arena, table, frames, copy);
+    return TRUE;
 }
 
-GBytes *table_fetch(const Vault *vault, const Stored__FrameTable *table, const Stored__FrameRef *frame,
-                    size_t length, GError **error)
+typedef struct {
+    Semaphore *turns;
+    const Coro *caller;
+    ParallelFunc func;
+    void *arg;
+} Each;
+
+static gboolean take_turn(void *arg, size_t index, GError **error)
 {
-    GBytes *data = store_get_range(vault->store, table->packs[frame->pack], frame->offset, length, error);
-    if (error && error_is(*error, ERR_NOT_FOUND))
-        error_recode(error, ERR_DAMAGED);
-    return data;
+    const Each *each = arg;
+    g_autoptr(Permit) permit = semaphore_take(each->turns);
+    return coro_is_cancelled(each->caller) ? fail(error, ERR_CANCELLED, "cancelled")
+                                           : each->func(each->arg, index, error);
+}
+
+gboolean pages_read_each(size_t count, ParallelFunc func, void *arg, GError **error)
+{
+    static Semaphore turns = { PAGES_READ_AT_ONCE };
+    return parallel_for(count, turns.limit, take_turn, &(Each){ &turns, coro_self(), func, arg }, error);
+}
+
+gboolean pages_write_each(size_t count, ParallelFunc func, void *arg, GError **error)
+{
+    static Semaphore turns = { PAGES_WRITTEN_AT_ONCE };
+    return parallel_for(count, turns.limit, take_turn, &(Each){ &turns, coro_self(), func, arg }, error);
 }

@@ -4,7 +4,8 @@
 #include <bpf/bpf.h>
 
 #include "common/base/file.h"
-#include "ebpf/loader/programs.h"
+#include "ebpf/loader/layout.h"
+#include "ebpf/loader/pins.h"
 
 /* Past either, the quarter of the sightings that was resolved longest ago is forgotten. */
 #define LIMIT_SIGHTINGS 4096
@@ -101,8 +102,8 @@ static gboolean has_ended(void *cgroup, void *admissions, void *runners)
 
 AdmissionMap *admission_map_open(const char *state_dir, GError **error)
 {
-    auto_fd runners = programs_open_map(state_dir, "runners", error);
-    int allowed = runners >= 0 ? programs_open_map(state_dir, "allowed", error) : -1;
+    auto_fd runners = pins_open(state_dir, "runners", error);
+    int allowed = runners >= 0 ? pins_open(state_dir, "allowed", error) : -1;
     if (allowed < 0)
         return NULL;
     AdmissionMap *map = g_new(AdmissionMap, 1);

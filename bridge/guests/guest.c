@@ -105,11 +105,27 @@ void guest_free(Guest *guest)
     arena_free(guest->arena);
 }
 
+int64_t guest_quiet_ms(const Guest *guest)
+{
+    int64_t active_at = guest->active_at;
+    for (const GList *link = guest->visits.head; link; link = link->next)
+        active_at = MAX(active_at, ((const Visit *)link->data)->waits_until);
+    return MAX(g_get_monotonic_time() - active_at, 0) / 1000;
+}
+
+void visit_rest(Visit *visit)
+{
+    int64_t ended_at = MIN(visit->waits_until, g_get_monotonic_time());
+    visit->guest->active_at = MAX(visit->guest->active_at, ended_at);
+    visit->waits_until = 0;
+}
+
 static void run_visit(void *arg)
 {
     g_autofree Visit *visit = arg;
     Guest *guest = visit->guest;
     visit->func(visit, visit->arg);
+    visit_rest(visit);
     g_queue_unlink(&guest->visits, &visit->link);
     guest->bridge->visits--;
     cond_broadcast(&guest->visit_ended);
@@ -133,7 +149,7 @@ gboolean visit_start(Guest *guest, Address address, uint16_t port, VisitFunc fun
         return FALSE;
     }
     Visit *visit = g_new(Visit, 1);
-    *visit = (Visit){ guest, address, port, .func = func, .arg = arg, .link.data = visit };
+    *visit = (Visit){ guest, address, port, .waits_until = FOREVER, .func = func, .arg = arg, .link.data = visit };
     visit->coro = coro_spawn(run_visit, visit);
     g_queue_push_tail_link(&guest->visits, &visit->link);
     bridge->visits++;

@@ -38,6 +38,7 @@ typedef struct {
 
     GQueue visits;
     Cond visit_ended;
+    int64_t active_at; /* When one last ended, or stopped waiting. */
 } Guest;
 
 /* A connection or a DNS query, in a coroutine of its own. It is cancelled when it may not go on. */
@@ -51,6 +52,7 @@ struct Visit {
     HostName name;          /* What the client has asked for, once that is known. */
     gboolean needs_listing; /* Its request goes to a credential's host, and no credential covers it. */
     const char *cut;        /* Why a change of rules has cancelled it. */
+    int64_t waits_until;    /* While it may be waiting for a server, its runner is not idle. */
     VisitFunc func;
     void *arg;
     Coro *coro;
@@ -68,8 +70,13 @@ void guest_quiesce(Guest *guest);
 /* Yields likewise. Its addresses stay admitted. */
 void guest_free(Guest *guest);
 
+/* How long it has had no traffic. Zero while one of its visits waits. */
+int64_t guest_quiet_ms(const Guest *guest);
+
 /* FALSE, and counted in the audit, past a limit or the deadline. */
 gboolean visit_start(Guest *guest, Address address, uint16_t port, VisitFunc func, void *arg);
+/* A visit starts out waiting. This ends that, until `waits_until` is set again. */
+void visit_rest(Visit *visit);
 /* NULL if the rules and the operator allow it, else why not. */
 const char *visit_refusal(const Visit *visit);
 /* The best name that is known for the destination, or else its address. */

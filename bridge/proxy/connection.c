@@ -64,7 +64,7 @@ static void pass_through(Connection *connection, char *protocol)
     if (!dial(connection, protocol))
         return;
     record(connection->visit, protocol, FALSE, NULL);
-    relay(connection->visit->guest, (Peer){ connection->client }, (Peer){ connection->server },
+    relay(connection->visit, (Peer){ connection->client }, (Peer){ connection->server },
           (Tap){ NULL });
 }
 

@@ -153,6 +153,13 @@ static void describe(const Control *control, Errand *errand)
         status->guests[status->n_guests++] = *(uint64_t *)cgroup;
 }
 
+static void tell_activity(const Bridge *bridge, Errand *errand)
+{
+    const Guest *guest = g_hash_table_lookup(bridge->guests, &errand->request->activity);
+    errand->answer.body_case = BODY(QUIET_MS);
+    errand->answer.quiet_ms = guest ? guest_quiet_ms(guest) : INT64_MAX;
+}
+
 static gboolean obey(void *arg, Errand *errand, GError **error)
 {
     Control *control = arg;
@@ -171,6 +178,9 @@ static gboolean obey(void *arg, Errand *errand, GError **error)
         return TRUE;
     case BODY(FLUSH):
         flush(control->bridge);
+        return TRUE;
+    case BODY(ACTIVITY):
+        tell_activity(control->bridge, errand);
         return TRUE;
     default:
         return fail(error, ERR_UNIMPLEMENTED, "the bridge does not know that request");

@@ -3,8 +3,11 @@
 #define BUFFER_BYTES ((size_t)64 * 1024)
 /* For what a client that reads no more has sent before. */
 #define LAST_WORDS_MS 30000
+/* A request that waits for its answer cannot be told here from a connection that is only kept open. */
+#define SILENCE_MS (600 * 1000L)
 
 typedef struct {
+    Visit *visit;
     Peer from;
     Stream *to;
     Tap tap;
@@ -26,6 +29,10 @@ static gboolean pump(Direction *direction)
             part = (Binary){ count, buffer };
         }
         *direction->bytes += part.len;
+        if (direction->visit->waits_until)
+            direction->visit->waits_until = deadline_in(SILENCE_MS);
+        else
+            direction->visit->guest->active_at = g_get_monotonic_time();
         const Tap *tap = &direction->tap;
         if (tap->read)
             tap->read(tap->context, part);
@@ -48,13 +55,16 @@ static void pump_outward(void *arg)
     coro_wake(direction->opposite);
 }
 
-void relay(Guest *guest, Peer client, Peer server, Tap tap)
+void relay(Visit *visit, Peer client, Peer server, Tap tap)
 {
-    Direction outward = { client, server.stream, { NULL }, &guest->usage.sent_bytes, coro_self() };
-    Direction inward = { server, client.stream, tap, &guest->usage.received_bytes };
+    Api__Usage *usage = &visit->guest->usage;
+    Direction outward = { visit, client, server.stream, { NULL }, &usage->sent_bytes, coro_self() };
+    Direction inward = { visit, server, client.stream, tap, &usage->received_bytes };
+    visit->waits_until = deadline_in(SILENCE_MS);
     g_autoptr(Coro) helper = coro_start(pump_outward, &outward);
     if (!pump(&inward))
         return;
+    visit_rest(visit);
     int64_t deadline = inward.is_refused ? deadline_in(LAST_WORDS_MS) : FOREVER;
     while (!outward.ended && !coro_cancelled() && !deadline_passed(deadline))
         coro_park(deadline);

@@ -17,4 +17,4 @@ typedef struct {
 } Tap;
 
 /* Yields until both directions have ended, or one has failed. */
-void relay(Guest *guest, Peer client, Peer server, Tap tap);
+void relay(Visit *visit, Peer client, Peer server, Tap tap);

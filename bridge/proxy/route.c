@@ -188,6 +188,7 @@ static gboolean route_explicit(Route *route, HttpMessage *request, GError **erro
 
 gboolean route_request(Route *route, Visit *visit, Entrance entrance, HttpMessage *request, GError **error)
 {
+    route->visit = visit;
     route->guest = visit->guest;
     route->host = visit_target(visit);
     route->port = visit->port;

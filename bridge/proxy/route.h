@@ -21,6 +21,7 @@ typedef struct {
 
 /* A zeroed one is ready for use. */
 typedef struct {
+    Visit *visit;
     Guest *guest;
     HostName host;
     uint16_t port;

@@ -34,7 +34,7 @@ void upgrade_relay(const Route *route, Peer client, Peer server, Mask *mask, gbo
 {
     Upgrade upgrade = { route, coro_self() };
     g_autoptr(Coro) watcher = route->injection_count ? coro_start(watch_secrets, &upgrade) : NULL;
-    relay(route->guest, client, server,
+    relay(route->visit, client, server,
           (Tap){ mask, watcher && is_websocket ? meter_messages : NULL, &upgrade });
     route_charge(route, meter_finish(&upgrade.meter, 0));
 }

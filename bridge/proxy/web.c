@@ -151,9 +151,11 @@ static Next serve_request(Session *session)
     Exchange exchange = { session->visit->guest, &session->client, &session->server,
                           &session->route,       on_answered,      session };
     session->is_recorded = FALSE;
-    if (!source_read_head(&session->client, deadline_in(IDLE_MS), &error)) {
-        if (!error_is(error, ERR_INVALID))
-            return NEXT_CLOSE;
+    visit_rest(session->visit);
+    if (!source_read_head(&session->client, deadline_in(IDLE_MS), &error) && !error_is(error, ERR_INVALID))
+        return NEXT_CLOSE;
+    session->visit->waits_until = FOREVER;
+    if (error) {
         g_prefix_error(&error, "the request is refused: ");
     } else if (route_request(&session->route, session->visit, session->entrance, &session->client.message,
                              &error) &&
@@ -191,6 +193,7 @@ void web_serve(Visit *visit, Stream *client, Entrance entrance)
         route_clear(&session.route);
         visit->needs_listing = FALSE;
     }
+    visit_rest(visit);
     if (next == NEXT_CLOSE && !coro_cancelled()) {
         hang_up(&session.server);
         linger(&session.client);

@@ -4,10 +4,10 @@
 #include "cli/commands/await.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/events.h"
+#include "cli/commands/timers.h"
 #include "cli/shell/output.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "common/crypto/crypto.h"
 #include "proto/limits.h"
 
 #define LOG_ROW "%6s  %-27s  %-10s  %5s  %s"
@@ -44,14 +44,15 @@ static gboolean await_reply(Cli *cli, const Api__SendResponse *sent, GError **er
 
 static gboolean send_input(Cli *cli, GError **error)
 {
-    g_autofree char *key = random_hex(16);
     g_autoptr(GBytes) payload = read_payload(cli, error);
     if (!payload)
         return FALSE;
+    if (*cli_options(cli, "after") || *cli_options(cli, "every"))
+        return send_later(cli, binary_from_bytes(payload), error);
     Api__SendRequest request = API__SEND_REQUEST__INIT;
     request.name = cli->operands[0];
     request.data = binary_from_bytes(payload);
-    request.idempotency_key = *cli_option(cli, "key") ? cli_option(cli, "key") : key;
+    request.idempotency_key = client_key(cli);
     const Api__SendResponse *sent = client_call(cli, "Send", &request, error);
     if (!sent)
         return FALSE;
@@ -60,7 +61,7 @@ static gboolean send_input(Cli *cli, GError **error)
     output_result(cli,
                   json_pack("{sI sI sb}", "input", (json_int_t)sent->input, "from_seq",
                             (json_int_t)sent->from_seq, "duplicate",
-                            sent->duplicate && request.idempotency_key != key),
+                            sent->duplicate && *cli_option(cli, "key")),
                   arena_printf(cli->arena, "%" PRIu64, sent->input));
     return TRUE;
 }
@@ -143,6 +144,8 @@ const Command mailbox_commands[] = {
     { "send", "NAME [TEXT]", 1, 2, "Append an input to a runner's inbox, and print its number", send_input,
       OPTIONS({ "file", "FILE", "Send this file; with neither it nor TEXT, stdin" },
               { "key", "KEY", "For 24 hours, sending again with this key appends nothing" },
+              { "after", "DURATION", "Send it only then, and print the timer's id" },
+              { "every", "DURATION", "Send it again and again, and print the timer's id" },
               { "wait", NULL, "Print the input's output instead, and fail unless it is handled" }) },
     { "cancel", "NAME", 1, 1, "Stop the input in hand, or drop a waiting one", cancel_input,
       OPTIONS({ "input", "N", "This input, and not the oldest" }) },

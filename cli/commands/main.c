@@ -7,7 +7,7 @@
 
 static void run(void *argv)
 {
-    static const Command *const groups[] = { runner_commands,  mailbox_commands, exec_commands,
+    static const Command *const groups[] = { runner_commands,  mailbox_commands, timer_commands, exec_commands, snapshot_commands,
                                              catalog_commands, egress_commands,  audit_commands,
                                              node_commands,    local_commands,   NULL };
     static Cli cli;

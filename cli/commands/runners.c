@@ -1,7 +1,6 @@
 #include "cli/commands/commands.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
-#include "common/crypto/crypto.h"
 
 #define COLUMNS "name state node epoch template code"
 #define PAGE_SIZE 1000
@@ -21,8 +20,8 @@ static json_t *describe(const Api__Runner *runner)
 static json_t *describe_in_full(const Api__Runner *runner)
 {
     json_t *object = describe(runner);
-    json_object_update_new(object, json_pack("{sI sI}", "log_seq", (json_int_t)runner->log_seq,
-                                             "pending_inputs", (json_int_t)runner->pending_inputs));
+    json_object_update_new(object, json_pack("{sI sI sI}", "log_seq", (json_int_t)runner->log_seq,
+                                             "pending_inputs", (json_int_t)runner->pending_inputs, "stored_bytes", (json_int_t)runner->stored_bytes));
     return object;
 }
 
@@ -48,14 +47,13 @@ static gboolean split_label(const char *label, char **key, char **value, Arena *
 
 static gboolean create(Cli *cli, GError **error)
 {
-    g_autofree char *key = random_hex(16);
     Api__CreateRunnerInstanceRequest request = API__CREATE_RUNNER_INSTANCE_REQUEST__INIT;
     request.name = cli->operands[0];
     request.template_ = cli_option(cli, "template");
     request.node = cli_option(cli, "node");
     request.region = cli_option(cli, "region");
     request.owner = cli_option(cli, "owner");
-    request.idempotency_key = *cli_option(cli, "key") ? cli_option(cli, "key") : key;
+    request.idempotency_key = client_key(cli);
     for (char *const *label = cli_options(cli, "label"); *label; label++) {
         Api__CreateRunnerInstanceRequest__LabelsEntry *entry =
             message_new(cli->arena, &api__create_runner_instance_request__labels_entry__descriptor);
@@ -133,6 +131,35 @@ static gboolean wake(Cli *cli, GError **error)
     return call_and_show(cli, "WakeRunner", &request, error);
 }
 
+static gboolean fork_runner(Cli *cli, GError **error)
+{
+    Api__ForkRunnerRequest request = API__FORK_RUNNER_REQUEST__INIT;
+    request.name = cli->operands[0];
+    request.new_name = cli->operands[1];
+    request.node = cli_option(cli, "node");
+    request.owner = cli_option(cli, "owner");
+    request.idempotency_key = client_key(cli);
+    if (*cli_options(cli, "snapshot") && !cli_id(cli_option(cli, "snapshot"), "snapshot", &request.snapshot, error))
+        return FALSE;
+    for (char *const *label = cli_options(cli, "label"); *label; label++) {
+        Api__ForkRunnerRequest__LabelsEntry *entry = message_new(cli->arena, &api__fork_runner_request__labels_entry__descriptor);
+        if (!split_label(*label, &entry->key, &entry->value, cli->arena, error))
+            return FALSE;
+        message_append(cli->arena, &request, labels, entry);
+    }
+    progress_begin("Forking %s", request.name);
+    return call_and_show(cli, "ForkRunner", &request, error);
+}
+
+static gboolean rewind_runner(Cli *cli, GError **error)
+{
+    Api__RewindRunnerRequest request = API__REWIND_RUNNER_REQUEST__INIT;
+    request.name = cli->operands[0];
+    request.idempotency_key = client_key(cli);
+    progress_begin("Rewinding %s", request.name);
+    return cli_id(cli->operands[1], "snapshot", &request.snapshot, error) && call_and_show(cli, "RewindRunner", &request, error);
+}
+
 const Command runner_commands[] = {
     { "create", "NAME", 1, 1, "Create a runner, and wait until it runs", create,
       OPTIONS({ "template", "NAME", "Its template; `default` is a plain sandbox" },
@@ -147,6 +174,12 @@ const Command runner_commands[] = {
     { "hibernate", "NAME", 1, 1, "End a runner's processes, and store its disk", hibernate },
     { "wake", "NAME", 1, 1, "Wake a runner; send and exec do so by themselves", wake,
       OPTIONS({ "node", "NODE", "Wake it on this node" }) },
+    { "fork", "NAME NEW", 2, 2, "Create a runner with the disk and log of another", fork_runner,
+      OPTIONS({ "snapshot", "ID", "From this snapshot, and not from the present" }, { "node", "NODE", "Start it on this node" },
+              { "owner", "USER", "In place of the parent's owner" }, { "label", "KEY=VALUE", "Beside the parent's labels; may be repeated" },
+              { "key", "KEY", "Forking again with this key is no error" }) },
+    { "rewind", "NAME ID", 2, 2, "Take a runner's disk and state back to a snapshot", rewind_runner,
+      OPTIONS({ "key", "KEY", "For 24 hours, the same key rewinds nothing" }) },
     { "delete", "NAME", 1, 1, "Destroy a runner with its disk, inbox and log", destroy },
     { NULL },
 };

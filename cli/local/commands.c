@@ -36,7 +36,7 @@ static Cluster *open_cluster(Cli *cli, gboolean create, GError **error)
     Cluster *cluster = cluster_open(folder, create, cli->arena, error);
     g_free(cli->config_path);
     cli->config_path = cluster ? g_strdup(cluster_path(cluster, CLIENT_CONFIG_FILE)) : NULL;
-    return cluster;
+    return cluster && configure_recall_variables(cluster, error) ? cluster : NULL;
 }
 
 static Member *open_member(Cli *cli, GError **error)
@@ -243,7 +243,7 @@ const Command local_commands[] = {
       OPTIONS(DIR_OPTION, { "nodes", "N", "Node agents; 2 by default" },
               { "schedulers", "N", "Schedulers; 1 by default" },
               { "etcd", "N", "etcd members; 1 by default" },
-              { "store", "URL", "The object store, as a path or a file: URL; by default DIR/store" },
+              { "store", "URL", "s3://BUCKET/PREFIX, or a folder; by default DIR/store" },
               { "allow-private", "CIDR", "Let rules reach this private range; may be repeated" },
               { "node-lease", "DURATION", "For a new cluster: a silent node is lost after two of these; 5s" },
               { "grace", "DURATION", "For new nodes: the time to answer a suspend or a cancel; 10s" }) },

@@ -17,6 +17,8 @@
 #define ETCD_CA "keys/etcd-ca"
 #define MASTER_KEY "keys/master.key"
 #define ADMIN_TOKEN "keys/admin.token"
+#define STORE_VARIABLES "keys/store.ini"
+#define VARIABLES_GROUP "environment"
 
 static gboolean exists(const char *path)
 {
@@ -153,6 +155,40 @@ static gboolean configure_client(const Cluster *cluster, GError **error)
            give_to_user(config.ca_file, error) && give_to_user(path, error);
 }
 
+static gboolean try_store(Store *store, GError **error)
+{
+    g_autofree char *random = random_hex(8), *key = g_strconcat("trial-", random, NULL);
+    return store_put(store, key, binary_from_string(""), error) && store_delete(store, key, error);
+}
+
+gboolean configure_recall_variables(const Cluster *cluster, GError **error)
+{
+    const char *path = cluster_path(cluster, STORE_VARIABLES);
+    g_autoptr(GKeyFile) file = g_key_file_new();
+    if (!exists(path))
+        return TRUE;
+    if (!g_key_file_load_from_file(file, path, 0, error))
+        return fail_in(error, "%s: ", path);
+    if (g_getenv("AWS_ACCESS_KEY_ID")) /* A token is good only with its own key. */
+        g_key_file_remove_key(file, VARIABLES_GROUP, "AWS_SESSION_TOKEN", NULL);
+    g_auto(GStrv) names = g_key_file_get_keys(file, VARIABLES_GROUP, NULL, NULL);
+    for (char **name = names; name && *name; name++) {
+        g_autofree char *value = g_key_file_get_string(file, VARIABLES_GROUP, *name, NULL);
+        g_setenv(*name, value ? value : "", FALSE);
+    }
+    return TRUE;
+}
+
+static gboolean keep_variables(const Cluster *cluster, GError **error)
+{
+    g_autoptr(GKeyFile) file = g_key_file_new();
+    g_auto(GStrv) names = g_listenv();
+    for (char **name = names; *name; name++)
+        if (store_is_variable(*name))
+            g_key_file_set_string(file, VARIABLES_GROUP, *name, g_getenv(*name));
+    return write_text(cluster_path(cluster, STORE_VARIABLES), g_key_file_to_data(file, NULL, NULL), error);
+}
+
 /* `config` is NULL for a new cluster. */
 static gboolean settle_store(const Cluster *cluster, const Config__Scheduler *config, Settings *settings,
                              GError **error)
@@ -167,7 +203,7 @@ static gboolean settle_store(const Cluster *cluster, const Config__Scheduler *co
         if (!scheme && !folder_make(settings->store, 0700, error))
             return FALSE;
         g_autoptr(Store) store = store_open(settings->store, error);
-        return store != NULL;
+        return store && try_store(store, error);
     }
     if (*settings->store && !g_str_equal(settings->store, config->store))
         return fail(error, ERR_PRECONDITION,
@@ -211,7 +247,8 @@ gboolean configure(const Cluster *cluster, Settings settings, GError **error)
     if (exists(path) && !(first = yaml_read(cluster->arena, &config__scheduler__descriptor, path, error)))
         return FALSE;
     if (!settle_store(cluster, first, &settings, error) ||
-        (first && !settle_egress(first, &settings, error)) || !make_keys(cluster, error))
+        (first && !settle_egress(first, &settings, error)) || !make_keys(cluster, error) ||
+        (g_str_has_prefix(settings.store, "s3:") && !keep_variables(cluster, error)))
         return FALSE;
     for (size_t i = 0; i < cluster->n_members; i++)
         if (!exists(cluster->members[i]->config_path) &&

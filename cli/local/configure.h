@@ -12,3 +12,5 @@ typedef struct {
 
 /* Writes those that are missing, so edits are kept, and a run that was cut short is completed. */
 gboolean configure(const Cluster *cluster, Settings settings, GError **error);
+/* Sets the AWS_* variables that the cluster was last brought up with, but for those that are set. */
+gboolean configure_recall_variables(const Cluster *cluster, GError **error);

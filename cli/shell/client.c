@@ -76,6 +76,11 @@ void *client_call(Cli *cli, const char *method, const void *request, GError **er
     return response;
 }
 
+char *client_key(const Cli *cli)
+{
+    return *cli_option(cli, "key") ? cli_option(cli, "key") : arena_take(cli->arena, g_uuid_string_random());
+}
+
 Api__Runner *client_get_runner(Cli *cli, char *name, GError **error)
 {
     Api__GetRunnerRequest request = API__GET_RUNNER_REQUEST__INIT;

@@ -14,6 +14,9 @@ void *client_call(Cli *cli, const char *method, const void *request, GError **er
 /* Also finds a scheduler that answers, for a call that must not be repeated. */
 Api__Runner *client_get_runner(Cli *cli, char *name, GError **error);
 
+/* The option --key, or else a new key: with it, a call can be repeated. */
+char *client_key(const Cli *cli);
+
 /* For streams. Decides whether an attempt that set `error` is to be repeated; if so, it clears the error and
  * pauses. A zeroed Retry is ready for use. */
 typedef struct {

@@ -52,3 +52,5 @@ gboolean cli_number(const Cli *cli, const char *name, uint64_t least, uint64_t m
                     GError **error);
 gboolean cli_duration(const Cli *cli, const char *name, uint64_t *ms, GError **error);
 gboolean cli_time(const Cli *cli, const char *name, int64_t *time_us, GError **error);
+/* `what` is for the message. */
+gboolean cli_id(const char *text, const char *what, uint64_t *id, GError **error);

@@ -39,6 +39,7 @@ int socket_listen(const char *folder, const char *name, int type, GError **error
 int socket_connect(const char *folder, const char *name, int type);
 
 gboolean record_save(const char *path, const void *record, GError **error);
+gboolean record_save_quickly(const char *path, const void *record, GError **error);
 void *record_load(Arena *arena, const MessageType *type, const char *path, GError **error);
 
 /* The path of a program that is installed beside this one. */

@@ -78,6 +78,10 @@ gboolean duration_parse(const char *text, uint64_t *ms, GError **error)
 {
     const char *cursor = text;
     double total = 0;
+    if (g_str_equal(text, "never")) {
+        *ms = NEVER_MS;
+        return TRUE;
+    }
     do {
         double value = read_quantity(&cursor, duration_units);
         total += value;
@@ -96,6 +100,8 @@ char *duration_format(uint64_t ms)
         const char *name;
         uint64_t ms;
     } steps[] = { { "d", 86400000 }, { "h", 3600000 }, { "m", 60000 }, { "s", 1000 }, { "ms", 1 } }, *step;
+    if (ms == NEVER_MS)
+        return g_strdup("never");
     for (step = steps; ms % step->ms; step++)
         ;
     return g_strdup_printf("%" G_GUINT64_FORMAT "%s", ms / step->ms, step->name);

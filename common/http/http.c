@@ -9,6 +9,8 @@
 #define CONNECT_TIMEOUT_MS 2000L
 #define KEPT_CONNECTIONS 64L
 #define KEEPALIVE_SECONDS 5L
+#define STALL_BYTES_PER_SECOND 100L
+#define BULK_BUFFER_BYTES (256 * 1024L)
 
 struct HttpClient {
     CURLM *multi;
@@ -27,7 +29,7 @@ struct HttpCall {
     CURLcode result;
     char reason[CURL_ERROR_SIZE];
     Cond progress;
-    HttpPost post; /* For `vet`. */
+    HttpRequest request; /* For `vet`. */
     const char *refusal;
 };
 
@@ -97,6 +99,16 @@ HttpClient *http_client_new(const char *ca_file, const char *cert_file, const ch
     return client;
 }
 
+void http_client_free(HttpClient *client)
+{
+    curl_multi_cleanup(client->multi);
+    event_free(client->timer);
+    g_free(client->ca_file);
+    g_free(client->cert_file);
+    g_free(client->key_file);
+    g_free(client);
+}
+
 static size_t on_data(char *data, size_t size, size_t count, void *arg)
 {
     HttpCall *call = arg;
@@ -120,7 +132,7 @@ static curl_socket_t open_vetted(void *arg, curlsocktype purpose, struct curl_so
     struct sockaddr_in address;
     memcpy(&address, &peer->addr, sizeof address);
     call->refusal = peer->family == AF_INET
-                        ? call->post.vet(call->post.vet_context, ntohl(address.sin_addr.s_addr))
+                        ? call->request.vet(call->request.vet_context, ntohl(address.sin_addr.s_addr))
                         : "it is not an IPv4 address";
     return call->refusal ? CURL_SOCKET_BAD : socket(AF_INET, peer->socktype | SOCK_CLOEXEC, peer->protocol);
 }
@@ -143,30 +155,50 @@ static void set_transport(CURL *easy, const HttpClient *client)
     }
 }
 
-HttpCall *http_post(HttpClient *client, const HttpPost *post)
+static void set_request(CURL *easy, const HttpRequest *request)
+{
+    curl_easy_setopt(easy, CURLOPT_URL, request->url);
+    curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
+    if (request->body.data) {
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE, (long)request->body.len);
+        curl_easy_setopt(easy, request->method ? CURLOPT_POSTFIELDS : CURLOPT_COPYPOSTFIELDS,
+                         request->body.data);
+    }
+    curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)request->timeout_ms);
+    if (request->stall_ms) {
+        curl_easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, STALL_BYTES_PER_SECOND);
+        curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, (long)(request->stall_ms + 999) / 1000);
+    }
+    if (request->limit_bytes > BULK_BUFFER_BYTES && request->method)
+        curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, BULK_BUFFER_BYTES);
+    if (request->signature_scope) {
+        curl_easy_setopt(easy, CURLOPT_AWS_SIGV4, request->signature_scope);
+        curl_easy_setopt(easy, CURLOPT_USERNAME, request->access_key);
+        curl_easy_setopt(easy, CURLOPT_PASSWORD, request->secret_key);
+    }
+}
+
+HttpCall *http_send(HttpClient *client, const HttpRequest *request)
 {
     HttpCall *call = g_new0(HttpCall, 1);
     CURL *easy = call->easy = curl_easy_init();
     call->client = client;
     call->received = g_byte_array_new();
-    call->limit_bytes = post->limit_bytes;
-    for (const char *const *header = post->headers; header && *header; header++)
+    call->limit_bytes = request->limit_bytes;
+    for (const char *const *header = request->headers; header && *header; header++)
         call->headers = curl_slist_append(call->headers, *header);
 
     set_transport(easy, client);
-    curl_easy_setopt(easy, CURLOPT_URL, post->url);
+    set_request(easy, request);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, call->headers);
-    curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE, (long)post->body.len);
-    curl_easy_setopt(easy, CURLOPT_COPYPOSTFIELDS, post->body.data);
-    curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)post->timeout_ms);
     curl_easy_setopt(easy, CURLOPT_PRIVATE, call);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, call->reason);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, call);
     curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_sending);
     curl_easy_setopt(easy, CURLOPT_PREREQDATA, call);
-    if (post->vet) {
-        call->post = *post;
+    if (request->vet) {
+        call->request = *request;
         curl_easy_setopt(easy, CURLOPT_IPRESOLVE, CURL_IPRESOLVE_V4);
         curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_vetted);
         curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, call);

@@ -9,18 +9,24 @@ typedef struct HttpCall HttpCall;
 typedef struct {
     const char *url;
     const char *const *headers;
-    Binary body;        /* Copied. */
+    Binary body;        /* Copied for a POST. Otherwise it must last as long as the call. */
     int64_t timeout_ms; /* For the whole exchange. Zero for none. */
     size_t limit_bytes; /* Of the response, or of one line of it. */
     /* If set, only IPv4 addresses for which it returns NULL are contacted. Otherwise it says why not. */
     const char *(*vet)(const void *context, uint32_t address);
     const void *vet_context;
-} HttpPost;
+    const char *method; /* NULL for POST. */
+    int64_t stall_ms;   /* If not zero, the call fails once next to nothing has moved for so long. */
+    /* If set, the request is signed with SigV4, for "aws:amz:REGION:SERVICE". */
+    const char *signature_scope, *access_key, *secret_key;
+} HttpRequest;
 
-/* Each path may be empty. A client lives as long as the process. */
+/* Each path may be empty. */
 HttpClient *http_client_new(const char *ca_file, const char *cert_file, const char *key_file);
+/* Its calls must have been freed. */
+void http_client_free(HttpClient *client);
 
-HttpCall *http_post(HttpClient *client, const HttpPost *post);
+HttpCall *http_send(HttpClient *client, const HttpRequest *request);
 void http_call_free(HttpCall *call);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpCall, http_call_free)
 

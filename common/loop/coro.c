@@ -172,9 +172,9 @@ Coro *coro_self(void)
     return current;
 }
 
-gboolean coro_cancelled(void)
+gboolean coro_is_cancelled(const Coro *coro)
 {
-    return coro_self()->cancelled;
+    return coro->cancelled;
 }
 
 gboolean coro_check(GError **error)

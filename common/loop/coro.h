@@ -29,7 +29,8 @@ void coro_stop(Coro *coro);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Coro, coro_stop)
 
 Coro *coro_self(void);
-gboolean coro_cancelled(void);
+gboolean coro_is_cancelled(const Coro *coro);
+#define coro_cancelled() coro_is_cancelled(coro_self())
 /* Sets ERR_CANCELLED if this coroutine is cancelled. */
 gboolean coro_check(GError **error);
 

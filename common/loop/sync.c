@@ -48,6 +48,22 @@ gboolean lock_is_held(const Lock *lock)
     return lock->queue.length > 0;
 }
 
+Permit *semaphore_take(Semaphore *semaphore)
+{
+    g_queue_push_tail(&semaphore->queue, coro_self());
+    while ((guint)g_queue_index(&semaphore->queue, coro_self()) >= semaphore->limit)
+        coro_park(FOREVER);
+    return semaphore;
+}
+
+void semaphore_release(Permit *semaphore)
+{
+    g_queue_remove(&semaphore->queue, coro_self());
+    Coro *next = g_queue_peek_nth(&semaphore->queue, semaphore->limit - 1);
+    if (next)
+        coro_wake(next);
+}
+
 typedef struct {
     ParallelFunc func;
     void *arg;

@@ -24,6 +24,18 @@ void lock_release(Held *lock);
 gboolean lock_is_held(const Lock *lock);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Held, lock_release)
 
+/* A lock that `limit` coroutines can hold at once. */
+typedef struct {
+    guint limit;
+    GQueue queue; /* The holders, then those who wait. */
+} Semaphore;
+
+/* Use as `g_autoptr(Permit) permit = semaphore_take(&semaphore);`. Yields. */
+typedef Semaphore Permit;
+Permit *semaphore_take(Semaphore *semaphore);
+void semaphore_release(Permit *semaphore);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Permit, semaphore_release)
+
 /* Calls `func` for each index below `count`, in order, with up to `width` calls in progress. After the first
  * error no call is begun; it is returned when those in progress have ended. */
 typedef gboolean (*ParallelFunc)(void *arg, size_t index, GError **error);

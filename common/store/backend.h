@@ -17,3 +17,4 @@ struct Store {
 };
 
 Store *folder_store_open(const char *path, GError **error);
+Store *s3_store_open(const char *url, GError **error);

@@ -7,14 +7,25 @@ static inline char *layout_code(const char *tenant, const char *digest)
     return g_strdup_printf("%s/code/%s", tenant, digest);
 }
 
-static inline char *layout_disks(const char *tenant, const char *runner_id)
+/* A family is a runner and all its forks. `area` is one of these two. */
+#define LAYOUT_DISKS "disks"
+#define LAYOUT_LOGS "logs"
+
+static inline char *layout_family(const char *tenant, const char *area, const char *family)
 {
-    return g_strdup_printf("%s/disks/%s/", tenant, runner_id);
+    return g_strdup_printf("%s/%s/%s%s", tenant, area, family, *family ? "/" : "");
 }
 
-static inline char *layout_logs(const char *tenant, const char *runner_id)
+static inline char *layout_upload(const char *tenant, const char *family, const char *runner_id,
+                                  guint64 upload)
 {
-    return g_strdup_printf("%s/logs/%s/", tenant, runner_id);
+    return g_strdup_printf("%s/" LAYOUT_DISKS "/%s/%s-%" G_GUINT64_FORMAT "/", tenant, family, runner_id,
+                           upload);
+}
+
+static inline char *layout_log(const char *tenant, const char *family, const char *runner_id)
+{
+    return g_strdup_printf("%s/" LAYOUT_LOGS "/%s/%s/", tenant, family, runner_id);
 }
 
 static inline char *layout_audit(const char *tenant)

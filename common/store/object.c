@@ -89,19 +89,36 @@ static gboolean encode(void *arg, GError **error)
     return TRUE;
 }
 
+/* Sets *start to where the frames begin. */
+static const Stored__ObjectHeader *read_header(Binary object, size_t *start, Arena *arena, GError **error)
+{
+    if (object.len < PREFIX_BYTES || memcmp(object.data, MAGIC, MAGIC_BYTES) != 0) {
+        error_set(error, ERR_DAMAGED, "damaged: it is not an object of Torpor's");
+        return NULL;
+    }
+    size_t header_bytes = object.data[MAGIC_BYTES] << 8 | object.data[MAGIC_BYTES + 1];
+    *start = PREFIX_BYTES + header_bytes;
+    if (*start <= object.len)
+        return record_decode(arena, &stored__object_header__descriptor, object.data + PREFIX_BYTES, header_bytes, error);
+    error_set(error, ERR_DAMAGED, "damaged: it ends inside its header");
+    return NULL;
+}
+
+gboolean object_is_foreign(const Vault *vault, const StoreItem *item)
+{
+    size_t length = MIN(item->size_bytes, HEADER_LIMIT_BYTES);
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GBytes) start = length ? store_get_range(vault->store, item->key, 0, length, NULL) : NULL;
+    const Stored__ObjectHeader *header = start ? read_header(binary_from_bytes(start), &length, arena, NULL) : NULL;
+    return header && !g_str_equal(header->key_id, vault->key.id);
+}
+
 static gboolean decode(void *arg, GError **error)
 {
     Job *job = arg;
-    const uint8_t *data = job->input.data;
-    if (job->input.len < PREFIX_BYTES || memcmp(data, MAGIC, MAGIC_BYTES) != 0)
-        return fail(error, ERR_DAMAGED, "damaged: it is not an object of Torpor's");
-    size_t header_bytes = data[MAGIC_BYTES] << 8 | data[MAGIC_BYTES + 1], start = PREFIX_BYTES + header_bytes;
-    if (start > job->input.len)
-        return fail(error, ERR_DAMAGED, "damaged: it ends inside its header");
-
+    size_t start = 0;
     g_autoptr(Arena) arena = arena_new();
-    const Stored__ObjectHeader *header =
-        record_decode(arena, &stored__object_header__descriptor, data + PREFIX_BYTES, header_bytes, error);
+    const Stored__ObjectHeader *header = read_header(job->input, &start, arena, error);
     if (!header)
         return FALSE;
     if (!g_str_equal(header->kind, job->kind) || !g_str_equal(header->tenant, job->vault->tenant) ||
@@ -113,12 +130,12 @@ static gboolean decode(void *arg, GError **error)
     return job->output != NULL;
 }
 
-gboolean object_put(const Vault *vault, const char *kind, const char *name, Binary content, GError **error)
+size_t object_put(const Vault *vault, const char *kind, const char *name, Binary content, GError **error)
 {
     Job job = { vault, kind, name, content };
     loop_offload(encode, &job, NULL);
     g_autoptr(GBytes) object = job.output;
-    return store_put(vault->store, name, binary_from_bytes(object), error);
+    return store_put(vault->store, name, binary_from_bytes(object), error) ? g_bytes_get_size(object) : 0;
 }
 
 GBytes *object_get(const Vault *vault, const char *kind, const char *name, size_t limit_bytes, GError **error)

@@ -11,10 +11,20 @@ typedef struct {
     Key key;
 } Vault;
 
-/* An object of one frame. Both yield. ERR_DAMAGED if it is missing too: whoever has its name expects it. */
-gboolean object_put(const Vault *vault, const char *kind, const char *name, Binary content, GError **error);
+static inline void vault_clear(Vault *vault)
+{
+    key_wipe(&vault->key);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Vault, vault_clear)
+
+/* An object of one frame. Both yield. ERR_DAMAGED if it is missing too: whoever has its name expects it. The
+ * first returns the object's size, or zero. */
+size_t object_put(const Vault *vault, const char *kind, const char *name, Binary content, GError **error);
 GBytes *object_get(const Vault *vault, const char *kind, const char *name, size_t limit_bytes,
                    GError **error);
+
+/* Yields. Whether the header of an object names another data key, as when two clusters share a store. */
+gboolean object_is_foreign(const Vault *vault, const StoreItem *item);
 
 /* The parts, for objects of many frames. They are safe from any thread. */
 GByteArray *object_begin(const Vault *vault, const char *kind);

@@ -1,3 +1,4 @@
+#include "common/base/failpoint.h"
 #include "common/base/text.h"
 #include "common/loop/sync.h"
 #include "common/store/backend.h"
@@ -6,11 +7,13 @@
 
 Store *store_open(const char *url, GError **error)
 {
+    if (g_str_has_prefix(url, "s3://"))
+        return s3_store_open(url, error);
     g_autofree char *path = g_path_is_absolute(url) ? g_strdup(url) : g_filename_from_uri(url, NULL, NULL);
     if (path)
         return folder_store_open(path, error);
     g_autofree char *shown = text_excerpt(url);
-    error_set(error, ERR_INVALID, "the store \"%s\" is neither an absolute path nor a file: URL", shown);
+    error_set(error, ERR_INVALID, "the store \"%s\" is not an absolute path, a file: URL or s3://BUCKET/PREFIX", shown);
     return NULL;
 }
 
@@ -90,6 +93,8 @@ typedef struct {
 static gboolean delete_one(void *arg, size_t index, GError **error)
 {
     const Deletion *deletion = arg;
+    if (index)
+        failpoint("collect-deleting");
     return store_delete(deletion->store, g_array_index(deletion->items, StoreItem, index).key, error);
 }
 

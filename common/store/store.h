@@ -4,10 +4,14 @@
 
 typedef struct Store Store;
 
-/* `url` is an absolute path, or a file: URL, of a folder that every scheduler and node can reach. */
+/* `url` is s3://BUCKET/PREFIX, or an absolute path or file: URL of a folder. Nothing is contacted yet, and the
+ * environment is read now and never again. */
 Store *store_open(const char *url, GError **error);
 void store_free(Store *store);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
+
+/* Whether a variable of the environment is for the store. Those may hold secrets. */
+#define store_is_variable(name) g_str_has_prefix(name, "AWS_")
 
 /* Durable and whole when it returns. After an error the object may exist. */
 gboolean store_put(Store *store, const char *key, Binary data, GError **error);

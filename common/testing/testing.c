@@ -63,3 +63,11 @@ void testing_check_fails(gboolean result, GError **error, ErrorCode code, const 
                 *error ? (int)error_code(*error) : 0, *error ? (*error)->message : "none");
     _fail(file, line);
 }
+
+void assert_bytes(GBytes *taken, const char *expected)
+{
+    assert_non_null(taken);
+    assert_int_equal(g_bytes_get_size(taken), strlen(expected));
+    assert_memory_equal(g_bytes_get_data(taken, NULL), expected, strlen(expected));
+    g_bytes_unref(taken);
+}

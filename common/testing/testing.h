@@ -25,6 +25,9 @@ char *testing_path(const char *name);
 /* Writes a file there, with its folders, and returns the path. */
 char *testing_file(const char *name, const char *content);
 
+/* Takes the bytes. */
+void assert_bytes(GBytes *taken, const char *expected);
+
 /* Both evaluate a call that is given `&error`. */
 #define assert_ok(call)                                                                                      \
     do {                                                                                                     \

@@ -83,3 +83,16 @@ struct record {
 
 _Static_assert(sizeof(struct record) == 560 && __builtin_offsetof(struct record, target) == 48,
                "the layout is documented");
+
+/* "written": a bit for each 64 KiB of a loop device, in one entry for each GiB. */
+#define WRITTEN_CHUNK_SHIFT 16
+#define WRITTEN_REGION_WORDS 256
+
+struct written_key {
+    __u64 device; /* Its sequence number, which no other attachment has in the same boot. */
+    __u64 region;
+};
+
+struct written {
+    __u64 words[WRITTEN_REGION_WORDS];
+};

@@ -3,6 +3,11 @@
     .global programs_object, programs_object_end
     .balign 8
 programs_object:
-    .incbin "programs.bpf.o"
+    .incbin "sandbox.bpf.o"
 programs_object_end:
+    .global tracker_object, tracker_object_end
+    .balign 8
+tracker_object:
+    .incbin "tracker.bpf.o"
+tracker_object_end:
     .section .note.GNU-stack, "", %progbits

@@ -4,15 +4,11 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/mount.h>
-#include <sys/vfs.h>
-#include <unistd.h>
 
 #include "common/base/file.h"
-#include "common/base/log.h"
+#include "ebpf/loader/pins.h"
 
-extern const char programs_object[], programs_object_end[];
+extern uint8_t programs_object[], programs_object_end[];
 
 struct Programs {
     struct bpf_object *object;
@@ -22,61 +18,6 @@ struct Programs {
     void *context;
 };
 
-G_GNUC_PRINTF(2, 0)
-static int print_complaint(enum libbpf_print_level level, const char *format, va_list args)
-{
-    if (level != LIBBPF_WARN)
-        return 0;
-    g_autofree char *text = g_strdup_vprintf(format, args);
-    log_warning("%s", g_strchomp(text));
-    return 0;
-}
-
-static gboolean is_mounted(const char *path)
-{
-    struct statfs status;
-    return statfs(path, &status) == 0 && status.f_type == BPF_FS_MAGIC;
-}
-
-static gboolean mount_pins(const char *state_dir, GError **error)
-{
-    g_autofree char *path = g_build_filename(state_dir, LAYOUT_MOUNT, NULL);
-    return is_mounted(path) ||
-           (folder_make(path, 0700, error) &&
-            (mount("bpf", path, "bpf", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700") == 0 ||
-             fail_errno(error, "mount the BPF file system on %s", path)));
-}
-
-static gboolean load_object(Programs *programs, const char *folder, GError **error)
-{
-    programs->object = bpf_object__open_mem(programs_object, programs_object_end - programs_object, NULL);
-    if (!programs->object)
-        return fail_errno(error, "read the programs");
-    struct bpf_map *map = NULL;
-    bpf_object__for_each_map (map, programs->object) {
-        g_autofree char *path = g_build_filename(folder, bpf_map__name(map), NULL);
-        if (!bpf_map__is_internal(map))
-            bpf_map__set_pin_path(map, path);
-    }
-    return bpf_object__load(programs->object) == 0 || fail_errno(error, "load the programs");
-}
-
-/* The rename ends the earlier link, once this one is in force. */
-static gboolean attach(const struct bpf_program *program, int cgroup, const char *folder, GError **error)
-{
-    const char *name = bpf_program__name(program);
-    g_autofree char *path = g_strconcat(folder, "/link-", name, NULL),
-                    *draft = g_strconcat(path, "-draft", NULL);
-    auto_fd link = bpf_program__type(program) == BPF_PROG_TYPE_TRACING
-                       ? bpf_raw_tracepoint_open(NULL, bpf_program__fd(program))
-                       : bpf_link_create(bpf_program__fd(program), cgroup,
-                                         bpf_program__expected_attach_type(program), NULL);
-    if (link < 0)
-        return fail_errno(error, "attach %s", name);
-    unlink(draft);
-    return (bpf_obj_pin(link, draft) == 0 && rename(draft, path) == 0) || fail_errno(error, "pin %s", path);
-}
-
 static gboolean attach_all(const Programs *programs, const char *cgroup_path, const char *folder,
                            GError **error)
 {
@@ -85,7 +26,7 @@ static gboolean attach_all(const Programs *programs, const char *cgroup_path, co
         return fail_errno(error, "open %s", cgroup_path);
     struct bpf_program *program = NULL;
     bpf_object__for_each_program (program, programs->object)
-        if (bpf_program__fd(program) != programs->steer && !attach(program, cgroup, folder, error))
+        if (bpf_program__fd(program) != programs->steer && !pins_attach(program, cgroup, folder, error))
             return FALSE;
     return TRUE;
 }
@@ -131,9 +72,8 @@ Programs *programs_load(const char *state_dir, const char *cgroup, const Reach *
 {
     g_autofree char *folder = g_build_filename(state_dir, LAYOUT_FOLDER, NULL);
     g_autofree Programs *programs = g_new0(Programs, 1);
-    libbpf_set_print(print_complaint);
-    if (mount_pins(state_dir, error) && folder_make(folder, 0700, error) &&
-        load_object(programs, folder, error) && find_parts(programs, error) &&
+    Binary code = { programs_object_end - programs_object, programs_object };
+    if (pins_mount(state_dir, error) && (programs->object = pins_load(code, folder, error)) && find_parts(programs, error) &&
         write_reach(bpf_object__find_map_fd_by_name(programs->object, "reach"), reach, error) &&
         attach_all(programs, cgroup, folder, error))
         return g_steal_pointer(&programs);
@@ -142,24 +82,6 @@ Programs *programs_load(const char *state_dir, const char *cgroup, const Reach *
     g_prefix_error(error, "egress cannot be enforced without eBPF, which needs Linux 6.1 with BTF and "
                           "CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN: ");
     return NULL;
-}
-
-/* Other mount namespaces may have copies of the mount, which would keep the pins. */
-gboolean programs_unload(const char *state_dir, GError **error)
-{
-    g_autofree char *path = g_build_filename(state_dir, LAYOUT_MOUNT, NULL);
-    g_autofree char *folder = g_build_filename(state_dir, LAYOUT_FOLDER, NULL);
-    return !is_mounted(path) || (tree_remove(folder, error) &&
-                                 (umount2(path, MNT_DETACH) == 0 || fail_errno(error, "unmount %s", path)));
-}
-
-int programs_open_map(const char *state_dir, const char *name, GError **error)
-{
-    g_autofree char *path = g_build_filename(state_dir, LAYOUT_FOLDER, name, NULL);
-    int map = bpf_obj_get(path);
-    if (map < 0)
-        error_set_errno(error, "open %s", path);
-    return map < 0 ? -1 : map;
 }
 
 void programs_set_deadline(const Programs *programs, int64_t boot_ms)

@@ -9,10 +9,6 @@ typedef struct Programs Programs;
 /* Puts this release's programs in the place of any earlier ones, with the same maps. `cgroup` is the folder
  * above the sandboxes. The result lives as long as the process. */
 Programs *programs_load(const char *state_dir, const char *cgroup, const Reach *reach, GError **error);
-/* Detaches them all, and drops the maps. */
-gboolean programs_unload(const char *state_dir, GError **error);
-/* A descriptor of a pinned map, or -1. */
-int programs_open_map(const char *state_dir, const char *name, GError **error);
 
 void programs_set_deadline(const Programs *programs, int64_t boot_ms);
 

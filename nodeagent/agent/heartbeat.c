@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
+#include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/keeper.h"
 
 /* Until a scheduler has named the lease's length: the shortest that it can be. */
@@ -25,11 +26,6 @@ typedef struct {
     gboolean remove_disk;
 } Ending;
 
-static void apply_freeze(void *id, void *instance, void *unused)
-{
-    instance_apply_freeze(instance);
-}
-
 static void update_fence(const Pulse *pulse)
 {
     Node *node = pulse->node;
@@ -39,7 +35,7 @@ static void update_fence(const Pulse *pulse)
     log_warning(fenced ? "the lease is running out; freezing all runners"
                        : "the lease is renewed; thawing the runners");
     node->fenced = fenced;
-    g_hash_table_foreach(node->instances, apply_freeze, NULL);
+    instances_apply_freeze(node);
     cond_broadcast(&node->changed);
 }
 
@@ -101,8 +97,10 @@ static void adopt(void *id, void *value, void *unused)
     Instance *instance = value;
     instance_apply_freeze(instance);
     if (instance->assignment->epoch && !instance->stale && !instance->paused &&
-        !lock_is_held(&instance->turn))
+        !lock_is_held(&instance->turn)) {
         keeper_start(instance, TRUE);
+        idle_start(instance, TRUE);
+    }
 }
 
 static gboolean beat(Pulse *pulse, GError **error)

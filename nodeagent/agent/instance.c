@@ -3,12 +3,16 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "common/base/failpoint.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/keeper.h"
+#include "nodeagent/agent/room.h"
+#include "nodeagent/agent/upload.h"
 #include "nodeagent/host/blank.h"
+#include "nodeagent/host/changes.h"
 #include "nodeagent/host/code.h"
-#include "snapshot/snapshot.h"
 
 #define ASSIGNMENT_FILE "assignment"
 
@@ -17,6 +21,7 @@ static void instance_clear(void *arg)
     Instance *instance = arg;
     g_free(instance->id);
     g_free(instance->folder);
+    g_free(instance->idle.problem);
     arena_free(instance->arena);
 }
 
@@ -37,7 +42,8 @@ static void assign(Instance *instance, const Stored__Assignment *assignment, uin
     instance->arena = arena_new();
     instance->assignment = message_clone(instance->arena, assignment);
     instance->assignment->epoch = epoch;
-    instance->paused = epoch && assignment->paused_upload;
+    instance->paused = epoch && assignment->paused_hibernation;
+    instance->last_upload = instance->cached_bytes = instance->cached_time_us = 0;
     instance->stale = instance->broken = FALSE;
 }
 
@@ -73,10 +79,21 @@ gboolean instance_is_running(const Instance *instance, uint64_t epoch)
 void instance_apply_freeze(const Instance *instance)
 {
     g_autoptr(GError) error = NULL;
-    gboolean frozen = instance->paused || instance->stale || instance->node->fenced;
+    const Node *node = instance->node;
+    gboolean frozen = instance->paused || instance->stale || instance->idle.dozing || node->fenced || node->starved;
     if (instance->assignment->epoch &&
-        !cgroup_set_frozen(instance->node->host->cgroups, instance->id, frozen, &error))
+        !cgroup_set_frozen(node->host->cgroups, instance->id, frozen, &error))
         log_error("%s: %s", instance->assignment->name, error->message);
+}
+
+static void apply_freeze(void *id, void *instance, void *unused)
+{
+    instance_apply_freeze(instance);
+}
+
+void instances_apply_freeze(const Node *node)
+{
+    g_hash_table_foreach(node->instances, apply_freeze, NULL);
 }
 
 /* ---- The assignment's file */
@@ -94,12 +111,16 @@ static gboolean save_durably(void *arg, GError **error)
     return record_save(path, instance->assignment, error) && folder_sync(instance->folder, error);
 }
 
+gboolean instance_save(const Instance *instance, GError **error)
+{
+    return loop_offload(save_durably, (void *)instance, error);
+}
+
 /* For when the disk holds nothing that the store does not: if the file is lost, the disk is thrown away. */
 static gboolean save_quickly(const Instance *instance, GError **error)
 {
     g_autofree char *path = assignment_path(instance->folder);
-    g_autoptr(GBytes) bytes = message_encode(instance->assignment);
-    return file_replace_quickly(path, binary_from_bytes(bytes), 0600, error);
+    return record_save_quickly(path, instance->assignment, error);
 }
 
 static gboolean sync_folder(void *folder, GError **error)
@@ -126,33 +147,56 @@ static void sync_after_start(void *arg)
 
 static gboolean shut_down(Instance *instance, GError **error)
 {
+    upload_cancel(instance);
+    idle_stop(instance);
     keeper_stop(instance);
+    g_autoptr(Held) no_upload = lock_take(&instance->uploading);
     if (!instance->volume)
         instance->volume = volume_find(instance->folder, NULL);
     /* A process cannot finish dying on a frozen file system. */
-    if ((instance->volume && !volume_thaw(instance->volume, error)) || !keeper_kill(instance, error))
-        return FALSE;
+    return (!instance->volume || volume_thaw(instance->volume, error)) && keeper_kill(instance, error);
+}
+
+/* Waits for the device to go, and notes what is known of the image. */
+static gboolean detach(Instance *instance, GError **error)
+{
+    const Stored__Snapshot *last = instance->paused ? instance->assignment->snapshot : NULL;
     g_clear_pointer(&instance->volume, volume_free);
-    return TRUE;
+    auto_fd image = volume_open_image(instance->folder, error);
+    if (image >= 0)
+        changes_close(instance->node->host->tracker, instance->folder, image, last ? last->ref : NULL);
+    return image >= 0;
+}
+
+/* The same for a disk that is about to be removed, and need not be waited for. */
+static void abandon(Instance *instance)
+{
+    const Tracker *tracker = instance->node->host->tracker;
+    if (instance->volume && tracker)
+        tracker_forget(tracker, volume_sequence(instance->volume));
+    g_clear_pointer(&instance->volume, volume_free);
 }
 
 gboolean instance_shut_down(Instance *instance, GError **error)
 {
     g_autoptr(Held) turn = lock_take(&instance->turn);
-    auto_fd detached = shut_down(instance, error) ? volume_open_image(instance->folder, error) : -1;
-    return detached >= 0;
+    return shut_down(instance, error) && detach(instance, error);
 }
 
-/* Leaves the disk as a cache. */
-static gboolean end(Instance *instance, GError **error)
+/* Leaves the disk as a cache, unless it is to go. */
+static gboolean end(Instance *instance, gboolean keeps_disk, GError **error)
 {
     instance->stale = TRUE;
     if (!shut_down(instance, error))
         return FALSE;
+    if (keeps_disk)
+        detach(instance, NULL);
+    else
+        abandon(instance);
     instance->ended_epoch = MAX(instance->ended_epoch, instance->assignment->epoch);
     assign(instance, instance->assignment, 0);
-    save_quickly(instance,
-                 NULL); /* If the old epoch stays in the file, the next agent is told that it is stale. */
+    /* If the old epoch stays in the file, the next agent is told that it is stale. */
+    save_quickly(instance, NULL);
     return TRUE;
 }
 
@@ -172,17 +216,19 @@ static gboolean remove_instance(Instance *instance, GError **error)
 
 gboolean instance_stop(Instance *instance, uint64_t epoch, gboolean remove_disk, GError **error)
 {
+    if (instance->assignment->epoch <= epoch)
+        upload_cancel(instance); /* A hibernation keeps its turn while it uploads. */
     g_autoptr(Held) turn = lock_take(&instance->turn);
     if (instance->removed || instance->assignment->epoch > epoch)
         return TRUE;
     remove_disk |= instance->broken;
-    return (!instance->assignment->epoch || end(instance, error)) &&
+    return (!instance->assignment->epoch || end(instance, !remove_disk, error)) &&
            (!remove_disk || remove_instance(instance, error));
 }
 
 /* ---- Starting */
 
-static gboolean open_vault(Vault *vault, const Instance *instance, const Cluster__DataKey *key,
+gboolean instance_open_vault(const Instance *instance, const Cluster__DataKey *key, Vault *vault,
                            GError **error)
 {
     vault->store = instance->node->store;
@@ -191,104 +237,71 @@ static gboolean open_vault(Vault *vault, const Instance *instance, const Cluster
            fail(error, ERR_INVALID, "the request has no data key");
 }
 
-static void vault_clear(Vault *vault)
-{
-    key_wipe(&vault->key);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Vault, vault_clear)
-
-static gboolean prepare(const Instance *instance, const Cluster__StartRunnerRequest *request, GError **error)
+static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunnerRequest *request, const Vault *vault,
+                             GError **error)
 {
     const Host *host = instance->node->host;
-    const Stored__Assignment *assignment = request->assignment;
-    g_auto(Vault) vault = { 0 };
-    if (!open_vault(&vault, instance, request->key, error) || !folder_make(instance->folder, 0700, error) ||
-        (*assignment->code_digest && !code_fetch(host->code_dir, &vault, assignment->code_digest, error)))
-        return FALSE;
+    const Stored__SnapshotRef *snapshot = request->snapshot;
+    g_autoptr(Arena) arena = arena_new();
     auto_fd image = volume_open_image(instance->folder, error);
     if (image < 0)
         return FALSE;
-    if (!request->snapshot)
-        return blank_copy(host->blanks_dir, assignment->spec->resources->disk_bytes, image, error);
-    return snapshot_restore(&vault, request->snapshot, image, error) || fail_in(error, "restore the disk: ");
+    gboolean is_clean = FALSE;
+    changes_close(host->tracker, instance->folder, image, NULL);
+    Likeness like = changes_recall(instance->folder, image, &is_clean, arena);
+    uint64_t present = (uint64_t)volume_image_status(instance->folder).st_blocks * S_BLKSIZE;
+    g_auto(Room) room = { instance->node };
+    if (!room_reserve(&room, snapshot ? snapshot->data_bytes - MIN(snapshot->data_bytes, present) : 0, error))
+        return FALSE;
+    if (is_clean && snapshot_is(like.base, snapshot))
+        return TRUE;
+
+    if (like.base)
+        changes_restart(instance->folder, image, NULL);
+    if (!snapshot)
+        return blank_copy(host->blanks_dir, request->assignment->spec->resources->disk_bytes, image, error);
+    if (!getenv("BUFFERED"))
+    fcntl(image, F_SETFL, O_DIRECT); /* The loop device would not use the page cache either. */
+    if (!snapshot_restore(vault, snapshot, image, like, error))
+        return fail_in(error, "restore the disk: ");
+    failpoint("restore-done");
+    changes_restart(instance->folder, image, snapshot);
+    return TRUE;
+}
+
+static gboolean prepare(Instance *instance, const Cluster__StartRunnerRequest *request, GError **error)
+{
+    const char *code_digest = request->assignment->code_digest;
+    g_auto(Vault) vault = { 0 };
+    instance->cached_bytes = instance->cached_time_us = 0;
+    return instance_open_vault(instance, request->key, &vault, error) && folder_make(instance->folder, 0700, error) &&
+           (!*code_digest || code_fetch(instance->node->host->code_dir, &vault, code_digest, error)) &&
+           prepare_disk(instance, request, &vault, error);
 }
 
 gboolean instance_start(Instance *instance, const Cluster__StartRunnerRequest *request, GError **error)
 {
-    g_autoptr(Held) turn = lock_take(&instance->turn);
     uint64_t epoch = request->assignment->epoch;
+    if (instance->assignment->epoch < epoch)
+        upload_cancel(instance);
+    g_autoptr(Held) turn = lock_take(&instance->turn);
     if (instance->removed || epoch < instance->assignment->epoch || epoch <= instance->ended_epoch)
         return fail(error, ERR_ABORTED, "epoch %" G_GUINT64_FORMAT " is over", epoch);
     if (epoch == instance->assignment->epoch)
         return TRUE;
-    if ((instance->assignment->epoch && !end(instance, error)) || !prepare(instance, request, error))
+    if ((instance->assignment->epoch && !end(instance, TRUE, error)) || !prepare(instance, request, error))
         return FALSE;
 
     assign(instance, request->assignment, epoch);
     if (!save_quickly(instance, error) || !keeper_launch(instance, request->grant, error)) {
-        end(instance, NULL);
+        end(instance, TRUE, NULL);
         return FALSE;
     }
+    failpoint("restore-launched");
     keeper_start(instance, FALSE);
+    idle_start(instance, FALSE);
     coro_spawn(sync_after_start, g_rc_box_acquire(instance));
     return TRUE;
-}
-
-/* ---- Snapshots */
-
-static gboolean upload(Instance *instance, const Cluster__SnapshotRunnerRequest *request, GError **error)
-{
-    Stored__Assignment *assignment = instance->assignment;
-    g_auto(Vault) vault = { 0 };
-    keeper_suspend(instance);
-    instance->paused = TRUE;
-    instance_apply_freeze(instance);
-    if (!open_vault(&vault, instance, request->key, error) ||
-        !cgroup_await_frozen(instance->node->host->cgroups, instance->id, error))
-        return FALSE;
-    auto_fd image = keeper_attach(instance, error) ? volume_freeze(instance->volume, error) : -1;
-    instance->broken |= error_is(*error, ERR_DAMAGED);
-    if (image < 0 || !(assignment->snapshot = snapshot_write(&vault, image, request->parent, request->prefix,
-                                                             instance->arena, error)))
-        return FALSE;
-    assignment->paused_upload = request->upload;
-    return loop_offload(save_durably, instance, error);
-}
-
-static void run_on(Instance *instance, uint64_t failed_upload)
-{
-    g_autoptr(GError) error = NULL;
-    instance->assignment->failed_upload = failed_upload;
-    instance->assignment->paused_upload = 0;
-    instance->assignment->snapshot = NULL;
-    if (!loop_offload(save_durably, instance, &error))
-        log_warning("%s", error->message);
-    g_clear_error(&error);
-    if (instance->volume && !volume_thaw(instance->volume, &error))
-        log_error("%s: %s", instance->assignment->name, error->message);
-    instance->paused = FALSE;
-    instance_apply_freeze(instance);
-    keeper_start(instance, FALSE); /* A process that has suspended expects to be replaced. */
-}
-
-const Stored__SnapshotRef *instance_snapshot(Instance *instance,
-                                             const Cluster__SnapshotRunnerRequest *request, GError **error)
-{
-    g_autoptr(Held) turn = lock_take(&instance->turn);
-    const Stored__Assignment *assignment = instance->assignment;
-    if (assignment->epoch != request->instance->epoch) {
-        error_set(error, ERR_NOT_FOUND, "the instance is not here");
-    } else if (request->upload <= assignment->failed_upload) {
-        error_set(error, ERR_ABORTED, "the upload has failed");
-    } else if (request->upload == assignment->paused_upload || upload(instance, request, error)) {
-        return assignment->snapshot;
-    } else {
-        log_warning("snapshot %s: %s", assignment->name, (*error)->message);
-        error_recode(error, instance->broken ? ERR_NOT_FOUND : ERR_ABORTED);
-        if (!instance->broken)
-            run_on(instance, request->upload);
-    }
-    return NULL;
 }
 
 /* ---- What an earlier agent left */
@@ -305,8 +318,11 @@ static gboolean load(Node *node, char *id, GError **error)
     g_clear_error(error);
 
     g_autoptr(Instance) instance = instance_obtain(node, found ? found : &unknown);
-    if (!found || !found->epoch)
-        return shut_down(instance, error) && (found || remove_instance(instance, error));
+    if (!found || !found->epoch) {
+        gboolean ok = shut_down(instance, error);
+        abandon(instance);
+        return ok && (found || remove_instance(instance, error));
+    }
     assign(instance, found, found->epoch);
     /* An upload that was cut short has left it frozen. */
     instance->volume = volume_find(instance->folder, NULL);

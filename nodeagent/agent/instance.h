@@ -1,8 +1,22 @@
 /* What this node has of one runner: a folder with its disk and, unless that is only a cache, a sandbox. The
  * calls that change an instance yield, and take turns. */
 #pragma once
+#include "common/store/object.h"
 #include "nodeagent/agent/node.h"
 #include "nodeagent/runner/seat.h"
+
+/* See idle.h. */
+typedef struct {
+    Coro *watcher;
+    int64_t active_at;
+    unsigned execs;
+    gboolean dozing;      /* It is frozen for being idle. */
+    gboolean crowded_out; /* The node needs its room. */
+    gboolean is_leaving;  /* It has asked to hibernate, and nothing has happened since. */
+    char *problem;        /* Why its last snapshot has failed, or NULL. */
+    gboolean report_is_due, is_reporting;
+    Cond changed;
+} Idle;
 
 /* Counted. */
 typedef struct {
@@ -14,8 +28,15 @@ typedef struct {
     Volume *volume;
     Coro *keeper;
     Seat seat;
+    Idle idle;
+    Lock uploading;
+    Coro *uploader;       /* Who holds that. */
+    uint64_t last_upload; /* Zero until a scheduler has told. */
     uint64_t ended_epoch;
-    gboolean paused;  /* For a snapshot. */
+    /* Of a cache: its size, and when it was last written. Both are zero until they have been looked up. */
+    uint64_t cached_bytes;
+    int64_t cached_time_us;
+    gboolean paused;  /* For its hibernation. */
     gboolean stale;   /* Its epoch no longer stands, and it is about to be stopped. */
     gboolean broken;  /* Its disk is beyond use. */
     gboolean removed; /* From the node's table. */
@@ -29,9 +50,6 @@ void instance_release(Instance *instance);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Instance, instance_release)
 
 gboolean instance_start(Instance *instance, const Cluster__StartRunnerRequest *request, GError **error);
-/* The result lasts until the next yield. */
-const Stored__SnapshotRef *instance_snapshot(Instance *instance,
-                                             const Cluster__SnapshotRunnerRequest *request, GError **error);
 gboolean instance_stop(Instance *instance, uint64_t epoch, gboolean remove_disk, GError **error);
 
 /* Fills the table from the state folder, and clears away what has no instance. Sandboxes are left running. */
@@ -39,9 +57,15 @@ gboolean instances_load(Node *node, GError **error);
 /* Ends the sandbox and detaches the disk, but keeps the instance, as a reboot would. */
 gboolean instance_shut_down(Instance *instance, GError **error);
 
+/* Yields. Makes the assignment durable. */
+gboolean instance_save(const Instance *instance, GError **error);
+/* The vault is to be cleared. */
+gboolean instance_open_vault(const Instance *instance, const Cluster__DataKey *key, Vault *vault, GError **error);
+
 /* These never yield. */
 /* Whether the instance of that epoch is here and may run. */
 gboolean instance_is_running(const Instance *instance, uint64_t epoch);
 /* Freezes or thaws the processes, as the node's and the instance's flags have it. */
 void instance_apply_freeze(const Instance *instance);
+void instances_apply_freeze(const Node *node);
 Cluster__Instance *instance_describe(const Instance *instance, Arena *arena);

@@ -1,6 +1,8 @@
 #include "nodeagent/agent/keeper.h"
 
 #include "common/base/log.h"
+#include "nodeagent/agent/idle.h"
+#include "nodeagent/agent/upload.h"
 #include "nodeagent/host/link.h"
 #include "nodeagent/runner/session.h"
 
@@ -12,7 +14,7 @@
 gboolean keeper_attach(Instance *instance, GError **error)
 {
     if (!instance->volume)
-        instance->volume = volume_attach(instance->folder, error);
+        instance->volume = volume_attach(instance->folder, instance->node->host->tracker, error);
     instance->broken |= error_is(*error, ERR_DAMAGED);
     return instance->volume != NULL;
 }
@@ -34,7 +36,7 @@ gboolean keeper_launch(Instance *instance, const Cluster__Grant *grant, GError *
         instance->broken |= error_is(*error, ERR_DAMAGED);
         return FALSE;
     }
-    if (instance->node->fenced || instance->stale)
+    if (instance->node->fenced || instance->node->starved || instance->stale || instance->idle.dozing)
         instance_apply_freeze(instance);
     Network *network = instance->node->network;
     /* A grant that cannot be fetched now is fetched later. */
@@ -100,11 +102,27 @@ static void keep_resumed(void *instance)
     keep(instance, TRUE);
 }
 
+static void stir(void *instance)
+{
+    idle_stir(instance);
+}
+
+static Cluster__CommitResponse *commit_with_disk(void *instance, Cluster__CommitRequest *request, Arena *arena, GError **error)
+{
+    for (int64_t delay_ms = 0;; seat_back_off(&delay_ms)) {
+        Cluster__CommitResponse *response = coro_check(error) ? upload_with_commit(instance, request, arena, error) : NULL;
+        idle_note_snapshot(instance, *error);
+        if (!error_is_transient(*error) && !error_is(*error, ERR_EXHAUSTED))
+            return response;
+        g_clear_error(error);
+    }
+}
+
 void keeper_start(Instance *instance, gboolean resume)
 {
     const Node *node = instance->node;
     instance->seat = (Seat){ node->uplink, instance->assignment, instance_describe(instance, instance->arena),
-                             instance->folder, (int64_t)node->config->grace_ms };
+                             instance->folder, (int64_t)node->config->grace_ms, instance, stir, commit_with_disk };
     instance->keeper = coro_start(resume ? keep_resumed : keep_new, instance);
 }
 
@@ -113,8 +131,9 @@ void keeper_suspend(Instance *instance)
     Seat *seat = &instance->seat;
     seat->suspending = TRUE;
     cond_broadcast(&seat->changed);
+    idle_stop(instance);
     int64_t deadline = deadline_in(seat->grace_ms);
-    while (instance->keeper && instance->assignment->spec->n_command && !seat->suspended &&
+    while (instance->keeper && instance->assignment->spec->n_command && !seat->suspended && !instance->node->starved &&
            cond_wait(&seat->changed, deadline))
         ;
     keeper_stop(instance);

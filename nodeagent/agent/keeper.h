@@ -12,6 +12,7 @@ gboolean keeper_kill(const Instance *instance, GError **error);
 
 /* With `resume`, it goes on with the runner process that an earlier agent started. */
 void keeper_start(Instance *instance, gboolean resume);
-/* Both yield, and leave all processes as they are. The first gives the runner process time to suspend. */
+/* Both yield, and end no process. The first lets no new work in, thaws an idle sandbox, and gives the runner
+ * process time to suspend. */
 void keeper_suspend(Instance *instance);
 void keeper_stop(Instance *instance);

@@ -9,6 +9,7 @@
 #include "common/loop/daemon.h"
 #include "nodeagent/agent/heartbeat.h"
 #include "nodeagent/agent/instance.h"
+#include "nodeagent/agent/room.h"
 #include "nodeagent/agent/service.h"
 #include "nodeagent/host/image.h"
 
@@ -75,7 +76,7 @@ static gboolean serve(Node *node, Arena *arena, GError **error)
     const Config__Node *config = node->config;
     if (!rpc_tls_load(&tls, arena, config->tls->ca_file, config->tls->cert_file, config->tls->key_file,
                       error) ||
-        !(node->store = store_open(config->store, error)) || !refresh_originals(node, error))
+        !refresh_originals(node, error))
         return FALSE;
     g_autofree char *common_name = pki_name_of(tls.cert, error);
     g_autofree char *name = common_name ? pki_node_name(common_name) : NULL;
@@ -93,9 +94,31 @@ static gboolean serve(Node *node, Arena *arena, GError **error)
                        error);
     if (!server)
         return FALSE;
+    room_start(node);
     heartbeat_start(node, config->advertise);
     log_info("%s serves on port %d, with %u disks", name, rpc_server_port(server),
              g_hash_table_size(node->instances));
+    return TRUE;
+}
+
+/* No other thread runs yet, and no program that the agent starts is to see the store's secrets. */
+static gboolean open_store(Node *node, GError **error)
+{
+    node->store = store_open(node->config->store, error);
+    g_auto(GStrv) names = g_listenv();
+    for (char **name = names; *name; name++)
+        if (store_is_variable(*name))
+            g_unsetenv(*name);
+    return node->store != NULL;
+}
+
+static gboolean open_services(Node *node, const char *config_path, GError **error)
+{
+    if (!open_store(node, error) || !(node->network = network_open(node->config, config_path, node->host, error)))
+        return FALSE;
+    g_autoptr(GError) cause = NULL;
+    if (!(node->host->tracker = tracker_load(node->config->state_dir, &cause)))
+        log_warning("writes cannot be tracked, so each snapshot reads the whole disk: %s", cause->message);
     return TRUE;
 }
 
@@ -111,9 +134,8 @@ static gboolean start(const char *config_path, GError **error)
         return fail(error, ERR_DENIED, "torpor-node needs root, to make sandboxes");
     umask(022);
     node.config = config;
-    if (!(node.host = host_open(config->state_dir, arena, error)) ||
-        (!release_wanted && !(node.network = network_open(config, config_path, node.host, error))) ||
-        !instances_load(&node, error))
+    if (!(node.host = host_open(config->state_dir, arena, error)) || !room_complete_config(config, error) ||
+        (!release_wanted && !open_services(&node, config_path, error)) || !instances_load(&node, error))
         return FALSE;
     if (!release_wanted)
         return serve(&node, arena, error);

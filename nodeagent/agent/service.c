@@ -2,6 +2,10 @@
 
 #include "common/base/text.h"
 #include "nodeagent/agent/exec.h"
+#include "nodeagent/agent/hibernate.h"
+#include "nodeagent/agent/idle.h"
+#include "nodeagent/agent/room.h"
+#include "nodeagent/agent/upload.h"
 
 /* A scheduler can know that the node is ready a moment before the node does. */
 #define READY_PATIENCE_MS 2000
@@ -21,22 +25,9 @@ static Instance *find(const Node *node, const Cluster__Instance *instance)
     return instance ? instance_find(node, instance->id) : NULL;
 }
 
-static size_t count_placed(const Node *node)
-{
-    size_t count = 0;
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, node->instances);
-    for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
-        const Instance *instance = value;
-        count += instance->assignment->epoch ? !instance->stale && !instance->paused
-                                             : lock_is_held(&instance->turn);
-    }
-    return count;
-}
-
 static gboolean check_assignment(const Stored__Assignment *assignment, GError **error)
 {
-    if (!assignment || !assignment->spec || !assignment->spec->resources ||
+    if (!assignment || !assignment->spec || !assignment->spec->resources || !assignment->spec->idle ||
         assignment->code_digest[strspn(assignment->code_digest, "0123456789abcdef")])
         return fail(error, ERR_INVALID, "the assignment is malformed");
     return name_check("runner", assignment->id, error) && name_check("tenant", assignment->tenant, error);
@@ -51,7 +42,7 @@ static gboolean start_runner(RpcCall *call, void *context, GError **error)
     g_autoptr(Instance) instance = instance_obtain(node, request->assignment);
     /* Schedulers count too, but a burst outruns their pictures. */
     if (!instance->assignment->epoch && !lock_is_held(&instance->turn) &&
-        count_placed(node) >= node->config->max_runners)
+        room_is_full(node))
         return fail(error, ERR_EXHAUSTED, "it has its limit of %u runners", node->config->max_runners);
     return instance_start(instance, request, error) && rpc_reply(call, &empty);
 }
@@ -60,28 +51,48 @@ typedef struct {
     RpcCall *call;
     Instance *instance;
     GError **error;
-} Snapshotting;
+} Hibernating;
 
-static void take_snapshot(void *arg)
+static void hibernate(void *arg)
 {
-    const Snapshotting *job = arg;
-    const Stored__SnapshotRef *snapshot =
-        instance_snapshot(job->instance, rpc_request(job->call), job->error);
+    const Hibernating *job = arg;
+    const Stored__Snapshot *snapshot =
+        instance_hibernate(job->instance, rpc_request(job->call), job->error);
     if (snapshot)
         rpc_reply(job->call, snapshot);
 }
 
-static gboolean snapshot_runner(RpcCall *call, void *node, GError **error)
+static gboolean hibernate_runner(RpcCall *call, void *node, GError **error)
 {
-    const Cluster__SnapshotRunnerRequest *request = rpc_request(call);
+    const Cluster__HibernateRunnerRequest *request = rpc_request(call);
     if (!await_ready(node, error))
         return FALSE;
     g_autoptr(Instance) instance = find(node, request->instance);
     if (!instance)
         return fail(error, ERR_NOT_FOUND, "the instance is not here");
     /* Out of reach of the call's cancellation: if this scheduler dies, another asks for the result. */
-    coro_join(coro_start(take_snapshot, &(Snapshotting){ call, instance, error }));
+    coro_join(coro_start(hibernate, &(Hibernating){ call, instance, error }));
     return !*error;
+}
+
+static Instance *find_running(const Node *node, const Cluster__Instance *wanted, GError **error)
+{
+    g_autoptr(Instance) instance = find(node, wanted);
+    if (instance && instance_is_running(instance, wanted->epoch))
+        return g_steal_pointer(&instance);
+    error_set(error, ERR_ABORTED, "the runner is not running here");
+    return NULL;
+}
+
+static gboolean take_snapshot(RpcCall *call, void *node, GError **error)
+{
+    g_autoptr(Instance) instance = find_running(node, rpc_request(call), error);
+    if (instance && upload_now(instance, error))
+        return rpc_reply(call, &empty);
+    /* The store's outage is not this node's, and has been waited for. */
+    gboolean has_moved_on = error_is(*error, ERR_ABORTED) || error_is(*error, ERR_CANCELLED);
+    error_recode(error, has_moved_on ? ERR_ABORTED : ERR_PRECONDITION);
+    return FALSE;
 }
 
 static gboolean stop_runner(RpcCall *call, void *node, GError **error)
@@ -112,15 +123,21 @@ static gboolean exec(RpcCall *call, void *node, GError **error)
     if (!first || !first->request || first->request->message_case != API__EXEC_REQUEST__MESSAGE_START ||
         !first->request->start->n_command)
         return !*error && fail(error, ERR_INVALID, "the first message must start a command");
-    g_autoptr(Instance) instance = find(node, first->instance);
-    if (!instance || !instance_is_running(instance, first->instance->epoch))
-        return fail(error, ERR_ABORTED, "the runner is not running here");
-    return exec_run(call, instance, first->request->start, error);
+    g_autoptr(Instance) instance = find_running(node, first->instance, error);
+    if (!instance || !room_check_disk(node, error))
+        return FALSE;
+    instance->idle.execs++;
+    idle_stir(instance);
+    gboolean ok = exec_run(call, instance, first->request->start, error);
+    instance->idle.execs--;
+    idle_stir(instance);
+    return ok;
 }
 
 const RpcRoute service_routes[] = {
     { "StartRunner", start_runner },
-    { "SnapshotRunner", snapshot_runner },
+    { "HibernateRunner", hibernate_runner },
+    { "TakeSnapshot", take_snapshot },
     { "StopRunner", stop_runner },
     { "Exec", exec, .streamed_requests = TRUE },
     { "RefreshGrant", refresh_grant },

@@ -20,6 +20,8 @@ int cgroup_open_namespace(const Cgroups *cgroups, const char *id, const char *na
 /* What eBPF programs know it by, and the processor time that it has had. Zero if it does not exist. */
 uint64_t cgroup_number(const Cgroups *cgroups, const char *id);
 uint64_t cgroup_cpu_us(const Cgroups *cgroups, const char *id);
+/* What all sandboxes have written that is still on its way to their images. */
+uint64_t cgroups_unwritten_bytes(const Cgroups *cgroups);
 /* A few bytes that last as long as the cgroup, for the next agent. Reading leaves them alone if there are
  * none. */
 void cgroup_write_note(const Cgroups *cgroups, const char *id, const void *data, size_t size);

@@ -46,14 +46,29 @@ uint64_t cgroup_number(const Cgroups *cgroups, const char *id)
     return stat(path, &status) == 0 ? status.st_ino : 0;
 }
 
+/* From lines of a key and a number. Zero if there is none. */
+static uint64_t find_number(const char *text, const char *key)
+{
+    g_autofree char *lines = g_strconcat("\n", text, NULL), *start = g_strconcat("\n", key, " ", NULL);
+    const char *line = strstr(lines, start);
+    return line ? g_ascii_strtoull(line + strlen(start), NULL, 10) : 0;
+}
+
 /* The unified hierarchy counts this even without the controller. */
 uint64_t cgroup_cpu_us(const Cgroups *cgroups, const char *id)
 {
-    static const char key[] = "usage_usec ";
     g_autofree char *path = g_build_filename(cgroups->unified, id, "cpu.stat", NULL),
                     *text = file_read_text(path, NULL);
-    const char *line = text ? strstr(text, key) : NULL;
-    return line ? g_ascii_strtoull(line + strlen(key), NULL, 10) : 0;
+    return find_number(text, "usage_usec");
+}
+
+uint64_t cgroups_unwritten_bytes(const Cgroups *cgroups)
+{
+    gboolean is_v1 = *cgroups->memory != '\0';
+    g_autofree char *path = g_build_filename(is_v1 ? cgroups->memory : cgroups->unified, "memory.stat", NULL),
+                    *text = file_read_text(path, NULL);
+    return find_number(text, is_v1 ? "total_dirty" : "file_dirty") +
+           find_number(text, is_v1 ? "total_writeback" : "file_writeback");
 }
 
 void cgroup_write_note(const Cgroups *cgroups, const char *id, const void *data, size_t size)

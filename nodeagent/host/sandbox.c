@@ -163,7 +163,7 @@ gboolean sandbox_launch(const Host *host, const Stored__Assignment *assignment, 
     g_autoptr(Launch) launch = g_rc_box_new(Launch);
     *launch = (Launch){ host, assignment, folder, NULL, ends[0], ends[1] };
     coro_spawn(run_launcher, g_rc_box_acquire(launch));
-    launch->volume = *volume = *volume ? *volume : volume_attach(folder, error);
+    launch->volume = *volume = *volume ? *volume : volume_attach(folder, host->tracker, error);
     char byte = 0;
     if (*volume && loop_offload(hand_over_volume, launch, error) &&
         coro_wait_fd(launch->ours, EV_READ, FOREVER) && read(launch->ours, &byte, 1) == 1)

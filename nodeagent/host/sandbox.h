@@ -9,6 +9,7 @@ typedef struct {
     const Cgroups *cgroups;
     const char *launcher;
     int init_program, syscall_filter, state_lock;
+    const Tracker *tracker; /* Or NULL. */
 } Host;
 
 /* Fails if another agent has the state folder. */

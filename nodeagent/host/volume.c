@@ -10,10 +10,16 @@
 
 #include "common/base/file.h"
 #include "common/loop/coro.h"
+#include "nodeagent/host/changes.h"
 
 /* From <linux/fs.h>, which cannot be included beside <sys/mount.h>. */
 #define FIFREEZE _IOWR('X', 119, int)
 #define FITHAW _IOWR('X', 120, int)
+#define FITRIM _IOWR('X', 121, TrimRange)
+#define BLKGETDISKSEQ _IOR(0x12, 128, uint64_t)
+typedef struct {
+    uint64_t start, length, least_length;
+} TrimRange;
 
 #define IMAGE_FILE "disk.img"
 #define DEVICE_LINK "device"
@@ -24,6 +30,7 @@
 struct Volume {
     char *image_path, *link_path, *device_path;
     unsigned number;
+    uint64_t sequence;
     int root; /* Of the file system, which it keeps mounted. */
 };
 
@@ -49,6 +56,14 @@ int volume_open_image(const char *folder, GError **error)
 {
     g_autofree char *path = g_build_filename(folder, IMAGE_FILE, NULL);
     return lock_image(path, O_CREAT, error);
+}
+
+struct stat volume_image_status(const char *folder)
+{
+    g_autofree char *path = g_build_filename(folder, IMAGE_FILE, NULL);
+    struct stat status = { 0 };
+    stat(path, &status);
+    return status;
 }
 
 gboolean volume_sync_image(const char *folder, GError **error)
@@ -78,12 +93,17 @@ int volume_mount(const Volume *volume, GError **error)
     return mount;
 }
 
-static gboolean open_root(Volume *volume, int device, GError **error)
+static gboolean identify(Volume *volume, int device, GError **error)
 {
     struct loop_info64 status;
-    if (ioctl(device, LOOP_GET_STATUS64, &status) < 0)
+    if (ioctl(device, LOOP_GET_STATUS64, &status) < 0 || ioctl(device, BLKGETDISKSEQ, &volume->sequence) < 0)
         return fail_errno(error, "ask about %s", volume->device_path);
     volume->number = status.lo_number;
+    return TRUE;
+}
+
+static gboolean open_root(Volume *volume, GError **error)
+{
     auto_fd mount = volume_mount(volume, error);
     return mount >= 0 && ((volume->root = openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0 ||
                           fail_errno(error, "open the root of %s", volume->image_path));
@@ -99,12 +119,14 @@ static gboolean find_device(void *arg, GError **error)
     auto_fd device = volume->device_path ? open(volume->device_path, O_RDONLY | O_CLOEXEC) : -1;
     return device >= 0 && stat(volume->image_path, &image) == 0 &&
            ioctl(device, LOOP_GET_STATUS64, &status) == 0 && status.lo_device == image.st_dev &&
-           status.lo_inode == image.st_ino && open_root(volume, device, error);
+           status.lo_inode == image.st_ino && identify(volume, device, error) && open_root(volume, error);
 }
 
 typedef struct {
     Volume *volume;
     int image;
+    const char *folder;
+    const Tracker *tracker;
 } Attaching;
 
 /* The free device is anyone's until it is configured. */
@@ -140,7 +162,9 @@ static gboolean attach_device(void *arg, GError **error)
     unlink(volume->link_path);
     if (symlink(volume->device_path, volume->link_path) < 0)
         return fail_errno(error, "make %s", volume->link_path);
-    return open_root(volume, device, error);
+    return identify(volume, device, error) &&
+           changes_watch(attaching->tracker, attaching->folder, attaching->image, volume->sequence, error) &&
+           open_root(volume, error);
 }
 
 static Volume *volume_new(const char *folder)
@@ -159,7 +183,7 @@ Volume *volume_find(const char *folder, GError **error)
     return volume;
 }
 
-Volume *volume_attach(const char *folder, GError **error)
+Volume *volume_attach(const char *folder, const Tracker *tracker, GError **error)
 {
     Volume *volume = volume_find(folder, error);
     if (volume || *error)
@@ -168,7 +192,7 @@ Volume *volume_attach(const char *folder, GError **error)
     auto_fd image = lock_image(volume->image_path, 0, error);
     if (image < 0 && error_is(*error, ERR_NOT_FOUND))
         error_recode(error, ERR_DAMAGED);
-    if (image < 0 || !loop_offload(attach_device, &(Attaching){ volume, image }, error))
+    if (image < 0 || !loop_offload(attach_device, &(Attaching){ volume, image, folder, tracker }, error))
         g_clear_pointer(&volume, volume_free);
     return volume;
 }
@@ -195,26 +219,61 @@ unsigned volume_number(const Volume *volume)
     return volume->number;
 }
 
-static gboolean freeze(void *arg, GError **error)
+uint64_t volume_sequence(const Volume *volume)
 {
-    const Volume *volume = arg;
-    int cause = ioctl(volume->root, FIFREEZE, 0) == 0 || errno == EBUSY ? 0 : errno;
-    g_autofree char *path = g_strdup_printf("/sys/fs/ext4/loop%u/errors_count", volume->number);
-    g_autofree char *count = file_read_text(path, error);
-    if (count && !g_str_equal(count, "0"))
-        return fail(error, ERR_DAMAGED, "the disk has had %s errors", count);
-    errno = cause;
-    return count && (!cause || fail_errno(error, "freeze the disk"));
+    return volume->sequence;
 }
 
-int volume_freeze(Volume *volume, GError **error)
+int volume_read_image(const Volume *volume, GError **error)
 {
-    if (!loop_offload(freeze, volume, error))
-        return -1;
-    int image = open(volume->image_path, O_RDONLY | O_CLOEXEC);
+    int image = open(volume->image_path, O_RDONLY | O_DIRECT | O_CLOEXEC);
     if (image < 0)
         error_set_errno(error, "open %s", volume->image_path);
     return image;
+}
+
+/* `cause` is the errno of what was done, or zero. */
+static gboolean check_sound(const Volume *volume, int cause, const char *doing, GError **error)
+{
+    g_autofree char *path = g_strdup_printf("/sys/fs/ext4/loop%u/errors_count", volume->number);
+    g_autofree char *count = file_read_text(path, error);
+    if (count && (!g_str_equal(count, "0") || cause == EIO || cause == EROFS))
+        return fail(error, ERR_DAMAGED, "the disk has had I/O errors");
+    errno = cause;
+    return count && (!cause || fail_errno(error, "%s the disk", doing));
+}
+
+static gboolean flush(void *arg, GError **error)
+{
+    const Volume *volume = arg;
+    return check_sound(volume, syncfs(volume->root) == 0 ? 0 : errno, "flush", error);
+}
+
+gboolean volume_flush(Volume *volume, GError **error)
+{
+    return loop_offload(flush, volume, error);
+}
+
+static gboolean trim(void *volume, GError **error)
+{
+    return ioctl(((Volume *)volume)->root, FITRIM, &(TrimRange){ 0, UINT64_MAX }) == 0 ||
+           fail_errno(error, "trim the disk");
+}
+
+gboolean volume_trim(Volume *volume, GError **error)
+{
+    return loop_offload(trim, volume, error);
+}
+
+static gboolean freeze(void *arg, GError **error)
+{
+    const Volume *volume = arg;
+    return check_sound(volume, ioctl(volume->root, FIFREEZE, 0) == 0 || errno == EBUSY ? 0 : errno, "freeze", error);
+}
+
+gboolean volume_freeze(Volume *volume, GError **error)
+{
+    return loop_offload(freeze, volume, error);
 }
 
 static gboolean thaw(void *volume, GError **error)

@@ -2,6 +2,7 @@
 
 #include "common/base/file.h"
 #include "common/crypto/crypto.h"
+#include "ebpf/loader/pins.h"
 #include "nodeagent/network/parts.h"
 
 static char *make_stamp(const Config__Node *config, const char *trust_digest, GError **error)
@@ -56,5 +57,5 @@ gboolean network_serve(Network *network, RpcChannel *uplink, GError **error)
 
 gboolean network_release(const char *state_dir, GError **error)
 {
-    return steward_dismiss(state_dir, error) && programs_unload(state_dir, error);
+    return steward_dismiss(state_dir, error) && pins_remove(state_dir, error);
 }

@@ -28,6 +28,8 @@ gboolean network_attach(Network *network, const Stored__Assignment *assignment, 
  * is asked for it. It is no error if the instance has ended. */
 gboolean network_grant(Network *network, const char *id, const Cluster__Grant *grant, GError **error);
 uint64_t network_egress_version(const Network *network, const char *id);
+/* Yields. How long the sandbox has had no traffic. Zero while it waits for a server. */
+int64_t network_quiet_ms(Network *network, const char *id);
 /* Yields. For a sandbox whose processes have ended, and whose cgroup is about to go. */
 void network_detach(Network *network, const char *id);
 

@@ -106,11 +106,14 @@ static void deliver(void *arg)
     while (!coro_cancelled()) {
         g_autoptr(GString) line = g_string_new(NULL);
         const Cluster__InboxFront *front = feed->front;
+        gboolean is_waiting = front && front->input > MAX(state->last_delivered, feed->dropped_input);
+        seat->has_work = is_waiting || state->input_in_hand || state->held;
+        if (seat->has_work)
+            seat->stir(seat->owner);
         if (seat->suspending && !seat->suspended && !state->ready) {
             seat->suspended = TRUE; /* It has nothing to commit. */
             cond_broadcast(&seat->changed);
-        } else if (front && front->cancelled &&
-                   front->input > MAX(state->last_delivered, feed->dropped_input)) {
+        } else if (is_waiting && front->cancelled) {
             drop_front(feed);
         } else if (state->ready && next_line(feed, line)) {
             process_update(feed->process, line, 0, NULL); /* The session notices a broken link. */

@@ -77,9 +77,9 @@ static gboolean parse_commit(json_t *object, Line *line, Arena *arena, GError **
     if (json_array_size(events) > LIMIT_COMMIT_EVENTS)
         return fail(error, ERR_INVALID, "a commit has %zu events, and the limit is %d",
                     json_array_size(events), LIMIT_COMMIT_EVENTS);
-    if (sync_disk && !json_is_false(sync_disk))
-        return fail(error, ERR_INVALID,
-                    "\"sync_disk\" must be false: this node takes snapshots only to hibernate");
+    if (sync_disk && !json_is_boolean(sync_disk))
+        return fail(error, ERR_INVALID, "\"sync_disk\" must be true or false");
+    line->sync_disk = json_is_true(sync_disk);
     line->ack = json_integer_value(ack);
     for (size_t i = 0; i < json_array_size(events); i++) {
         Api__Event *event = message_new(arena, &api__event__descriptor);
@@ -103,8 +103,8 @@ gboolean protocol_parse(Binary text, Line *line, Arena *arena, GError **error)
     } types[] = { { "commit", LINE_COMMIT },
                   { "ready", LINE_READY },
                   { "suspended", LINE_SUSPENDED },
-                  { "hold", LINE_IGNORED },
-                  { "release", LINE_IGNORED } };
+                  { "hold", LINE_HOLD },
+                  { "release", LINE_RELEASE } };
     *line = (Line){ LINE_IGNORED };
     if (is_blank(text))
         return TRUE;

@@ -8,6 +8,8 @@ typedef enum {
     LINE_READY,
     LINE_COMMIT,
     LINE_SUSPENDED,
+    LINE_HOLD,
+    LINE_RELEASE,
 } LineType;
 
 typedef struct {
@@ -15,6 +17,7 @@ typedef struct {
     uint64_t ack; /* Or zero. */
     Api__Event **events;
     size_t n_events;
+    gboolean sync_disk;
 } Line;
 
 /* `text` is without its newline. ERR_INVALID says what is wrong with it. */

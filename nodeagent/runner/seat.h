@@ -10,6 +10,14 @@ typedef struct {
     Cluster__Instance *instance;
     const char *folder;
     int64_t grace_ms;
+    void *owner;
+    /* Tells the owner of activity, for which it thaws the sandbox. Never yields. */
+    void (*stir)(void *owner);
+    /* Like seat_call() of Commit, but together with a snapshot of the disk. */
+    Cluster__CommitResponse *(*commit_with_disk)(void *owner, Cluster__CommitRequest *request, Arena *arena,
+                                                 GError **error);
+    /* The process has an input or holds the runner awake; its commits are under way. */
+    gboolean has_work, is_committing;
     /* The owner sets the first, and a session answers with the second. */
     gboolean suspending, suspended;
     Cond changed;

@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     Cluster__CommitRequest request;
     size_t bytes, events;
-    gboolean ready, acknowledged, suspended;
+    gboolean ready, held, acknowledged, suspended, sync_disk;
     GError *refusal; /* Of the line after them. */
 } Batch;
 
@@ -139,7 +139,7 @@ static gboolean add_commit(const Session *session, Batch *batch, const Line *lin
     return TRUE;
 }
 
-/* FALSE if there is no whole line, or it is refused. */
+/* FALSE if there is no whole line, or it is refused. A commit that waits for the disk goes alone. */
 static gboolean add_line(const Session *session, Batch *batch, Arena *arena)
 {
     size_t rest = session->written->len - batch->bytes;
@@ -150,9 +150,11 @@ static gboolean add_line(const Session *session, Batch *batch, Arena *arena)
     Line line;
     if (text.len > LIMIT_LINE_BYTES)
         return fail(&batch->refusal, ERR_INVALID, "the line is longer than the limit of 2 MiB");
-    if (!end || !protocol_parse(text, &line, arena, &batch->refusal) ||
+    if (!end || !protocol_parse(text, &line, arena, &batch->refusal) || (line.sync_disk && batch->bytes) ||
         (line.type == LINE_COMMIT && !add_commit(session, batch, &line, arena, &batch->refusal)))
         return FALSE;
+    batch->sync_disk = line.sync_disk;
+    batch->held = line.type == LINE_HOLD || (batch->held && line.type != LINE_RELEASE);
     batch->ready |= line.type == LINE_READY;
     batch->suspended |= line.type == LINE_SUSPENDED && session->seat->suspending;
     batch->bytes += text.len + 1;
@@ -169,7 +171,11 @@ static gboolean commit_batch(Session *session, Batch *batch, GString *answers, A
         coro_park(0); /* However fast a process writes other lines, the rest of the agent gets its turn. */
         return TRUE;
     }
-    const Cluster__CommitResponse *response = seat_call(session->seat, "Commit", request, arena, error);
+    Seat *seat = session->seat;
+    seat->is_committing = TRUE;
+    const Cluster__CommitResponse *response = batch->sync_disk ? seat->commit_with_disk(seat->owner, request, arena, error)
+                                                               : seat_call(seat, "Commit", request, arena, error);
+    seat->is_committing = FALSE;
     for (size_t i = 0; response && i < response->n_seqs; i++)
         protocol_committed(answers, response->seqs[i]);
     return response || fail_in(error, "commit: ");
@@ -182,9 +188,9 @@ static gboolean handle_lines(Session *session, GError **error)
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GString) answers = g_string_new(NULL);
     Stored__SessionState *state = &session->process.state;
-    Batch batch = { CLUSTER__COMMIT_REQUEST__INIT, .ready = state->ready };
+    Batch batch = { CLUSTER__COMMIT_REQUEST__INIT, .ready = state->ready, state->held };
     while (batch.request.n_commits < LIMIT_COMMITS_PER_REQUEST && batch.events <= LIMIT_COMMIT_EVENTS &&
-           batch.bytes <= REQUEST_BYTES && add_line(session, &batch, arena))
+           batch.bytes <= REQUEST_BYTES && !batch.sync_disk && add_line(session, &batch, arena))
         ;
     g_autoptr(GError) refusal = batch.refusal;
     if ((!batch.bytes && !refusal) || !commit_batch(session, &batch, answers, arena, error))
@@ -193,6 +199,8 @@ static gboolean handle_lines(Session *session, GError **error)
     g_byte_array_remove_range(session->written, 0, batch.bytes);
     state->commits += batch.request.n_commits;
     state->ready = batch.ready;
+    state->held = batch.held;
+    session->seat->stir(session->seat->owner);
     state->input_in_hand = batch.acknowledged ? 0 : state->input_in_hand;
     session->acknowledged |= batch.acknowledged;
     if (refusal) {

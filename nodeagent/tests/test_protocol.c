@@ -45,7 +45,7 @@ static void test_a_refusal_names_the_cause(void **state)
         { "{\"type\":\"commit\",\"ack\":\"1\"}", "number of an input" },
         { "{\"type\":\"commit\",\"ack\":-1}", "number of an input" },
         { "{\"type\":\"commit\",\"events\":{}}", "must be an array" },
-        { "{\"type\":\"commit\",\"sync_disk\":true}", "sync_disk" },
+        { "{\"type\":\"commit\",\"sync_disk\":1}", "sync_disk" },
         { commit_of("1"), "\"kind\" must be" },
         { commit_of("{\"kind\":\"done\"}"), "\"kind\" must be" },
         { commit_of("{\"kind\":\"delta\",\"data\":{}}"), "is a string" },

@@ -116,7 +116,7 @@ static gboolean declare_lost(const Beat *beat, const Active *missing, GError **e
         return TRUE;
     log_warning("node %s has lost the disk of %s", beat->node, missing->name);
     g_autoptr(View) after = reconcile_apply(
-        entry, missing->id, &(Cause){ CAUSE_LOST, missing->epoch, view->runner->upload }, error);
+        entry, missing->id, &(Cause){ CAUSE_LOST, missing->epoch, view->runner->hibernation }, error);
     reconcile_soon(entry);
     return after != NULL;
 }

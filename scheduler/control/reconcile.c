@@ -1,15 +1,14 @@
 #include "scheduler/control/reconcile.h"
 
 #include "common/base/log.h"
-#include "common/store/layout.h"
 #include "scheduler/core/placement.h"
 #include "scheduler/secrets/tokens.h"
 #include "scheduler/state/fleet.h"
+#include "scheduler/state/snapshots.h"
 #include "scheduler/state/vaults.h"
 
 #define PATIENCE_MS 10000
 #define WANTED_NODE_PATIENCE_MS 3000
-#define TRANSFER_TIMEOUT_MS (3600 * 1000L)
 #define STOP_TIMEOUT_MS 5000
 
 typedef struct {
@@ -50,15 +49,15 @@ static gboolean apply_finding(Change *change, void *arg, GError **error)
     const Cause *cause = finding->cause;
     if (!g_str_equal(change->runner.id, finding->id))
         return fail(error, ERR_NOT_FOUND, "runner \"%s\" has been deleted", change->runner.name);
-    /* The runner is frozen, so whatever it has committed by now was done before the snapshot. */
-    if (cause->snapshot)
-        cause->snapshot->log_seq = change->mailbox.last_seq;
     if (finding->node_key && change->after_conflict)
         return fail(error, ERR_ABORTED, "the node may be back");
     if (finding->node_key)
         txn_require(change->txn, finding->node_key, finding->node_revision);
     if (!lifecycle_apply(&change->runner, cause, error))
         return FALSE;
+    /* The runner is frozen, so whatever it has committed by now was done before the snapshot. */
+    if (cause->kind == CAUSE_UPLOADED)
+        return snapshot_commit(change, snapshot_at(cause->snapshot, &change->mailbox, change->arena), error);
     if (cause->kind == CAUSE_LOST)
         return log_write_system(change, describe_loss(change), error);
     if (cause->kind == CAUSE_START_FAILED)
@@ -75,7 +74,7 @@ View *reconcile_apply(Entry *entry, const char *id, const Cause *cause, GError *
 static gboolean record(Entry *entry, const Stored__Runner *runner, Cause cause, GError **error)
 {
     cause.epoch = runner->epoch;
-    cause.upload = runner->upload;
+    cause.hibernation = runner->hibernation;
     g_autoptr(View) view = reconcile_apply(entry, runner->id, &cause, error);
     return view != NULL;
 }
@@ -94,7 +93,7 @@ gboolean reconcile_place(const Region *region, Stored__Runner *runner, const GPt
     }
     const Candidate *chosen = placement_choose(runner, nodes, members->len, error);
     return chosen && lifecycle_apply(runner,
-                                     &(Cause){ CAUSE_PLACED, runner->epoch, runner->upload,
+                                     &(Cause){ CAUSE_PLACED, runner->epoch, runner->hibernation,
                                                arena_strdup(arena, chosen->name) },
                                      error);
 }
@@ -120,7 +119,7 @@ static gboolean place(Work *work, const Stored__Runner *runner, Arena *arena, GE
     return record(work->entry, runner, (Cause){ CAUSE_PLACED, .node = placed.node }, error);
 }
 
-static Cluster__DataKey *data_key_of(const Region *region, const Stored__Runner *runner, Arena *arena,
+Cluster__DataKey *data_key_of(const Region *region, const Stored__Runner *runner, Arena *arena,
                                      GError **error)
 {
     const Vault *vault = vaults_get(region->vaults, runner->tenant, error);
@@ -178,27 +177,22 @@ void reconcile_stop(const Region *region, const Stored__Runner *runner, const ch
 static gboolean take_snapshot(Entry *entry, const Stored__Runner *runner, Arena *arena, GError **error)
 {
     const Region *region = entry->region;
-    g_autofree char *disks = layout_disks(runner->tenant, runner->id);
-    Cluster__SnapshotRunnerRequest request = CLUSTER__SNAPSHOT_RUNNER_REQUEST__INIT;
+    Cluster__HibernateRunnerRequest request = CLUSTER__HIBERNATE_RUNNER_REQUEST__INIT;
     request.instance = instance_of(runner, arena);
-    request.upload = runner->upload;
-    request.prefix = arena_printf(arena, "%s%" PRIu64 "/", disks, runner->upload);
-    request.parent = runner->snapshot ? runner->snapshot->ref : NULL;
-    if (!(request.key = data_key_of(region, runner, arena, error)))
-        return FALSE;
-
+    request.hibernation = runner->hibernation;
+    request.only_if_idle = runner->only_if_idle;
     g_autoptr(GError) setback = NULL;
-    Stored__Snapshot snapshot = STORED__SNAPSHOT__INIT;
-    snapshot.ref = fleet_call(region->fleet, runner->node, "SnapshotRunner", &request, TRANSFER_TIMEOUT_MS,
-                              arena, &setback);
-    snapshot.time_us = g_get_real_time();
+    const Stored__Snapshot *snapshot =
+        fleet_call(region->fleet, runner->node, "HibernateRunner", &request, TRANSFER_TIMEOUT_MS, arena, &setback);
+    if (error_is(setback, ERR_PRECONDITION))
+        return record(entry, runner, (Cause){ CAUSE_UPLOAD_FAILED }, error);
     if (error_is(setback, ERR_ABORTED))
         return record(entry, runner, (Cause){ CAUSE_UPLOAD_FAILED, .problem = setback->message }, error);
     if (error_is(setback, ERR_NOT_FOUND))
         return record(entry, runner, (Cause){ CAUSE_LOST, .problem = setback->message }, error);
     if (setback)
         return fail_with(error, setback);
-    if (!record(entry, runner, (Cause){ CAUSE_UPLOADED, .snapshot = &snapshot }, error))
+    if (!record(entry, runner, (Cause){ CAUSE_UPLOADED, .snapshot = snapshot }, error))
         return FALSE;
     log_seal_soon(entry);
     reconcile_stop(region, runner, runner->node, FALSE);
@@ -209,7 +203,7 @@ static gboolean recover(Entry *entry, const Stored__Runner *runner, Arena *arena
 {
     log_warning("%s has work and its node, %s, is lost; it recovers from its last snapshot", runner->name,
                 runner->node);
-    Finding finding = { runner->id, &(Cause){ CAUSE_LOST, runner->epoch, runner->upload },
+    Finding finding = { runner->id, &(Cause){ CAUSE_LOST, runner->epoch, runner->hibernation },
                         arena_printf(arena, KEYS_NODES "%s", runner->node),
                         fleet_member(entry->region->fleet, runner->node).revision };
     g_autoptr(View) view = entry_change(entry, apply_finding, &finding, error);
@@ -233,12 +227,7 @@ static gboolean erase(Change *change, void *id, GError **error)
 {
     if (!g_str_equal(change->runner.id, id))
         return TRUE;
-    Stored__Trash trash = STORED__TRASH__INIT;
-    trash.version = FORMAT_VERSION;
-    trash.tenant = change->runner.tenant;
-    trash.runner_id = id;
-    trash.time_us = g_get_real_time();
-    txn_put(change->txn, arena_printf(change->arena, KEYS_TRASH "%s", trash.runner_id), &trash, 0);
+    snapshots_erase(change);
     mailbox_erase(change);
     change->remove = TRUE;
     return TRUE;

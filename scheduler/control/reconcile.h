@@ -3,6 +3,9 @@
 #pragma once
 #include "scheduler/mailbox/mailbox.h"
 
+/* For a call of a node that moves a disk. */
+#define TRANSFER_TIMEOUT_MS (3600 * 1000L)
+
 /* Works in the background until nothing is left to do. What keeps failing is left to the sweeper. */
 void reconcile_soon(Entry *entry);
 /* The same, unless the view shows that there is no need. */
@@ -23,3 +26,5 @@ void reconcile_stop(const Region *region, const Stored__Runner *runner, const ch
 gboolean reconcile_destroy(Entry *entry, const Stored__Runner *runner, GError **error);
 
 Cluster__Instance *instance_of(const Stored__Runner *runner, Arena *arena);
+/* Yields. */
+Cluster__DataKey *data_key_of(const Region *region, const Stored__Runner *runner, Arena *arena, GError **error);

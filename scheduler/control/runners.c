@@ -1,114 +1,49 @@
 #include "scheduler/control/runners.h"
 
 #include "common/base/text.h"
+#include "scheduler/control/await.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/core/spec.h"
 #include "scheduler/state/catalog.h"
-#include "scheduler/state/fleet.h"
 #include "scheduler/state/vaults.h"
 
-/* How long a caller waits for a runner that no node takes. */
-#define PATIENCE_MS 10000
-/* A change of a node's state wakes no one. */
-#define RECHECK_MS 250
+/* The name may be taken and freed, or what a fork starts from may change. */
+#define CREATE_ATTEMPTS 20
 
-static gboolean node_is_ready(const Entry *entry, const Stored__Runner *runner)
+static gboolean draft_from_template(Change *change, void *arg, GError **error)
 {
-    return fleet_member(entry->region->fleet, runner->node).state == NODE_READY;
-}
-
-static gboolean is_unplaceable(const Stored__Runner *runner)
-{
-    return runner->state == STATE_STARTING && !*runner->node && *runner->problem;
-}
-
-static gboolean apply(Entry *entry, View **view, Cause cause, GError **error)
-{
-    View *after = reconcile_apply(entry, (*view)->runner->id, &cause, error);
-    if (!after)
+    const Api__CreateRunnerInstanceRequest *request = arg;
+    Stored__Runner *runner = &change->runner;
+    const Stored__Template *template = catalog_get_template(
+        change->region, runner->tenant, *request->template_ ? request->template_ : DEFAULT_TEMPLATE, change->arena, error);
+    if (!template)
         return FALSE;
-    view_release(*view);
-    *view = after;
+    runner->owner = request->owner;
+    runner->spec = template->template_;
+    runner->code_digest = template->code_digest;
+    for (size_t i = 0; i < request->n_labels; i++)
+        if (!spec_put_label(runner, request->labels[i]->key, request->labels[i]->value, change->arena, error))
+            return FALSE;
     return TRUE;
 }
 
-static gboolean await_progress(Entry *entry, View **view, GError **error)
+static gboolean draft_runner(Change *change, void *arg, GError **error)
 {
-    reconcile_if_due(entry, *view);
-    return entry_await(entry, view, deadline_in(RECHECK_MS), error);
-}
-
-static gboolean await_running(Entry *entry, View **view, GError **error)
-{
-    for (int64_t deadline = FOREVER;;) {
-        const Stored__Runner *runner = (*view)->runner;
-        if (runner->state == STATE_RUNNING && node_is_ready(entry, runner))
-            return TRUE;
-        if (runner->state == STATE_FAILED)
-            return fail(error, ERR_PRECONDITION, "runner \"%s\" could not start: %s", runner->name,
-                        runner->problem);
-        if (is_unplaceable(runner)) {
-            deadline = MIN(deadline, deadline_in(PATIENCE_MS));
-            if (deadline_passed(deadline))
-                return fail(error, ERR_UNAVAILABLE, "runner \"%s\" is still waiting to start: %s",
-                            runner->name, runner->problem);
-        }
-        gboolean on_its_way =
-            runner->state == STATE_STARTING || (runner->wake_wanted && runner->state != STATE_DELETING);
-        if (!(on_its_way ? await_progress(entry, view, error)
-                         : apply(entry, view, (Cause){ CAUSE_WAKE }, error)))
-            return FALSE;
-    }
-}
-
-static Stored__Runner *draft_runner(const Entry *entry, const Api__CreateRunnerInstanceRequest *request,
-                                    Arena *arena, GError **error)
-{
-    const char *template_name = *request->template_ ? request->template_ : DEFAULT_TEMPLATE;
-    const Stored__Template *template =
-        catalog_get_template(entry->region, entry->tenant, template_name, arena, error);
-    const Vault *vault = template && spec_check_fit(template->template_, request->owner, error)
-                             ? vaults_get(entry->region->vaults, entry->tenant, error)
+    const Birth *birth = arg;
+    Stored__Runner *runner = &change->runner;
+    runner->idempotency_key = birth->idempotency_key;
+    runner->wanted_node = birth->node;
+    const Vault *vault = birth->draft(change, birth->arg, error) && spec_check_runner(runner, error)
+                             ? vaults_get(change->region->vaults, runner->tenant, error)
                              : NULL;
     if (!vault)
-        return NULL;
-    g_autofree char *id = random_hex(12);
-    Stored__Runner *runner = message_new(arena, &stored__runner__descriptor);
-    runner->version = FORMAT_VERSION;
-    runner->tenant = (char *)entry->tenant;
-    runner->name = request->name;
-    runner->id = arena_strdup(arena, id);
-    runner->owner = request->owner;
-    runner->create_time_us = g_get_real_time();
-    runner->idempotency_key = request->idempotency_key;
-    runner->spec = template->template_;
-    runner->code_digest = template->code_digest;
+        return FALSE;
     runner->key_id = (char *)vault->key.id;
-    runner->state = STATE_STARTING;
-    runner->wanted_node = request->node;
-    for (size_t i = 0; i < request->n_labels; i++) {
-        Stored__Runner__LabelsEntry *label = message_new(arena, &stored__runner__labels_entry__descriptor);
-        label->key = request->labels[i]->key;
-        label->value = request->labels[i]->value;
-        message_append(arena, runner, labels, label);
-    }
-    return runner;
-}
-
-static View *create_record(Entry *entry, const Api__CreateRunnerInstanceRequest *request, GError **error)
-{
-    g_autoptr(Arena) arena = arena_new();
-    Stored__Runner *runner = draft_runner(entry, request, arena, error);
-    if (!runner)
-        return NULL;
     /* Placing it here saves a write. If no node fits, the reconciler waits for one, unless one was named. */
-    if (!reconcile_place(entry->region, runner, NULL, arena, *request->node ? error : NULL) && *request->node)
-        return NULL;
-    return entry_create(entry, runner, error);
+    return reconcile_place(change->region, runner, NULL, change->arena, *birth->node ? error : NULL) || !*birth->node;
 }
 
-/* The runner that an earlier copy of the request made. NULL with no error if the name is free. */
-static View *find_created(Entry *entry, const char *idempotency_key, GError **error)
+View *runner_find_created(Entry *entry, const char *idempotency_key, GError **error)
 {
     g_autoptr(View) view = entry_read(entry, error);
     if (error_is(*error, ERR_NOT_FOUND))
@@ -120,23 +55,36 @@ static View *find_created(Entry *entry, const char *idempotency_key, GError **er
     return NULL;
 }
 
-View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *request, GError **error)
+static View *create_record(Entry *entry, const Birth *birth, GError **error)
 {
-    if (!spec_check_create(request, error))
-        return NULL;
-    g_autoptr(GError) cause = NULL;
-    g_autoptr(View) view = create_record(entry, request, &cause);
-    if (!view && !error_is_transient(cause))
-        view = find_created(entry, request->idempotency_key, error);
-    if (!view) {
-        if (error_is(cause, ERR_ABORTED)) /* The name was taken, and is free again. */
+    for (int attempt = 1;; attempt++) {
+        g_autoptr(GError) cause = NULL;
+        View *view = entry_create(entry, draft_runner, (void *)birth, &cause);
+        if (!view && !error_is_transient(cause))
+            view = runner_find_created(entry, birth->idempotency_key, error);
+        if (view || *error)
+            return view;
+        if (attempt == CREATE_ATTEMPTS && error_is(cause, ERR_ABORTED))
             error_recode(&cause, ERR_UNAVAILABLE);
-        if (!*error)
+        if (!error_is(cause, ERR_ABORTED)) {
             g_propagate_error(error, g_steal_pointer(&cause));
-        return NULL;
+            return NULL;
+        }
     }
+}
+
+View *runner_bear(Entry *entry, const Birth *birth, GError **error)
+{
+    g_autoptr(View) view = create_record(entry, birth, error);
+    if (!view)
+        return NULL;
     gboolean has_started = view->runner->state != STATE_STARTING && view->runner->state != STATE_FAILED;
     return has_started || await_running(entry, &view, error) ? g_steal_pointer(&view) : NULL;
+}
+
+View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *request, GError **error)
+{
+    return runner_bear(entry, &(Birth){ request->idempotency_key, request->node, draft_from_template, (void *)request }, error);
 }
 
 static gboolean check_node(const Entry *entry, const Stored__Runner *runner, const char *node, GError **error)
@@ -163,22 +111,34 @@ View *runner_wake(Entry *entry, const char *node, GError **error)
         (*node && !g_str_equal(view->runner->node, node) && !check_fit(entry, view->runner, node, error)))
         return NULL;
     gboolean is_up = view->runner->state == STATE_RUNNING && node_is_ready(entry, view->runner);
-    if (!is_up && !(apply(entry, &view, (Cause){ CAUSE_WAKE, .node = *node ? node : NULL }, error) &&
+    if (!is_up && !(apply_cause(entry, &view, (Cause){ CAUSE_WAKE, .node = *node ? node : NULL }, error) &&
                     await_running(entry, &view, error)))
         return NULL;
     return check_node(entry, view->runner, node, error) ? g_steal_pointer(&view) : NULL;
 }
 
-static gboolean check_reachable(const Entry *entry, const Stored__Runner *runner, GError **error)
+/* FALSE with no error if the attempt that it has joined was the node's, and the node has called it off. */
+static gboolean hibernate_once(Entry *entry, View **view, GError **error)
 {
-    return !lifecycle_is_live(runner) || node_is_ready(entry, runner) ||
-           fail(error, ERR_UNAVAILABLE, "runner \"%s\" is on node %s, which is unreachable", runner->name,
-                runner->node);
-}
+    if (!check_reachable(entry, (*view)->runner, error) || !apply_cause(entry, view, (Cause){ CAUSE_HIBERNATE }, error))
+        return FALSE;
+    if ((*view)->runner->state == STATE_HIBERNATED)
+        return TRUE;
+    g_autoptr(View) begun = g_rc_box_acquire(*view);
+    while ((*view)->runner->state == STATE_HIBERNATING && (*view)->runner->hibernation == begun->runner->hibernation)
+        if (!check_reachable(entry, (*view)->runner, error) || !await_progress(entry, view, error))
+            return FALSE;
 
-static int64_t snapshot_time(const Stored__Runner *runner)
-{
-    return runner->snapshot ? runner->snapshot->time_us : 0;
+    const Stored__Runner *runner = (*view)->runner;
+    gboolean has_left = runner->epoch != begun->runner->epoch || !*runner->node;
+    if (has_left && runner->start_reason == STORED__START_REASON__START_REASON_WOKE) {
+        /* The reconciler does this too, but the caller is to find the processes gone. */
+        reconcile_stop(entry->region, begun->runner, begun->runner->node, FALSE);
+        return TRUE;
+    }
+    return (has_left || *runner->problem) &&
+           fail(error, ERR_ABORTED, "runner \"%s\" did not hibernate: %s", entry->name,
+                *runner->problem ? runner->problem : "another call came between");
 }
 
 View *runner_hibernate(Entry *entry, GError **error)
@@ -187,24 +147,10 @@ View *runner_hibernate(Entry *entry, GError **error)
     while (view && view->runner->state == STATE_STARTING && !is_unplaceable(view->runner))
         if (!await_progress(entry, &view, error))
             return NULL;
-    if (!view || !check_reachable(entry, view->runner, error) ||
-        !apply(entry, &view, (Cause){ CAUSE_HIBERNATE }, error))
-        return NULL;
-    if (view->runner->state == STATE_HIBERNATED)
-        return g_steal_pointer(&view);
-
-    g_autoptr(View) begun = g_rc_box_acquire(view);
-    while (view->runner->state == STATE_HIBERNATING && view->runner->upload == begun->runner->upload)
-        if (!check_reachable(entry, view->runner, error) || !await_progress(entry, &view, error))
-            return NULL;
-    if (snapshot_time(view->runner) == snapshot_time(begun->runner)) {
-        error_set(error, ERR_ABORTED, "runner \"%s\" did not hibernate: %s", entry->name,
-                  *view->runner->problem ? view->runner->problem : "another call came between");
-        return NULL;
-    }
-    /* The reconciler does this too, but the caller is to find the processes gone. */
-    reconcile_stop(entry->region, begun->runner, begun->runner->node, FALSE);
-    return g_steal_pointer(&view);
+    while (view && !*error)
+        if (hibernate_once(entry, &view, error))
+            return g_steal_pointer(&view);
+    return NULL;
 }
 
 gboolean runner_delete(Entry *entry, const char *id, GError **error)

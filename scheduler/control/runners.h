@@ -9,3 +9,15 @@ View *runner_wake(Entry *entry, const char *node, GError **error);
 View *runner_hibernate(Entry *entry, GError **error);
 /* `id` may be empty. */
 gboolean runner_delete(Entry *entry, const char *id, GError **error);
+
+/* ---- The parts of creating, which a fork shares */
+
+typedef struct {
+    char *idempotency_key, *node;
+    ChangeFunc draft; /* Gives the runner its template and owner. */
+    void *arg;
+} Birth;
+
+View *runner_bear(Entry *entry, const Birth *birth, GError **error);
+/* The runner that an earlier copy of the request has made. NULL with no error if the name is free. */
+View *runner_find_created(Entry *entry, const char *idempotency_key, GError **error);

@@ -1,16 +1,15 @@
 #include "scheduler/control/sweeper.h"
 
 #include "common/base/log.h"
-#include "common/store/layout.h"
 #include "scheduler/audit/trail.h"
 #include "scheduler/control/reconcile.h"
+#include "scheduler/mailbox/timers.h"
 #include "scheduler/state/fleet.h"
+#include "scheduler/storage/collect.h"
 
 #define OFFICE_LEASE_S 3
 #define ELECTION_MS 1000
-#define TRASH_PAGE 100
-/* Lets writes to the store that were under way at the deletion come to their end. */
-#define TRASH_AGE_US (2L * G_USEC_PER_SEC)
+#define TIMERS_MS 250
 
 typedef struct {
     Region *region;
@@ -134,32 +133,19 @@ static gboolean expire_audit(Sweeper *sweeper, GError **error)
     return trail_expire(sweeper->region, error);
 }
 
-static gboolean purge(const Region *region, const EtcdPair *pair, Arena *arena, GError **error)
-{
-    const Stored__Trash *trash = etcd_decode(pair, &stored__trash__descriptor, arena, error);
-    if (!trash || g_get_real_time() - trash->time_us < TRASH_AGE_US)
-        return trash != NULL;
-    g_autofree char *disks = layout_disks(trash->tenant, trash->runner_id);
-    g_autofree char *logs = layout_logs(trash->tenant, trash->runner_id);
-    g_autoptr(Txn) txn = txn_new();
-    txn_delete(txn, pair->key, NULL);
-    g_autoptr(GArray) packs = store_list(region->store, disks, error);
-    g_autoptr(GArray) segments = packs ? store_list(region->store, logs, error) : NULL;
-    return segments && store_delete_items(region->store, packs, error) &&
-           store_delete_items(region->store, segments, error) && txn_commit(txn, region->etcd, error);
-}
-
 static gboolean empty_trash(Sweeper *sweeper, GError **error)
 {
-    g_autoptr(Arena) arena = arena_new();
-    EtcdRange range = { KEYS_TRASH, etcd_prefix_end(arena, KEYS_TRASH), TRASH_PAGE };
-    EtcdPage page;
-    if (!etcd_read(sweeper->region->etcd, &range, 1, arena, &page, error))
-        return FALSE;
-    for (size_t i = 0; i < page.count; i++)
-        if (!purge(sweeper->region, &page.pairs[i], arena, error))
-            return FALSE;
-    return TRUE;
+    return collect_trash(sweeper->region, error);
+}
+
+static gboolean clear_litter(Sweeper *sweeper, GError **error)
+{
+    return collect_litter(sweeper->region, error);
+}
+
+static gboolean fire_timers(Sweeper *sweeper, GError **error)
+{
+    return timers_fire(sweeper->region, TIMERS_MS, reconcile_if_due, error);
 }
 
 /* Keeps one interval of history, for watches and for lists in progress. */
@@ -200,6 +186,8 @@ void sweeper_start(Region *region)
         { "expire audit events", expire_audit,
           CLAMP((int64_t)region->config->audit_retention_ms / 4, 500, 600000), sweeper },
         { "empty the trash", empty_trash, 2000, sweeper },
+        { "collect garbage", clear_litter, (int64_t)region->config->gc_interval_ms, sweeper },
+        { "fire timers", fire_timers, TIMERS_MS, sweeper },
         { "compact etcd", compact, 30000, sweeper },
     };
     coro_spawn(keep_standing, sweeper);

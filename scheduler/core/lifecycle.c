@@ -9,10 +9,13 @@ static const Api__RunnerState next_state[STATE_DELETING + 1][CAUSE_COUNT] = {
     [STATE_STARTING][CAUSE_UNPLACED] = STATE_STARTING, /* Nothing was acknowledged yet, so nothing is lost. */
     [STATE_STARTING][CAUSE_STARTED] = STATE_RUNNING,
     [STATE_STARTING][CAUSE_START_FAILED] = STATE_FAILED,
+    [STATE_STARTING][CAUSE_REWIND] = STATE_HIBERNATED,
     [STATE_STARTING][CAUSE_DELETE] = STATE_DELETING,
 
     [STATE_RUNNING][CAUSE_WAKE] = STATE_RUNNING,
     [STATE_RUNNING][CAUSE_HIBERNATE] = STATE_HIBERNATING,
+    [STATE_RUNNING][CAUSE_IDLE] = STATE_HIBERNATING,
+    [STATE_RUNNING][CAUSE_REWIND] = STATE_HIBERNATED,
     [STATE_RUNNING][CAUSE_LOST] = STATE_HIBERNATED,
     [STATE_RUNNING][CAUSE_DELETE] = STATE_DELETING,
 
@@ -21,13 +24,16 @@ static const Api__RunnerState next_state[STATE_DELETING + 1][CAUSE_COUNT] = {
     [STATE_HIBERNATING][CAUSE_UPLOADED] = STATE_HIBERNATED,
     [STATE_HIBERNATING][CAUSE_UPLOAD_FAILED] = STATE_RUNNING,
     [STATE_HIBERNATING][CAUSE_LOST] = STATE_HIBERNATED,
+    [STATE_HIBERNATING][CAUSE_REWIND] = STATE_HIBERNATED,
     [STATE_HIBERNATING][CAUSE_DELETE] = STATE_DELETING,
 
     [STATE_HIBERNATED][CAUSE_WAKE] = STATE_STARTING,
     [STATE_HIBERNATED][CAUSE_HIBERNATE] = STATE_HIBERNATED,
+    [STATE_HIBERNATED][CAUSE_REWIND] = STATE_HIBERNATED,
     [STATE_HIBERNATED][CAUSE_DELETE] = STATE_DELETING,
 
     [STATE_FAILED][CAUSE_WAKE] = STATE_STARTING,
+    [STATE_FAILED][CAUSE_REWIND] = STATE_HIBERNATED,
     [STATE_FAILED][CAUSE_DELETE] = STATE_DELETING,
 
     [STATE_DELETING][CAUSE_DELETE] = STATE_DELETING,
@@ -35,7 +41,7 @@ static const Api__RunnerState next_state[STATE_DELETING + 1][CAUSE_COUNT] = {
 
 static gboolean finding_is_current(const Stored__Runner *runner, const Cause *cause)
 {
-    if (cause->epoch != runner->epoch || cause->upload != runner->upload)
+    if (cause->epoch != runner->epoch || cause->hibernation != runner->hibernation)
         return FALSE;
     if (cause->kind == CAUSE_PLACED)
         return !*runner->node;
@@ -69,8 +75,9 @@ static void wake(Stored__Runner *runner, const char *node)
 
 static void leave_node(Stored__Runner *runner, Stored__StartReason next_start)
 {
-    runner->last_node = runner->node;
-    runner->node = "";
+    runner->last_node = *runner->node ? runner->node : runner->last_node;
+    runner->node = runner->node_problem = "";
+    runner->frozen = FALSE;
     runner->start_reason = next_start;
 }
 
@@ -89,11 +96,18 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **er
         wake(runner, cause->node);
         break;
     case CAUSE_HIBERNATE:
+    case CAUSE_IDLE:
+        runner->only_if_idle = cause->kind == CAUSE_IDLE;
         if (runner->state == STATE_RUNNING) {
-            runner->upload++;
+            runner->hibernation++;
             runner->problem = "";
             forget_wake(runner);
         }
+        break;
+    case CAUSE_REWIND:
+        runner->wake_wanted |= runner->state == STATE_RUNNING || runner->state == STATE_STARTING;
+        runner->problem = "";
+        leave_node(runner, STORED__START_REASON__START_REASON_REWOUND);
         break;
     case CAUSE_PLACED:
         runner->epoch++;
@@ -111,7 +125,6 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **er
         forget_wake(runner);
         break;
     case CAUSE_UPLOADED:
-        runner->snapshot = cause->snapshot;
         leave_node(runner, STORED__START_REASON__START_REASON_WOKE);
         break;
     case CAUSE_UPLOAD_FAILED:

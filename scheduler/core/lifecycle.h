@@ -14,13 +14,15 @@ typedef enum {
     /* What callers ask for. */
     CAUSE_WAKE, /* On `node`, if that is set. */
     CAUSE_HIBERNATE,
+    CAUSE_REWIND,
     CAUSE_DELETE,
-    /* What the reconciler finds. These hold for one epoch and one upload. */
+    /* What the reconciler or a node finds. These hold for one epoch and one hibernation. */
     CAUSE_PLACED,   /* On `node`. */
     CAUSE_UNPLACED, /* No node has taken it, because of `problem`. */
     CAUSE_STARTED,
     CAUSE_START_FAILED,
-    CAUSE_UPLOADED,
+    CAUSE_IDLE,
+    CAUSE_UPLOADED, /* As `snapshot`. */
     CAUSE_UPLOAD_FAILED,
     CAUSE_LOST, /* The instance is gone, with its disk. */
     CAUSE_COUNT,
@@ -28,9 +30,9 @@ typedef enum {
 
 typedef struct {
     CauseKind kind;
-    uint64_t epoch, upload;
+    uint64_t epoch, hibernation;
     const char *node, *problem;
-    Stored__Snapshot *snapshot;
+    const Stored__Snapshot *snapshot;
 } Cause;
 
 typedef enum {

@@ -8,6 +8,8 @@
 #define LIMIT_TEMPLATE_BYTES (64 * KIB)
 #define LIMIT_ARGUMENTS 16384
 #define LIMIT_LABELS 64
+#define LIMIT_KEPT_SNAPSHOTS 100
+#define LEAST_INTERVAL_MS 100
 #define LIMIT_TEXT_BYTES 256
 
 static gboolean check_text(const char *what, const char *text, GError **error)
@@ -45,6 +47,24 @@ static gboolean settle_resources(Api__Resources *resources, GError **error)
         return fail(error, ERR_INVALID, "resources.pids must be from 8 to 1000000, not %u", resources->pids);
     return settle_size("memory", &resources->memory_bytes, 16 * MIB, 2 * GIB, 4096 * GIB, error) &&
            settle_size("disk", &resources->disk_bytes, 32 * MIB, 10 * GIB, LIMIT_DISK_BYTES, error);
+}
+
+static gboolean settle_time(const char *key, uint64_t *ms, uint64_t usual_ms, GError **error)
+{
+    *ms = *ms ? *ms : usual_ms;
+    return (*ms >= LEAST_INTERVAL_MS && *ms <= NEVER_MS) ||
+           fail(error, ERR_INVALID, "%s must be from 100ms to 36500d, or never", key);
+}
+
+static gboolean settle_sleep(Api__Template *template, Arena *arena, GError **error)
+{
+    template->idle = template->idle ? template->idle : message_new(arena, &api__idle__descriptor);
+    template->keep_snapshots = template->keep_snapshots ? template->keep_snapshots : 3;
+    if (template->keep_snapshots > LIMIT_KEPT_SNAPSHOTS)
+        return fail(error, ERR_INVALID, "keep_snapshots must be from 1 to %d", LIMIT_KEPT_SNAPSHOTS);
+    return settle_time("idle.freeze", &template->idle->freeze_ms, 10000, error) &&
+           settle_time("idle.hibernate", &template->idle->hibernate_ms, 300000, error) &&
+           settle_time("snapshot_every", &template->snapshot_every_ms, 30000, error);
 }
 
 static gboolean check_variable(const char *name, GError **error)
@@ -128,7 +148,7 @@ gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
            settle_word("image", &template->image, "host", error) &&
            settle_word("mode", &template->mode, "protocol", error) &&
            settle_resources(template->resources, error) && check_env(template, error) &&
-           settle_network(template, arena, error) &&
+           settle_network(template, arena, error) && settle_sleep(template, arena, error) &&
            (!template->n_command || spec_check_command(template->command, template->n_command, error));
 }
 
@@ -147,20 +167,56 @@ char *spec_parse_code(const char *reference, uint64_t *version, Arena *arena, GE
     return name_check("code", name, error) ? name : NULL;
 }
 
-gboolean spec_check_create(const Api__CreateRunnerInstanceRequest *request, GError **error)
+gboolean spec_put_label(Stored__Runner *runner, char *key, char *value, Arena *arena, GError **error)
 {
-    if (request->n_labels > LIMIT_LABELS)
+    if (!*key || strchr(key, '='))
+        return fail(error, ERR_INVALID, "a label's key must not be empty or have a '='");
+    if (!check_text("a label's key", key, error) || !check_text("a label's value", value, error))
+        return FALSE;
+    size_t place = 0;
+    while (place < runner->n_labels && !g_str_equal(runner->labels[place]->key, key))
+        place++;
+    if (place == LIMIT_LABELS)
         return fail(error, ERR_INVALID, "a runner has at most %d labels", LIMIT_LABELS);
-    for (size_t i = 0; i < request->n_labels; i++) {
-        const char *key = request->labels[i]->key;
-        if (!*key || strchr(key, '='))
-            return fail(error, ERR_INVALID, "a label's key must not be empty or have a '='");
-        if (!check_text("a label's key", key, error) ||
-            !check_text("a label's value", request->labels[i]->value, error))
-            return FALSE;
-    }
-    return spec_check_owner(request->owner, error) && spec_check_key(request->idempotency_key, error) &&
-           (!*request->node || name_check("node", request->node, error));
+    if (place == runner->n_labels)
+        message_append(arena, runner, labels, message_new(arena, &stored__runner__labels_entry__descriptor));
+    runner->labels[place]->key = key;
+    runner->labels[place]->value = value;
+    return TRUE;
+}
+
+static gboolean check_fit(const Api__Template *template, const char *owner, GError **error)
+{
+    for (size_t i = 0; i < template->n_credentials && !*owner; i++)
+        if (g_str_equal(template->credentials[i]->scope, CREDENTIAL_SCOPE_OWNER))
+            return fail(error, ERR_INVALID,
+                        "template \"%s\" uses the owner's secret \"%s\", so the runner needs an owner",
+                        template->name, template->credentials[i]->secret);
+    return TRUE;
+}
+
+gboolean spec_check_runner(const Stored__Runner *runner, GError **error)
+{
+    return spec_check_owner(runner->owner, error) && spec_check_key(runner->idempotency_key, error) &&
+           (!*runner->wanted_node || name_check("node", runner->wanted_node, error)) &&
+           check_fit(runner->spec, runner->owner, error);
+}
+
+gboolean spec_check_payload(Binary data, GError **error)
+{
+    return data.len <= LIMIT_PAYLOAD_BYTES ||
+           fail(error, ERR_INVALID, "the payload has %zu bytes, and the limit is 512 KiB", data.len);
+}
+
+gboolean spec_check_timer(const Api__CreateTimerRequest *request, GError **error)
+{
+    if (!request->after_ms && !request->every_ms)
+        return fail(error, ERR_INVALID, "a timer needs a time after which it fires, or an interval");
+    if (request->after_ms >= NEVER_MS || request->every_ms >= NEVER_MS)
+        return fail(error, ERR_INVALID, "a timer's times must be below 36500d");
+    if (request->every_ms && request->every_ms < LEAST_INTERVAL_MS)
+        return fail(error, ERR_INVALID, "a timer's interval must be at least 100ms");
+    return spec_check_payload(request->data, error) && spec_check_key(request->idempotency_key, error);
 }
 
 gboolean spec_check_command(char *const *command, size_t count, GError **error)
@@ -183,14 +239,4 @@ gboolean spec_check_key(const char *idempotency_key, GError **error)
 gboolean spec_check_owner(const char *owner, GError **error)
 {
     return check_text("the owner", owner, error);
-}
-
-gboolean spec_check_fit(const Api__Template *template, const char *owner, GError **error)
-{
-    for (size_t i = 0; i < template->n_credentials && !*owner; i++)
-        if (g_str_equal(template->credentials[i]->scope, CREDENTIAL_SCOPE_OWNER))
-            return fail(error, ERR_INVALID,
-                        "template \"%s\" uses the owner's secret \"%s\", so the runner needs an owner",
-                        template->name, template->credentials[i]->secret);
-    return TRUE;
 }

@@ -1,5 +1,7 @@
 #include "scheduler/etcd/gateway.h"
 
+#define SCAN_PAGE_KEYS 256
+
 Etcd *etcd_new(const Config__Etcd *config)
 {
     static const Config__Tls no_tls = CONFIG__TLS__INIT;
@@ -64,6 +66,27 @@ gboolean etcd_read(Etcd *etcd, const EtcdRange *ranges, size_t count, Arena *are
             pages[i].pairs[k] = gateway_pair(json_array_get(kvs, k), arena);
     }
     return TRUE;
+}
+
+gboolean etcd_scan(Etcd *etcd, const char *prefix, int64_t *revision, EtcdPairFunc func, void *arg, GError **error)
+{
+    for (g_autofree char *from = g_strdup(prefix); coro_check(error);) {
+        g_autoptr(Arena) arena = arena_new();
+        EtcdRange range = { from, etcd_prefix_end(arena, prefix), SCAN_PAGE_KEYS, revision ? *revision : 0 };
+        EtcdPage page;
+        if (!etcd_read(etcd, &range, 1, arena, &page, error))
+            return FALSE;
+        if (revision && !*revision)
+            *revision = page.revision;
+        for (size_t i = 0; i < page.count; i++)
+            if (!func(arg, &page.pairs[i], error))
+                return FALSE;
+        if (!page.more || !page.count)
+            return TRUE;
+        g_free(from);
+        from = g_strdup(etcd_key_after(arena, page.pairs[page.count - 1].key));
+    }
+    return FALSE;
 }
 
 void *etcd_decode(const EtcdPair *pair, const MessageType *type, Arena *arena, GError **error)

@@ -1,10 +1,26 @@
 #include "scheduler/mailbox/parts.h"
 
 #define EVENT_OVERHEAD_BYTES 64
+#define LIMIT_REPLAY_SPANS 1000
 
 size_t log_event_bytes(const Stored__Event *event)
 {
     return EVENT_OVERHEAD_BYTES + payload_size(event->payload);
+}
+
+static void extend_replay(Stored__Mailbox *mailbox, uint64_t seq, Arena *arena)
+{
+    gboolean goes_on = mailbox->n_replay && !mailbox->replay_is_cut;
+    size_t last = mailbox->n_replay - goes_on;
+    Stored__Span **spans = arena_array(arena, Stored__Span *, last + 1);
+    for (size_t i = 0; i < last; i++)
+        spans[i] = mailbox->replay[i];
+    spans[last] = message_new(arena, &stored__span__descriptor);
+    spans[last]->first_seq = goes_on ? mailbox->replay[last]->first_seq : seq;
+    spans[last]->last_seq = seq;
+    mailbox->replay = spans;
+    mailbox->n_replay = last + 1;
+    mailbox->replay_is_cut = FALSE;
 }
 
 void log_append(Change *change, Api__EventKind kind, uint64_t input, Stored__Payload *payload)
@@ -20,7 +36,9 @@ void log_append(Change *change, Api__EventKind kind, uint64_t input, Stored__Pay
 
     mailbox->tail_bytes += log_event_bytes(event);
     if (kind == KIND(CHECKPOINT))
-        mailbox->checkpoint_seq = event->seq;
+        mailbox->n_replay = 0;
+    if (kind == KIND(CHECKPOINT) || kind == KIND(DELTA))
+        extend_replay(mailbox, event->seq, change->arena);
 }
 
 void log_append_json(Change *change, Api__EventKind kind, uint64_t input, json_t *json)
@@ -54,9 +72,20 @@ gboolean log_write_system(Change *change, json_t *event, GError **error)
     return log_flush(change, error);
 }
 
+gboolean log_go_back(Change *change, const Stored__Snapshot *snapshot, json_t *event, GError **error)
+{
+    change->mailbox.replay = snapshot->replay;
+    change->mailbox.n_replay = snapshot->n_replay;
+    change->mailbox.replay_is_cut = TRUE;
+    json_object_update_new(event, json_pack("{sI sI}", "snapshot", (json_int_t)snapshot->id, "seq", (json_int_t)snapshot->log_seq));
+    return log_write_system(change, event, error) &&
+           (snapshot->n_replay < LIMIT_REPLAY_SPANS ||
+            fail(error, ERR_EXHAUSTED, "the state of that snapshot comes from %d forks and rewinds since a checkpoint, which is the limit", LIMIT_REPLAY_SPANS));
+}
+
 void mailbox_erase(Change *change)
 {
-    static const char *const prefixes[] = { KEYS_INPUTS, KEYS_RECEIPTS, KEYS_BATCHES, KEYS_SEGMENTS };
+    static const char *const prefixes[] = { KEYS_INPUTS, KEYS_RECEIPTS, KEYS_BATCHES, KEYS_TIMERS };
     for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++) {
         const char *folder = key_folder(change->arena, prefixes[i], &change->runner);
         txn_delete(change->txn, folder, etcd_prefix_end(change->arena, folder));

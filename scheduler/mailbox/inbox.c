@@ -59,7 +59,7 @@ gboolean inbox_log_front(Change *change, GError **error)
     return input != NULL;
 }
 
-static gboolean has_ended(const Stored__Mailbox *mailbox, uint64_t number)
+gboolean inbox_has_ended(const Stored__Mailbox *mailbox, uint64_t number)
 {
     for (size_t i = 0; i < mailbox->n_dropped_inputs; i++)
         if (mailbox->dropped_inputs[i] == number)
@@ -72,7 +72,7 @@ static void mark_ended(Stored__Mailbox *mailbox, uint64_t number, Arena *arena)
     uint64_t *dropped = arena_array(arena, uint64_t, mailbox->n_dropped_inputs + 1);
     size_t count = 0;
     if (number == mailbox->ended_input + 1) {
-        for (mailbox->ended_input++; has_ended(mailbox, mailbox->ended_input + 1);)
+        for (mailbox->ended_input++; inbox_has_ended(mailbox, mailbox->ended_input + 1);)
             mailbox->ended_input++;
         mailbox->front_logged = mailbox->front_cancelled = FALSE;
         mailbox->front_crashes = 0;
@@ -101,44 +101,6 @@ gboolean inbox_end(Change *change, uint64_t number, const char *status, GError *
     return TRUE;
 }
 
-typedef struct {
-    const Api__SendRequest *request;
-    Api__SendResponse *response;
-    Digest digest;
-} Sending;
-
-/* Sets `duplicate` if the key has been used. */
-static gboolean look_up_receipt(const Change *change, const char *key, Sending *sending, GError **error)
-{
-    const Stored__Receipt *receipt =
-        etcd_get(change->region->etcd, key, &stored__receipt__descriptor, change->arena, error);
-    if (!receipt)
-        return !*error;
-    if (!digest_equals(&sending->digest, receipt->data_sha256))
-        return fail(error, ERR_EXISTS, "this key was used for input %" PRIu64 ", which has other data",
-                    receipt->input);
-    sending->response->input = receipt->input;
-    sending->response->from_seq = receipt->from_seq;
-    sending->response->duplicate = TRUE;
-    return TRUE;
-}
-
-static gboolean add_receipt(Change *change, const char *key, Sending *sending, GError **error)
-{
-    int64_t lease = receipts_lease(change->region, error);
-    if (!lease)
-        return FALSE;
-    Stored__Receipt receipt = STORED__RECEIPT__INIT;
-    receipt.version = FORMAT_VERSION;
-    receipt.tenant = change->runner.tenant;
-    receipt.input = sending->response->input;
-    receipt.from_seq = sending->response->from_seq;
-    receipt.data_sha256 = (Binary){ SHA256_BYTES, sending->digest.bytes };
-    txn_require(change->txn, key, 0);
-    txn_put(change->txn, key, &receipt, lease);
-    return TRUE;
-}
-
 static gboolean add_input(Change *change, Binary data, GError **error)
 {
     Stored__Mailbox *mailbox = &change->mailbox;
@@ -157,56 +119,61 @@ static gboolean add_input(Change *change, Binary data, GError **error)
     return TRUE;
 }
 
-static gboolean send_input(Change *change, void *arg, GError **error)
+gboolean inbox_check_open(const Stored__Runner *runner, GError **error)
 {
-    Sending *sending = arg;
-    const Api__SendRequest *request = sending->request;
-    const Stored__Mailbox *mailbox = &change->mailbox;
-    g_autofree char *key_digest = digest_hex(binary_from_string(request->idempotency_key));
-    const char *key = arena_printf(change->arena, "%s%s",
-                                   key_folder(change->arena, KEYS_RECEIPTS, &change->runner), key_digest);
-    /* Cancelled inputs count until the front has passed them, which bounds the list of those. */
-    gboolean full = mailbox->last_input - mailbox->ended_input >= LIMIT_PENDING_INPUTS ||
-                    mailbox->pending_bytes + request->data.len > LIMIT_PENDING_BYTES;
+    return runner->spec->n_command ||
+           fail(error, ERR_PRECONDITION, "runner \"%s\" has no process to take inputs: its template, %s, has no command",
+                runner->name, runner->spec->name);
+}
 
-    /* Most keys are new, so the receipt is read only once the transaction has found one. */
-    sending->response->duplicate = FALSE;
-    if (*request->idempotency_key && (change->after_conflict || full) &&
-        !look_up_receipt(change, key, sending, error))
+/* Cancelled inputs count until the front has passed them, which bounds the list of those. */
+static gboolean is_full(const Stored__Mailbox *mailbox, Binary data)
+{
+    return mailbox->last_input - mailbox->ended_input >= LIMIT_PENDING_INPUTS ||
+           mailbox->pending_bytes + data.len > LIMIT_PENDING_BYTES;
+}
+
+gboolean inbox_append(Change *change, Binary data, GError **error)
+{
+    if (!inbox_check_open(&change->runner, error))
         return FALSE;
-    if (sending->response->duplicate)
-        return TRUE;
-    if (!change->runner.spec->n_command)
-        return fail(error, ERR_PRECONDITION,
-                    "runner \"%s\" has no process to take inputs: its template, %s, has no command",
-                    change->runner.name, change->runner.spec->name);
-    if (full)
+    if (is_full(&change->mailbox, data))
         return fail(error, ERR_EXHAUSTED,
                     "the inbox of \"%s\" is full (the limit is %d inputs or 64 MiB); wait for the runner, or "
                     "cancel inputs",
                     change->runner.name, LIMIT_PENDING_INPUTS);
     /* For a live runner the input itself is the reason to wake again, should it stop. */
-    if (!lifecycle_is_live(&change->runner) &&
-        !lifecycle_apply(&change->runner, &(Cause){ CAUSE_WAKE }, error))
+    return (lifecycle_is_live(&change->runner) || lifecycle_apply(&change->runner, &(Cause){ CAUSE_WAKE }, error)) &&
+           add_input(change, data, error);
+}
+
+typedef struct {
+    Claim claim;
+    Api__SendResponse *response;
+} Sending;
+
+static gboolean send_input(Change *change, void *arg, GError **error)
+{
+    const Sending *sending = arg;
+    const Claim *claim = &sending->claim;
+    Api__SendResponse *response = sending->response;
+    /* Most keys are new, so the receipt is read only once the transaction has found one. */
+    const Stored__Receipt *receipt = NULL;
+    if ((change->after_conflict || is_full(&change->mailbox, claim->data)) && !receipt_find(change, claim, &receipt, error))
         return FALSE;
-    sending->response->input = mailbox->last_input + 1;
-    sending->response->from_seq = mailbox->last_seq + 1;
-    return add_input(change, request->data, error) &&
-           (!*request->idempotency_key || add_receipt(change, key, sending, error));
+    response->duplicate = receipt != NULL;
+    response->input = receipt ? receipt->number : change->mailbox.last_input + 1;
+    response->from_seq = receipt ? receipt->from_seq : change->mailbox.last_seq + 1;
+    return receipt || (inbox_append(change, claim->data, error) &&
+                       receipt_add(change, claim, response->input, response->from_seq, error));
 }
 
 View *inbox_send(Entry *entry, const Api__SendRequest *request, Api__SendResponse *response, GError **error)
 {
-    if (request->data.len > LIMIT_PAYLOAD_BYTES) {
-        error_set(error, ERR_INVALID, "the payload has %zu bytes, and the limit is 512 KiB",
-                  request->data.len);
-        return NULL;
-    }
-    if (!spec_check_key(request->idempotency_key, error))
-        return NULL;
-    return entry_change(entry, send_input,
-                        &(Sending){ request, response, digest_of(request->data.data, request->data.len) },
-                        error);
+    Sending sending = { { "input", request->idempotency_key, request->data }, response };
+    return spec_check_payload(request->data, error) && spec_check_key(request->idempotency_key, error)
+               ? entry_change(entry, send_input, &sending, error)
+               : NULL;
 }
 
 typedef struct {
@@ -223,7 +190,7 @@ static gboolean cancel_input(Change *change, void *arg, GError **error)
         return fail(error, ERR_PRECONDITION, "runner \"%s\" has no input to cancel", change->runner.name);
     if (number > mailbox->last_input)
         return fail(error, ERR_NOT_FOUND, "runner \"%s\" has no input %" PRIu64, change->runner.name, number);
-    if (has_ended(mailbox, number))
+    if (inbox_has_ended(mailbox, number))
         return fail(error, ERR_PRECONDITION, "input %" PRIu64 " has ended already", number);
 
     cancelling->response->input = number;

@@ -39,7 +39,8 @@ gboolean session_check(const Stored__Runner *runner, const char *node, const Clu
                        GError **error);
 View *session_begin(Entry *entry, const char *node, const Cluster__Instance *instance, Cluster__Live *live,
                     GError **error);
-gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request, uint64_t *seqs,
+/* The response has room for a position for each commit. */
+gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request, Cluster__CommitResponse *response,
                         GError **error);
 gboolean session_drop_input(Entry *entry, const char *node, const Cluster__DropInputRequest *request,
                             GError **error);
@@ -53,9 +54,14 @@ gboolean inbox_read_front(Region *region, const View *view, Cluster__InboxFront 
 
 /* Ends a change with a system event. Takes the JSON. */
 gboolean log_write_system(Change *change, json_t *event, GError **error);
-/* Adds the deletion of the inbox and log to a change. Their objects stay. */
+/* The same for a fork or a rewind: the next process gets the snapshot's state. */
+gboolean log_go_back(Change *change, const Stored__Snapshot *snapshot, json_t *event, GError **error);
+/* Adds the deletion of the inbox, the timers and the log's tail to a change. Segments are the collector's. */
 void mailbox_erase(Change *change);
 /* Moves the tail of the log into the store, in the background. */
 void log_seal_soon(Entry *entry);
+/* The same now, at least up to a position. ERR_ABORTED if it has met another who does that. */
+gboolean log_seal_through(Entry *entry, const View *view, uint64_t seq, GError **error);
 /* Does that for every tail that is past the configured age. */
 gboolean log_seal_old_tails(Region *region, GError **error);
+Stored__EventBatch *log_load_segment(Region *region, const Stored__Segment *segment, Arena *arena, GError **error);

@@ -44,8 +44,14 @@ size_t log_event_bytes(const Stored__Event *event);
 gboolean log_read_batches(Region *region, const Stored__Runner *runner, uint64_t seq, Arena *arena,
                           GPtrArray *batches, GError **error);
 
-/* ---- inbox.c. Both yield. */
+/* ---- inbox.c */
 
+gboolean inbox_has_ended(const Stored__Mailbox *mailbox, uint64_t number);
+/* Whether the runner takes inputs at all. */
+gboolean inbox_check_open(const Stored__Runner *runner, GError **error);
+
+/* The rest yield. This one also records that the runner has to wake, if it has. */
+gboolean inbox_append(Change *change, Binary data, GError **error);
 /* Appends the `input` event of the front, unless that is in the log. */
 gboolean inbox_log_front(Change *change, GError **error);
 /* Ends a pending input with its `done` event. */

@@ -72,20 +72,39 @@ gboolean log_read_batches(Region *region, const Stored__Runner *runner, uint64_t
     return TRUE;
 }
 
-static Stored__EventBatch *read_segment(Region *region, const Stored__Runner *runner, uint64_t seq,
-                                        Arena *arena, GError **error)
+Stored__EventBatch *log_load_segment(Region *region, const Stored__Segment *segment, Arena *arena, GError **error)
 {
-    EtcdPage page;
-    if (!read_from(region, key_folder(arena, KEYS_SEGMENTS, runner), seq, 1, arena, &page, error) ||
-        !page.count)
-        return NULL;
-    const Stored__Segment *segment = etcd_decode(page.pairs, &stored__segment__descriptor, arena, error);
-    const Vault *vault = segment ? vaults_get(region->vaults, runner->tenant, error) : NULL;
+    const Vault *vault = vaults_get(region->vaults, segment->tenant, error);
     g_autoptr(GBytes) content =
         vault ? object_get(vault, "segment", segment->object, OBJECT_LIMIT_BYTES, error) : NULL;
     return content ? record_decode(arena, &stored__event_batch__descriptor, g_bytes_get_data(content, NULL),
                                    g_bytes_get_size(content), error)
                    : NULL;
+}
+
+/* NULL if the event is the runner's own. */
+static const Stored__Ancestor *ancestor_with(const Stored__Runner *runner, uint64_t seq)
+{
+    for (size_t i = 0; i < runner->n_ancestors; i++)
+        if (seq <= runner->ancestors[i]->last_seq)
+            return runner->ancestors[i];
+    return NULL;
+}
+
+static Stored__EventBatch *read_segment(Region *region, const Stored__Runner *runner, uint64_t seq,
+                                        Arena *arena, GError **error)
+{
+    const Stored__Ancestor *ancestor = ancestor_with(runner, seq);
+    const char *folder = key_in_family(arena, KEYS_SEGMENTS, runner->tenant, runner->family, ancestor ? ancestor->id : runner->id);
+    EtcdPage page;
+    if (!read_from(region, folder, seq, 1, arena, &page, error) || !page.count)
+        return NULL;
+    const Stored__Segment *segment = etcd_decode(page.pairs, &stored__segment__descriptor, arena, error);
+    Stored__EventBatch *batch = segment ? log_load_segment(region, segment, arena, error) : NULL;
+    /* What the ancestor did after the fork is not part of this log. */
+    if (ancestor && batch_has(batch, ancestor->last_seq))
+        batch->n_events = ancestor->last_seq - batch->events[0]->seq + 1;
+    return batch;
 }
 
 static gboolean take_view(LogReader *reader, View *view, GError **error)

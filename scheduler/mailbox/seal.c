@@ -12,6 +12,7 @@ typedef struct {
     Stored__Segment segment;
     size_t bytes;
     GHashTable *spent_blobs;
+    size_t stored_bytes;
 } Sealing;
 
 static gboolean add_batch(Sealing *sealing, const Stored__EventBatch *batch, Fetcher *fetcher, GError **error)
@@ -67,10 +68,11 @@ static gboolean swap_for_segment(Change *change, void *arg, GError **error)
     const char *batches = key_folder(arena, KEYS_BATCHES, &change->runner);
     txn_delete(change->txn, batches, key_numbered(arena, batches, segment->last_seq + 1));
     txn_put(change->txn,
-            key_numbered(arena, key_folder(arena, KEYS_SEGMENTS, &change->runner), segment->last_seq),
+            key_numbered(arena, key_of_member(arena, KEYS_SEGMENTS, &change->runner), segment->last_seq),
             segment, 0);
     change->mailbox.sealed_seq = segment->last_seq;
     change->mailbox.tail_bytes -= sealing->bytes;
+    change->mailbox.sealed_bytes += sealing->stored_bytes;
     return TRUE;
 }
 
@@ -90,7 +92,8 @@ static View *seal_segment(Entry *entry, const View *view, GError **error)
     if (!vault || !gather(region, &sealing, error))
         return NULL;
     g_autoptr(GBytes) content = message_encode(&sealing.content);
-    if (!object_put(vault, "segment", segment->object, binary_from_bytes(content), error))
+    sealing.stored_bytes = object_put(vault, "segment", segment->object, binary_from_bytes(content), error);
+    if (!sealing.stored_bytes)
         return NULL;
 
     /* An object that fails to be deleted is only wasted room. */
@@ -104,15 +107,22 @@ static View *seal_segment(Entry *entry, const View *view, GError **error)
     return after;
 }
 
+gboolean log_seal_through(Entry *entry, const View *view, uint64_t seq, GError **error)
+{
+    g_autoptr(View) now = g_rc_box_acquire((View *)view);
+    while (now->mailbox->sealed_seq < seq)
+        if (!view_replace(&now, seal_segment(entry, now, error)))
+            return FALSE;
+    return TRUE;
+}
+
 static void seal_tail(void *arg)
 {
     g_autoptr(Entry) entry = arg;
     g_autoptr(GError) error = NULL;
     g_autoptr(View) view = entry_peek(entry, &error);
-    for (uint64_t goal = view ? view->mailbox->last_seq : 0; view && view->mailbox->sealed_seq < goal;) {
-        g_autoptr(View) before = view;
-        view = seal_segment(entry, before, &error);
-    }
+    if (view)
+        log_seal_through(entry, view, view->mailbox->last_seq, &error);
     if (error && !error_is(error, ERR_ABORTED) && !error_is(error, ERR_NOT_FOUND)) {
         log_warning("seal the log of %s: %s", entry->name, error->message);
         coro_sleep(PAUSE_AFTER_FAILURE_MS);

@@ -1,4 +1,5 @@
 #include "scheduler/mailbox/parts.h"
+#include "scheduler/state/snapshots.h"
 
 #define CRASHES_TO_SET_ASIDE 5
 /* With the store away no tail can be sealed, so runners are held back before etcd fills. */
@@ -49,7 +50,8 @@ static gboolean begin(Change *change, void *arg, GError **error)
     live->seq = live->disk_seq = change->mailbox.last_seq;
     live->reason = change->mailbox.ready_epoch == runner->epoch ? STORED__START_REASON__START_REASON_RESTARTED
                                                                 : runner->start_reason;
-    if (live->reason == STORED__START_REASON__START_REASON_RECOVERED)
+    if (live->reason != STORED__START_REASON__START_REASON_RESTARTED &&
+        live->reason != STORED__START_REASON__START_REASON_WOKE)
         live->disk_seq = runner->snapshot ? runner->snapshot->log_seq : 0;
     return TRUE;
 }
@@ -101,7 +103,7 @@ static gboolean commit_all(Change *change, void *arg, GError **error)
     const Call *call = arg;
     const Cluster__CommitRequest *request = call->request;
     Stored__Mailbox *mailbox = &change->mailbox;
-    uint64_t *seqs = call->result;
+    uint64_t *seqs = ((Cluster__CommitResponse *)call->result)->seqs;
     if (!session_check(&change->runner, call->node, request->instance, error))
         return FALSE;
     uint64_t landed = mailbox->session_commits - request->position;
@@ -125,15 +127,17 @@ static gboolean commit_all(Change *change, void *arg, GError **error)
     mailbox->n_last_commit_seqs = request->n_commits;
     mailbox->ready_epoch = change->runner.epoch;
     mailbox->last_exit = "";
-    return log_flush(change, error);
+    return (!request->snapshot || snapshot_commit(change, snapshot_at(request->snapshot, mailbox, change->arena), error)) &&
+           log_flush(change, error);
 }
 
-gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request, uint64_t *seqs,
+gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request, Cluster__CommitResponse *response,
                         GError **error)
 {
     if (!check_commits(request, error))
         return FALSE;
-    g_autoptr(View) view = change_for_node(entry, commit_all, &(Call){ node, request, seqs }, error);
+    g_autoptr(View) view = change_for_node(entry, commit_all, &(Call){ node, request, response }, error);
+    response->took_snapshot = view && request->snapshot && snapshot_is_committed(view->runner, request->snapshot);
     if (error_is(*error, ERR_UNAVAILABLE))
         log_seal_soon(entry);
     return view != NULL;

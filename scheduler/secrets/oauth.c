@@ -46,8 +46,8 @@ static HttpCall *post_refresh(const Region *region, const Api__OAuth2 *settings)
     add_field(form, "client_secret", basic ? "" : settings->client_secret);
     const char *headers[] = { "Content-Type: application/x-www-form-urlencoded", "Accept: application/json",
                               basic, NULL };
-    return http_post(region->outward,
-                     &(HttpPost){ settings->token_url, headers, binary_from_string(form->str),
+    return http_send(region->outward,
+                     &(HttpRequest){ settings->token_url, headers, binary_from_string(form->str),
                                   REQUEST_TIMEOUT_MS, 64 * KIB, vet, &region->reach });
 }
 

@@ -20,6 +20,16 @@ const RpcRoute api_routes[] = {
     { "Cancel", api_cancel },
     { "ReadLog", api_read_log },
     { "Exec", api_exec, .streamed_requests = TRUE },
+    { "CreateTimer", api_create_timer },
+    { "ListTimers", api_list_timers },
+    { "DeleteTimer", api_delete_timer },
+    { "CreateSnapshot", api_create_snapshot },
+    { "ListSnapshots", api_list_snapshots },
+    { "DeleteSnapshot", api_delete_snapshot },
+    { "ForkRunner", api_fork_runner },
+    { "RewindRunner", api_rewind_runner },
+    { "CheckStore", api_check_store },
+    { "CollectGarbage", api_collect_garbage },
     { "PushCode", api_push_code, .streamed_requests = TRUE },
     { "ListCode", api_list_code },
     { "ApplyTemplate", api_apply_template },
@@ -49,14 +59,13 @@ uint32_t api_page_size(uint32_t requested)
     return requested ? MIN(requested, LIMIT_PAGE_SIZE) : USUAL_PAGE_SIZE;
 }
 
-/* A token is the end of the last key. Whatever it holds, the range stays inside the caller's folder. */
-gboolean api_list(RpcCall *call, const Region *region, const char *prefix, const MessageType *type,
+/* A token is the end of the last key. Whatever it holds, the range stays inside the folder. */
+gboolean api_list_folder(RpcCall *call, const Region *region, const char *folder, const MessageType *type,
                   uint32_t page_size, const char *token, Listing *listing, GError **error)
 {
     if (strlen(token) > LIMIT_TOKEN_BYTES)
         return fail(error, ERR_INVALID, "the page token is not one that a list returned");
     Arena *arena = rpc_arena(call);
-    const char *folder = key_named(arena, prefix, rpc_caller(call), "");
     EtcdRange range = { etcd_key_after(arena, arena_printf(arena, "%s%s", folder, token)),
                         etcd_prefix_end(arena, folder), api_page_size(page_size) };
     EtcdPage page;
@@ -73,4 +82,11 @@ gboolean api_list(RpcCall *call, const Region *region, const char *prefix, const
     if (listing->n_records && (page.more || listing->n_records < page.count))
         listing->next_token = (char *)page.pairs[listing->n_records - 1].key + strlen(folder);
     return TRUE;
+}
+
+gboolean api_list(RpcCall *call, const Region *region, const char *prefix, const MessageType *type,
+                  uint32_t page_size, const char *token, Listing *listing, GError **error)
+{
+    const char *folder = key_named(rpc_arena(call), prefix, rpc_caller(call), "");
+    return api_list_folder(call, region, folder, type, page_size, token, listing, error);
 }

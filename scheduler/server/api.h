@@ -16,12 +16,24 @@ API_HANDLER(api_get_runner);
 API_HANDLER(api_list_runners);
 API_HANDLER(api_hibernate_runner);
 API_HANDLER(api_wake_runner);
+API_HANDLER(api_fork_runner);
+API_HANDLER(api_rewind_runner);
 API_HANDLER(api_list_nodes);
 
 /* api_mailbox.c */
 API_HANDLER(api_send);
 API_HANDLER(api_cancel);
 API_HANDLER(api_read_log);
+API_HANDLER(api_create_timer);
+API_HANDLER(api_list_timers);
+API_HANDLER(api_delete_timer);
+
+/* api_snapshots.c */
+API_HANDLER(api_create_snapshot);
+API_HANDLER(api_list_snapshots);
+API_HANDLER(api_delete_snapshot);
+API_HANDLER(api_check_store);
+API_HANDLER(api_collect_garbage);
 
 /* api_exec.c */
 API_HANDLER(api_exec);
@@ -52,6 +64,7 @@ void api_note_name(RpcCall *call, const char *runner_name);
 void api_note_runner(RpcCall *call, const Stored__Runner *runner);
 /* `label` may be NULL. */
 void api_note_words(RpcCall *call, const char *label, char *const *words, size_t count);
+void api_note_number(RpcCall *call, const char *label, uint64_t number);
 /* Records it now, for a stream that may last. */
 void api_note_begun(RpcCall *call, const Region *region);
 void api_finished(RpcCall *call, void *region, const GError *error);
@@ -69,6 +82,8 @@ typedef struct {
 } Listing;
 
 uint32_t api_page_size(uint32_t requested);
-/* Yields. One page of the caller's records under a prefix. */
+/* Both yield. One page of the records in a folder, or of the caller's under a prefix. */
+gboolean api_list_folder(RpcCall *call, const Region *region, const char *folder, const MessageType *type,
+                  uint32_t page_size, const char *token, Listing *listing, GError **error);
 gboolean api_list(RpcCall *call, const Region *region, const char *prefix, const MessageType *type,
                   uint32_t page_size, const char *token, Listing *listing, GError **error);

@@ -1,4 +1,5 @@
 #include "scheduler/control/reconcile.h"
+#include "scheduler/mailbox/timers.h"
 #include "scheduler/server/api.h"
 
 API_HANDLER(api_send)
@@ -27,6 +28,41 @@ API_HANDLER(api_cancel)
     reconcile_if_due(entry, view);
     response.runner_id = view->runner->id;
     return rpc_reply(call, &response);
+}
+
+API_HANDLER(api_create_timer)
+{
+    const Api__CreateTimerRequest *request = rpc_request(call);
+    Api__Timer timer = API__TIMER__INIT;
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    g_autoptr(View) view = entry ? timer_add(entry, request, &timer, error) : NULL;
+    if (!view)
+        return FALSE;
+    api_note_runner(call, view->runner);
+    api_note_number(call, "timer", timer.id);
+    return rpc_reply(call, &timer);
+}
+
+API_HANDLER(api_list_timers)
+{
+    const Api__ListTimersRequest *request = rpc_request(call);
+    Api__ListTimersResponse response = API__LIST_TIMERS_RESPONSE__INIT;
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    g_autoptr(View) view = entry ? entry_read(entry, error) : NULL;
+    if (view)
+        api_note_runner(call, view->runner);
+    return view && timers_list(region, view->runner, &response, rpc_arena(call), error) && rpc_reply(call, &response);
+}
+
+API_HANDLER(api_delete_timer)
+{
+    const Api__DeleteTimerRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    api_note_number(call, "timer", request->id);
+    g_autoptr(View) view = entry ? timer_remove(entry, request->id, error) : NULL;
+    if (view)
+        api_note_runner(call, view->runner);
+    return view && rpc_reply(call, &(Api__DeleteTimerResponse)API__DELETE_TIMER_RESPONSE__INIT);
 }
 
 /* Zero on failure. */

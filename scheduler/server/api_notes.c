@@ -13,7 +13,7 @@
 /* These change nothing, and read nothing that a runner was sent or has made. */
 static const char *const unrecorded[] = {
     "GetRunner", "ListRunners", "ListCode",       "GetTemplate", "ListTemplates", "ListNodes",
-    "GetEgress", "ListSecrets", "GetSigningKeys", "Check",       "Watch",         "ServerReflectionInfo",
+    "GetEgress", "ListSecrets", "GetSigningKeys", "Check",       "Watch",         "ServerReflectionInfo", "ListSnapshots",
     NULL,
 };
 
@@ -63,6 +63,11 @@ void api_note_words(RpcCall *call, const char *label, char *const *words, size_t
     for (size_t i = 0; i < count && detail->len < LIMIT_DETAIL_BYTES; i++)
         g_string_append_printf(detail, "%s%s", detail->len ? " " : "", words[i]);
     event->detail = cut(call, detail->str, LIMIT_DETAIL_BYTES);
+}
+
+void api_note_number(RpcCall *call, const char *label, uint64_t number)
+{
+    api_note_words(call, label, (char *[]){ arena_printf(rpc_arena(call), "%" PRIu64, number) }, 1);
 }
 
 static void record(RpcCall *call, const Region *region, const GError *error)

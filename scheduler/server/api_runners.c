@@ -1,4 +1,5 @@
 #include "common/base/text.h"
+#include "scheduler/control/history.h"
 #include "scheduler/control/runners.h"
 #include "scheduler/server/api.h"
 #include "scheduler/state/fleet.h"
@@ -10,6 +11,8 @@ static char *describe_problem(const Region *region, const Stored__Runner *record
     if (lifecycle_is_live(record) && node != NODE_READY)
         return arena_printf(arena, "node %s is %s", record->node,
                             enum_word(&api__node_state__descriptor, node));
+    if (*record->node_problem)
+        return record->node_problem;
     if (!*record->problem && mailbox && *mailbox->last_exit && lifecycle_is_live(record))
         return arena_printf(arena, "its process was restarted: %s", mailbox->last_exit);
     return record->problem;
@@ -22,7 +25,7 @@ static Api__Runner *describe(const Region *region, const Stored__Runner *record,
     Api__Runner *runner = message_new(arena, &api__runner__descriptor);
     runner->name = record->name;
     runner->id = record->id;
-    runner->state = record->state;
+    runner->state = record->state == STATE_RUNNING && record->frozen ? API__RUNNER_STATE__RUNNER_STATE_FROZEN : record->state;
     runner->node = record->node;
     runner->region = region->config->region;
     runner->epoch = record->epoch;
@@ -33,6 +36,8 @@ static Api__Runner *describe(const Region *region, const Stored__Runner *record,
     runner->problem = describe_problem(region, record, mailbox, arena);
     runner->log_seq = mailbox ? mailbox->last_seq : 0;
     runner->pending_inputs = mailbox ? mailbox_pending(mailbox) : 0;
+    if (mailbox)
+        runner->stored_bytes = mailbox->sealed_bytes + (record->snapshot && record->snapshot->ref ? record->snapshot->ref->stored_bytes : 0);
     for (size_t i = 0; i < record->n_labels; i++) {
         Api__Runner__LabelsEntry *label = message_new(arena, &api__runner__labels_entry__descriptor);
         label->key = record->labels[i]->key;
@@ -93,6 +98,23 @@ API_HANDLER(api_wake_runner)
     const Api__WakeRunnerRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
     return entry && reply_with(call, region, runner_wake(entry, request->node, error));
+}
+
+API_HANDLER(api_fork_runner)
+{
+    const Api__ForkRunnerRequest *request = rpc_request(call);
+    g_autoptr(Entry) parent = api_open_entry(call, region, request->name, error);
+    g_autoptr(Entry) entry = parent ? api_open_entry(call, region, request->new_name, error) : NULL;
+    api_note_words(call, "from", &request->name, 1);
+    return entry && reply_with(call, region, history_fork(parent, entry, request, error));
+}
+
+API_HANDLER(api_rewind_runner)
+{
+    const Api__RewindRunnerRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
+    api_note_number(call, "snapshot", request->snapshot);
+    return entry && reply_with(call, region, history_rewind(entry, request, error));
 }
 
 static gboolean has_label(const Stored__Runner *runner, const char *key, const char *value)

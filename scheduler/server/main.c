@@ -72,6 +72,9 @@ static gboolean complete_config(Config__Scheduler *config, GError **error)
     config->seal_age_ms = config->seal_age_ms ? config->seal_age_ms : 60000;
     config->run_token_ttl_ms = config->run_token_ttl_ms ? config->run_token_ttl_ms : HOUR_MS / 4;
     config->audit_retention_ms = config->audit_retention_ms ? config->audit_retention_ms : 90 * 24 * HOUR_MS;
+    config->gc_interval_ms = config->gc_interval_ms ? config->gc_interval_ms : HOUR_MS / 12;
+    if (config->gc_interval_ms < 100)
+        return fail(error, ERR_INVALID, "gc_interval must be at least 100ms");
     if (config->run_token_ttl_ms < 2000 || config->run_token_ttl_ms > 24 * HOUR_MS)
         return fail(error, ERR_INVALID, "run_token_ttl must be from 2s to 24h");
     if (config->audit_retention_ms > 36500 * 24 * HOUR_MS)

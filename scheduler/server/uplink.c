@@ -3,6 +3,7 @@
 #include "proto/limits.h"
 #include "scheduler/audit/trail.h"
 #include "scheduler/control/heartbeat.h"
+#include "scheduler/control/reports.h"
 #include "scheduler/mailbox/mailbox.h"
 #include "scheduler/secrets/budget.h"
 #include "scheduler/secrets/lending.h"
@@ -48,13 +49,11 @@ static gboolean heartbeat(RpcCall *call, void *region, GError **error)
            rpc_reply(call, &response);
 }
 
-static gboolean send_replay(RpcCall *call, Entry *entry, const View *view, GError **error)
+static gboolean send_span(RpcCall *call, LogReader *reader, const Stored__Span *span, GError **error)
 {
-    g_autoptr(LogReader) reader =
-        log_reader_new(entry, view->runner->id, KIND_BIT(KIND(CHECKPOINT)) | KIND_BIT(KIND(DELTA)));
-    for (uint64_t seq = MAX(view->mailbox->checkpoint_seq, 1); seq <= view->mailbox->last_seq;) {
+    for (uint64_t seq = span->first_seq; seq <= span->last_seq;) {
         Events found;
-        if (!coro_check(error) || !log_read(reader, &seq, view->mailbox->last_seq, &found, error))
+        if (!coro_check(error) || !log_read(reader, &seq, span->last_seq, &found, error))
             return FALSE;
         Cluster__BeginSessionResponse response = CLUSTER__BEGIN_SESSION_RESPONSE__INIT;
         response.events = found.events;
@@ -62,6 +61,16 @@ static gboolean send_replay(RpcCall *call, Entry *entry, const View *view, GErro
         if (found.n_events && !rpc_send(call, &response, error))
             return FALSE;
     }
+    return TRUE;
+}
+
+static gboolean send_replay(RpcCall *call, Entry *entry, const View *view, GError **error)
+{
+    g_autoptr(LogReader) reader =
+        log_reader_new(entry, view->runner->id, KIND_BIT(KIND(CHECKPOINT)) | KIND_BIT(KIND(DELTA)));
+    for (size_t i = 0; i < view->mailbox->n_replay; i++)
+        if (!send_span(call, reader, view->mailbox->replay[i], error))
+            return FALSE;
     return TRUE;
 }
 
@@ -115,7 +124,7 @@ static gboolean commit(RpcCall *call, void *region, GError **error)
     response.seqs = seqs;
     response.n_seqs = request->n_commits;
     g_autoptr(Entry) entry = open_entry(region, request->instance, error);
-    return entry && session_commit(entry, rpc_caller(call), request, seqs, error) &&
+    return entry && session_commit(entry, rpc_caller(call), request, &response, error) &&
            rpc_reply(call, &response);
 }
 
@@ -131,6 +140,28 @@ static gboolean end_session(RpcCall *call, void *region, GError **error)
     const Cluster__EndSessionRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = open_entry(region, request->instance, error);
     return entry && session_end(entry, rpc_caller(call), request, error) && rpc_reply(call, &empty);
+}
+
+static gboolean open_upload(RpcCall *call, void *region, GError **error)
+{
+    const Cluster__OpenUploadRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = open_entry(region, request->instance, error);
+    const Cluster__Upload *upload = entry ? report_upload(entry, rpc_caller(call), request, rpc_arena(call), error) : NULL;
+    return upload ? rpc_reply(call, upload) : gone_is_aborted(error);
+}
+
+static gboolean commit_snapshot(RpcCall *call, void *region, GError **error)
+{
+    const Cluster__CommitSnapshotRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = open_entry(region, request->instance, error);
+    return entry && report_snapshot(entry, rpc_caller(call), request, error) ? rpc_reply(call, &empty) : gone_is_aborted(error);
+}
+
+static gboolean note_idleness(RpcCall *call, void *region, GError **error)
+{
+    const Cluster__IdleReport *report = rpc_request(call);
+    g_autoptr(Entry) entry = open_entry(region, report->instance, error);
+    return entry && report_idle(entry, rpc_caller(call), report, error) ? rpc_reply(call, &empty) : gone_is_aborted(error);
 }
 
 static View *read_live(RpcCall *call, Region *region, const Cluster__Instance *instance, GError **error)
@@ -174,6 +205,9 @@ const RpcRoute uplink_routes[] = {
     { "Commit", commit },
     { "DropInput", drop_input },
     { "EndSession", end_session },
+    { "OpenUpload", open_upload },
+    { "CommitSnapshot", commit_snapshot },
+    { "ReportIdle", note_idleness },
     { "GetGrant", get_grant },
     { "Borrow", borrow },
     { "Charge", charge },

@@ -5,6 +5,7 @@
 /* Each conflict means that another scheduler made progress, so this is reached only under heavy contention.
  */
 #define ATTEMPTS 50
+#define ID_BYTES 12
 
 typedef struct EntryCache {
     Arena *arena;
@@ -217,6 +218,30 @@ static View *result_of(const Change *change)
     return view;
 }
 
+static char *due_key(const Entry *entry, int64_t due_us, Arena *arena)
+{
+    return arena_printf(arena, "%s/%s", key_numbered(arena, KEYS_DUE, due_us), entry->cache->path);
+}
+
+static void update_pointers(const Entry *entry, const Change *change)
+{
+    const View *before = change->before;
+    Stored__Pointer pointer = STORED__POINTER__INIT;
+    pointer.version = FORMAT_VERSION;
+    pointer.tenant = change->runner.tenant;
+    pointer.name = change->runner.name;
+    if (!before->runner)
+        txn_put(change->txn, key_of_member(change->arena, KEYS_MEMBERS, &change->runner), &pointer, 0);
+    if (change->remove)
+        txn_delete(change->txn, key_of_member(change->arena, KEYS_MEMBERS, &change->runner), NULL);
+
+    int64_t was_due = before->runner ? before->mailbox->due_us : 0, due = change->remove ? 0 : change->mailbox.due_us;
+    if (was_due && was_due != due)
+        txn_delete(change->txn, due_key(entry, was_due, change->arena), NULL);
+    if (due && was_due != due)
+        txn_put(change->txn, due_key(entry, due, change->arena), &pointer, 0);
+}
+
 /* FALSE with no error if there is nothing to write. */
 static gboolean commit(Entry *entry, Change *change, GError **error)
 {
@@ -241,6 +266,7 @@ static gboolean commit(Entry *entry, Change *change, GError **error)
         txn_put(txn, cache->active_key, &change->runner, 0);
     if (was_active && !active)
         txn_delete(txn, cache->active_key, NULL);
+    update_pointers(entry, change);
     if (!txn_has_writes(txn))
         return FALSE;
 
@@ -320,13 +346,20 @@ View *entry_change(Entry *entry, ChangeFunc func, void *arg, GError **error)
     return NULL;
 }
 
-View *entry_create(Entry *entry, const Stored__Runner *runner, GError **error)
+View *entry_create(Entry *entry, ChangeFunc func, void *arg, GError **error)
 {
     static const View nothing;
     g_autoptr(Writing) turn = writing_begin(entry);
+    g_autoptr(Arena) arena = arena_new();
     g_autoptr(Txn) txn = txn_new();
-    Change change = { entry->region, &nothing, *runner, STORED__MAILBOX__INIT, txn };
-    change.mailbox.version = FORMAT_VERSION;
-    change.mailbox.tenant = runner->tenant;
-    return commit(entry, &change, error) ? current(entry, error) : NULL;
+    Change change = { entry->region, &nothing, STORED__RUNNER__INIT, STORED__MAILBOX__INIT, txn, arena,
+                      .batch = STORED__EVENT_BATCH__INIT };
+    g_autofree char *id = random_hex(ID_BYTES);
+    change.runner.version = change.mailbox.version = FORMAT_VERSION;
+    change.runner.tenant = change.mailbox.tenant = (char *)entry->tenant;
+    change.runner.name = (char *)entry->name;
+    change.runner.id = change.runner.family = id;
+    change.runner.create_time_us = g_get_real_time();
+    change.runner.state = STATE_STARTING;
+    return func(&change, arg, error) && commit(entry, &change, error) ? current(entry, error) : NULL;
 }

@@ -66,8 +66,18 @@ typedef struct {
 typedef gboolean (*ChangeFunc)(Change *change, void *arg, GError **error);
 /* Returns the result. A refusal, or a change of nothing, also rests on the newest state. */
 View *entry_change(Entry *entry, ChangeFunc func, void *arg, GError **error);
-/* ERR_ABORTED if the name is taken. */
-View *entry_create(Entry *entry, const Stored__Runner *runner, GError **error);
+/* `func` completes a runner that has its name and a new id. ERR_ABORTED if the name is taken, or one of its
+ * conditions fails. */
+View *entry_create(Entry *entry, ChangeFunc func, void *arg, GError **error);
+/* Replaces *view with the result, unless that is NULL. */
+static inline gboolean view_replace(View **view, View *result)
+{
+    if (result) {
+        view_release(*view);
+        *view = result;
+    }
+    return result != NULL;
+}
 
 static inline uint32_t mailbox_pending(const Stored__Mailbox *mailbox)
 {

@@ -22,7 +22,14 @@
 #define KEYS_INPUTS "torpor/inputs/"
 #define KEYS_RECEIPTS "torpor/receipts/"
 #define KEYS_BATCHES "torpor/batches/"
+#define KEYS_TIMERS "torpor/timers/"
+
+/* Each followed by TENANT/FAMILY/ID/, and the first two then by a number. */
 #define KEYS_SEGMENTS "torpor/segments/"
+#define KEYS_SNAPSHOTS "torpor/snapshots/"
+#define KEYS_MEMBERS "torpor/members/"
+#define KEYS_LITTER "torpor/litter/"
+#define KEYS_TRASH "torpor/trash/" /* Litter of a deleted runner, which is more urgent. */
 
 /* Each followed by NAME. */
 #define KEYS_FLEET "torpor/nodes/"
@@ -34,7 +41,7 @@
 #define KEYS_AUDIT_HEADS "torpor/audit/head/"
 #define KEYS_AUDIT_FULL "torpor/audit/full/"
 
-#define KEYS_TRASH "torpor/trash/" /* ID. */
+#define KEYS_DUE "torpor/due/" /* TIME/TENANT/NAME. */
 #define KEY_SIGNING "torpor/signing-key"
 #define KEY_SWEEPER "torpor/sweeper"
 
@@ -46,6 +53,17 @@ static inline char *key_named(Arena *arena, const char *prefix, const char *tena
 static inline char *key_folder(Arena *arena, const char *prefix, const Stored__Runner *runner)
 {
     return arena_printf(arena, "%s%s/%s/%s/", prefix, runner->tenant, runner->name, runner->id);
+}
+
+/* With an empty id, the folder of the whole family. */
+static inline char *key_in_family(Arena *arena, const char *prefix, const char *tenant, const char *family, const char *id)
+{
+    return arena_printf(arena, "%s%s/%s/%s%s", prefix, tenant, family, id, *id ? "/" : "");
+}
+
+static inline char *key_of_member(Arena *arena, const char *prefix, const Stored__Runner *runner)
+{
+    return key_in_family(arena, prefix, runner->tenant, runner->family, runner->id);
 }
 
 /* Padded, so that keys sort as their numbers do. */

@@ -18,3 +18,37 @@ int64_t receipts_lease(Region *region, GError **error)
     }
     return region->receipt_lease;
 }
+
+static char *key_of(const Change *change, const Claim *claim)
+{
+    g_autofree char *digest = digest_hex(binary_from_string(claim->key));
+    return arena_printf(change->arena, "%s%s-%s", key_folder(change->arena, KEYS_RECEIPTS, &change->runner), claim->what, digest);
+}
+
+gboolean receipt_find(const Change *change, const Claim *claim, const Stored__Receipt **found, GError **error)
+{
+    *found = *claim->key ? etcd_get(change->region->etcd, key_of(change, claim), &stored__receipt__descriptor, change->arena, error) : NULL;
+    if (!*found)
+        return !*error;
+    Digest digest = digest_of(claim->data.data, claim->data.len);
+    return digest_equals(&digest, (*found)->data_sha256) ||
+           fail(error, ERR_EXISTS, "this key was used for %s %" PRIu64 ", which has other data", claim->what, (*found)->number);
+}
+
+gboolean receipt_add(Change *change, const Claim *claim, uint64_t number, uint64_t from_seq, GError **error)
+{
+    int64_t lease = *claim->key ? receipts_lease(change->region, error) : 0;
+    if (!lease)
+        return !*error;
+    Digest digest = digest_of(claim->data.data, claim->data.len);
+    Stored__Receipt receipt = STORED__RECEIPT__INIT;
+    receipt.version = FORMAT_VERSION;
+    receipt.tenant = change->runner.tenant;
+    receipt.number = number;
+    receipt.from_seq = from_seq;
+    receipt.data_sha256 = (Binary){ SHA256_BYTES, digest.bytes };
+    const char *key = key_of(change, claim);
+    txn_require(change->txn, key, 0);
+    txn_put(change->txn, key, &receipt, lease);
+    return TRUE;
+}

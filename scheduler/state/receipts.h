@@ -1,6 +1,18 @@
 /* A receipt is a key that stops a repeat of what has been done. */
 #pragma once
-#include "scheduler/state/region.h"
+#include "scheduler/state/entry.h"
 
 /* Yields. A lease that lasts at least a day, or zero. */
 int64_t receipts_lease(Region *region, GError **error);
+
+/* The idempotency key of a call for a runner. With an empty one, nothing is found or added. */
+typedef struct {
+    const char *what; /* The kind of thing that the call makes. */
+    const char *key;
+    Binary data;
+} Claim;
+
+/* Both yield. *found stays NULL if the key is new, and it is ERR_EXISTS if it was used with other data. */
+gboolean receipt_find(const Change *change, const Claim *claim, const Stored__Receipt **found, GError **error);
+/* The change then fails unless the key is new. */
+gboolean receipt_add(Change *change, const Claim *claim, uint64_t number, uint64_t from_seq, GError **error);

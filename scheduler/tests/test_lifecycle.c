@@ -14,7 +14,7 @@ static Stored__Runner runner_in(Api__RunnerState state, char *node)
 static void find(Stored__Runner *runner, CauseKind kind)
 {
     static Stored__Snapshot snapshot = STORED__SNAPSHOT__INIT;
-    assert_ok(lifecycle_apply(runner, &(Cause){ kind, runner->epoch, runner->upload, "n", NULL, &snapshot },
+    assert_ok(lifecycle_apply(runner, &(Cause){ kind, runner->epoch, runner->hibernation, "n", NULL, &snapshot },
                               &error));
 }
 
@@ -34,7 +34,7 @@ static void test_an_abandoned_upload_cannot_commit(void **state)
 {
     Stored__Runner runner = runner_in(STATE_RUNNING, "n");
     find(&runner, CAUSE_HIBERNATE);
-    Cause late = { CAUSE_UPLOADED, runner.epoch, runner.upload };
+    Cause late = { CAUSE_UPLOADED, runner.epoch, runner.hibernation };
     find(&runner, CAUSE_UPLOAD_FAILED);
     find(&runner, CAUSE_HIBERNATE);
     assert_fails(lifecycle_apply(&runner, &late, &error), ERR_ABORTED, "moved on");
@@ -60,6 +60,25 @@ static void test_only_work_takes_a_runner_from_a_lost_node(void **state)
     assert_int_equal(lifecycle_next(&runner, TRUE, TRUE), STEP_RECOVER);
     find(&runner, CAUSE_LOST);
     assert_int_equal(runner.start_reason, STORED__START_REASON__START_REASON_RECOVERED);
+}
+
+static void test_a_caller_takes_over_an_idle_hibernation(void **state)
+{
+    Stored__Runner runner = runner_in(STATE_RUNNING, "n");
+    find(&runner, CAUSE_IDLE);
+    assert_true(runner.state == STATE_HIBERNATING && runner.only_if_idle);
+    find(&runner, CAUSE_HIBERNATE);
+    assert_true(runner.hibernation == 1 && !runner.only_if_idle);
+}
+
+static void test_a_rewind_ends_the_instance_and_wakes_only_what_was_awake(void **state)
+{
+    Stored__Runner awake = runner_in(STATE_RUNNING, "n"), asleep = runner_in(STATE_HIBERNATED, "");
+    find(&awake, CAUSE_REWIND);
+    find(&asleep, CAUSE_REWIND);
+    assert_false(lifecycle_is_live(&awake));
+    assert_int_equal(lifecycle_next(&awake, FALSE, FALSE), STEP_WAKE);
+    assert_int_equal(lifecycle_next(&asleep, FALSE, FALSE), STEP_NONE);
 }
 
 static void check_settles(Stored__Runner runner)
@@ -89,7 +108,7 @@ static void test_no_history_leads_to_a_stuck_state(void **state)
         for (int i = 0; i < 60 && runner.state != STATE_DELETING; i++) {
             Stored__Runner before = runner;
             Cause cause = { g_rand_int_range(random, 0, CAUSE_COUNT),
-                            runner.epoch - (g_rand_int(random) % 8 == 0), runner.upload, "n" };
+                            runner.epoch - (g_rand_int(random) % 8 == 0), runner.hibernation, "n" };
             if (!lifecycle_apply(&runner, &cause, NULL))
                 assert_true(runner.state == before.state && runner.node == before.node &&
                             runner.epoch == before.epoch);
@@ -109,6 +128,8 @@ int main(void)
         cmocka_unit_test(test_an_abandoned_upload_cannot_commit),
         cmocka_unit_test(test_a_wake_in_mid_hibernation_is_kept),
         cmocka_unit_test(test_only_work_takes_a_runner_from_a_lost_node),
+        cmocka_unit_test(test_a_caller_takes_over_an_idle_hibernation),
+        cmocka_unit_test(test_a_rewind_ends_the_instance_and_wakes_only_what_was_awake),
         cmocka_unit_test(test_no_history_leads_to_a_stuck_state),
     };
     testing_main(tests);

@@ -9,6 +9,7 @@
 
 static Vault vault = { .tenant = "acme" };
 static int source, copy;
+static ChunkSet *source_dirty, *copy_dirty; /* What the helpers have changed. */
 static GRand *dice;
 
 static int new_image(const char *name)
@@ -25,6 +26,8 @@ static int set_up(void **state)
     key_generate(&vault.key);
     source = new_image("source");
     copy = new_image("copy");
+    source_dirty = chunks_new(IMAGE_BYTES);
+    copy_dirty = chunks_new(IMAGE_BYTES);
     dice = g_rand_new_with_seed(2024);
     return ftruncate(source, IMAGE_BYTES);
 }
@@ -33,13 +36,34 @@ static int tear_down(void **state)
 {
     store_free(vault.store);
     g_rand_free(dice);
+    g_free(source_dirty);
+    g_free(copy_dirty);
     fd_clear(&source);
     fd_clear(&copy);
     return 0;
 }
 
+static void mark(int image, size_t offset, size_t length)
+{
+    ChunkSet *dirty = image == source ? source_dirty : copy_dirty;
+    for (size_t i = offset / CHUNK_BYTES; i * CHUNK_BYTES < MIN(offset + length, IMAGE_BYTES); i++)
+        page_set_put(&dirty->pages[i / PAGE_CHUNKS], i % PAGE_CHUNKS, TRUE);
+}
+
+static void clear(ChunkSet *set)
+{
+    memset(set->pages, 0, chunks_bits(set).len);
+}
+
+static void punch(int image, size_t offset, size_t length)
+{
+    mark(image, offset, length);
+    assert_int_equal(fallocate(image, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length), 0);
+}
+
 static void scribble(int image, size_t offset, size_t length)
 {
+    mark(image, offset, length);
     g_autofree guint32 *data = g_new(guint32, length / 4 + 1);
     for (size_t i = 0; i <= length / 4; i++)
         data[i] = g_rand_int(dice);
@@ -53,23 +77,53 @@ static void change_at_random(int image)
     if (g_rand_int_range(dice, 0, 4))
         scribble(image, offset, MIN(length, IMAGE_BYTES - offset));
     else
-        assert_int_equal(fallocate(image, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length * 60),
-                         0);
+        punch(image, offset, length * 60);
+}
+
+static const Stored__SnapshotRef *take_like(Likeness like, const char *prefix)
+{
+    const Stored__SnapshotRef *snapshot;
+    assert_ok(snapshot = snapshot_write(&vault, source, like, prefix, testing_arena(), &error));
+    clear(source_dirty);
+    return snapshot;
 }
 
 static const Stored__SnapshotRef *take(const Stored__SnapshotRef *parent, const char *prefix)
 {
-    const Stored__SnapshotRef *snapshot;
-    assert_ok(snapshot = snapshot_write(&vault, source, parent, prefix, testing_arena(), &error));
-    return snapshot;
+    return take_like((Likeness){ parent }, prefix);
+}
+
+static void assert_restores_onto(const Stored__SnapshotRef *snapshot, const Stored__SnapshotRef *base)
+{
+    assert_ok(snapshot_restore(&vault, snapshot, copy, (Likeness){ base, copy_dirty }, &error));
+    clear(copy_dirty);
+    g_autoptr(GBytes) expected = file_read(testing_path("source"), IMAGE_BYTES, NULL);
+    g_autoptr(GBytes) restored = file_read(testing_path("copy"), IMAGE_BYTES, NULL);
+    assert_true(g_bytes_equal(expected, restored));
 }
 
 static void assert_restores(const Stored__SnapshotRef *snapshot)
 {
-    assert_ok(snapshot_restore(&vault, snapshot, copy, &error));
-    g_autoptr(GBytes) expected = file_read(testing_path("source"), IMAGE_BYTES, NULL);
-    g_autoptr(GBytes) restored = file_read(testing_path("copy"), IMAGE_BYTES, NULL);
-    assert_true(g_bytes_equal(expected, restored));
+    assert_restores_onto(snapshot, NULL);
+}
+
+/* Deletes all but what the snapshot says that it needs, and returns the number of those. */
+static size_t collect(const Stored__SnapshotRef *snapshot)
+{
+    g_autoptr(GHashTable) needed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GArray) items = store_list(vault.store, "d/", NULL);
+    assert_ok(snapshot_mark(&vault, snapshot, needed, &error));
+    for (guint i = 0; i < items->len; i++)
+        if (!g_hash_table_contains(needed, g_array_index(items, StoreItem, i).key))
+            assert_ok(store_delete(vault.store, g_array_index(items, StoreItem, i).key, &error));
+    return g_hash_table_size(needed);
+}
+
+static gboolean verify(const Stored__SnapshotRef *snapshot, GError **error)
+{
+    g_autoptr(GHashTable) sound = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
+    uint64_t chunks = 0;
+    return snapshot_verify(&vault, snapshot, sound, &chunks, error) && chunks * CHUNK_BYTES == snapshot->data_bytes;
 }
 
 static char *only_pack(const char *prefix)
@@ -84,29 +138,72 @@ static char *only_pack(const char *prefix)
 static void test_any_history_restores_onto_any_copy(void **state)
 {
     const Stored__SnapshotRef *snapshot = NULL;
-    for (int round = 0; round < 12; round++) {
+    for (int round = 0; round < 24; round++) {
         for (int i = 0; i < 8; i++)
             change_at_random(source);
-        snapshot = take(snapshot, "d/");
+        const Stored__SnapshotRef *parent = snapshot;
+        snapshot = take_like((Likeness){ parent, round % 3 ? source_dirty : NULL }, "d/");
+        if (round % 5 == 4)
+            collect(snapshot);
         change_at_random(copy);
         if (round % 4 == 3)
             assert_int_equal(ftruncate(copy, 0), 0);
-        assert_restores(snapshot);
+        assert_restores_onto(snapshot, round % 2 ? NULL : parent);
     }
+    assert_ok(verify(snapshot, &error));
+}
+
+static void test_only_dirty_chunks_are_read(void **state)
+{
+    scribble(source, 0, 8 * CHUNK_BYTES);
+    const Stored__SnapshotRef *first = take(NULL, "d/");
+    assert_restores(first);
+    scribble(source, 0, 1);
+    assert_true(fd_pwrite_all(source, "unmarked", 8, 5 * CHUNK_BYTES) && fd_pwrite_all(copy, "unmarked", 8, 5 * CHUNK_BYTES));
+    const Stored__SnapshotRef *second = take_like((Likeness){ first, source_dirty }, "d/");
+    assert_in_range(second->added_bytes, CHUNK_BYTES, 2 * CHUNK_BYTES - 1);
+    assert_restores_onto(second, first);
+}
+
+static void test_mostly_dead_packs_are_rewritten(void **state)
+{
+    scribble(source, 0, IMAGE_BYTES);
+    const Stored__SnapshotRef *full = take(NULL, "d/");
+    for (size_t at = 0; at < IMAGE_BYTES; at += 4 * CHUNK_BYTES)
+        punch(source, at, CHUNK_BYTES);
+    const Stored__SnapshotRef *most = take_like((Likeness){ full, source_dirty }, "d/");
+    assert_true(most->stored_bytes > IMAGE_BYTES && most->added_bytes < CHUNK_BYTES);
+    for (size_t at = 0; at < IMAGE_BYTES; at += 4 * CHUNK_BYTES)
+        punch(source, at, 3 * CHUNK_BYTES);
+    const Stored__SnapshotRef *rest = take_like((Likeness){ most, source_dirty }, "d/");
+    assert_in_range(rest->stored_bytes, IMAGE_BYTES / 4, IMAGE_BYTES / 3);
+    collect(rest);
+    assert_restores(rest);
+}
+
+static void test_small_packs_do_not_pile_up(void **state)
+{
+    const Stored__SnapshotRef *snapshot = NULL;
+    for (size_t i = 0; i < 120; i++) {
+        scribble(source, i * CHUNK_BYTES, 16);
+        snapshot = take_like((Likeness){ snapshot, source_dirty }, "d/");
+    }
+    assert_in_range(collect(snapshot), 2, 40);
+    assert_restores(snapshot);
 }
 
 static void test_only_changed_chunks_are_stored_and_fetched(void **state)
 {
     scribble(source, 0, IMAGE_BYTES);
     const Stored__SnapshotRef *first = take(NULL, "d/1/");
-    assert_true(first->stored_bytes > IMAGE_BYTES);
-    assert_int_equal(take(first, "d/same/")->stored_bytes, 0);
+    assert_true(first->added_bytes > IMAGE_BYTES);
+    assert_int_equal(take(first, "d/same/")->added_bytes, 0);
     assert_restores(first);
 
     for (size_t at = 0; at < IMAGE_BYTES; at += PAGE_SPAN_BYTES)
         scribble(source, at + 100, 1);
     const Stored__SnapshotRef *second = take(first, "d/2/");
-    assert_in_range(second->stored_bytes, 3 * CHUNK_BYTES, 4 * CHUNK_BYTES);
+    assert_in_range(second->added_bytes, 3 * CHUNK_BYTES, 4 * CHUNK_BYTES);
     assert_ok(tree_remove(testing_path("store/d/1"), &error));
     assert_restores(second);
 }
@@ -117,13 +214,17 @@ static void test_damaged_pack_is_named_and_refused(void **state)
     const Stored__SnapshotRef *snapshot = take(NULL, "d/");
     const char *path = only_pack("d/"), *name = strrchr(path, '/');
     auto_fd pack = open(path, O_RDWR | O_CLOEXEC);
-    scribble(pack, 2 * CHUNK_BYTES, 8);
-    assert_fails(snapshot_restore(&vault, snapshot, copy, &error), ERR_DAMAGED, name);
+    assert_ok(verify(snapshot, &error));
+    assert_true(fd_pwrite_all(pack, "damaged!", 8, 2 * CHUNK_BYTES));
+    assert_fails(verify(snapshot, &error), ERR_DAMAGED, name);
+    assert_fails(snapshot_restore(&vault, snapshot, copy, (Likeness){ NULL }, &error), ERR_DAMAGED, name);
     assert_int_equal(ftruncate(pack, CHUNK_BYTES), 0);
-    assert_fails(snapshot_restore(&vault, snapshot, copy, &error), ERR_DAMAGED, name);
+    assert_fails(snapshot_restore(&vault, snapshot, copy, (Likeness){ NULL }, &error), ERR_DAMAGED, name);
     assert_int_equal(unlink(path), 0);
-    assert_fails(snapshot_restore(&vault, snapshot, copy, &error), ERR_DAMAGED, name);
+    scribble(source, 0, 1);
+    assert_fails(snapshot_restore(&vault, snapshot, copy, (Likeness){ NULL }, &error), ERR_DAMAGED, name);
 
+    assert_fails(snapshot_write(&vault, source, (Likeness){ snapshot, source_dirty }, "d/", testing_arena(), &error), ERR_DAMAGED, name);
     assert_restores(take(snapshot, "d/again/"));
 }
 
@@ -132,7 +233,7 @@ static void test_another_snapshots_map_is_refused(void **state)
     Stored__SnapshotRef swapped = *take(NULL, "d/");
     scribble(source, 0, 1);
     swapped.map = take(NULL, "d/")->map;
-    assert_fails(snapshot_restore(&vault, &swapped, copy, &error), ERR_DAMAGED,
+    assert_fails(snapshot_restore(&vault, &swapped, copy, (Likeness){ NULL }, &error), ERR_DAMAGED,
                  "not the map that was committed");
 }
 
@@ -141,6 +242,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_any_history_restores_onto_any_copy, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_only_changed_chunks_are_stored_and_fetched, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_only_dirty_chunks_are_read, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_mostly_dead_packs_are_rewritten, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_small_packs_do_not_pile_up, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_damaged_pack_is_named_and_refused, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_another_snapshots_map_is_refused, set_up, tear_down),
     };

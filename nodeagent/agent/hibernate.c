@@ -1,0 +1,73 @@
+#include "nodeagent/agent/hibernate.h"
+
+#include "common/base/failpoint.h"
+#include "common/base/log.h"
+#include "nodeagent/agent/idle.h"
+#include "nodeagent/agent/keeper.h"
+#include "nodeagent/agent/upload.h"
+
+static gboolean pause_and_upload(Instance *instance, uint64_t hibernation, GError **error)
+{
+    keeper_suspend(instance);
+    failpoint("hibernate-suspended");
+    /* A process that waits for a frozen volume cannot be frozen itself. */
+    upload_cancel(instance);
+    lock_release(lock_take(&instance->uploading));
+    instance->paused = TRUE;
+    instance_apply_freeze(instance);
+    return cgroup_await_frozen(instance->node->host->cgroups, instance->id, error) && keeper_attach(instance, error) &&
+           upload_last(instance, hibernation, error);
+}
+
+/* A copy of the request may still be on its way, from another scheduler. */
+static void give_up(Instance *instance, uint64_t hibernation)
+{
+    g_autoptr(GError) error = NULL;
+    instance->assignment->failed_hibernation = hibernation;
+    instance->assignment->paused_hibernation = 0;
+    instance->assignment->snapshot = NULL;
+    if (!instance_save(instance, &error))
+        log_warning("%s", error->message);
+}
+
+static void run_on(Instance *instance)
+{
+    g_autoptr(GError) error = NULL;
+    if (instance->volume && !volume_thaw(instance->volume, &error))
+        log_error("%s: %s", instance->assignment->name, error->message);
+    instance->paused = FALSE;
+    instance_apply_freeze(instance);
+    keeper_start(instance, FALSE); /* A process that has suspended expects to be replaced. */
+    idle_start(instance, TRUE);
+}
+
+static gboolean hibernate(Instance *instance, const Cluster__HibernateRunnerRequest *request, GError **error)
+{
+    if (request->only_if_idle && !idle_is_leaving(instance)) {
+        give_up(instance, request->hibernation);
+        return fail(error, ERR_PRECONDITION, "the runner is not idle");
+    }
+    if (pause_and_upload(instance, request->hibernation, error))
+        return TRUE;
+    log_warning("hibernate %s: %s", instance->assignment->name, (*error)->message);
+    error_recode(error, instance->broken ? ERR_NOT_FOUND : ERR_ABORTED);
+    if (!instance->broken) {
+        give_up(instance, request->hibernation);
+        run_on(instance);
+    }
+    return FALSE;
+}
+
+const Stored__Snapshot *instance_hibernate(Instance *instance, const Cluster__HibernateRunnerRequest *request,
+                                           GError **error)
+{
+    g_autoptr(Held) turn = lock_take(&instance->turn);
+    const Stored__Assignment *assignment = instance->assignment;
+    if (assignment->epoch != request->instance->epoch || instance->stale)
+        error_set(error, ERR_NOT_FOUND, "the instance is not here");
+    else if (request->hibernation <= assignment->failed_hibernation)
+        error_set(error, request->only_if_idle ? ERR_PRECONDITION : ERR_ABORTED, "the hibernation has failed");
+    else if (assignment->paused_hibernation || hibernate(instance, request, error))
+        return assignment->snapshot;
+    return NULL;
+}

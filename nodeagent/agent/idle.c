@@ -1,0 +1,245 @@
+#include "nodeagent/agent/idle.h"
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "nodeagent/agent/room.h"
+#include "nodeagent/agent/upload.h"
+
+/* Of one core. A timer that ticks in an idle interpreter stays well below it. */
+#define BUSY_CPU 0.02
+#define GIVE_WAY_MS 10000
+#define ASK_AGAIN_MS 5000
+#define REPORT_TIMEOUT_MS 5000
+#define LIMIT_PROBLEM_BYTES 1024
+
+/* ---- Reports */
+
+static gboolean send_report(const Instance *instance)
+{
+    const Idle *idle = &instance->idle;
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) shortage = NULL, error = NULL;
+    Cluster__IdleReport report = CLUSTER__IDLE_REPORT__INIT;
+    report.instance = instance_describe(instance, arena);
+    report.frozen = !room_check_disk(instance->node, &shortage) || idle->dozing;
+    report.problem = shortage ? shortage->message : idle->problem ? idle->problem : "";
+    report.hibernate = idle->is_leaving;
+    return rpc_call(instance->node->uplink, "ReportIdle", &report, REPORT_TIMEOUT_MS, arena, &error) != NULL;
+}
+
+static void keep_reporting(void *arg)
+{
+    g_autoptr(Instance) instance = arg;
+    Idle *idle = &instance->idle;
+    for (int64_t delay_ms = 0; idle->watcher && idle->report_is_due;) {
+        idle->report_is_due = FALSE;
+        if (!send_report(instance)) {
+            idle->report_is_due = TRUE;
+            seat_back_off(&delay_ms);
+        }
+    }
+    idle->is_reporting = FALSE;
+}
+
+void idle_report(Instance *instance)
+{
+    Idle *idle = &instance->idle;
+    idle->report_is_due = TRUE;
+    if (idle->watcher && !idle->is_reporting) {
+        idle->is_reporting = TRUE;
+        coro_spawn(keep_reporting, g_rc_box_acquire(instance));
+    }
+}
+
+void idle_note_snapshot(Instance *instance, const GError *error)
+{
+    Idle *idle = &instance->idle;
+    if (error_is(error, ERR_CANCELLED) || error_is(error, ERR_ABORTED) || !error == !idle->problem)
+        return;
+    g_clear_pointer(&idle->problem, g_free);
+    if (error) {
+        log_warning("snapshot %s: %s", instance->assignment->name, error->message);
+        g_autofree char *text = g_strdup_printf("its snapshots fail: %.*s", LIMIT_PROBLEM_BYTES, error->message);
+        idle->problem = g_utf8_make_valid(text, -1);
+    }
+    idle_report(instance);
+}
+
+/* ---- Activity */
+
+static void set_dozing(Instance *instance, gboolean dozing)
+{
+    if (instance->idle.dozing == dozing)
+        return;
+    instance->idle.dozing = dozing;
+    instance_apply_freeze(instance);
+    idle_report(instance);
+    cond_broadcast(&instance->idle.changed);
+}
+
+void idle_stir(Instance *instance)
+{
+    Idle *idle = &instance->idle;
+    idle->active_at = g_get_monotonic_time();
+    idle->is_leaving = idle->crowded_out = FALSE;
+    set_dozing(instance, FALSE);
+}
+
+static gboolean is_working(const Instance *instance)
+{
+    return instance->idle.execs || instance->seat.has_work || instance->seat.is_committing;
+}
+
+static gboolean has_been_idle(const Instance *instance, uint64_t ms)
+{
+    return deadline_passed(instance->idle.active_at + (int64_t)ms * 1000);
+}
+
+gboolean idle_is_leaving(const Instance *instance)
+{
+    return instance->idle.is_leaving && !is_working(instance);
+}
+
+gboolean idle_may_give_way(const Instance *instance)
+{
+    const Api__Idle *times = instance->assignment->spec->idle;
+    return instance->idle.watcher && times->hibernate_ms != NEVER_MS && !is_working(instance) &&
+           has_been_idle(instance, MIN(times->freeze_ms, GIVE_WAY_MS));
+}
+
+void idle_crowd_out(Instance *instance)
+{
+    instance->idle.crowded_out = TRUE;
+    cond_broadcast(&instance->idle.changed);
+}
+
+/* ---- The watcher */
+
+typedef struct {
+    Instance *instance;
+    const Api__Template *spec;
+    int64_t tick_ms;
+    uint64_t cpu_us;
+    int64_t sampled_at;
+    gboolean is_computing;
+    int64_t save_at, ask_at;
+    gboolean may_have_changed; /* It has run since its disk was last stored. */
+} Watch;
+
+/* While the node has frozen it for reasons of its own, it counts as it last did. */
+static void sample_cpu(Watch *watch)
+{
+    const Instance *instance = watch->instance;
+    int64_t now = g_get_monotonic_time();
+    if (now - watch->sampled_at < watch->tick_ms * 1000 / 2)
+        return;
+    uint64_t cpu_us = cgroup_cpu_us(instance->node->host->cgroups, instance->id);
+    double share = (double)(cpu_us - MIN(cpu_us, watch->cpu_us)) / (double)(now - watch->sampled_at);
+    if (!instance->node->fenced && !instance->node->starved)
+        watch->is_computing = !instance->idle.dozing && share > MIN(BUSY_CPU, watch->spec->resources->cpu / 2);
+    watch->cpu_us = cpu_us;
+    watch->sampled_at = now;
+}
+
+/* The bridge is asked only when its answer can matter. */
+static void look_for_activity(Watch *watch)
+{
+    Instance *instance = watch->instance;
+    Idle *idle = &instance->idle;
+    sample_cpu(watch);
+    if (watch->is_computing || is_working(instance))
+        idle_stir(instance);
+    if (!idle->crowded_out && !has_been_idle(instance, MIN(watch->spec->idle->freeze_ms, watch->spec->idle->hibernate_ms)))
+        return;
+    int64_t quiet_ms = network_quiet_ms(instance->node->network, instance->id);
+    if (quiet_ms + 1 < (g_get_monotonic_time() - idle->active_at) / 1000) {
+        idle->active_at = deadline_in(-quiet_ms);
+        idle->is_leaving = idle->crowded_out = FALSE;
+    }
+}
+
+static gboolean save(Watch *watch)
+{
+    g_autoptr(GError) error = NULL;
+    watch->may_have_changed = !watch->instance->idle.dozing;
+    watch->may_have_changed |= !upload_if_changed(watch->instance, &error);
+    watch->save_at = deadline_in((int64_t)watch->spec->snapshot_every_ms);
+    idle_note_snapshot(watch->instance, error);
+    return !error;
+}
+
+static gboolean is_due_to_leave(const Watch *watch)
+{
+    return watch->instance->idle.crowded_out || has_been_idle(watch->instance, watch->spec->idle->hibernate_ms);
+}
+
+/* The disk is stored while the runner can still be thawed, so that a message which comes during the
+ * hibernation waits for little, and a store that is away costs no restart. A full node may lack the room. */
+static void ask_to_leave(Watch *watch)
+{
+    Instance *instance = watch->instance;
+    gboolean is_ready = !watch->may_have_changed || instance->node->starved || save(watch);
+    look_for_activity(watch);
+    watch->ask_at = is_due_to_leave(watch) ? deadline_in(ASK_AGAIN_MS) : 0;
+    if (is_ready && is_due_to_leave(watch)) {
+        instance->idle.is_leaving = TRUE;
+        idle_report(instance);
+    }
+}
+
+/* Returns when to look again. */
+static int64_t look(Watch *watch)
+{
+    Instance *instance = watch->instance;
+    const Idle *idle = &instance->idle;
+    gboolean was_dozing = idle->dozing;
+    look_for_activity(watch);
+    set_dozing(instance, has_been_idle(instance, watch->spec->idle->freeze_ms));
+    if (watch->may_have_changed && deadline_passed(watch->save_at))
+        save(watch);
+    if (!is_due_to_leave(watch))
+        watch->ask_at = 0;
+    else if (deadline_passed(watch->ask_at))
+        ask_to_leave(watch);
+
+    /* One more look after a freeze finds a connection that was just being made. */
+    int64_t save_at = watch->may_have_changed ? watch->save_at : FOREVER;
+    if (!was_dozing || !idle->dozing)
+        return MIN(deadline_in(watch->tick_ms), save_at);
+    return MIN(watch->ask_at ? watch->ask_at : idle->active_at + (int64_t)watch->spec->idle->hibernate_ms * 1000, save_at);
+}
+
+static void keep_watching(void *arg)
+{
+    Instance *instance = arg;
+    const Api__Template *spec = instance->assignment->spec;
+    Watch watch = { instance, spec, CLAMP((int64_t)MIN(spec->idle->freeze_ms, spec->idle->hibernate_ms) / 4, 25, 1000),
+                    .sampled_at = g_get_monotonic_time(), .save_at = deadline_in((int64_t)spec->snapshot_every_ms),
+                    .may_have_changed = TRUE };
+    for (int64_t next = MIN(deadline_in(watch.tick_ms), watch.save_at), seen = 0;; next = look(&watch)) {
+        cond_wait(&instance->idle.changed, next);
+        if (coro_cancelled())
+            return;
+        watch.may_have_changed |= !instance->idle.dozing || instance->idle.active_at != seen;
+        seen = instance->idle.active_at;
+    }
+}
+
+void idle_start(Instance *instance, gboolean announce)
+{
+    Idle *idle = &instance->idle;
+    g_clear_pointer(&idle->problem, g_free);
+    idle_stir(instance);
+    idle->report_is_due = FALSE;
+    idle->watcher = coro_start(keep_watching, instance);
+    if (announce || instance->node->starved)
+        idle_report(instance);
+}
+
+void idle_stop(Instance *instance)
+{
+    Coro *watcher = g_steal_pointer(&instance->idle.watcher);
+    if (watcher)
+        coro_stop(watcher);
+    set_dozing(instance, FALSE);
+}

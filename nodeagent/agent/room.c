@@ -1,0 +1,183 @@
+#include "nodeagent/agent/room.h"
+
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "nodeagent/agent/idle.h"
+#include "proto/limits.h"
+
+#define LIMIT_CACHED_DISKS 10000
+#define TIDY_MS 500
+/* The guard looks again before writers this fast can have reached the floor. */
+#define FASTEST_BYTES_PER_MS ((int64_t)(4 * MIB))
+
+gboolean room_complete_config(Config__Node *config, GError **error)
+{
+    struct statvfs status;
+    if (statvfs(config->state_dir, &status) < 0)
+        return fail_errno(error, "examine %s", config->state_dir);
+    uint64_t disk_bytes = (uint64_t)status.f_blocks * status.f_frsize;
+    if (!config->disk_floor_bytes)
+        config->disk_floor_bytes = MIN(disk_bytes / 10, 2 * GIB);
+    if (!config->cache_size_bytes)
+        config->cache_size_bytes = disk_bytes / 4;
+    if (!config->memory_floor_bytes)
+        config->memory_floor_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 20;
+    return TRUE;
+}
+
+/* How far the disk is above its floor, once all that the runners have written has reached it. */
+static int64_t headroom_bytes(const Node *node)
+{
+    struct statvfs status = { 0 };
+    statvfs(node->config->state_dir, &status);
+    return (int64_t)(status.f_bavail * status.f_frsize) - (int64_t)cgroups_unwritten_bytes(node->host->cgroups) -
+           (int64_t)node->config->disk_floor_bytes;
+}
+
+static gboolean fail_for_space(GError **error)
+{
+    return fail(error, ERR_EXHAUSTED, "the node is short of disk space; free some, or hibernate or delete a runner");
+}
+
+gboolean room_check_disk(const Node *node, GError **error)
+{
+    return !node->starved || fail_for_space(error);
+}
+
+gboolean room_check_copy(const Node *node, uint64_t bytes, GError **error)
+{
+    return headroom_bytes(node) + (int64_t)node->config->disk_floor_bytes / 2 >= (int64_t)bytes || fail_for_space(error);
+}
+
+static gboolean memory_is_short(const Node *node)
+{
+    static const char key[] = "MemAvailable:";
+    g_autofree char *text = file_read_text("/proc/meminfo", NULL);
+    const char *line = text ? strstr(text, key) : NULL;
+    return line && g_ascii_strtoull(line + strlen(key), NULL, 10) * KIB < node->config->memory_floor_bytes;
+}
+
+typedef struct {
+    size_t placed, cached, leaving;
+    uint64_t cached_bytes;
+    Instance *oldest_cache, *longest_idle;
+} Census;
+
+static void count_cache(Census *census, Instance *instance)
+{
+    if (!instance->cached_time_us) {
+        struct stat image = volume_image_status(instance->folder);
+        instance->cached_bytes = (uint64_t)image.st_blocks * S_BLKSIZE;
+        instance->cached_time_us = MAX(image.st_mtim.tv_sec * G_USEC_PER_SEC + image.st_mtim.tv_nsec / 1000, 1);
+    }
+    census->cached++;
+    census->cached_bytes += instance->cached_bytes;
+    if (!census->oldest_cache || instance->cached_time_us < census->oldest_cache->cached_time_us)
+        census->oldest_cache = instance;
+}
+
+/* A disk loses its epoch only on a scheduler's word that its hibernation is committed or that it has been given
+ * up. So no cache has anything that a runner could get back. */
+static void count_instance(void *id, void *value, void *arg)
+{
+    Instance *instance = value;
+    Census *census = arg;
+    if (!instance->assignment->epoch && !lock_is_held(&instance->turn)) {
+        count_cache(census, instance);
+        return;
+    }
+    census->placed += !instance->stale && !instance->paused;
+    if (instance->assignment->epoch && (instance->idle.crowded_out || instance->seat.suspending))
+        census->leaving++;
+    else if (idle_may_give_way(instance) &&
+             (!census->longest_idle || instance->idle.active_at < census->longest_idle->idle.active_at))
+        census->longest_idle = instance;
+}
+
+static Census take_census(const Node *node)
+{
+    Census census = { 0 };
+    g_hash_table_foreach(node->instances, count_instance, &census);
+    return census;
+}
+
+gboolean room_is_full(const Node *node)
+{
+    return g_hash_table_size(node->instances) >= node->config->max_runners &&
+           take_census(node).placed >= node->config->max_runners;
+}
+
+/* FALSE if there was none, or it stays. */
+static gboolean evict(Instance *cache)
+{
+    g_autoptr(Instance) instance = cache ? g_rc_box_acquire(cache) : NULL;
+    g_autoptr(GError) error = NULL;
+    if (instance && !instance_stop(instance, 0, TRUE, &error))
+        log_error("evict the disk of %s: %s", instance->assignment->name, error->message);
+    return instance && !error;
+}
+
+gboolean room_reserve(Room *room, uint64_t bytes, GError **error)
+{
+    Node *node = room->node;
+    while (headroom_bytes(node) < (int64_t)(node->reserved_bytes + bytes))
+        if (!evict(take_census(node).oldest_cache))
+            return fail_for_space(error);
+    node->reserved_bytes += room->bytes = bytes;
+    return TRUE;
+}
+
+void room_clear(Room *room)
+{
+    room->node->reserved_bytes -= room->bytes;
+}
+
+/* One runner gives way at a time, since each may be enough. */
+static void keep_tidy(void *arg)
+{
+    const Node *node = arg;
+    const Config__Node *config = node->config;
+    for (;;) {
+        Census census = take_census(node);
+        gboolean disk_is_short = headroom_bytes(node) < (int64_t)config->disk_floor_bytes;
+        if ((disk_is_short || census.cached_bytes > config->cache_size_bytes || census.cached > LIMIT_CACHED_DISKS) &&
+            census.oldest_cache) {
+            if (evict(census.oldest_cache))
+                continue;
+        } else if (census.longest_idle && !census.leaving &&
+                   (disk_is_short || census.placed >= config->max_runners || memory_is_short(node))) {
+            idle_crowd_out(census.longest_idle);
+        }
+        coro_sleep(TIDY_MS);
+    }
+}
+
+static void report(void *id, void *instance, void *unused)
+{
+    idle_report(instance);
+}
+
+static void guard_floor(void *arg)
+{
+    Node *node = arg;
+    for (;;) {
+        int64_t headroom = headroom_bytes(node);
+        gboolean starved = headroom < (node->starved ? (int64_t)node->config->disk_floor_bytes / 8 : 0);
+        if (starved != node->starved) {
+            log_warning(starved ? "the disk is at its floor; freezing all runners" : "the disk has room again; thawing the runners");
+            node->starved = starved;
+            instances_apply_freeze(node);
+            g_hash_table_foreach(node->instances, report, NULL);
+        }
+        coro_sleep(starved ? 100 : CLAMP(headroom / FASTEST_BYTES_PER_MS, 5, 1000));
+    }
+}
+
+void room_start(Node *node)
+{
+    coro_spawn(guard_floor, node);
+    coro_spawn(keep_tidy, node);
+}

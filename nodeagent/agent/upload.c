@@ -1,0 +1,285 @@
+#include "nodeagent/agent/upload.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/base/failpoint.h"
+#include "common/base/file.h"
+#include "nodeagent/agent/room.h"
+#include "nodeagent/host/changes.h"
+#include "proto/limits.h"
+#include "snapshot/image.h"
+
+/* If more than this has changed, it is first uploaded from the live image, as a draft. The next round then has
+ * only what was written meanwhile. */
+#define COPY_BYTES (16 * MIB)
+#define ROUNDS 3
+
+typedef struct {
+    Instance *instance;
+    Arena *arena;
+    Watched disk;
+    int image;
+    Vault vault;
+    const char *prefix;
+    Stored__Snapshot *snapshot; /* Its ref is the parent at first, then each draft, and at last the result. */
+    gboolean has_written;
+} Upload;
+
+static void upload_end(Upload *upload)
+{
+    fd_clear(&upload->image);
+    vault_clear(&upload->vault);
+    arena_free(upload->arena);
+    upload->instance->uploader = NULL;
+    lock_release(&upload->instance->uploading);
+    g_free(upload);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Upload, upload_end)
+
+void upload_cancel(const Instance *instance)
+{
+    if (instance->uploader)
+        coro_cancel(instance->uploader);
+}
+
+static Upload *upload_begin(Instance *instance, GError **error)
+{
+    uint64_t epoch = instance->assignment->epoch;
+    lock_take(&instance->uploading);
+    instance->uploader = coro_self();
+    g_autoptr(Upload) upload = g_new(Upload, 1);
+    *upload = (Upload){ instance, arena_new(), .image = -1 };
+    if (instance->assignment->epoch != epoch || instance->stale || instance->assignment->paused_hibernation)
+        error_set(error, ERR_ABORTED, "the runner is not running here");
+    else if (!instance->volume)
+        error_set(error, ERR_UNAVAILABLE, "the disk is not attached");
+    else if (coro_check(error))
+        upload->image = volume_read_image(instance->volume, error);
+    if (*error)
+        return NULL;
+    upload->disk = (Watched){ instance->node->host->tracker, instance->folder, volume_sequence(instance->volume),
+                              volume_image_status(instance->folder).st_size };
+    return g_steal_pointer(&upload);
+}
+
+static const Cluster__Upload *ask(const Upload *upload, uint64_t number, GError **error)
+{
+    const Seat *seat = &upload->instance->seat;
+    Cluster__OpenUploadRequest request = CLUSTER__OPEN_UPLOAD_REQUEST__INIT;
+    request.instance = seat->instance;
+    request.upload = number;
+    const Cluster__Upload *answer = seat_call(seat, "OpenUpload", &request, upload->arena, error);
+    if (answer && (!answer->snapshot || (number && answer->snapshot->upload != number))) {
+        upload->instance->last_upload = 0;
+        error_set(error, ERR_UNAVAILABLE, "another upload has come between");
+        return NULL;
+    }
+    return answer;
+}
+
+/* The node chooses the number, so a request that arrives late or twice opens nothing. */
+static gboolean register_upload(Upload *upload, GError **error)
+{
+    Instance *instance = upload->instance;
+    const Cluster__Upload *answer = instance->last_upload ? NULL : ask(upload, 0, error);
+    if (answer)
+        instance->last_upload = answer->snapshot->upload;
+    if (*error || !(answer = ask(upload, ++instance->last_upload, error)))
+        return FALSE;
+    failpoint("snapshot-opened");
+    upload->prefix = answer->prefix;
+    upload->snapshot = answer->snapshot;
+    if (upload->snapshot->ref)
+        upload->snapshot->ref->added_bytes = 0;
+    return instance_open_vault(instance, answer->key, &upload->vault, error);
+}
+
+/* The later this is before the freeze, the less the disk is ahead of it. */
+static gboolean update_position(Upload *upload, GError **error)
+{
+    const Cluster__Upload *answer = ask(upload, upload->snapshot->upload, error);
+    if (answer) {
+        answer->snapshot->ref = upload->snapshot->ref;
+        upload->snapshot = answer->snapshot;
+    }
+    return answer != NULL;
+}
+
+static gboolean on_volume(const Upload *upload, gboolean (*operation)(Volume *, GError **), GError **error)
+{
+    gboolean ok = operation(upload->instance->volume, error);
+    upload->instance->broken |= error_is(*error, ERR_DAMAGED);
+    return ok;
+}
+
+static gboolean look_for_changes(void *disk, GError **error)
+{
+    return !changes_are_none(disk);
+}
+
+/* FALSE with no error if nothing has changed. */
+static gboolean flush_changes(Upload *upload, GError **error)
+{
+    return on_volume(upload, volume_flush, error) && loop_offload(look_for_changes, &upload->disk, error);
+}
+
+/* What is read in one round. */
+typedef struct {
+    const Upload *upload;
+    gboolean reads_all, is_first, is_last, may_copy;
+    Taken taken;
+    const ChunkSet *dirty;
+    int copy; /* The dirty chunks as they were under the freeze, or -1. */
+} Round;
+
+static void round_clear(Round *round)
+{
+    taken_clear(&round->taken);
+    fd_clear(&round->copy);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Round, round_clear)
+
+static gboolean copy_aside(Round *round, GError **error)
+{
+    const Upload *upload = round->upload;
+    g_autofree ChunkSet *data = image_find_data(upload->image, round->dirty, &(uint64_t){ 0 }, error);
+    if (!data)
+        return FALSE;
+    uint64_t bytes = chunks_count(data) * CHUNK_BYTES;
+    if (bytes > COPY_BYTES && !round->is_last && round->taken.is_tracked)
+        return TRUE;
+    if (!room_check_copy(upload->instance->node, bytes, error))
+        return FALSE;
+    round->copy = open(upload->disk.folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (round->copy < 0 || ftruncate(round->copy, (off_t)upload->disk.size_bytes) < 0)
+        return fail_errno(error, "make a file in %s", upload->disk.folder);
+    return image_copy(upload->image, round->copy, data, error);
+}
+
+static gboolean capture(void *arg, GError **error)
+{
+    Round *round = arg;
+    failpoint("snapshot-frozen");
+    if (!changes_take(&round->upload->disk, &round->taken, error))
+        return FALSE;
+    failpoint("snapshot-taken");
+    if (!round->reads_all && round->upload->snapshot->ref)
+        round->dirty = round->is_first ? round->taken.since_settled : round->taken.since_taken;
+    return !round->may_copy || copy_aside(round, error);
+}
+
+/* FALSE with no error if the parent is damaged, so that all must be read. */
+static gboolean write_round(Upload *upload, const Round *round, GError **error)
+{
+    const Stored__SnapshotRef *parent = upload->snapshot->ref;
+    Stored__SnapshotRef *ref = snapshot_write(&upload->vault, round->copy >= 0 ? round->copy : upload->image,
+                                              (Likeness){ parent, round->dirty }, upload->prefix, upload->arena, error);
+    if (round->dirty && error_is(*error, ERR_DAMAGED))
+        g_clear_error(error);
+    if (!ref)
+        return FALSE;
+    failpoint("snapshot-map-stored");
+    ref->added_bytes += parent ? parent->added_bytes : 0;
+    upload->snapshot->ref = ref;
+    upload->has_written = TRUE;
+    return TRUE;
+}
+
+static gboolean freeze_and_capture(const Upload *upload, Round *round, GError **error)
+{
+    gboolean ok = on_volume(upload, volume_freeze, error) && loop_offload(capture, round, error);
+    return volume_thaw(upload->instance->volume, ok ? error : NULL) && ok;
+}
+
+static gboolean write_live(Upload *upload, GError **error)
+{
+    if (!register_upload(upload, error) || !(flush_changes(upload, error) || (!*error && !upload->snapshot->ref)))
+        return !*error;
+    volume_trim(upload->instance->volume, NULL); /* Without it, more is stored. */
+    gboolean reads_all = FALSE;
+    for (int number = 1;; number++) {
+        g_auto(Round) round = { upload, reads_all, number == 1, number >= ROUNDS, TRUE, .copy = -1 };
+        if (!update_position(upload, error) || !freeze_and_capture(upload, &round, error))
+            return FALSE;
+        reads_all = !write_round(upload, &round, error);
+        if (*error || (!reads_all && round.copy >= 0))
+            return !*error;
+        if (!on_volume(upload, volume_flush, error))
+            return FALSE;
+    }
+}
+
+static void settle(const Upload *upload)
+{
+    failpoint("snapshot-committed");
+    if (upload->has_written)
+        changes_settle(&upload->disk, upload->snapshot->ref);
+}
+
+static gboolean commit_live(Upload *upload, GError **error)
+{
+    if (!write_live(upload, error))
+        return FALSE;
+    Cluster__CommitSnapshotRequest request = CLUSTER__COMMIT_SNAPSHOT_REQUEST__INIT;
+    request.instance = upload->instance->seat.instance;
+    request.snapshot = upload->snapshot;
+    if (!seat_call(&upload->instance->seat, "CommitSnapshot", &request, upload->arena, error))
+        return FALSE;
+    settle(upload);
+    return TRUE;
+}
+
+gboolean upload_now(Instance *instance, GError **error)
+{
+    g_autoptr(Upload) upload = upload_begin(instance, error);
+    return upload && commit_live(upload, error);
+}
+
+gboolean upload_if_changed(Instance *instance, GError **error)
+{
+    g_autoptr(Upload) upload = upload_begin(instance, error);
+    return upload && flush_changes(upload, error) ? commit_live(upload, error) : !*error;
+}
+
+Cluster__CommitResponse *upload_with_commit(Instance *instance, Cluster__CommitRequest *request, Arena *arena,
+                                            GError **error)
+{
+    g_autoptr(Upload) upload = upload_begin(instance, error);
+    if (!upload || !write_live(upload, error))
+        return NULL;
+    request->snapshot = upload->snapshot;
+    Cluster__CommitResponse *response = seat_call(&instance->seat, "Commit", request, arena, error);
+    request->snapshot = NULL;
+    if (response && response->took_snapshot)
+        settle(upload);
+    return response;
+}
+
+static gboolean write_frozen(Upload *upload, GError **error)
+{
+    if (!register_upload(upload, error) || !(flush_changes(upload, error) || (!*error && !upload->snapshot->ref)))
+        return !*error;
+    volume_trim(upload->instance->volume, NULL);
+    g_auto(Round) round = { upload, .is_first = TRUE, .copy = -1 };
+    if (!on_volume(upload, volume_freeze, error) || !loop_offload(capture, &round, error))
+        return FALSE;
+    if (write_round(upload, &round, error) || *error)
+        return !*error;
+    round.dirty = NULL;
+    return write_round(upload, &round, error);
+}
+
+/* Once the assignment says that the runner never runs again, this is the parent of whatever comes next. */
+gboolean upload_last(Instance *instance, uint64_t hibernation, GError **error)
+{
+    g_autoptr(Upload) upload = upload_begin(instance, error);
+    if (!upload || !write_frozen(upload, error))
+        return FALSE;
+    instance->assignment->snapshot = message_clone(instance->arena, upload->snapshot);
+    instance->assignment->paused_hibernation = hibernation;
+    if (!instance_save(instance, error))
+        return FALSE;
+    settle(upload);
+    return TRUE;
+}

@@ -1,0 +1,17 @@
+/* Takes an instance's disk to the store. One upload runs at a time. The calls yield, end early if they are
+ * cancelled, and mark the instance as broken if its disk is. */
+#pragma once
+#include "nodeagent/agent/instance.h"
+
+/* These three commit a snapshot while the runner goes on. Its writes wait only while a little is copied. */
+gboolean upload_now(Instance *instance, GError **error);
+gboolean upload_if_changed(Instance *instance, GError **error);
+Cluster__CommitResponse *upload_with_commit(Instance *instance, Cluster__CommitRequest *request, Arena *arena,
+                                            GError **error);
+
+/* For a runner whose processes are frozen for good. It saves the snapshot in the assignment, for the scheduler
+ * to commit, and may leave the volume frozen. */
+gboolean upload_last(Instance *instance, uint64_t hibernation, GError **error);
+
+/* Never yields. Cancels whoever is uploading. */
+void upload_cancel(const Instance *instance);

@@ -1,0 +1,14 @@
+/* How a call follows a runner while the reconciler works on it. Those that take a view yield, and replace it. */
+#pragma once
+#include "scheduler/state/entry.h"
+
+gboolean node_is_ready(const Entry *entry, const Stored__Runner *runner);
+/* Fails if the runner is live on a node that is not. */
+gboolean check_reachable(const Entry *entry, const Stored__Runner *runner, GError **error);
+gboolean is_unplaceable(const Stored__Runner *runner);
+
+gboolean apply_cause(Entry *entry, View **view, Cause cause, GError **error);
+/* Returns after a change, or a short while. */
+gboolean await_progress(Entry *entry, View **view, GError **error);
+/* Wakes it, if need be. */
+gboolean await_running(Entry *entry, View **view, GError **error);

@@ -1,0 +1,263 @@
+#include "scheduler/mailbox/timers.h"
+
+#include "common/base/log.h"
+#include "scheduler/core/spec.h"
+#include "scheduler/mailbox/parts.h"
+#include "scheduler/state/receipts.h"
+
+#define LIMIT_TIMERS 64
+#define SHOWN_BYTES 256
+#define FIRED_PER_PAGE 256
+#define FIRED_AT_ONCE 32
+/* After a failure, such as a full inbox. */
+#define POSTPONE_US (5L * G_USEC_PER_SEC)
+
+typedef struct {
+    Stored__Timer *list[LIMIT_TIMERS];
+    int64_t revisions[LIMIT_TIMERS];
+    size_t count;
+} Timers;
+
+static gboolean load(const Region *region, const Stored__Runner *runner, Timers *timers, Arena *arena, GError **error)
+{
+    const char *folder = key_folder(arena, KEYS_TIMERS, runner);
+    EtcdPage page;
+    if (!etcd_read(region->etcd, &(EtcdRange){ folder, etcd_prefix_end(arena, folder), LIMIT_TIMERS }, 1, arena, &page, error))
+        return FALSE;
+    for (timers->count = 0; timers->count < page.count; timers->count++) {
+        const EtcdPair *pair = &page.pairs[timers->count];
+        timers->revisions[timers->count] = pair->revision;
+        if (!(timers->list[timers->count] = etcd_decode(pair, &stored__timer__descriptor, arena, error)))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+/* The place of the one that is due first, or the count. */
+static size_t find_earliest(const Timers *timers)
+{
+    size_t earliest = timers->count;
+    for (size_t i = 0; i < timers->count; i++)
+        if (timers->list[i]->due_us && (earliest == timers->count || timers->list[i]->due_us < timers->list[earliest]->due_us))
+            earliest = i;
+    return earliest;
+}
+
+static void update_due(Change *change, const Timers *timers)
+{
+    size_t earliest = find_earliest(timers);
+    change->mailbox.due_us = earliest < timers->count ? timers->list[earliest]->due_us : 0;
+}
+
+/* One that is not due any more is deleted, and *spent_blob set to its blob. */
+static void save(Change *change, const Timers *timers, size_t place, char **spent_blob)
+{
+    const Stored__Timer *timer = timers->list[place];
+    const char *key = key_numbered(change->arena, key_folder(change->arena, KEYS_TIMERS, &change->runner), timer->id);
+    txn_require(change->txn, key, timers->revisions[place]);
+    if (timer->due_us) {
+        txn_put(change->txn, key, timer, 0);
+    } else {
+        txn_delete(change->txn, key, NULL);
+        *spent_blob = g_strdup(timer->payload->blob);
+    }
+    update_due(change, timers);
+}
+
+typedef struct {
+    uint64_t id;
+    char *spent_blob;
+} Ending;
+
+static View *change_timer(Entry *entry, ChangeFunc func, uint64_t id, GError **error)
+{
+    Ending ending = { id };
+    View *view = entry_change(entry, func, &ending, error);
+    if (view && ending.spent_blob && *ending.spent_blob)
+        store_delete(entry->region->store, ending.spent_blob, NULL);
+    g_free(ending.spent_blob);
+    return view;
+}
+
+static void describe(const Stored__Timer *timer, Binary data, Api__Timer *description)
+{
+    description->id = timer->id;
+    description->due_time_us = timer->due_us;
+    description->every_ms = timer->every_ms;
+    description->data = (Binary){ MIN(data.len, SHOWN_BYTES), data.data };
+    description->size_bytes = data.len;
+}
+
+typedef struct {
+    const Api__CreateTimerRequest *request;
+    Api__Timer *response;
+} Adding;
+
+static gboolean add(Change *change, void *arg, GError **error)
+{
+    const Adding *adding = arg;
+    const Api__CreateTimerRequest *request = adding->request;
+    Claim claim = { "timer", request->idempotency_key, request->data };
+    const Stored__Receipt *receipt = NULL;
+    Timers timers;
+    if (!inbox_check_open(&change->runner, error) || !receipt_find(change, &claim, &receipt, error) ||
+        !load(change->region, &change->runner, &timers, change->arena, error))
+        return FALSE;
+
+    Stored__Timer *timer = message_new(change->arena, &stored__timer__descriptor);
+    timer->version = FORMAT_VERSION;
+    timer->tenant = change->runner.tenant;
+    timer->id = receipt ? receipt->number : ++change->mailbox.last_timer_id;
+    timer->due_us = receipt ? 0 : g_get_real_time() + 1000 * (int64_t)(request->after_ms ? request->after_ms : request->every_ms);
+    timer->every_ms = request->every_ms;
+    timer->payload = payload_new(change->arena, request->data);
+    for (size_t i = 0; receipt && i < timers.count; i++)
+        timer = timers.list[i]->id == timer->id ? timers.list[i] : timer;
+    describe(timer, request->data, adding->response);
+    if (receipt)
+        return TRUE;
+
+    if (timers.count == LIMIT_TIMERS)
+        return fail(error, ERR_EXHAUSTED, "runner \"%s\" has its limit of %d timers; delete one", change->runner.name, LIMIT_TIMERS);
+    if (!payloads_spill(change, &timer->payload, 1, error))
+        return FALSE;
+    timers.list[timers.count] = timer;
+    timers.revisions[timers.count++] = 0;
+    save(change, &timers, timers.count - 1, &(char *){ NULL });
+    return receipt_add(change, &claim, timer->id, 0, error);
+}
+
+View *timer_add(Entry *entry, const Api__CreateTimerRequest *request, Api__Timer *response, GError **error)
+{
+    return spec_check_timer(request, error) ? entry_change(entry, add, &(Adding){ request, response }, error) : NULL;
+}
+
+static gboolean remove_one(Change *change, void *arg, GError **error)
+{
+    Ending *ending = arg;
+    Timers timers;
+    g_clear_pointer(&ending->spent_blob, g_free);
+    if (!load(change->region, &change->runner, &timers, change->arena, error))
+        return FALSE;
+    for (size_t i = 0; i < timers.count; i++) {
+        if (timers.list[i]->id == ending->id) {
+            timers.list[i]->due_us = 0;
+            save(change, &timers, i, &ending->spent_blob);
+            return TRUE;
+        }
+    }
+    return fail(error, ERR_NOT_FOUND, "runner \"%s\" has no timer %" PRIu64 "; it may have fired", change->runner.name, ending->id);
+}
+
+View *timer_remove(Entry *entry, uint64_t id, GError **error)
+{
+    return change_timer(entry, remove_one, id, error);
+}
+
+gboolean timers_list(Region *region, const Stored__Runner *runner, Api__ListTimersResponse *response,
+                     Arena *arena, GError **error)
+{
+    g_autoptr(Arena) scratch = arena_new();
+    g_auto(Fetcher) fetcher = { region, runner->tenant };
+    Timers timers;
+    if (!load(region, runner, &timers, scratch, error))
+        return FALSE;
+    for (size_t i = 0; i < timers.count; i++) {
+        Api__Timer timer = API__TIMER__INIT;
+        Binary data;
+        if (!payload_fetch(&fetcher, timers.list[i]->payload, scratch, &data, error))
+            return FALSE;
+        describe(timers.list[i], data, &timer);
+        message_append(arena, response, timers, message_clone(arena, &timer));
+    }
+    return TRUE;
+}
+
+/* ---- Firing */
+
+static gboolean fire_earliest(Change *change, void *arg, GError **error)
+{
+    Ending *ending = arg;
+    Timers timers;
+    g_clear_pointer(&ending->spent_blob, g_free);
+    if (!load(change->region, &change->runner, &timers, change->arena, error))
+        return FALSE;
+    size_t place = find_earliest(&timers);
+    int64_t now_us = g_get_real_time();
+    if (place == timers.count || timers.list[place]->due_us > now_us) {
+        update_due(change, &timers);
+        return TRUE;
+    }
+
+    Stored__Timer *timer = timers.list[place];
+    if (inbox_has_ended(&change->mailbox, timer->input)) {
+        g_auto(Fetcher) fetcher = { change->region, change->runner.tenant };
+        Binary data;
+        if (!payload_fetch(&fetcher, timer->payload, change->arena, &data, error) || !inbox_append(change, data, error))
+            return FALSE;
+        timer->input = change->mailbox.last_input;
+    }
+    int64_t every_us = (int64_t)timer->every_ms * 1000;
+    timer->due_us = every_us ? now_us + every_us - (now_us - timer->due_us) % every_us : 0;
+    save(change, &timers, place, &ending->spent_blob);
+    return TRUE;
+}
+
+static gboolean postpone(Change *change, void *unused, GError **error)
+{
+    if (change->mailbox.due_us)
+        change->mailbox.due_us = g_get_real_time() + POSTPONE_US;
+    return TRUE;
+}
+
+typedef struct {
+    Region *region;
+    FiredFunc fired;
+    EtcdPage page;
+} Firing;
+
+static gboolean fire(void *arg, size_t index, GError **error)
+{
+    const Firing *firing = arg;
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) cause = NULL;
+    const Stored__Pointer *pointer = etcd_decode(&firing->page.pairs[index], &stored__pointer__descriptor, arena, error);
+    if (!pointer)
+        return FALSE;
+    g_autoptr(Entry) entry = entry_open(firing->region, pointer->tenant, pointer->name);
+    g_autoptr(View) view = change_timer(entry, fire_earliest, 0, &cause);
+    if (view) {
+        firing->fired(entry, view);
+        return TRUE;
+    }
+    if (!error_is(cause, ERR_NOT_FOUND))
+        log_warning("fire a timer of %s: %s", entry->name, cause->message);
+    view = entry_change(entry, postpone, NULL, error);
+    if (error_is(*error, ERR_NOT_FOUND))
+        g_clear_error(error);
+    return !*error;
+}
+
+static int64_t wait_ms(const EtcdPair *pair)
+{
+    return (g_ascii_strtoll(pair->key + strlen(KEYS_DUE), NULL, 10) - g_get_real_time() + 999) / 1000;
+}
+
+gboolean timers_fire(Region *region, int64_t horizon_ms, FiredFunc fired, GError **error)
+{
+    for (;;) {
+        g_autoptr(Arena) arena = arena_new();
+        EtcdRange range = { KEYS_DUE, key_numbered(arena, KEYS_DUE, g_get_real_time() + horizon_ms * 1000), FIRED_PER_PAGE };
+        Firing firing = { region, fired };
+        if (!etcd_read(region->etcd, &range, 1, arena, &firing.page, error))
+            return FALSE;
+        if (!firing.page.count)
+            return TRUE;
+        coro_sleep(wait_ms(firing.page.pairs));
+        size_t due = 0;
+        while (due < firing.page.count && wait_ms(&firing.page.pairs[due]) <= 0)
+            due++;
+        if (!parallel_for(due, FIRED_AT_ONCE, fire, &firing, error))
+            return FALSE;
+    }
+}

@@ -1,0 +1,161 @@
+#include "scheduler/state/snapshots.h"
+
+#include "common/store/layout.h"
+
+#define LIMIT_MANUAL_SNAPSHOTS 1000
+
+static char *key_of(const Stored__Runner *runner, uint64_t id, Arena *arena)
+{
+    return key_numbered(arena, key_of_member(arena, KEYS_SNAPSHOTS, runner), id);
+}
+
+static void leave_litter(Change *change, const char *prefix)
+{
+    Stored__Litter litter = STORED__LITTER__INIT;
+    litter.version = FORMAT_VERSION;
+    litter.tenant = change->runner.tenant;
+    litter.family = change->runner.family;
+    litter.time_us = g_get_real_time();
+    txn_put(change->txn, key_of_member(change->arena, prefix, &change->runner), &litter, 0);
+}
+
+Stored__Snapshot *snapshot_at(const Stored__Snapshot *snapshot, const Stored__Mailbox *mailbox, Arena *arena)
+{
+    Stored__Snapshot *copy = arena_copy(arena, snapshot, sizeof *snapshot);
+    copy->log_seq = mailbox->last_seq;
+    copy->replay = mailbox->replay;
+    copy->n_replay = mailbox->n_replay;
+    copy->time_us = g_get_real_time();
+    return copy;
+}
+
+const Stored__Snapshot *snapshot_newest(const Stored__Runner *runner)
+{
+    static const Stored__Snapshot empty_disk = STORED__SNAPSHOT__INIT;
+    return runner->snapshot ? runner->snapshot : &empty_disk;
+}
+
+/* Returns whether the id was among them. `added` may be zero. */
+static gboolean change_automatic(Change *change, uint64_t removed, uint64_t added)
+{
+    Stored__Runner *runner = &change->runner;
+    uint64_t *ids = arena_array(change->arena, uint64_t, runner->n_automatic_snapshots + 1);
+    size_t count = 0;
+    for (size_t i = 0; i < runner->n_automatic_snapshots; i++)
+        if (runner->automatic_snapshots[i] != removed)
+            ids[count++] = runner->automatic_snapshots[i];
+    gboolean found = count < runner->n_automatic_snapshots;
+    ids[count] = added;
+    runner->automatic_snapshots = ids;
+    runner->n_automatic_snapshots = count + (added != 0);
+    return found;
+}
+
+static void put_as_newest(Change *change, const Stored__Snapshot *snapshot, uint64_t id, gboolean manual)
+{
+    Stored__Snapshot *record = change->runner.snapshot = arena_copy(change->arena, snapshot, sizeof *snapshot);
+    record->version = FORMAT_VERSION;
+    record->tenant = change->runner.tenant;
+    record->id = id;
+    record->manual = manual;
+    record->time_us = record->time_us ? record->time_us : g_get_real_time();
+    txn_put(change->txn, key_of(&change->runner, id, change->arena), record, 0);
+}
+
+void snapshot_add(Change *change, const Stored__Snapshot *snapshot)
+{
+    Stored__Runner *runner = &change->runner;
+    uint64_t oldest = runner->n_automatic_snapshots >= MAX(runner->spec->keep_snapshots, 1) ? runner->automatic_snapshots[0] : 0;
+    if (oldest)
+        txn_delete(change->txn, key_of(runner, oldest, change->arena), NULL);
+    change_automatic(change, oldest, ++runner->last_snapshot_id);
+    put_as_newest(change, snapshot, runner->last_snapshot_id, FALSE);
+}
+
+gboolean snapshot_is_committed(const Stored__Runner *runner, const Stored__Snapshot *uploaded)
+{
+    return uploaded->upload && snapshot_newest(runner)->upload == uploaded->upload;
+}
+
+/* One that is no different must not push out an older one. */
+static gboolean renew_newest(Change *change, const Stored__Snapshot *uploaded)
+{
+    const Stored__Runner *runner = &change->runner;
+    Stored__Snapshot renewed = *snapshot_newest(runner);
+    if (!renewed.ref || !g_str_equal(renewed.ref->map, uploaded->ref->map) || renewed.log_seq != uploaded->log_seq ||
+        !runner->n_automatic_snapshots || runner->automatic_snapshots[runner->n_automatic_snapshots - 1] != renewed.id)
+        return FALSE;
+    renewed.upload = uploaded->upload;
+    renewed.time_us = uploaded->time_us;
+    put_as_newest(change, &renewed, renewed.id, FALSE);
+    return TRUE;
+}
+
+gboolean snapshot_commit(Change *change, const Stored__Snapshot *uploaded, GError **error)
+{
+    const Stored__Runner *runner = &change->runner;
+    const Stored__SnapshotRef *ref = uploaded->ref, *parent = snapshot_newest(runner)->ref;
+    if (snapshot_is_committed(runner, uploaded))
+        return TRUE;
+    if (uploaded->upload != runner->upload)
+        return fail(error, ERR_ABORTED, "upload %" PRIu64 " is not the open one", uploaded->upload);
+    g_autofree char *prefix = layout_upload(runner->tenant, runner->family, runner->id, runner->upload);
+    if (!ref || uploaded->log_seq > change->mailbox.last_seq ||
+        !(g_str_has_prefix(ref->map, prefix) || (parent && g_str_equal(ref->map, parent->map))))
+        return fail(error, ERR_INVALID, "the snapshot is neither of its upload nor the same as its parent");
+    if (!renew_newest(change, uploaded))
+        snapshot_add(change, uploaded);
+    leave_litter(change, KEYS_LITTER);
+    return TRUE;
+}
+
+const Stored__Snapshot *snapshot_pin(Change *change, GError **error)
+{
+    Stored__Runner *runner = &change->runner;
+    const Stored__Snapshot *newest = snapshot_newest(runner);
+    if (runner->manual_snapshots++ >= LIMIT_MANUAL_SNAPSHOTS) {
+        error_set(error, ERR_EXHAUSTED, "runner \"%s\" has its limit of %d manual snapshots; delete one",
+                  runner->name, LIMIT_MANUAL_SNAPSHOTS);
+        return NULL;
+    }
+    put_as_newest(change, newest, change_automatic(change, newest->id, 0) ? newest->id : ++runner->last_snapshot_id, TRUE);
+    return runner->snapshot;
+}
+
+void snapshot_return_to(Change *change, const Stored__Snapshot *snapshot)
+{
+    change->runner.snapshot = (Stored__Snapshot *)snapshot;
+    leave_litter(change, KEYS_LITTER);
+}
+
+const Stored__Snapshot *snapshot_hold(const Region *region, const Stored__Runner *runner, uint64_t id, Txn *txn,
+                                      Arena *arena, GError **error)
+{
+    int64_t revision = 0;
+    const char *key = key_of(runner, id, arena);
+    const Stored__Snapshot *snapshot =
+        etcd_get_with_revision(region->etcd, key, &stored__snapshot__descriptor, &revision, arena, error);
+    if (snapshot)
+        txn_require(txn, key, revision);
+    else if (!*error)
+        error_set(error, ERR_NOT_FOUND, "runner \"%s\" has no snapshot %" PRIu64 "; see `torpor snapshot list %s`",
+                  runner->name, id, runner->name);
+    return snapshot;
+}
+
+gboolean snapshot_delete(Change *change, uint64_t id, GError **error)
+{
+    if (!snapshot_hold(change->region, &change->runner, id, change->txn, change->arena, error))
+        return FALSE;
+    change->runner.manual_snapshots -= !change_automatic(change, id, 0);
+    txn_delete(change->txn, key_of(&change->runner, id, change->arena), NULL);
+    leave_litter(change, KEYS_LITTER);
+    return TRUE;
+}
+
+void snapshots_erase(Change *change)
+{
+    const char *folder = key_of_member(change->arena, KEYS_SNAPSHOTS, &change->runner);
+    txn_delete(change->txn, folder, etcd_prefix_end(change->arena, folder));
+    leave_litter(change, KEYS_TRASH);
+}

@@ -1,0 +1,27 @@
+/* A runner's snapshots in etcd: a record for each that is kept, and a copy of the newest in the runner's own.
+ * Whatever drops one leaves litter, which has the collector look at the family. */
+#pragma once
+#include "scheduler/state/entry.h"
+
+/* A shallow copy, at the log's present position. */
+Stored__Snapshot *snapshot_at(const Stored__Snapshot *snapshot, const Stored__Mailbox *mailbox, Arena *arena);
+/* The one that the next start restores. Its id is zero if the disk has never been stored. */
+const Stored__Snapshot *snapshot_newest(const Stored__Runner *runner);
+
+gboolean snapshot_is_committed(const Stored__Runner *runner, const Stored__Snapshot *uploaded);
+/* Adds the result of an upload, unless it has been. ERR_ABORTED unless that is the open one. */
+gboolean snapshot_commit(Change *change, const Stored__Snapshot *uploaded, GError **error);
+/* Makes a copy, with a new id, the newest. The oldest automatic snapshot may make room for it. */
+void snapshot_add(Change *change, const Stored__Snapshot *snapshot);
+/* Keeps the newest as a manual one, under its id if it is not one yet, and returns it. */
+const Stored__Snapshot *snapshot_pin(Change *change, GError **error);
+/* Makes one that it has the newest. */
+void snapshot_return_to(Change *change, const Stored__Snapshot *snapshot);
+
+/* Both yield. With the first, the transaction lands only while the snapshot exists. */
+const Stored__Snapshot *snapshot_hold(const Region *region, const Stored__Runner *runner, uint64_t id, Txn *txn,
+                                      Arena *arena, GError **error);
+gboolean snapshot_delete(Change *change, uint64_t id, GError **error);
+
+/* For the deletion of the runner. */
+void snapshots_erase(Change *change);

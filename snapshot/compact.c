@@ -1,0 +1,90 @@
+/* A frame opens wherever it is, so it is copied from pack to pack as it is. */
+#include "proto/limits.h"
+#include "snapshot/draft.h"
+
+/* A smaller pack counts as this large, for the request that it costs each restore. */
+#define LEAST_PACK_BYTES (256 * KIB)
+/* Packs are rewritten once that frees this much, and this part of what is live. */
+#define LEAST_GAIN_BYTES (8 * MIB)
+#define LEAST_GAIN_DIVISOR 8
+
+typedef struct {
+    const Vault *vault;
+    const Stored__DiskMap *map;
+    GHashTable *doomed; /* The names of packs. */
+    GArray *pages;      /* Those that use one. */
+    Draft *draft;
+} Compaction;
+
+/* Returns whether it is worth the work. */
+static gboolean choose_packs(const Stored__DiskMap *map, GHashTable *doomed)
+{
+    g_autofree uint64_t *live = g_new0(uint64_t, map->n_packs);
+    for (size_t i = 0; i < map->n_pages; i++)
+        for (size_t k = 0; k < map->pages[i]->n_shares; k++)
+            live[map->pages[i]->shares[k]->pack] += map->pages[i]->shares[k]->bytes;
+    uint64_t gain = 0, all_live = 0;
+    for (size_t i = 0; i < map->n_packs; i++) {
+        uint64_t cost = MAX(map->packs[i]->size_bytes, LEAST_PACK_BYTES);
+        all_live += live[i];
+        if (2 * live[i] < cost) {
+            g_hash_table_add(doomed, map->packs[i]->name);
+            gain += cost - live[i];
+        }
+    }
+    return gain >= MAX(LEAST_GAIN_BYTES, all_live / LEAST_GAIN_DIVISOR);
+}
+
+static gboolean uses_doomed(const Compaction *compaction, const Stored__MapPage *page)
+{
+    for (size_t i = 0; i < page->n_shares; i++)
+        if (g_hash_table_contains(compaction->doomed, compaction->map->packs[page->shares[i]->pack]->name))
+            return TRUE;
+    return FALSE;
+}
+
+static gboolean take_frames(void *arg, const Run *run, GError **error)
+{
+    PageDraft *page = arg;
+    for (size_t i = 0; i < run->count; i++) {
+        const Stored__FrameRef *frame = run->frames[i];
+        page->sealed[frame->index] = g_bytes_new(run_frame(run, i).data, frame->length);
+        memcpy(page->digests[frame->index].bytes, frame->sha256.data, SHA256_BYTES);
+    }
+    return TRUE;
+}
+
+/* A page that cannot be read stays as it is: that is for a check of the store to report. */
+static gboolean move_page(void *arg, size_t slot, GError **error)
+{
+    const Compaction *compaction = arg;
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) cause = NULL;
+    uint32_t index = g_array_index(compaction->pages, uint32_t, slot);
+    const Stored__FrameTable *table = map_load_page(compaction->vault, compaction->map, index, arena, &cause);
+    g_auto(PageDraft) page = { index, table, chunks_of_page(NULL, index) };
+    PageSet moving = { 0 };
+    for (size_t i = 0; table && i < table->n_frames; i++)
+        page_set_put(&moving, table->frames[i]->index,
+                     g_hash_table_contains(compaction->doomed, table->packs[table->frames[i]->pack]));
+    if (table && table_fetch(compaction->vault, table, &moving, take_frames, &page, &cause))
+        return draft_put_page(compaction->draft, &page, error);
+    return error_is(cause, ERR_DAMAGED) || fail_with(error, cause);
+}
+
+const Stored__DiskMap *map_compact(const Vault *vault, const char *prefix, const Stored__DiskMap *map,
+                                   uint64_t *added_bytes, Arena *arena, GError **error)
+{
+    g_autoptr(GHashTable) doomed = g_hash_table_new(g_str_hash, g_str_equal);
+    if (!choose_packs(map, doomed))
+        return map;
+    g_autoptr(GArray) pages = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+    g_autoptr(Draft) draft = draft_new(vault, prefix, map, map->size_bytes);
+    Compaction compaction = { vault, map, doomed, pages, draft };
+    for (size_t i = 0; i < map->n_pages; i++)
+        if (uses_doomed(&compaction, map->pages[i]))
+            g_array_append_val(pages, map->pages[i]->frame->index);
+    return pages_write_each(pages->len, move_page, &compaction, error)
+               ? draft_finish(draft, added_bytes, arena, error)
+               : NULL;
+}
