@@ -9,9 +9,12 @@ import pytest
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 pytest.register_assert_rewrite("harness")
 
-from harness import machine, stubs, until  # noqa: E402
+from harness import IS_SANITIZED, machine, stubs, until  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
 from harness.internet import NETWORK, Internet  # noqa: E402
+from harness.s3 import S3  # noqa: E402
+
+collect_ignore = [] if IS_SANITIZED else ["test_failpoints.py"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -39,15 +42,29 @@ def internet(folder):
 
 
 @pytest.fixture
+def s3(folder):
+    s3 = S3(folder / "s3")
+    with s3.undo:
+        s3.open()
+        yield s3
+
+
+@pytest.fixture
 def cluster(request, folder):
-    """In a test that has the internet, it may reach that, and has one node by default."""
+    """In a test that has the internet, it may reach that, and has one node by default. In one that has S3, that
+    is its store."""
     marker = request.node.get_closest_marker("cluster")
     options = marker.kwargs if marker else {}
     cluster = Cluster(folder / "cluster")
     if "internet" in request.fixturenames:
         cluster.env["SSL_CERT_FILE"] = str(request.getfixturevalue("internet").ca_file)
         options = {"nodes": 1, "allow_private": NETWORK, **options}
-    cluster.local("up", *(f"--{key.replace('_', '-')}={value}" for key, value in options.items()))
+    keys = {}
+    if "s3" in request.fixturenames:
+        keys = request.getfixturevalue("s3").env
+        options = {"store": request.getfixturevalue("s3").url, **options}
+    cluster.ok("local", "up", "--dir", cluster.folder, env={**cluster.env, **keys},
+               *(f"--{key.replace('_', '-')}={value}" for key, value in options.items()))
     yield cluster
     cluster.close(lambda name, log: request.node.add_report_section("teardown", name, log))
 

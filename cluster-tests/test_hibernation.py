@@ -14,10 +14,6 @@ INVENTORY = """
 """
 
 
-def stored(cluster):
-    return {path: path.stat().st_size for path in cluster.store.glob("*/disks/**/*") if path.is_file()}
-
-
 def test_a_hibernated_runner_has_no_process_and_wakes_for_any_work(cluster):
     cluster.puppet("a")
     for wake in lambda: cluster.ask("a", ""), lambda: cluster.sh("a", "true"), lambda: cluster.ok("wake",
@@ -25,7 +21,7 @@ def test_a_hibernated_runner_has_no_process_and_wakes_for_any_work(cluster):
         epoch = cluster.get("a")["epoch"]
         [runner] = cluster.rows("hibernate", "a")
         assert (runner["state"], runner["node"], cluster.sandboxes()) == ("hibernated", "", [])
-        assert cluster.rows("hibernate", "a") == [runner]
+        assert cluster.rows("hibernate", "a")[0]["epoch"] == runner["epoch"]
         until(lambda: not machine.loop_devices(cluster.folder))
         wake()
         assert (cluster.get("a")["state"], cluster.get("a")["epoch"]) == ("running", epoch + 1)
@@ -64,10 +60,10 @@ def test_a_later_snapshot_stores_only_what_changed_and_all_is_encrypted(cluster)
     cluster.sh("a", "head -c 20M /dev/urandom >random; echo a-telling-secret >note")
     start = cluster.run("exec", "a", "--", "head", "-c32", "random").stdout
     cluster.ok("hibernate", "a")
-    first = stored(cluster)
+    first = cluster.stored()
     cluster.sh("a", "echo more >>note")
     cluster.ok("hibernate", "a")
-    added = sum(size for path, size in stored(cluster).items() if path not in first)
+    added = sum(size for path, size in cluster.stored().items() if path not in first)
     assert sum(first.values()) > 20 << 20 and 0 < added < 1 << 20
     assert not any(secret in path.read_bytes() for path in first for secret in (b"a-telling-secret", start))
 
@@ -139,7 +135,7 @@ def test_a_damaged_snapshot_is_never_mounted(cluster, which, damage):
     digest = cluster.sh("a", "head -c 3M /dev/urandom >random; sha256sum random")
     cluster.ok("hibernate", "a")
     cluster.destroy("node-1")
-    objects = stored(cluster)
+    objects = cluster.stored()
     victim = which(objects, key=objects.get)
     sound = victim.read_bytes()
     victim.write_bytes(damage(sound)) if damage else victim.unlink()
@@ -158,6 +154,6 @@ def test_a_damaged_cached_disk_is_mended_from_the_store(cluster):
     runner = cluster.create("a", "--node", "node-1")
     digest = cluster.sh("a", "head -c 3M /dev/urandom >random; sha256sum random")
     cluster.ok("hibernate", "a")
-    with open(cluster.folder / "node-1/state/runners" / runner["id"] / "disk.img", "r+b") as image:
+    with open(cluster.image(runner), "r+b") as image:
         image.write(b"\xff" * (8 << 20))
     assert cluster.sh("a", "sha256sum random") == digest and cluster.get("a")["node"] == "node-1"

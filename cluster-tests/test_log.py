@@ -1,3 +1,4 @@
+import io
 import json
 
 from harness import until
@@ -90,5 +91,6 @@ def test_a_reader_that_stalls_holds_no_one_up(cluster):
     cluster.puppet("a")
     follower = cluster.spawn("log", "a", "--follow", "--json", "--kind", "output")
     cluster.ask("a", "for i in range(60): announce(f'{i} ' + 'x' * 400000)")
-    assert [json.loads(follower.stdout.readline())["data"].split()[0] for _ in range(60)] == [
-        str(i) for i in range(60)]
+    lines = io.BufferedReader(follower.stdout)
+    assert [json.loads(lines.readline())["data"].split()[0] for _ in range(60)] == [str(i) for i in range(60)]
+    lines.detach()

@@ -33,8 +33,11 @@ def test_a_name_that_is_used_again_is_a_new_runner(cluster):
 
 
 def test_delete_leaves_nothing_in_etcd_or_the_store(cluster):
+    cluster.restart("scheduler-1", gc_interval="200ms")
     runner = cluster.puppet("a")
     cluster.ask("a", "reply('x' * 100000)", "--key", "k")
+    cluster.ok("send", "a", "--after", "1h", stdin=b"#" * 100000)
+    cluster.snapshot("a")
     cluster.ok("hibernate", "a")
     etcd = Etcd(cluster)
 

@@ -14,8 +14,8 @@ struct Draft {
     uint64_t size_bytes;
     Permit *permit;
     Arena *arena;
-    GPtrArray *packs;         /* The parent's, then the new ones. Pages refer to them by their place here. */
-    GHashTable *places;       /* By the name of a pack. */
+    GPtrArray *packs;   /* The parent's, then the new ones. Pages refer to them by their place here. */
+    GHashTable *places; /* By the name of a pack. */
     size_t first_new;
     Stored__MapPage **pages;  /* By index. */
     GByteArray *open_content; /* Of the last pack, while that is being filled. */
@@ -23,7 +23,8 @@ struct Draft {
 
 static void add_pack(Draft *draft, Stored__Pack *pack)
 {
-    g_hash_table_insert(draft->places, pack->name, arena_copy(draft->arena, &draft->packs->len, sizeof(guint)));
+    g_hash_table_insert(draft->places, pack->name,
+                        arena_copy(draft->arena, &draft->packs->len, sizeof(guint)));
     g_ptr_array_add(draft->packs, pack);
 }
 
@@ -31,8 +32,13 @@ Draft *draft_new(const Vault *vault, const char *prefix, const Stored__DiskMap *
 {
     static Semaphore turns = { DRAFTS_AT_ONCE };
     Draft *draft = g_new(Draft, 1);
-    *draft = (Draft){ vault,       prefix,           size_bytes, semaphore_take(&turns),
-                      arena_new(), g_ptr_array_new(), g_hash_table_new(g_str_hash, g_str_equal) };
+    *draft = (Draft){ vault,
+                      prefix,
+                      size_bytes,
+                      semaphore_take(&turns),
+                      arena_new(),
+                      g_ptr_array_new(),
+                      g_hash_table_new(g_str_hash, g_str_equal) };
     draft->pages = arena_array(draft->arena, Stored__MapPage *, pages_in(size_bytes));
     for (size_t i = 0; parent && i < parent->n_packs; i++)
         add_pack(draft, parent->packs[i]);
@@ -95,7 +101,8 @@ static gboolean flush_pack(Draft *draft, size_t least_bytes, GError **error)
     if (!draft->open_content || draft->open_content->len < least_bytes)
         return TRUE;
     g_autoptr(GByteArray) content = g_steal_pointer(&draft->open_content);
-    if (!store_put(draft->vault->store, last_pack(draft)->name, (Binary){ content->len, content->data }, error))
+    if (!store_put(draft->vault->store, last_pack(draft)->name, (Binary){ content->len, content->data },
+                   error))
         return FALSE;
     failpoint("snapshot-pack-stored");
     return TRUE;
@@ -123,7 +130,8 @@ static gboolean add_chunks(Draft *draft, PageDraft *page, Stored__MapPage *liste
         const Stored__FrameRef *old = page_set_has(&page->kept, i) ? table_find(page->before, i) : NULL;
         if (!page->sealed[i] && !old)
             continue;
-        Stored__FrameRef frame = page->sealed[i] ? add_frame(draft, i, &page->digests[i], page->sealed[i]) : *old;
+        Stored__FrameRef frame =
+            page->sealed[i] ? add_frame(draft, i, &page->digests[i], page->sealed[i]) : *old;
         if (!page->sealed[i]) {
             const guint *place = g_hash_table_lookup(draft->places, page->before->packs[frame.pack]);
             if (!place)
@@ -155,7 +163,8 @@ gboolean draft_put_page(Draft *draft, PageDraft *page, GError **error)
     Binary content = binary_from_bytes(encoded);
     Digest *digest = arena_alloc(draft->arena, sizeof *digest);
     *digest = digest_of(content.data, content.len);
-    g_autoptr(GBytes) sealed = frame_seal(&draft->vault->key, (Binary){ SHA256_BYTES, digest->bytes }, content);
+    g_autoptr(GBytes) sealed =
+        frame_seal(&draft->vault->key, (Binary){ SHA256_BYTES, digest->bytes }, content);
     Stored__FrameRef frame = add_frame(draft, page->index, digest, sealed);
     add_share(draft, listed, &frame);
     listed->frame = arena_copy(draft->arena, &frame, sizeof frame);
@@ -164,7 +173,8 @@ gboolean draft_put_page(Draft *draft, PageDraft *page, GError **error)
 }
 
 /* The map lists only the packs that are still in use. `numbers` has their places there, plus one. */
-static uint32_t renumber(const Draft *draft, uint32_t place, uint32_t *numbers, Stored__DiskMap *map, Arena *arena)
+static uint32_t renumber(const Draft *draft, uint32_t place, uint32_t *numbers, Stored__DiskMap *map,
+                         Arena *arena)
 {
     if (!numbers[place]) {
         message_append(arena, map, packs, message_clone(arena, draft->packs->pdata[place]));
@@ -197,8 +207,8 @@ Stored__DiskMap *draft_finish(Draft *draft, uint64_t *added_bytes, Arena *arena,
     return map;
 }
 
-Stored__SnapshotRef *map_store(const Vault *vault, const char *prefix, const Stored__DiskMap *map, Arena *arena,
-                               GError **error)
+Stored__SnapshotRef *map_store(const Vault *vault, const char *prefix, const Stored__DiskMap *map,
+                               Arena *arena, GError **error)
 {
     g_autoptr(GBytes) encoded = message_encode(map);
     Binary content = binary_from_bytes(encoded);

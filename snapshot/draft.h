@@ -27,8 +27,8 @@ gboolean draft_put_page(Draft *draft, PageDraft *page, GError **error);
  * The size of the new packs is added to *added_bytes. */
 Stored__DiskMap *draft_finish(Draft *draft, uint64_t *added_bytes, Arena *arena, GError **error);
 
-Stored__SnapshotRef *map_store(const Vault *vault, const char *prefix, const Stored__DiskMap *map, Arena *arena,
-                               GError **error);
+Stored__SnapshotRef *map_store(const Vault *vault, const char *prefix, const Stored__DiskMap *map,
+                               Arena *arena, GError **error);
 
 /* compact.c. Moves what is live out of the packs that are mostly dead, if that frees enough. Otherwise it
  * returns the same map. */

@@ -54,7 +54,8 @@ gboolean image_scan_page(int image, uint32_t page, const PageSet *chunks, ChunkF
 {
     g_autofree uint8_t *buffer = page_set_count(chunks) ? image_buffer_new() : NULL;
     for (uint32_t first = 0, count; buffer && first < PAGE_CHUNKS; first += MAX(count, 1)) {
-        for (count = 0; count < RUN_CHUNKS && first + count < PAGE_CHUNKS && page_set_has(chunks, first + count);)
+        for (count = 0;
+             count < RUN_CHUNKS && first + count < PAGE_CHUNKS && page_set_has(chunks, first + count);)
             count++;
         if (!fd_pread_all(image, buffer, count * CHUNK_BYTES, image_offset(page, first)))
             return fail_errno(error, "read the disk image");

@@ -42,8 +42,8 @@ static gboolean check_map(const Stored__DiskMap *map, GError **error)
         return fail(error, ERR_DAMAGED, "damaged: it has the wrong geometry");
     for (size_t i = 0; i < map->n_pages; i++) {
         const Stored__MapPage *page = map->pages[i];
-        gboolean fits =
-            frame_fits(page->frame, i ? map->pages[i - 1]->frame : NULL, pages_in(map->size_bytes), map->n_packs);
+        gboolean fits = frame_fits(page->frame, i ? map->pages[i - 1]->frame : NULL,
+                                   pages_in(map->size_bytes), map->n_packs);
         for (size_t k = 0; k < page->n_shares; k++)
             fits &= page->shares[k]->pack < map->n_packs;
         if (!fits)
@@ -179,7 +179,8 @@ gboolean table_fetch(const Vault *vault, const Stored__FrameTable *table, const 
             end = MAX(end, (size_t)frames[next]->offset + frames[next]->length);
         const char *pack = table->packs[frames[first]->pack];
         g_autoptr(GBytes) bytes = fetch(vault, pack, start, end - start, error);
-        if (!bytes || !func(arg, &(Run){ pack, &frames[first], next - first, binary_from_bytes(bytes) }, error))
+        if (!bytes ||
+            !func(arg, &(Run){ pack, &frames[first], next - first, binary_from_bytes(bytes) }, error))
             return FALSE;
     }
     return TRUE;

@@ -60,7 +60,8 @@ static gboolean write_run(void *arg, GError **error)
         uint32_t next = run->frames[i]->index + 1;
         if (held < RUN_CHUNKS && i + 1 < run->count && run->frames[i + 1]->index == next)
             continue;
-        if (!fd_pwrite_all(page->restorer->image, buffer, held * CHUNK_BYTES, image_offset(page->index, next - held)))
+        if (!fd_pwrite_all(page->restorer->image, buffer, held * CHUNK_BYTES,
+                           image_offset(page->index, next - held)))
             return fail_errno(error, "write the disk image");
         held = 0;
     }
@@ -134,7 +135,9 @@ gboolean snapshot_restore(const Vault *vault, const Stored__SnapshotRef *snapsho
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GArray) pages = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    Restorer restorer = { vault, image, map_load(vault, snapshot, arena, error), NULL, like.dirty, NULL, pages };
+    Restorer restorer = {
+        vault, image, map_load(vault, snapshot, arena, error), NULL, like.dirty, NULL, pages
+    };
     if (restorer.map && like.base && like.dirty)
         restorer.base = map_load(vault, like.base, arena, NULL);
     gboolean ok = restorer.map && loop_offload(prepare, &restorer, error) &&

@@ -29,8 +29,8 @@ gboolean snapshot_restore(const Vault *vault, const Stored__SnapshotRef *snapsho
 gboolean snapshot_mark(const Vault *vault, const Stored__SnapshotRef *snapshot, GHashTable *names,
                        GError **error);
 
-/* Reads and checks all of a snapshot, and adds its chunks to the count. `sound` is a set of GBytes: it has the
- * pages that need no check, and gets the others. */
+/* Reads and checks all of a snapshot, and adds its chunks to the count. `sound` is a set of GBytes: it has
+ * the pages that need no check, and gets the others. */
 gboolean snapshot_verify(const Vault *vault, const Stored__SnapshotRef *snapshot, GHashTable *sound,
                          uint64_t *chunks, GError **error);
 

@@ -53,7 +53,8 @@ static gboolean verify_page(void *arg, size_t slot, GError **error)
     const Stored__FrameRef *frame = verification->map->pages[slot]->frame;
     g_autoptr(GBytes) digest = g_bytes_new(frame->sha256.data, SHA256_BYTES);
     g_autoptr(Arena) arena = arena_new();
-    const Stored__FrameTable *table = map_load_page(verification->vault, verification->map, frame->index, arena, error);
+    const Stored__FrameTable *table =
+        map_load_page(verification->vault, verification->map, frame->index, arena, error);
     if (!table || g_hash_table_contains(verification->sound, digest))
         return table != NULL;
     PageSet all = chunks_of_page(NULL, frame->index);

@@ -39,7 +39,8 @@ static gboolean seal_chunks(void *arg, GError **error)
 {
     Page *page = arg;
     uint32_t index = page->draft->index;
-    return image_scan_page(page->writer->image, index, &page->writer->data->pages[index], seal_chunk, page, error);
+    return image_scan_page(page->writer->image, index, &page->writer->data->pages[index], seal_chunk, page,
+                           error);
 }
 
 static gboolean forgive_damage(const Writer *writer, const GError *cause, GError **error)
@@ -97,9 +98,11 @@ static const Stored__DiskMap *write_pages(Writer *writer, const char *prefix, ui
         if (page_set_count(&data->pages[i]) || (page_set_count(&dirty) && map_find(writer->parent, i)))
             g_array_append_val(pages, i);
     }
-    g_autoptr(Draft) draft = writer->draft = draft_new(writer->vault, prefix, writer->parent, writer->size_bytes);
-    return pages_write_each(pages->len, write_page, writer, error) ? draft_finish(draft, added_bytes, arena, error)
-                                                                   : NULL;
+    g_autoptr(Draft) draft = writer->draft =
+        draft_new(writer->vault, prefix, writer->parent, writer->size_bytes);
+    return pages_write_each(pages->len, write_page, writer, error)
+               ? draft_finish(draft, added_bytes, arena, error)
+               : NULL;
 }
 
 Stored__SnapshotRef *snapshot_write(const Vault *vault, int image, Likeness like, const char *prefix,
@@ -110,8 +113,9 @@ Stored__SnapshotRef *snapshot_write(const Vault *vault, int image, Likeness like
     Writer writer = { vault, image, like.base ? like.dirty : NULL,
                       like.base ? map_load(vault, like.base, scratch, &cause) : NULL };
     uint64_t added_bytes = 0;
-    const Stored__DiskMap *map =
-        forgive_damage(&writer, cause, error) ? write_pages(&writer, prefix, &added_bytes, scratch, error) : NULL;
+    const Stored__DiskMap *map = forgive_damage(&writer, cause, error)
+                                     ? write_pages(&writer, prefix, &added_bytes, scratch, error)
+                                     : NULL;
     if (map)
         map = map_compact(vault, prefix, map, &added_bytes, scratch, error);
     Stored__SnapshotRef *snapshot = map ? map_store(vault, prefix, map, arena, error) : NULL;

@@ -149,7 +149,8 @@ gboolean visit_start(Guest *guest, Address address, uint16_t port, VisitFunc fun
         return FALSE;
     }
     Visit *visit = g_new(Visit, 1);
-    *visit = (Visit){ guest, address, port, .waits_until = FOREVER, .func = func, .arg = arg, .link.data = visit };
+    *visit =
+        (Visit){ guest, address, port, .waits_until = FOREVER, .func = func, .arg = arg, .link.data = visit };
     visit->coro = coro_spawn(run_visit, visit);
     g_queue_push_tail_link(&guest->visits, &visit->link);
     bridge->visits++;

@@ -64,8 +64,7 @@ static void pass_through(Connection *connection, char *protocol)
     if (!dial(connection, protocol))
         return;
     record(connection->visit, protocol, FALSE, NULL);
-    relay(connection->visit, (Peer){ connection->client }, (Peer){ connection->server },
-          (Tap){ NULL });
+    relay(connection->visit, (Peer){ connection->client }, (Peer){ connection->server }, (Tap){ NULL });
 }
 
 static void watch(void *arg)

@@ -2,5 +2,5 @@
 #pragma once
 #include "cli/shell/command.h"
 
-extern const Command runner_commands[], mailbox_commands[], timer_commands[], snapshot_commands[], exec_commands[], catalog_commands[],
-    egress_commands[], audit_commands[], node_commands[];
+extern const Command runner_commands[], mailbox_commands[], timer_commands[], snapshot_commands[],
+    exec_commands[], catalog_commands[], egress_commands[], audit_commands[], node_commands[];

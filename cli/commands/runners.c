@@ -21,7 +21,8 @@ static json_t *describe_in_full(const Api__Runner *runner)
 {
     json_t *object = describe(runner);
     json_object_update_new(object, json_pack("{sI sI sI}", "log_seq", (json_int_t)runner->log_seq,
-                                             "pending_inputs", (json_int_t)runner->pending_inputs, "stored_bytes", (json_int_t)runner->stored_bytes));
+                                             "pending_inputs", (json_int_t)runner->pending_inputs,
+                                             "stored_bytes", (json_int_t)runner->stored_bytes));
     return object;
 }
 
@@ -139,10 +140,12 @@ static gboolean fork_runner(Cli *cli, GError **error)
     request.node = cli_option(cli, "node");
     request.owner = cli_option(cli, "owner");
     request.idempotency_key = client_key(cli);
-    if (*cli_options(cli, "snapshot") && !cli_id(cli_option(cli, "snapshot"), "snapshot", &request.snapshot, error))
+    if (*cli_options(cli, "snapshot") &&
+        !cli_id(cli_option(cli, "snapshot"), "snapshot", &request.snapshot, error))
         return FALSE;
     for (char *const *label = cli_options(cli, "label"); *label; label++) {
-        Api__ForkRunnerRequest__LabelsEntry *entry = message_new(cli->arena, &api__fork_runner_request__labels_entry__descriptor);
+        Api__ForkRunnerRequest__LabelsEntry *entry =
+            message_new(cli->arena, &api__fork_runner_request__labels_entry__descriptor);
         if (!split_label(*label, &entry->key, &entry->value, cli->arena, error))
             return FALSE;
         message_append(cli->arena, &request, labels, entry);
@@ -157,7 +160,8 @@ static gboolean rewind_runner(Cli *cli, GError **error)
     request.name = cli->operands[0];
     request.idempotency_key = client_key(cli);
     progress_begin("Rewinding %s", request.name);
-    return cli_id(cli->operands[1], "snapshot", &request.snapshot, error) && call_and_show(cli, "RewindRunner", &request, error);
+    return cli_id(cli->operands[1], "snapshot", &request.snapshot, error) &&
+           call_and_show(cli, "RewindRunner", &request, error);
 }
 
 const Command runner_commands[] = {
@@ -175,8 +179,10 @@ const Command runner_commands[] = {
     { "wake", "NAME", 1, 1, "Wake a runner; send and exec do so by themselves", wake,
       OPTIONS({ "node", "NODE", "Wake it on this node" }) },
     { "fork", "NAME NEW", 2, 2, "Create a runner with the disk and log of another", fork_runner,
-      OPTIONS({ "snapshot", "ID", "From this snapshot, and not from the present" }, { "node", "NODE", "Start it on this node" },
-              { "owner", "USER", "In place of the parent's owner" }, { "label", "KEY=VALUE", "Beside the parent's labels; may be repeated" },
+      OPTIONS({ "snapshot", "ID", "From this snapshot, and not from the present" },
+              { "node", "NODE", "Start it on this node" },
+              { "owner", "USER", "In place of the parent's owner" },
+              { "label", "KEY=VALUE", "Beside the parent's labels; may be repeated" },
               { "key", "KEY", "Forking again with this key is no error" }) },
     { "rewind", "NAME ID", 2, 2, "Take a runner's disk and state back to a snapshot", rewind_runner,
       OPTIONS({ "key", "KEY", "For 24 hours, the same key rewinds nothing" }) },

@@ -7,8 +7,9 @@
 
 static json_t *describe(const Api__Snapshot *snapshot)
 {
-    return json_pack("{sI ss so sI sI sI}", "id", (json_int_t)snapshot->id, "kind", snapshot->manual ? "manual" : "automatic",
-                     "time", json_time(snapshot->time_us), "log_seq", (json_int_t)snapshot->log_seq, "stored_bytes",
+    return json_pack("{sI ss so sI sI sI}", "id", (json_int_t)snapshot->id, "kind",
+                     snapshot->manual ? "manual" : "automatic", "time", json_time(snapshot->time_us),
+                     "log_seq", (json_int_t)snapshot->log_seq, "stored_bytes",
                      (json_int_t)snapshot->stored_bytes, "added_bytes", (json_int_t)snapshot->added_bytes);
 }
 
@@ -44,15 +45,17 @@ static gboolean destroy(Cli *cli, GError **error)
 {
     Api__DeleteSnapshotRequest request = API__DELETE_SNAPSHOT_REQUEST__INIT;
     request.name = cli->operands[0];
-    if (!cli_id(cli->operands[1], "snapshot", &request.id, error) || !client_call(cli, "DeleteSnapshot", &request, error))
+    if (!cli_id(cli->operands[1], "snapshot", &request.id, error) ||
+        !client_call(cli, "DeleteSnapshot", &request, error))
         return FALSE;
     output_result(cli, json_pack("{sI sb}", "id", (json_int_t)request.id, "deleted", TRUE), NULL);
     return TRUE;
 }
 
-/* Passes each response of a pass over the store to `take`. A pass that breaks before its first is begun again. */
-static gboolean follow(Cli *cli, const char *method, const void *request, void (*take)(const void *response, void *sum),
-                       void *sum, GError **error)
+/* Passes each response of a pass over the store to `take`. A pass that breaks before its first is begun
+ * again. */
+static gboolean follow(Cli *cli, const char *method, const void *request,
+                       void (*take)(const void *response, void *sum), void *sum, GError **error)
 {
     Retry retry = { 0 };
     gboolean has_begun = FALSE;
@@ -85,10 +88,13 @@ static void take_checked(const void *message, void *sum)
                           checked->damaged + response->n_damage };
     for (size_t i = 0; i < response->n_damage; i++) {
         const Api__Damage *damage = response->damage[i];
-        output_result(checked->cli, json_pack("{ss sI ss}", "runner", damage->runner, "snapshot",
-                                              (json_int_t)damage->snapshot, "problem", damage->problem), NULL);
+        output_result(checked->cli,
+                      json_pack("{ss sI ss}", "runner", damage->runner, "snapshot",
+                                (json_int_t)damage->snapshot, "problem", damage->problem),
+                      NULL);
         if (damage->snapshot)
-            output_notice("snapshot %" PRIu64 " of %s: %s", damage->snapshot, damage->runner, damage->problem);
+            output_notice("snapshot %" PRIu64 " of %s: %s", damage->snapshot, damage->runner,
+                          damage->problem);
         else
             output_notice("the log of %s: %s", damage->runner, damage->problem);
     }
@@ -98,11 +104,14 @@ static gboolean check(Cli *cli, GError **error)
 {
     Checked checked = { cli };
     progress_begin("Checking the store");
-    if (!follow(cli, "CheckStore", &(Api__CheckStoreRequest)API__CHECK_STORE_REQUEST__INIT, take_checked, &checked, error))
+    if (!follow(cli, "CheckStore", &(Api__CheckStoreRequest)API__CHECK_STORE_REQUEST__INIT, take_checked,
+                &checked, error))
         return FALSE;
-    output_fields(cli, json_pack("{sI sI sI sI}", "snapshots", (json_int_t)checked.snapshots, "chunks", (json_int_t)checked.chunks,
-                                 "segments", (json_int_t)checked.segments, "damaged", (json_int_t)checked.damaged));
-    return !checked.damaged || fail(error, ERR_DAMAGED, "the store is damaged; docs/storage.md says what to do");
+    output_fields(cli, json_pack("{sI sI sI sI}", "snapshots", (json_int_t)checked.snapshots, "chunks",
+                                 (json_int_t)checked.chunks, "segments", (json_int_t)checked.segments,
+                                 "damaged", (json_int_t)checked.damaged));
+    return !checked.damaged ||
+           fail(error, ERR_DAMAGED, "the store is damaged; docs/storage.md says what to do");
 }
 
 typedef struct {
@@ -113,7 +122,8 @@ static void take_collected(const void *message, void *sum)
 {
     const Api__CollectGarbageResponse *response = message;
     Collected *collected = sum;
-    *collected = (Collected){ response->deleted_objects, response->deleted_bytes, collected->problems + response->n_problems };
+    *collected = (Collected){ response->deleted_objects, response->deleted_bytes,
+                              collected->problems + response->n_problems };
     for (size_t i = 0; i < response->n_problems; i++)
         output_notice("%s", response->problems[i]);
 }
@@ -122,15 +132,17 @@ static gboolean collect(Cli *cli, GError **error)
 {
     Collected collected = { 0 };
     progress_begin("Collecting garbage");
-    if (!follow(cli, "CollectGarbage", &(Api__CollectGarbageRequest)API__COLLECT_GARBAGE_REQUEST__INIT, take_collected, &collected, error))
+    if (!follow(cli, "CollectGarbage", &(Api__CollectGarbageRequest)API__COLLECT_GARBAGE_REQUEST__INIT,
+                take_collected, &collected, error))
         return FALSE;
-    output_fields(cli, json_pack("{sI sI}", "deleted_objects", (json_int_t)collected.objects, "deleted_bytes", (json_int_t)collected.bytes));
+    output_fields(cli, json_pack("{sI sI}", "deleted_objects", (json_int_t)collected.objects, "deleted_bytes",
+                                 (json_int_t)collected.bytes));
     return !collected.problems || fail(error, ERR_PRECONDITION, "some of the store was left as it is");
 }
 
 const Command snapshot_commands[] = {
-    { "snapshot create", "NAME", 1, 1, "Store a runner's disk with its log's position, and print the id", create,
-      OPTIONS({ "key", "KEY", "For 24 hours, the same key prints the first snapshot's id" }) },
+    { "snapshot create", "NAME", 1, 1, "Store a runner's disk with its log's position, and print the id",
+      create, OPTIONS({ "key", "KEY", "For 24 hours, the same key prints the first snapshot's id" }) },
     { "snapshot list", "NAME", 1, 1, "List a runner's snapshots", list },
     { "snapshot delete", "NAME ID", 2, 2, "Delete a snapshot; forks of it go on", destroy },
     { "store check", "", 0, 0, "Read and verify every snapshot and sealed log", check },

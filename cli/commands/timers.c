@@ -10,8 +10,9 @@ static json_t *describe(const Api__Timer *timer)
 {
     g_autofree char *every = timer->every_ms ? duration_format(timer->every_ms) : g_strdup(""),
                     *data = text_printable(timer->data.data, timer->data.len);
-    return json_pack("{sI so ss sI sI ss}", "id", (json_int_t)timer->id, "due", json_time(timer->due_time_us), "every", every,
-                     "every_ms", (json_int_t)timer->every_ms, "size_bytes", (json_int_t)timer->size_bytes, "data", data);
+    return json_pack("{sI so ss sI sI ss}", "id", (json_int_t)timer->id, "due", json_time(timer->due_time_us),
+                     "every", every, "every_ms", (json_int_t)timer->every_ms, "size_bytes",
+                     (json_int_t)timer->size_bytes, "data", data);
 }
 
 gboolean send_later(Cli *cli, Binary data, GError **error)
@@ -21,8 +22,10 @@ gboolean send_later(Cli *cli, Binary data, GError **error)
     request.data = data;
     request.idempotency_key = client_key(cli);
     if (cli_flag(cli, "wait"))
-        return fail(error, ERR_INVALID, "--wait cannot go with a timer; use `torpor log %s --follow`", request.name);
-    if (!cli_duration(cli, "after", &request.after_ms, error) || !cli_duration(cli, "every", &request.every_ms, error))
+        return fail(error, ERR_INVALID, "--wait cannot go with a timer; use `torpor log %s --follow`",
+                    request.name);
+    if (!cli_duration(cli, "after", &request.after_ms, error) ||
+        !cli_duration(cli, "every", &request.every_ms, error))
         return FALSE;
     if (*cli_options(cli, "every") && !request.every_ms)
         return fail(error, ERR_INVALID, "--every must be at least 100ms");
@@ -51,7 +54,8 @@ static gboolean destroy(Cli *cli, GError **error)
 {
     Api__DeleteTimerRequest request = API__DELETE_TIMER_REQUEST__INIT;
     request.name = cli->operands[0];
-    if (!cli_id(cli->operands[1], "timer", &request.id, error) || !client_call(cli, "DeleteTimer", &request, error))
+    if (!cli_id(cli->operands[1], "timer", &request.id, error) ||
+        !client_call(cli, "DeleteTimer", &request, error))
         return FALSE;
     output_result(cli, json_pack("{sI sb}", "id", (json_int_t)request.id, "deleted", TRUE), NULL);
     return TRUE;

@@ -195,5 +195,6 @@ gboolean cli_id(const char *text, const char *what, uint64_t *id, GError **error
 {
     g_autofree char *shown = text_excerpt(text);
     return g_ascii_string_to_unsigned(text, 10, 1, INT64_MAX, id, NULL) ||
-           fail(error, ERR_INVALID, "\"%s\" is not the id of a %s, which is a number from `torpor %s list`", shown, what, what);
+           fail(error, ERR_INVALID, "\"%s\" is not the id of a %s, which is a number from `torpor %s list`",
+                shown, what, what);
 }

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import print_ratio, until
+from harness import until
 from harness.internet import OTHER, WEB
+from harness.timing import print_ratio
 
 ROUNDS, GIB = 5, 1 << 30
 HOST, PORT = "llm.api.test", 9443

@@ -4,6 +4,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TORPOR_BUILD", ROOT / "build"))
+# Only this build has failpoints.
+IS_SANITIZED = BUILD.name == "sanitized"
 # Nothing is timed by it: it only keeps a broken test from hanging.
 PATIENCE_S = 60
 
@@ -15,9 +17,3 @@ def until(condition, what="the condition"):
         assert time.monotonic() < deadline, f"still waiting for {what}"
         time.sleep(0.02)
     return value
-
-
-def print_ratio(ratio, least=0, most=float("inf")):
-    """For benchmarks. A missed target is reported, and fails nothing."""
-    target = f"at least {least}" if least else f"at most {most}"
-    print(f"ratio {ratio:.2f}; the target of {target} is {'met' if least <= ratio <= most else 'MISSED'}")

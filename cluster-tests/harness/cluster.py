@@ -14,7 +14,9 @@ from harness import BUILD, PATIENCE_S, ROOT, machine, until
 
 TORPOR = BUILD / "bin/torpor"
 SANITIZER_STATUS = 86
-ENVIRONMENT = {**os.environ, "G_SLICE": "always-malloc", "ASAN_OPTIONS": f"exitcode={SANITIZER_STATUS}",
+ENVIRONMENT = {**{name: value for name, value in os.environ.items() if not name.startswith("AWS_")},
+               "AWS_SHARED_CREDENTIALS_FILE": "/nonexistent",
+               "G_SLICE": "always-malloc", "ASAN_OPTIONS": f"exitcode={SANITIZER_STATUS}",
                "UBSAN_OPTIONS": f"exitcode={SANITIZER_STATUS}:print_stacktrace=1"}
 ENVIRONMENT.pop("TORPOR_CONFIG", None)
 
@@ -48,7 +50,8 @@ class Cluster:
         self.store = folder / "store"
         self.stopped = set()
         self.background = []
-        self.env = {}
+        self.failpoints = folder.parent / "failpoints"
+        self.env = {"TORPOR_FAILPOINTS": str(self.failpoints)}
 
     # ---- The CLI
 
@@ -143,6 +146,32 @@ class Cluster:
 
     def await_idle(self, name):
         until(lambda: self.get(name)["pending_inputs"] == 0, "an empty inbox")
+
+    def await_state(self, name, state):
+        until(lambda: self.get(name)["state"] == state, f"{name} to be {state}")
+
+    # ---- Disks
+
+    def snapshot(self, name, *options):
+        return int(self.ok("snapshot", "create", name, *options))
+
+    def snapshots(self, name):
+        return self.rows("snapshot", "list", name)
+
+    def stored(self, area="disks"):
+        """The size of each object."""
+        sizes = {}
+        for folder, _, names in os.walk(self.store / "default" / area):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):
+                    sizes[Path(folder, name)] = Path(folder, name).stat().st_size
+        return sizes
+
+    def stored_mib(self):
+        return sum(self.stored().values()) / (1 << 20)
+
+    def image(self, runner, node="node-1"):
+        return self.folder / node / "state/runners" / runner["id"] / "disk.img"
 
     # ---- Members
 

@@ -28,7 +28,7 @@ static int add_number(yaml_document_t *document, const Field *field, const void 
         text = duration_format(*(const uint64_t *)slot);
     else
         text = g_strdup_printf("%" PRIu64, *(const uint64_t *)slot);
-    return g_ascii_strtod(text, NULL) != 0 ? add_text(document, text) : 0;
+    return g_ascii_strtod(text, NULL) != 0 || g_str_equal(text, "never") ? add_text(document, text) : 0;
 }
 
 static int add_map(yaml_document_t *document, const MessageType *type, void *const *entries, size_t count)

@@ -105,8 +105,9 @@ static gboolean fetch_json(const Aws *aws, const char *url, const char *header, 
     if (!body)
         return FALSE;
     g_autoptr(json_t) answer = json_loadb(g_bytes_get_data(body, NULL), g_bytes_get_size(body), 0, NULL);
-    fetched->keys = (AwsKeys){ json_field(answer, "AccessKeyId", arena),
-                               json_field(answer, "SecretAccessKey", arena), json_field(answer, "Token", arena) };
+    fetched->keys =
+        (AwsKeys){ json_field(answer, "AccessKeyId", arena), json_field(answer, "SecretAccessKey", arena),
+                   json_field(answer, "Token", arena) };
     fetched->expiration = json_field(answer, "Expiration", arena);
     return TRUE;
 }
@@ -134,9 +135,10 @@ static gboolean from_web_identity(const Aws *aws, Fetched *fetched, GError **err
         g_string_append_printf(form, "&%s=", fields[i][0]);
         g_string_append_uri_escaped(form, fields[i][1], NULL, FALSE);
     }
-    const char *url =
-        either(aws_endpoint(aws, "STS"), arena_printf(arena, "https://sts.%s.amazonaws.com/", aws_region(aws)));
-    g_autoptr(GBytes) body = fetch(aws, (HttpRequest){ url, NULL, binary_from_string(form->str) }, arena, error);
+    const char *url = either(aws_endpoint(aws, "STS"),
+                             arena_printf(arena, "https://sts.%s.amazonaws.com/", aws_region(aws)));
+    g_autoptr(GBytes) body =
+        fetch(aws, (HttpRequest){ url, NULL, binary_from_string(form->str) }, arena, error);
     if (!body)
         return FALSE;
     fetched->keys = (AwsKeys){ xml_find(body, "AccessKeyId", arena), xml_find(body, "SecretAccessKey", arena),
@@ -161,14 +163,15 @@ static gboolean from_instance_role(const Aws *aws, Fetched *fetched, GError **er
     Arena *arena = fetched->arena;
     const char *service = variable(aws, "AWS_EC2_METADATA_SERVICE_ENDPOINT");
     g_autofree char *session_url = g_build_path("/", service, "latest/api/token", NULL),
-                    *roles_url = g_build_path("/", service, "latest/meta-data/iam/security-credentials/", NULL);
-    g_autoptr(GBytes) session =
-        fetch(aws, (HttpRequest){ session_url, lifetime, binary_from_string(""), .method = "PUT" }, arena, error);
+                    *roles_url =
+                        g_build_path("/", service, "latest/meta-data/iam/security-credentials/", NULL);
+    g_autoptr(GBytes) session = fetch(
+        aws, (HttpRequest){ session_url, lifetime, binary_from_string(""), .method = "PUT" }, arena, error);
     if (!session)
         return FALSE;
     const char *header = arena_printf(arena, "X-aws-ec2-metadata-token: %s", line_of(session, arena));
-    g_autoptr(GBytes) role =
-        fetch(aws, (HttpRequest){ roles_url, (const char *[]){ header, NULL }, .method = "GET" }, arena, error);
+    g_autoptr(GBytes) role = fetch(
+        aws, (HttpRequest){ roles_url, (const char *[]){ header, NULL }, .method = "GET" }, arena, error);
     return role && fetch_json(aws, arena_printf(arena, "%s%s", roles_url, line_of(role, arena)), header,
                               fetched, error);
 }
@@ -176,8 +179,9 @@ static gboolean from_instance_role(const Aws *aws, Fetched *fetched, GError **er
 static char *file_path(const Aws *aws)
 {
     const char *named = variable(aws, "AWS_SHARED_CREDENTIALS_FILE");
-    return named ? g_strdup(named)
-                 : g_build_filename(either(variable(aws, "HOME"), g_get_home_dir()), ".aws/credentials", NULL);
+    return named
+               ? g_strdup(named)
+               : g_build_filename(either(variable(aws, "HOME"), g_get_home_dir()), ".aws/credentials", NULL);
 }
 
 static const char *profile_field(GKeyFile *file, const char *profile, const char *name, Arena *arena)
@@ -195,7 +199,8 @@ static gboolean from_file(const Aws *aws, Fetched *fetched, GError **error)
         return FALSE;
     /* GLib's message would quote the line, which may be a secret. */
     if (!g_key_file_load_from_data(file, text, strlen(text), 0, NULL))
-        return fail(error, ERR_INVALID, "%s has a line that is not [PROFILE], KEY = VALUE or a # comment", path);
+        return fail(error, ERR_INVALID, "%s has a line that is not [PROFILE], KEY = VALUE or a # comment",
+                    path);
     if (!g_key_file_has_group(file, profile))
         return fail(error, ERR_INVALID, "%s has no profile [%s]", path, profile);
     fetched->keys = (AwsKeys){ profile_field(file, profile, "aws_access_key_id", fetched->arena),
@@ -257,7 +262,8 @@ static gboolean check_keys(AwsKeys *keys, GError **error)
     if (!keys->access_key || !*keys->access_key || !keys->secret_key || !*keys->secret_key)
         return fail(error, ERR_INVALID, "the access key or the secret key is missing");
     return (is_word(keys->access_key) && is_word(keys->secret_key) && is_word(keys->token)) ||
-           fail(error, ERR_INVALID, "a key or the token has a space, a line end or a character that is not ASCII");
+           fail(error, ERR_INVALID,
+                "a key or the token has a space, a line end or a character that is not ASCII");
 }
 
 static gboolean renew(Aws *aws, GError **error)
@@ -266,7 +272,8 @@ static gboolean renew(Aws *aws, GError **error)
     Fetched fetched = { arena };
     if (!aws->source(aws, &fetched, error) || !check_keys(&fetched.keys, error))
         return FALSE;
-    g_autoptr(GDateTime) end = fetched.expiration ? g_date_time_new_from_iso8601(fetched.expiration, NULL) : NULL;
+    g_autoptr(GDateTime) end =
+        fetched.expiration ? g_date_time_new_from_iso8601(fetched.expiration, NULL) : NULL;
     int64_t left_ms = end ? g_date_time_to_unix(end) * 1000 - g_get_real_time() / 1000 : 0;
     aws->expire_at = end ? deadline_in(left_ms) : FOREVER;
     aws->renew_at = deadline_in(end ? MAX(left_ms / 2, RETRY_MS) : REREAD_MS);

@@ -33,10 +33,12 @@ static gboolean is_made_of(const char *text, const char *signs)
     return !text[strspn(text, allowed)];
 }
 
-/* A name with dots does not match the certificate of a virtual host, and other servers mostly lack the DNS. */
-static gboolean choose_url(Bucket *where, const char *bucket, const Options *options, Arena *arena, GError **error)
+/* A name with dots does not match the certificate of a virtual host, and other servers mostly lack the DNS.
+ */
+static gboolean choose_url(Bucket *where, const char *bucket, const Options *options, Arena *arena,
+                           GError **error)
 {
-    const char *style = options->style ? options->style
+    const char *style = options->style                             ? options->style
                         : options->endpoint || strchr(bucket, '.') ? "path"
                                                                    : "virtual";
     const char *endpoint = options->endpoint
@@ -52,8 +54,8 @@ static gboolean choose_url(Bucket *where, const char *bucket, const Options *opt
     const char *host = g_uri_get_host(uri);
     where->url = arena_take(
         arena, g_uri_join(G_URI_FLAGS_NONE, g_uri_get_scheme(uri), NULL,
-                              in_path ? host : arena_printf(arena, "%s.%s", bucket, host), g_uri_get_port(uri),
-                              in_path ? arena_printf(arena, "/%s/", bucket) : "/", NULL, NULL));
+                          in_path ? host : arena_printf(arena, "%s.%s", bucket, host), g_uri_get_port(uri),
+                          in_path ? arena_printf(arena, "/%s/", bucket) : "/", NULL, NULL));
     return TRUE;
 }
 
@@ -61,13 +63,14 @@ gboolean bucket_locate(Bucket *where, const char *url, const Aws *aws, Arena *ar
 {
     *where = (Bucket){ .stall_ms = STALL_MS };
     g_autofree char *bucket = NULL, *path = NULL, *query = NULL, *user = NULL;
-    if (!g_uri_split(url, G_URI_FLAGS_ENCODED, NULL, &user, &bucket, &(int){ 0 }, &path, &query, NULL, NULL) ||
+    if (!g_uri_split(url, G_URI_FLAGS_ENCODED, NULL, &user, &bucket, &(int){ 0 }, &path, &query, NULL,
+                     NULL) ||
         user || !*bucket || !is_made_of(bucket, "._-"))
         return fail(error, ERR_INVALID, "it must be s3://BUCKET or s3://BUCKET/PREFIX");
     if (!is_made_of(path, "._/-") || strstr(path, "/.") || strstr(path, "//"))
         return fail(error, ERR_INVALID, "its prefix must be names of letters, digits, '.', '_' and '-'");
-    where->prefix = strlen(path) > 1 ? arena_printf(arena, "%s%s", path + 1, g_str_has_suffix(path, "/") ? "" : "/")
-                                  : "";
+    where->prefix =
+        strlen(path) > 1 ? arena_printf(arena, "%s%s", path + 1, g_str_has_suffix(path, "/") ? "" : "/") : "";
     Options options = { aws_endpoint(aws, "S3"), aws_region(aws) };
     if ((query && !read_options(query, &options, arena, error)) ||
         (options.stall && !duration_parse(options.stall, &where->stall_ms, error)))

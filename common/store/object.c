@@ -99,7 +99,8 @@ static const Stored__ObjectHeader *read_header(Binary object, size_t *start, Are
     size_t header_bytes = object.data[MAGIC_BYTES] << 8 | object.data[MAGIC_BYTES + 1];
     *start = PREFIX_BYTES + header_bytes;
     if (*start <= object.len)
-        return record_decode(arena, &stored__object_header__descriptor, object.data + PREFIX_BYTES, header_bytes, error);
+        return record_decode(arena, &stored__object_header__descriptor, object.data + PREFIX_BYTES,
+                             header_bytes, error);
     error_set(error, ERR_DAMAGED, "damaged: it ends inside its header");
     return NULL;
 }
@@ -109,7 +110,8 @@ gboolean object_is_foreign(const Vault *vault, const StoreItem *item)
     size_t length = MIN(item->size_bytes, HEADER_LIMIT_BYTES);
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GBytes) start = length ? store_get_range(vault->store, item->key, 0, length, NULL) : NULL;
-    const Stored__ObjectHeader *header = start ? read_header(binary_from_bytes(start), &length, arena, NULL) : NULL;
+    const Stored__ObjectHeader *header =
+        start ? read_header(binary_from_bytes(start), &length, arena, NULL) : NULL;
     return header && !g_str_equal(header->key_id, vault->key.id);
 }
 

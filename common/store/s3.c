@@ -71,11 +71,11 @@ static Answer attempt(const S3 *s3, const Request *request, GBytes **result, GEr
         *next++ = "Content-Type: application/octet-stream";
     *next = request->range_header;
 
-    g_autoptr(HttpCall) call = http_send(
-        aws_http(s3->aws),
-        &(HttpRequest){ request->url, headers, request->body, 0, MAX(request->limit_bytes, COMPLAINT_LIMIT_BYTES),
-                        .method = request->method, (int64_t)s3->bucket.stall_ms, s3->bucket.scope, keys.access_key,
-                        keys.secret_key });
+    g_autoptr(HttpCall) call =
+        http_send(aws_http(s3->aws), &(HttpRequest){ request->url, headers, request->body, 0,
+                                                     MAX(request->limit_bytes, COMPLAINT_LIMIT_BYTES),
+                                                     .method = request->method, (int64_t)s3->bucket.stall_ms,
+                                                     s3->bucket.scope, keys.access_key, keys.secret_key });
     g_autoptr(GBytes) body = http_read_all(call, error);
     if (error_is(*error, ERR_EXHAUSTED)) {
         error_recode(error, ERR_DAMAGED);
@@ -127,8 +127,8 @@ static char *object_url(const S3 *s3, const char *key)
 static gboolean s3_put(Store *store, const char *key, Binary data, GError **error)
 {
     g_autofree char *url = object_url((S3 *)store, key);
-    g_autoptr(GBytes) answer =
-        send_request((S3 *)store, (Request){ "PUT", url, NULL, data.len ? data : binary_from_string("") }, error);
+    g_autoptr(GBytes) answer = send_request(
+        (S3 *)store, (Request){ "PUT", url, NULL, data.len ? data : binary_from_string("") }, error);
     return answer != NULL;
 }
 
@@ -207,7 +207,8 @@ static char *listing_url(const S3 *s3, const char *prefix, gboolean folders, con
     g_autofree char *whole = g_strconcat(s3->bucket.prefix, prefix, NULL),
                     *escaped = g_uri_escape_string(whole, NULL, FALSE);
     return g_strconcat(s3->bucket.url, "?", token ? "continuation-token=" : "", token ? token : "",
-                       token ? "&" : "", folders ? "delimiter=%2F&" : "", "list-type=2&prefix=", escaped, NULL);
+                       token ? "&" : "", folders ? "delimiter=%2F&" : "", "list-type=2&prefix=", escaped,
+                       NULL);
 }
 
 static gboolean s3_list(Store *store, const char *prefix, gboolean folders, GArray *items, GError **error)
@@ -215,7 +216,8 @@ static gboolean s3_list(Store *store, const char *prefix, gboolean folders, GArr
     const S3 *s3 = (S3 *)store;
     for (g_autofree char *token = NULL;;) {
         g_autofree char *url = listing_url(s3, prefix, folders, token);
-        g_autoptr(GBytes) page = send_request(s3, (Request){ "GET", url, .limit_bytes = LISTING_LIMIT_BYTES }, error);
+        g_autoptr(GBytes) page =
+            send_request(s3, (Request){ "GET", url, .limit_bytes = LISTING_LIMIT_BYTES }, error);
         if (!page)
             return FALSE;
         Listing listing = { s3, folders, items };

@@ -13,7 +13,8 @@ Store *store_open(const char *url, GError **error)
     if (path)
         return folder_store_open(path, error);
     g_autofree char *shown = text_excerpt(url);
-    error_set(error, ERR_INVALID, "the store \"%s\" is not an absolute path, a file: URL or s3://BUCKET/PREFIX", shown);
+    error_set(error, ERR_INVALID,
+              "the store \"%s\" is not an absolute path, a file: URL or s3://BUCKET/PREFIX", shown);
     return NULL;
 }
 

@@ -4,8 +4,8 @@
 
 typedef struct Store Store;
 
-/* `url` is s3://BUCKET/PREFIX, or an absolute path or file: URL of a folder. Nothing is contacted yet, and the
- * environment is read now and never again. */
+/* `url` is s3://BUCKET/PREFIX, or an absolute path or file: URL of a folder. Nothing is contacted yet, and
+ * the environment is read now and never again. */
 Store *store_open(const char *url, GError **error);
 void store_free(Store *store);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)

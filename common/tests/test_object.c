@@ -60,8 +60,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_missing_folder_is_an_outage_not_a_loss, open_store, close_store),
-        cmocka_unit_test_setup_teardown(test_any_changed_byte_of_an_object_is_noticed, open_store, close_store),
-        cmocka_unit_test_setup_teardown(test_object_opens_only_under_its_own_name_and_key, open_store, close_store),
+        cmocka_unit_test_setup_teardown(test_any_changed_byte_of_an_object_is_noticed, open_store,
+                                        close_store),
+        cmocka_unit_test_setup_teardown(test_object_opens_only_under_its_own_name_and_key, open_store,
+                                        close_store),
     };
     testing_main(tests);
 }

@@ -59,7 +59,8 @@ static void test_object_is_read_whole_or_by_range(void **state)
     assert_fails(store_get_range(store, "a/b", 20, 3, &error), ERR_DAMAGED, "wrong length");
     assert_fails(store_get(store, "a/c", 10, &error), ERR_NOT_FOUND, "a/c");
     assert_fails(store_get_range(store, "a/c", 0, 1, &error), ERR_NOT_FOUND, "a/c");
-    assert_fails(store_put(store, "a/../../x", binary_from_string(""), &error), ERR_INVALID, "not a valid key");
+    assert_fails(store_put(store, "a/../../x", binary_from_string(""), &error), ERR_INVALID,
+                 "not a valid key");
 }
 
 static void test_a_large_object_comes_back_the_same(void **state)
@@ -71,7 +72,8 @@ static void test_a_large_object_comes_back_the_same(void **state)
     GBytes *whole, *part;
     assert_ok(whole = store_get(store, "large/pack", data.len, &error));
     assert_ok(part = store_get_range(store, "large/pack", 5 * MIB + 1, 2 * MIB, &error));
-    assert_true(g_bytes_get_size(whole) == data.len && !memcmp(g_bytes_get_data(whole, NULL), data.data, data.len));
+    assert_true(g_bytes_get_size(whole) == data.len &&
+                !memcmp(g_bytes_get_data(whole, NULL), data.data, data.len));
     assert_int_equal(memcmp(g_bytes_get_data(part, NULL), data.data + 5 * MIB + 1, 2 * MIB), 0);
     g_bytes_unref(whole);
     g_bytes_unref(part);
@@ -115,7 +117,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_object_is_read_whole_or_by_range, open_store, close_store),
         cmocka_unit_test_setup_teardown(test_a_large_object_comes_back_the_same, open_store, close_store),
-        cmocka_unit_test_setup_teardown(test_deleting_a_prefix_spares_its_neighbours, open_store, close_store),
+        cmocka_unit_test_setup_teardown(test_deleting_a_prefix_spares_its_neighbours, open_store,
+                                        close_store),
         cmocka_unit_test_setup_teardown(test_a_long_listing_is_whole, open_store, close_store),
     };
     testing_main(tests);

@@ -1,5 +1,5 @@
-/* The BPF file system in a node's state folder, which keeps programs and maps while the agent is away. No call
- * yields. */
+/* The BPF file system in a node's state folder, which keeps programs and maps while the agent is away. No
+ * call yields. */
 #pragma once
 #include "common/base/message.h"
 

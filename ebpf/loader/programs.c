@@ -73,7 +73,8 @@ Programs *programs_load(const char *state_dir, const char *cgroup, const Reach *
     g_autofree char *folder = g_build_filename(state_dir, LAYOUT_FOLDER, NULL);
     g_autofree Programs *programs = g_new0(Programs, 1);
     Binary code = { programs_object_end - programs_object, programs_object };
-    if (pins_mount(state_dir, error) && (programs->object = pins_load(code, folder, error)) && find_parts(programs, error) &&
+    if (pins_mount(state_dir, error) && (programs->object = pins_load(code, folder, error)) &&
+        find_parts(programs, error) &&
         write_reach(bpf_object__find_map_fd_by_name(programs->object, "reach"), reach, error) &&
         attach_all(programs, cgroup, folder, error))
         return g_steal_pointer(&programs);

@@ -71,7 +71,8 @@ gboolean tracker_read(const Tracker *tracker, uint64_t device, Binary bitmap)
 {
     struct written region;
     for (size_t at = 0; at < bitmap.len; at += sizeof region) {
-        if (bpf_map_lookup_elem(tracker->map, &(struct written_key){ device, at / sizeof region }, &region) < 0)
+        if (bpf_map_lookup_elem(tracker->map, &(struct written_key){ device, at / sizeof region }, &region) <
+            0)
             return FALSE;
         memcpy(bitmap.data + at, &region, MIN(sizeof region, bitmap.len - at));
     }

@@ -1,4 +1,5 @@
-/* Marks the chunks that are written on a node's loop devices. A device with no entry in the map is ignored. */
+/* Marks the chunks that are written on a node's loop devices. A device with no entry in the map is ignored.
+ */
 #include <linux/bpf.h>
 
 #include <bpf/bpf_helpers.h>

@@ -15,8 +15,8 @@ static gboolean pause_and_upload(Instance *instance, uint64_t hibernation, GErro
     lock_release(lock_take(&instance->uploading));
     instance->paused = TRUE;
     instance_apply_freeze(instance);
-    return cgroup_await_frozen(instance->node->host->cgroups, instance->id, error) && keeper_attach(instance, error) &&
-           upload_last(instance, hibernation, error);
+    return cgroup_await_frozen(instance->node->host->cgroups, instance->id, error) &&
+           keeper_attach(instance, error) && upload_last(instance, hibernation, error);
 }
 
 /* A copy of the request may still be on its way, from another scheduler. */
@@ -66,7 +66,8 @@ const Stored__Snapshot *instance_hibernate(Instance *instance, const Cluster__Hi
     if (assignment->epoch != request->instance->epoch || instance->stale)
         error_set(error, ERR_NOT_FOUND, "the instance is not here");
     else if (request->hibernation <= assignment->failed_hibernation)
-        error_set(error, request->only_if_idle ? ERR_PRECONDITION : ERR_ABORTED, "the hibernation has failed");
+        error_set(error, request->only_if_idle ? ERR_PRECONDITION : ERR_ABORTED,
+                  "the hibernation has failed");
     else if (assignment->paused_hibernation || hibernate(instance, request, error))
         return assignment->snapshot;
     return NULL;

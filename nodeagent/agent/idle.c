@@ -59,7 +59,8 @@ void idle_note_snapshot(Instance *instance, const GError *error)
     g_clear_pointer(&idle->problem, g_free);
     if (error) {
         log_warning("snapshot %s: %s", instance->assignment->name, error->message);
-        g_autofree char *text = g_strdup_printf("its snapshots fail: %.*s", LIMIT_PROBLEM_BYTES, error->message);
+        g_autofree char *text =
+            g_strdup_printf("its snapshots fail: %.*s", LIMIT_PROBLEM_BYTES, error->message);
         idle->problem = g_utf8_make_valid(text, -1);
     }
     idle_report(instance);
@@ -136,7 +137,8 @@ static void sample_cpu(Watch *watch)
     uint64_t cpu_us = cgroup_cpu_us(instance->node->host->cgroups, instance->id);
     double share = (double)(cpu_us - MIN(cpu_us, watch->cpu_us)) / (double)(now - watch->sampled_at);
     if (!instance->node->fenced && !instance->node->starved)
-        watch->is_computing = !instance->idle.dozing && share > MIN(BUSY_CPU, watch->spec->resources->cpu / 2);
+        watch->is_computing =
+            !instance->idle.dozing && share > MIN(BUSY_CPU, watch->spec->resources->cpu / 2);
     watch->cpu_us = cpu_us;
     watch->sampled_at = now;
 }
@@ -149,7 +151,8 @@ static void look_for_activity(Watch *watch)
     sample_cpu(watch);
     if (watch->is_computing || is_working(instance))
         idle_stir(instance);
-    if (!idle->crowded_out && !has_been_idle(instance, MIN(watch->spec->idle->freeze_ms, watch->spec->idle->hibernate_ms)))
+    if (!idle->crowded_out &&
+        !has_been_idle(instance, MIN(watch->spec->idle->freeze_ms, watch->spec->idle->hibernate_ms)))
         return;
     int64_t quiet_ms = network_quiet_ms(instance->node->network, instance->id);
     if (quiet_ms + 1 < (g_get_monotonic_time() - idle->active_at) / 1000) {
@@ -170,7 +173,8 @@ static gboolean save(Watch *watch)
 
 static gboolean is_due_to_leave(const Watch *watch)
 {
-    return watch->instance->idle.crowded_out || has_been_idle(watch->instance, watch->spec->idle->hibernate_ms);
+    return watch->instance->idle.crowded_out ||
+           has_been_idle(watch->instance, watch->spec->idle->hibernate_ms);
 }
 
 /* The disk is stored while the runner can still be thawed, so that a message which comes during the
@@ -206,15 +210,20 @@ static int64_t look(Watch *watch)
     int64_t save_at = watch->may_have_changed ? watch->save_at : FOREVER;
     if (!was_dozing || !idle->dozing)
         return MIN(deadline_in(watch->tick_ms), save_at);
-    return MIN(watch->ask_at ? watch->ask_at : idle->active_at + (int64_t)watch->spec->idle->hibernate_ms * 1000, save_at);
+    return MIN(watch->ask_at ? watch->ask_at
+                             : idle->active_at + (int64_t)watch->spec->idle->hibernate_ms * 1000,
+               save_at);
 }
 
 static void keep_watching(void *arg)
 {
     Instance *instance = arg;
     const Api__Template *spec = instance->assignment->spec;
-    Watch watch = { instance, spec, CLAMP((int64_t)MIN(spec->idle->freeze_ms, spec->idle->hibernate_ms) / 4, 25, 1000),
-                    .sampled_at = g_get_monotonic_time(), .save_at = deadline_in((int64_t)spec->snapshot_every_ms),
+    Watch watch = { instance,
+                    spec,
+                    CLAMP((int64_t)MIN(spec->idle->freeze_ms, spec->idle->hibernate_ms) / 4, 25, 1000),
+                    .sampled_at = g_get_monotonic_time(),
+                    .save_at = deadline_in((int64_t)spec->snapshot_every_ms),
                     .may_have_changed = TRUE };
     for (int64_t next = MIN(deadline_in(watch.tick_ms), watch.save_at), seen = 0;; next = look(&watch)) {
         cond_wait(&instance->idle.changed, next);

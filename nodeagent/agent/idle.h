@@ -1,5 +1,5 @@
-/* Watches a running instance: it stores the disk from time to time, freezes the sandbox when that is idle, and
- * later asks for its hibernation. Freezing and thawing are this node's affair, and are only reported. */
+/* Watches a running instance: it stores the disk from time to time, freezes the sandbox when that is idle,
+ * and later asks for its hibernation. Freezing and thawing are this node's affair, and are only reported. */
 #pragma once
 #include "nodeagent/agent/instance.h"
 

@@ -80,9 +80,9 @@ void instance_apply_freeze(const Instance *instance)
 {
     g_autoptr(GError) error = NULL;
     const Node *node = instance->node;
-    gboolean frozen = instance->paused || instance->stale || instance->idle.dozing || node->fenced || node->starved;
-    if (instance->assignment->epoch &&
-        !cgroup_set_frozen(node->host->cgroups, instance->id, frozen, &error))
+    gboolean frozen =
+        instance->paused || instance->stale || instance->idle.dozing || node->fenced || node->starved;
+    if (instance->assignment->epoch && !cgroup_set_frozen(node->host->cgroups, instance->id, frozen, &error))
         log_error("%s: %s", instance->assignment->name, error->message);
 }
 
@@ -229,7 +229,7 @@ gboolean instance_stop(Instance *instance, uint64_t epoch, gboolean remove_disk,
 /* ---- Starting */
 
 gboolean instance_open_vault(const Instance *instance, const Cluster__DataKey *key, Vault *vault,
-                           GError **error)
+                             GError **error)
 {
     vault->store = instance->node->store;
     vault->tenant = g_intern_string(instance->assignment->tenant);
@@ -237,8 +237,8 @@ gboolean instance_open_vault(const Instance *instance, const Cluster__DataKey *k
            fail(error, ERR_INVALID, "the request has no data key");
 }
 
-static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunnerRequest *request, const Vault *vault,
-                             GError **error)
+static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunnerRequest *request,
+                             const Vault *vault, GError **error)
 {
     const Host *host = instance->node->host;
     const Stored__SnapshotRef *snapshot = request->snapshot;
@@ -261,7 +261,7 @@ static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunne
     if (!snapshot)
         return blank_copy(host->blanks_dir, request->assignment->spec->resources->disk_bytes, image, error);
     if (!getenv("BUFFERED"))
-    fcntl(image, F_SETFL, O_DIRECT); /* The loop device would not use the page cache either. */
+        fcntl(image, F_SETFL, O_DIRECT); /* The loop device would not use the page cache either. */
     if (!snapshot_restore(vault, snapshot, image, like, error))
         return fail_in(error, "restore the disk: ");
     failpoint("restore-done");
@@ -274,7 +274,8 @@ static gboolean prepare(Instance *instance, const Cluster__StartRunnerRequest *r
     const char *code_digest = request->assignment->code_digest;
     g_auto(Vault) vault = { 0 };
     instance->cached_bytes = instance->cached_time_us = 0;
-    return instance_open_vault(instance, request->key, &vault, error) && folder_make(instance->folder, 0700, error) &&
+    return instance_open_vault(instance, request->key, &vault, error) &&
+           folder_make(instance->folder, 0700, error) &&
            (!*code_digest || code_fetch(instance->node->host->code_dir, &vault, code_digest, error)) &&
            prepare_disk(instance, request, &vault, error);
 }

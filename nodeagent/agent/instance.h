@@ -60,7 +60,8 @@ gboolean instance_shut_down(Instance *instance, GError **error);
 /* Yields. Makes the assignment durable. */
 gboolean instance_save(const Instance *instance, GError **error);
 /* The vault is to be cleared. */
-gboolean instance_open_vault(const Instance *instance, const Cluster__DataKey *key, Vault *vault, GError **error);
+gboolean instance_open_vault(const Instance *instance, const Cluster__DataKey *key, Vault *vault,
+                             GError **error);
 
 /* These never yield. */
 /* Whether the instance of that epoch is here and may run. */

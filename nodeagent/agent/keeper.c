@@ -107,10 +107,12 @@ static void stir(void *instance)
     idle_stir(instance);
 }
 
-static Cluster__CommitResponse *commit_with_disk(void *instance, Cluster__CommitRequest *request, Arena *arena, GError **error)
+static Cluster__CommitResponse *commit_with_disk(void *instance, Cluster__CommitRequest *request,
+                                                 Arena *arena, GError **error)
 {
     for (int64_t delay_ms = 0;; seat_back_off(&delay_ms)) {
-        Cluster__CommitResponse *response = coro_check(error) ? upload_with_commit(instance, request, arena, error) : NULL;
+        Cluster__CommitResponse *response =
+            coro_check(error) ? upload_with_commit(instance, request, arena, error) : NULL;
         idle_note_snapshot(instance, *error);
         if (!error_is_transient(*error) && !error_is(*error, ERR_EXHAUSTED))
             return response;
@@ -121,8 +123,14 @@ static Cluster__CommitResponse *commit_with_disk(void *instance, Cluster__Commit
 void keeper_start(Instance *instance, gboolean resume)
 {
     const Node *node = instance->node;
-    instance->seat = (Seat){ node->uplink, instance->assignment, instance_describe(instance, instance->arena),
-                             instance->folder, (int64_t)node->config->grace_ms, instance, stir, commit_with_disk };
+    instance->seat = (Seat){ node->uplink,
+                             instance->assignment,
+                             instance_describe(instance, instance->arena),
+                             instance->folder,
+                             (int64_t)node->config->grace_ms,
+                             instance,
+                             stir,
+                             commit_with_disk };
     instance->keeper = coro_start(resume ? keep_resumed : keep_new, instance);
 }
 
@@ -133,8 +141,8 @@ void keeper_suspend(Instance *instance)
     cond_broadcast(&seat->changed);
     idle_stop(instance);
     int64_t deadline = deadline_in(seat->grace_ms);
-    while (instance->keeper && instance->assignment->spec->n_command && !seat->suspended && !instance->node->starved &&
-           cond_wait(&seat->changed, deadline))
+    while (instance->keeper && instance->assignment->spec->n_command && !seat->suspended &&
+           !instance->node->starved && cond_wait(&seat->changed, deadline))
         ;
     keeper_stop(instance);
 }

@@ -114,7 +114,8 @@ static gboolean open_store(Node *node, GError **error)
 
 static gboolean open_services(Node *node, const char *config_path, GError **error)
 {
-    if (!open_store(node, error) || !(node->network = network_open(node->config, config_path, node->host, error)))
+    if (!open_store(node, error) ||
+        !(node->network = network_open(node->config, config_path, node->host, error)))
         return FALSE;
     g_autoptr(GError) cause = NULL;
     if (!(node->host->tracker = tracker_load(node->config->state_dir, &cause)))

@@ -12,10 +12,10 @@ typedef struct {
     Network *network; /* NULL when the agent only releases what another has left. */
     Store *store;
     RpcChannel *uplink;
-    GHashTable *instances; /* By runner id. */
-    gboolean registered;   /* A scheduler has said which of the instances that were found still stand. */
-    gboolean fenced;       /* The lease may run out, so every runner is frozen. */
-    gboolean starved;      /* The host's disk is at its floor, so every runner is frozen. */
+    GHashTable *instances;   /* By runner id. */
+    gboolean registered;     /* A scheduler has said which of the instances that were found still stand. */
+    gboolean fenced;         /* The lease may run out, so every runner is frozen. */
+    gboolean starved;        /* The host's disk is at its floor, so every runner is frozen. */
     uint64_t reserved_bytes; /* For the disks that are being restored. */
     Cond changed;
 } Node;

@@ -28,18 +28,34 @@ gboolean room_complete_config(Config__Node *config, GError **error)
     return TRUE;
 }
 
-/* How far the disk is above its floor, once all that the runners have written has reached it. */
-static int64_t headroom_bytes(const Node *node)
+static int64_t meminfo_bytes(const char *text, const char *key)
+{
+    const char *line = text ? strstr(text, key) : NULL;
+    return line ? g_ascii_strtoll(line + strlen(key), NULL, 10) * 1024 : 0;
+}
+
+/* How far the disk will be above its floor once all that the runners have written has reached it. Past
+ * `enough` it may be an underestimate, from all that the host has yet to write, which is quicker to learn. */
+static int64_t headroom_bytes(const Node *node, uint64_t enough)
 {
     struct statvfs status = { 0 };
     statvfs(node->config->state_dir, &status);
-    return (int64_t)(status.f_bavail * status.f_frsize) - (int64_t)cgroups_unwritten_bytes(node->host->cgroups) -
-           (int64_t)node->config->disk_floor_bytes;
+    int64_t above = (int64_t)(status.f_bavail * status.f_frsize) - (int64_t)node->config->disk_floor_bytes;
+    g_autofree char *memory = file_read_text("/proc/meminfo", NULL);
+    int64_t at_least = above - meminfo_bytes(memory, "\nDirty:") - meminfo_bytes(memory, "\nWriteback:");
+    return at_least >= (int64_t)enough ? at_least
+                                       : above - (int64_t)cgroups_unwritten_bytes(node->host->cgroups);
+}
+
+static gboolean has_headroom(const Node *node, uint64_t bytes)
+{
+    return headroom_bytes(node, bytes) >= (int64_t)bytes;
 }
 
 static gboolean fail_for_space(GError **error)
 {
-    return fail(error, ERR_EXHAUSTED, "the node is short of disk space; free some, or hibernate or delete a runner");
+    return fail(error, ERR_EXHAUSTED,
+                "the node is short of disk space; free some, or hibernate or delete a runner");
 }
 
 gboolean room_check_disk(const Node *node, GError **error)
@@ -49,15 +65,14 @@ gboolean room_check_disk(const Node *node, GError **error)
 
 gboolean room_check_copy(const Node *node, uint64_t bytes, GError **error)
 {
-    return headroom_bytes(node) + (int64_t)node->config->disk_floor_bytes / 2 >= (int64_t)bytes || fail_for_space(error);
+    return headroom_bytes(node, bytes) + (int64_t)node->config->disk_floor_bytes / 2 >= (int64_t)bytes ||
+           fail_for_space(error);
 }
 
 static gboolean memory_is_short(const Node *node)
 {
-    static const char key[] = "MemAvailable:";
-    g_autofree char *text = file_read_text("/proc/meminfo", NULL);
-    const char *line = text ? strstr(text, key) : NULL;
-    return line && g_ascii_strtoull(line + strlen(key), NULL, 10) * KIB < node->config->memory_floor_bytes;
+    g_autofree char *memory = file_read_text("/proc/meminfo", NULL);
+    return memory && (uint64_t)meminfo_bytes(memory, "\nMemAvailable:") < node->config->memory_floor_bytes;
 }
 
 typedef struct {
@@ -71,7 +86,8 @@ static void count_cache(Census *census, Instance *instance)
     if (!instance->cached_time_us) {
         struct stat image = volume_image_status(instance->folder);
         instance->cached_bytes = (uint64_t)image.st_blocks * S_BLKSIZE;
-        instance->cached_time_us = MAX(image.st_mtim.tv_sec * G_USEC_PER_SEC + image.st_mtim.tv_nsec / 1000, 1);
+        instance->cached_time_us =
+            MAX(image.st_mtim.tv_sec * G_USEC_PER_SEC + image.st_mtim.tv_nsec / 1000, 1);
     }
     census->cached++;
     census->cached_bytes += instance->cached_bytes;
@@ -79,8 +95,8 @@ static void count_cache(Census *census, Instance *instance)
         census->oldest_cache = instance;
 }
 
-/* A disk loses its epoch only on a scheduler's word that its hibernation is committed or that it has been given
- * up. So no cache has anything that a runner could get back. */
+/* A disk loses its epoch only on a scheduler's word that its hibernation is committed or that it has been
+ * given up. So no cache has anything that a runner could get back. */
 static void count_instance(void *id, void *value, void *arg)
 {
     Instance *instance = value;
@@ -123,7 +139,7 @@ static gboolean evict(Instance *cache)
 gboolean room_reserve(Room *room, uint64_t bytes, GError **error)
 {
     Node *node = room->node;
-    while (headroom_bytes(node) < (int64_t)(node->reserved_bytes + bytes))
+    while (!has_headroom(node, node->reserved_bytes + bytes))
         if (!evict(take_census(node).oldest_cache))
             return fail_for_space(error);
     node->reserved_bytes += room->bytes = bytes;
@@ -142,8 +158,9 @@ static void keep_tidy(void *arg)
     const Config__Node *config = node->config;
     for (;;) {
         Census census = take_census(node);
-        gboolean disk_is_short = headroom_bytes(node) < (int64_t)config->disk_floor_bytes;
-        if ((disk_is_short || census.cached_bytes > config->cache_size_bytes || census.cached > LIMIT_CACHED_DISKS) &&
+        gboolean disk_is_short = !has_headroom(node, config->disk_floor_bytes);
+        if ((disk_is_short || census.cached_bytes > config->cache_size_bytes ||
+             census.cached > LIMIT_CACHED_DISKS) &&
             census.oldest_cache) {
             if (evict(census.oldest_cache))
                 continue;
@@ -164,10 +181,12 @@ static void guard_floor(void *arg)
 {
     Node *node = arg;
     for (;;) {
-        int64_t headroom = headroom_bytes(node);
-        gboolean starved = headroom < (node->starved ? (int64_t)node->config->disk_floor_bytes / 8 : 0);
+        uint64_t margin = node->config->disk_floor_bytes / 8;
+        int64_t headroom = headroom_bytes(node, margin);
+        gboolean starved = headroom < (node->starved ? (int64_t)margin : 0);
         if (starved != node->starved) {
-            log_warning(starved ? "the disk is at its floor; freezing all runners" : "the disk has room again; thawing the runners");
+            log_warning(starved ? "the disk is at its floor; freezing all runners"
+                                : "the disk has room again; thawing the runners");
             node->starved = starved;
             instances_apply_freeze(node);
             g_hash_table_foreach(node->instances, report, NULL);

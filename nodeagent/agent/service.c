@@ -41,8 +41,7 @@ static gboolean start_runner(RpcCall *call, void *context, GError **error)
         return FALSE;
     g_autoptr(Instance) instance = instance_obtain(node, request->assignment);
     /* Schedulers count too, but a burst outruns their pictures. */
-    if (!instance->assignment->epoch && !lock_is_held(&instance->turn) &&
-        room_is_full(node))
+    if (!instance->assignment->epoch && !lock_is_held(&instance->turn) && room_is_full(node))
         return fail(error, ERR_EXHAUSTED, "it has its limit of %u runners", node->config->max_runners);
     return instance_start(instance, request, error) && rpc_reply(call, &empty);
 }
@@ -56,8 +55,7 @@ typedef struct {
 static void hibernate(void *arg)
 {
     const Hibernating *job = arg;
-    const Stored__Snapshot *snapshot =
-        instance_hibernate(job->instance, rpc_request(job->call), job->error);
+    const Stored__Snapshot *snapshot = instance_hibernate(job->instance, rpc_request(job->call), job->error);
     if (snapshot)
         rpc_reply(job->call, snapshot);
 }

@@ -10,8 +10,8 @@
 #include "proto/limits.h"
 #include "snapshot/image.h"
 
-/* If more than this has changed, it is first uploaded from the live image, as a draft. The next round then has
- * only what was written meanwhile. */
+/* If more than this has changed, it is first uploaded from the live image, as a draft. The next round then
+ * has only what was written meanwhile. */
 #define COPY_BYTES (16 * MIB)
 #define ROUNDS 3
 
@@ -58,8 +58,9 @@ static Upload *upload_begin(Instance *instance, GError **error)
         upload->image = volume_read_image(instance->volume, error);
     if (*error)
         return NULL;
-    upload->disk = (Watched){ instance->node->host->tracker, instance->folder, volume_sequence(instance->volume),
-                              volume_image_status(instance->folder).st_size };
+    upload->disk =
+        (Watched){ instance->node->host->tracker, instance->folder, volume_sequence(instance->volume),
+                   volume_image_status(instance->folder).st_size };
     return g_steal_pointer(&upload);
 }
 
@@ -173,8 +174,9 @@ static gboolean capture(void *arg, GError **error)
 static gboolean write_round(Upload *upload, const Round *round, GError **error)
 {
     const Stored__SnapshotRef *parent = upload->snapshot->ref;
-    Stored__SnapshotRef *ref = snapshot_write(&upload->vault, round->copy >= 0 ? round->copy : upload->image,
-                                              (Likeness){ parent, round->dirty }, upload->prefix, upload->arena, error);
+    Stored__SnapshotRef *ref =
+        snapshot_write(&upload->vault, round->copy >= 0 ? round->copy : upload->image,
+                       (Likeness){ parent, round->dirty }, upload->prefix, upload->arena, error);
     if (round->dirty && error_is(*error, ERR_DAMAGED))
         g_clear_error(error);
     if (!ref)
@@ -194,7 +196,8 @@ static gboolean freeze_and_capture(const Upload *upload, Round *round, GError **
 
 static gboolean write_live(Upload *upload, GError **error)
 {
-    if (!register_upload(upload, error) || !(flush_changes(upload, error) || (!*error && !upload->snapshot->ref)))
+    if (!register_upload(upload, error) ||
+        !(flush_changes(upload, error) || (!*error && !upload->snapshot->ref)))
         return !*error;
     volume_trim(upload->instance->volume, NULL); /* Without it, more is stored. */
     gboolean reads_all = FALSE;
@@ -258,7 +261,8 @@ Cluster__CommitResponse *upload_with_commit(Instance *instance, Cluster__CommitR
 
 static gboolean write_frozen(Upload *upload, GError **error)
 {
-    if (!register_upload(upload, error) || !(flush_changes(upload, error) || (!*error && !upload->snapshot->ref)))
+    if (!register_upload(upload, error) ||
+        !(flush_changes(upload, error) || (!*error && !upload->snapshot->ref)))
         return !*error;
     volume_trim(upload->instance->volume, NULL);
     g_auto(Round) round = { upload, .is_first = TRUE, .copy = -1 };

@@ -9,8 +9,8 @@ gboolean upload_if_changed(Instance *instance, GError **error);
 Cluster__CommitResponse *upload_with_commit(Instance *instance, Cluster__CommitRequest *request, Arena *arena,
                                             GError **error);
 
-/* For a runner whose processes are frozen for good. It saves the snapshot in the assignment, for the scheduler
- * to commit, and may leave the volume frozen. */
+/* For a runner whose processes are frozen for good. It saves the snapshot in the assignment, for the
+ * scheduler to commit, and may leave the volume frozen. */
 gboolean upload_last(Instance *instance, uint64_t hibernation, GError **error);
 
 /* Never yields. Cancels whoever is uploading. */

@@ -62,13 +62,20 @@ uint64_t cgroup_cpu_us(const Cgroups *cgroups, const char *id)
     return find_number(text, "usage_usec");
 }
 
+/* Each is asked by itself: the sum that their parent shows can be seconds old. */
 uint64_t cgroups_unwritten_bytes(const Cgroups *cgroups)
 {
     gboolean is_v1 = *cgroups->memory != '\0';
-    g_autofree char *path = g_build_filename(is_v1 ? cgroups->memory : cgroups->unified, "memory.stat", NULL),
-                    *text = file_read_text(path, NULL);
-    return find_number(text, is_v1 ? "total_dirty" : "file_dirty") +
-           find_number(text, is_v1 ? "total_writeback" : "file_writeback");
+    const char *root = is_v1 ? cgroups->memory : cgroups->unified;
+    g_auto(GStrv) names = folder_list(root, NULL);
+    uint64_t bytes = 0;
+    for (char **name = names; name && *name; name++) {
+        g_autofree char *path = g_build_filename(root, *name, "memory.stat", NULL),
+                        *text = file_read_text(path, NULL);
+        bytes += find_number(text, is_v1 ? "dirty" : "file_dirty") +
+                 find_number(text, is_v1 ? "writeback" : "file_writeback");
+    }
+    return bytes;
 }
 
 void cgroup_write_note(const Cgroups *cgroups, const char *id, const void *data, size_t size)

@@ -24,9 +24,10 @@ static char *boot_id(void)
 /* An empty one if there is none of this boot. */
 static Stored__DiskNote *load(const char *folder, Arena *arena)
 {
-    Stored__DiskNote *note =
-        record_load(arena, &stored__disk_note__descriptor, arena_printf(arena, "%s/" NOTE_FILE, folder), NULL);
-    return note && g_str_equal(note->boot_id, boot_id()) ? note : message_new(arena, &stored__disk_note__descriptor);
+    Stored__DiskNote *note = record_load(arena, &stored__disk_note__descriptor,
+                                         arena_printf(arena, "%s/" NOTE_FILE, folder), NULL);
+    return note && g_str_equal(note->boot_id, boot_id()) ? note
+                                                         : message_new(arena, &stored__disk_note__descriptor);
 }
 
 /* On a full disk, having no note is as true as this one. */
@@ -116,7 +117,8 @@ void changes_close(const Tracker *tracker, const char *folder, int image, const 
         tracker_forget(tracker, disk.device);
 }
 
-static gboolean start_marking(const Watched *disk, Stored__DiskNote *note, gboolean *is_tracked, GError **error)
+static gboolean start_marking(const Watched *disk, Stored__DiskNote *note, gboolean *is_tracked,
+                              GError **error)
 {
     note->device = disk->device;
     note->misses = disk->tracker ? tracker_misses(disk->tracker) : 0;
@@ -135,7 +137,8 @@ gboolean changes_watch(const Tracker *tracker, const char *folder, int image, ui
     Stored__DiskNote *note = load(folder, arena);
     if (note->change_time_ns != change_time_ns(image))
         note->snapshot = NULL;
-    return start_marking(&(Watched){ tracker, folder, device, status_of(image).st_size }, note, &(gboolean){ 0 }, error);
+    return start_marking(&(Watched){ tracker, folder, device, status_of(image).st_size }, note,
+                         &(gboolean){ 0 }, error);
 }
 
 /* The first chunk has the superblock, which each thaw rewrites. Whatever else changes there goes through the

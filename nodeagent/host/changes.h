@@ -1,5 +1,5 @@
-/* What is known of how a runner's disk image differs from a snapshot: the tracker's bitmap of its device, and a
- * note in its folder with the bits that have been taken from there. Whatever is in doubt counts as unknown,
+/* What is known of how a runner's disk image differs from a snapshot: the tracker's bitmap of its device, and
+ * a note in its folder with the bits that have been taken from there. Whatever is in doubt counts as unknown,
  * and then the image is hashed. Calls block, and `tracker` may be NULL. */
 #pragma once
 #include "ebpf/loader/tracker.h"
@@ -12,7 +12,8 @@ Likeness changes_recall(const char *folder, int image, gboolean *is_clean, Arena
 /* The image has just been made equal to `base`. */
 void changes_restart(const char *folder, int image, const Stored__SnapshotRef *base);
 /* Before anything is written to a new device. */
-gboolean changes_watch(const Tracker *tracker, const char *folder, int image, uint64_t device, GError **error);
+gboolean changes_watch(const Tracker *tracker, const char *folder, int image, uint64_t device,
+                       GError **error);
 /* After the device has gone. `last` is NULL, or the snapshot since which no process has run. */
 void changes_close(const Tracker *tracker, const char *folder, int image, const Stored__SnapshotRef *last);
 

@@ -268,7 +268,8 @@ gboolean volume_trim(Volume *volume, GError **error)
 static gboolean freeze(void *arg, GError **error)
 {
     const Volume *volume = arg;
-    return check_sound(volume, ioctl(volume->root, FIFREEZE, 0) == 0 || errno == EBUSY ? 0 : errno, "freeze", error);
+    return check_sound(volume, ioctl(volume->root, FIFREEZE, 0) == 0 || errno == EBUSY ? 0 : errno, "freeze",
+                       error);
 }
 
 gboolean volume_freeze(Volume *volume, GError **error)

@@ -16,8 +16,8 @@ struct stat volume_image_status(const char *folder);
 /* Makes the image durable. Blocks. */
 gboolean volume_sync_image(const char *folder, GError **error);
 
-/* Finds the device that the image is on, or attaches one, whose writes are tracked. ERR_DAMAGED if the image is
- * missing or unusable. */
+/* Finds the device that the image is on, or attaches one, whose writes are tracked. ERR_DAMAGED if the image
+ * is missing or unusable. */
 Volume *volume_attach(const char *folder, const Tracker *tracker, GError **error);
 /* Only finds. NULL with no error if the image is on no device. */
 Volume *volume_find(const char *folder, GError **error);

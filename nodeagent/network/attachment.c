@@ -176,7 +176,9 @@ int64_t network_quiet_ms(Network *network, const char *id)
     g_autoptr(Arena) arena = arena_new();
     const Attachment *attachment = g_hash_table_lookup(network->by_id, id);
     const Wire__Packet *answer =
-        attachment ? steward_ask(network, PACKET(ACTIVITY, activity, attachment->guest.cgroup), NULL, arena, NULL) : NULL;
+        attachment
+            ? steward_ask(network, PACKET(ACTIVITY, activity, attachment->guest.cgroup), NULL, arena, NULL)
+            : NULL;
     return answer && answer->body_case == BODY(QUIET_MS) ? answer->quiet_ms : INT64_MAX;
 }
 

@@ -86,7 +86,8 @@ static void act_at_random(void)
         assert_int_equal(number ? unlinkat(root, name, 0) : fsync(file), 0);
         break;
     case 1:
-        assert_int_equal(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, (off_t)length), 0);
+        assert_int_equal(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, (off_t)length),
+                         0);
         break;
     case 2:
         assert_int_equal(fallocate(file, FALLOC_FL_ZERO_RANGE, offset, (off_t)length), 0);
@@ -118,7 +119,8 @@ static Digest *hash_all(void)
     auto_fd image = volume_read_image(volume, NULL);
     g_autofree ChunkSet *data = image_find_data(image, NULL, &(uint64_t){ 0 }, NULL);
     for (size_t page = 0; page < data->page_count; page++)
-        assert_ok(image_scan_page(image, page, &data->pages[page], note_digest, digests + page * PAGE_CHUNKS, &error));
+        assert_ok(image_scan_page(image, page, &data->pages[page], note_digest, digests + page * PAGE_CHUNKS,
+                                  &error));
     return digests;
 }
 
@@ -166,7 +168,8 @@ static void test_the_bitmap_has_every_chunk_that_a_full_hash_finds_changed(void 
         if (last && !reattaches) {
             size_t changed = assert_covers(taken.since_taken, last, now);
             assert_in_range(chunks_count(taken.since_taken), 10, trims ? CHUNKS : 2 * changed);
-            far_changes += memcmp(last + GIB / CHUNK_BYTES, now + GIB / CHUNK_BYTES, (CHUNKS - GIB / CHUNK_BYTES) * sizeof(Digest)) != 0;
+            far_changes += memcmp(last + GIB / CHUNK_BYTES, now + GIB / CHUNK_BYTES,
+                                  (CHUNKS - GIB / CHUNK_BYTES) * sizeof(Digest)) != 0;
         }
         if (settled)
             assert_covers(taken.since_settled, settled, now);
@@ -241,10 +244,13 @@ static void test_a_copy_is_clean_only_after_its_last_snapshot_and_until_it_is_to
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(test_the_bitmap_has_every_chunk_that_a_full_hash_finds_changed, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_the_bitmap_has_every_chunk_that_a_full_hash_finds_changed,
+                                        set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_a_freeze_is_no_change_and_a_new_name_is_one, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(test_a_lost_bitmap_means_unknown_until_the_next_snapshot, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(test_a_copy_is_clean_only_after_its_last_snapshot_and_until_it_is_touched, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_a_lost_bitmap_means_unknown_until_the_next_snapshot, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(
+            test_a_copy_is_clean_only_after_its_last_snapshot_and_until_it_is_touched, set_up, tear_down),
     };
     testing_main(tests);
 }

@@ -1,4 +1,5 @@
-/* How a call follows a runner while the reconciler works on it. Those that take a view yield, and replace it. */
+/* How a call follows a runner while the reconciler works on it. Those that take a view yield, and replace it.
+ */
 #pragma once
 #include "scheduler/state/entry.h"
 

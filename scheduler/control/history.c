@@ -37,7 +37,8 @@ static gboolean store_disk(Entry *entry, GError **error)
 
 static gboolean check_kept(const Stored__Runner *runner, GError **error)
 {
-    return runner->state != STATE_DELETING || fail(error, ERR_NOT_FOUND, "runner \"%s\" is being deleted", runner->name);
+    return runner->state != STATE_DELETING ||
+           fail(error, ERR_NOT_FOUND, "runner \"%s\" is being deleted", runner->name);
 }
 
 typedef struct {
@@ -52,9 +53,10 @@ static gboolean pin(Change *change, void *arg, GError **error)
     const Stored__Receipt *receipt = NULL;
     if (!check_kept(&change->runner, error) || !receipt_find(change, &saving->claim, &receipt, error))
         return FALSE;
-    const Stored__Snapshot *snapshot =
-        receipt ? snapshot_hold(change->region, &change->runner, receipt->number, change->txn, change->arena, error)
-                : snapshot_pin(change, error);
+    const Stored__Snapshot *snapshot = receipt
+                                           ? snapshot_hold(change->region, &change->runner, receipt->number,
+                                                           change->txn, change->arena, error)
+                                           : snapshot_pin(change, error);
     saving->result = snapshot ? message_clone(saving->arena, snapshot) : NULL;
     return snapshot && (receipt || receipt_add(change, &saving->claim, snapshot->id, 0, error));
 }
@@ -63,7 +65,9 @@ View *history_save(Entry *entry, const char *idempotency_key, const Stored__Snap
                    GError **error)
 {
     Saving saving = { { "snapshot", idempotency_key, binary_from_string("") }, arena };
-    View *view = spec_check_key(idempotency_key, error) && store_disk(entry, error) ? entry_change(entry, pin, &saving, error) : NULL;
+    View *view = spec_check_key(idempotency_key, error) && store_disk(entry, error)
+                     ? entry_change(entry, pin, &saving, error)
+                     : NULL;
     *snapshot = saving.result;
     return view;
 }
@@ -97,7 +101,9 @@ static gboolean go_back(Change *change, void *arg, GError **error)
 
 View *history_rewind(Entry *entry, const Api__RewindRunnerRequest *request, GError **error)
 {
-    g_autoptr(View) view = spec_check_key(request->idempotency_key, error) ? entry_change(entry, go_back, (void *)request, error) : NULL;
+    g_autoptr(View) view = spec_check_key(request->idempotency_key, error)
+                               ? entry_change(entry, go_back, (void *)request, error)
+                               : NULL;
     if (!view)
         return NULL;
     if (view->runner->state == STATE_HIBERNATED)
@@ -133,16 +139,18 @@ static gboolean inherit_log(Change *change, const Stored__Runner *parent, uint64
     for (size_t i = 0, covered = 0; covered < seq; i++) {
         Stored__Ancestor *ancestor = message_new(change->arena, &stored__ancestor__descriptor);
         ancestor->id = i < parent->n_ancestors ? parent->ancestors[i]->id : parent->id;
-        ancestor->last_seq = covered = i < parent->n_ancestors ? MIN(parent->ancestors[i]->last_seq, seq) : seq;
+        ancestor->last_seq = covered =
+            i < parent->n_ancestors ? MIN(parent->ancestors[i]->last_seq, seq) : seq;
         message_append(change->arena, runner, ancestors, ancestor);
     }
     change->mailbox.last_seq = change->mailbox.sealed_seq = seq;
     return runner->n_ancestors <= LIMIT_ANCESTORS ||
-           fail(error, ERR_EXHAUSTED, "runner \"%s\" ends a chain of %d forks, which is the limit", parent->name, LIMIT_ANCESTORS);
+           fail(error, ERR_EXHAUSTED, "runner \"%s\" ends a chain of %d forks, which is the limit",
+                parent->name, LIMIT_ANCESTORS);
 }
 
-static gboolean inherit_settings(Change *change, const Stored__Runner *parent, const Api__ForkRunnerRequest *request,
-                                 GError **error)
+static gboolean inherit_settings(Change *change, const Stored__Runner *parent,
+                                 const Api__ForkRunnerRequest *request, GError **error)
 {
     Stored__Runner *runner = &change->runner;
     runner->family = parent->family;
@@ -166,13 +174,15 @@ static gboolean draft_fork(Change *change, void *arg, GError **error)
     if (!view || !check_kept(view->runner, error))
         return FALSE;
     const Stored__Runner *parent = message_clone(change->arena, view->runner);
-    const Stored__Snapshot *snapshot = choose_snapshot(change, parent, view->runner_revision, forking->request->snapshot, error);
+    const Stored__Snapshot *snapshot =
+        choose_snapshot(change, parent, view->runner_revision, forking->request->snapshot, error);
     if (!snapshot || !inherit_settings(change, parent, forking->request, error) ||
         !inherit_log(change, parent, snapshot->log_seq, error))
         return FALSE;
     /* The snapshot may be newer than the view. */
     if (!view_replace(&view, entry_read(forking->parent, error)) ||
-        !(g_str_equal(view->runner->id, parent->id) || fail(error, ERR_ABORTED, "the parent has been replaced")) ||
+        !(g_str_equal(view->runner->id, parent->id) ||
+          fail(error, ERR_ABORTED, "the parent has been replaced")) ||
         !log_seal_through(forking->parent, view, snapshot->log_seq, error))
         return FALSE;
 
@@ -183,7 +193,9 @@ static gboolean draft_fork(Change *change, void *arg, GError **error)
     if (first->ref)
         first->ref->added_bytes = 0;
     snapshot_add(change, first);
-    return log_go_back(change, snapshot, json_pack("{ss ss ss}", "event", "forked", "from", parent->name, "from_id", parent->id), error);
+    return log_go_back(
+        change, snapshot,
+        json_pack("{ss ss ss}", "event", "forked", "from", parent->name, "from_id", parent->id), error);
 }
 
 View *history_fork(Entry *parent, Entry *entry, const Api__ForkRunnerRequest *request, GError **error)
@@ -193,5 +205,7 @@ View *history_fork(Entry *parent, Entry *entry, const Api__ForkRunnerRequest *re
         error_set(error, ERR_INVALID, "a fork needs a name of its own");
     if (*error || !(earlier || request->snapshot || store_disk(parent, error)))
         return NULL;
-    return runner_bear(entry, &(Birth){ request->idempotency_key, request->node, draft_fork, &(Forking){ parent, request } }, error);
+    return runner_bear(
+        entry, &(Birth){ request->idempotency_key, request->node, draft_fork, &(Forking){ parent, request } },
+        error);
 }

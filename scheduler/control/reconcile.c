@@ -120,7 +120,7 @@ static gboolean place(Work *work, const Stored__Runner *runner, Arena *arena, GE
 }
 
 Cluster__DataKey *data_key_of(const Region *region, const Stored__Runner *runner, Arena *arena,
-                                     GError **error)
+                              GError **error)
 {
     const Vault *vault = vaults_get(region->vaults, runner->tenant, error);
     if (!vault)
@@ -182,8 +182,8 @@ static gboolean take_snapshot(Entry *entry, const Stored__Runner *runner, Arena 
     request.hibernation = runner->hibernation;
     request.only_if_idle = runner->only_if_idle;
     g_autoptr(GError) setback = NULL;
-    const Stored__Snapshot *snapshot =
-        fleet_call(region->fleet, runner->node, "HibernateRunner", &request, TRANSFER_TIMEOUT_MS, arena, &setback);
+    const Stored__Snapshot *snapshot = fleet_call(region->fleet, runner->node, "HibernateRunner", &request,
+                                                  TRANSFER_TIMEOUT_MS, arena, &setback);
     if (error_is(setback, ERR_PRECONDITION))
         return record(entry, runner, (Cause){ CAUSE_UPLOAD_FAILED }, error);
     if (error_is(setback, ERR_ABORTED))

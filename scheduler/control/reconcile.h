@@ -27,4 +27,5 @@ gboolean reconcile_destroy(Entry *entry, const Stored__Runner *runner, GError **
 
 Cluster__Instance *instance_of(const Stored__Runner *runner, Arena *arena);
 /* Yields. */
-Cluster__DataKey *data_key_of(const Region *region, const Stored__Runner *runner, Arena *arena, GError **error);
+Cluster__DataKey *data_key_of(const Region *region, const Stored__Runner *runner, Arena *arena,
+                              GError **error);

@@ -31,7 +31,8 @@ Cluster__Upload *report_upload(Entry *entry, const char *node, const Cluster__Op
     snapshot.ref = snapshot_newest(runner)->ref;
     Cluster__Upload *upload = message_new(arena, &cluster__upload__descriptor);
     upload->snapshot = message_clone(arena, snapshot_at(&snapshot, view->mailbox, arena));
-    upload->prefix = arena_take(arena, layout_upload(runner->tenant, runner->family, runner->id, runner->upload));
+    upload->prefix =
+        arena_take(arena, layout_upload(runner->tenant, runner->family, runner->id, runner->upload));
     upload->key = data_key_of(entry->region, runner, arena, error);
     return upload->key ? upload : NULL;
 }

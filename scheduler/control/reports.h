@@ -1,5 +1,5 @@
-/* What a node tells of a live instance's disk and idleness. Each call yields, and is ERR_ABORTED for any other
- * instance. */
+/* What a node tells of a live instance's disk and idleness. Each call yields, and is ERR_ABORTED for any
+ * other instance. */
 #pragma once
 #include "scheduler/mailbox/mailbox.h"
 

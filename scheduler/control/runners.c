@@ -15,7 +15,8 @@ static gboolean draft_from_template(Change *change, void *arg, GError **error)
     const Api__CreateRunnerInstanceRequest *request = arg;
     Stored__Runner *runner = &change->runner;
     const Stored__Template *template = catalog_get_template(
-        change->region, runner->tenant, *request->template_ ? request->template_ : DEFAULT_TEMPLATE, change->arena, error);
+        change->region, runner->tenant, *request->template_ ? request->template_ : DEFAULT_TEMPLATE,
+        change->arena, error);
     if (!template)
         return FALSE;
     runner->owner = request->owner;
@@ -40,7 +41,8 @@ static gboolean draft_runner(Change *change, void *arg, GError **error)
         return FALSE;
     runner->key_id = (char *)vault->key.id;
     /* Placing it here saves a write. If no node fits, the reconciler waits for one, unless one was named. */
-    return reconcile_place(change->region, runner, NULL, change->arena, *birth->node ? error : NULL) || !*birth->node;
+    return reconcile_place(change->region, runner, NULL, change->arena, *birth->node ? error : NULL) ||
+           !*birth->node;
 }
 
 View *runner_find_created(Entry *entry, const char *idempotency_key, GError **error)
@@ -84,7 +86,9 @@ View *runner_bear(Entry *entry, const Birth *birth, GError **error)
 
 View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *request, GError **error)
 {
-    return runner_bear(entry, &(Birth){ request->idempotency_key, request->node, draft_from_template, (void *)request }, error);
+    return runner_bear(
+        entry, &(Birth){ request->idempotency_key, request->node, draft_from_template, (void *)request },
+        error);
 }
 
 static gboolean check_node(const Entry *entry, const Stored__Runner *runner, const char *node, GError **error)
@@ -120,12 +124,14 @@ View *runner_wake(Entry *entry, const char *node, GError **error)
 /* FALSE with no error if the attempt that it has joined was the node's, and the node has called it off. */
 static gboolean hibernate_once(Entry *entry, View **view, GError **error)
 {
-    if (!check_reachable(entry, (*view)->runner, error) || !apply_cause(entry, view, (Cause){ CAUSE_HIBERNATE }, error))
+    if (!check_reachable(entry, (*view)->runner, error) ||
+        !apply_cause(entry, view, (Cause){ CAUSE_HIBERNATE }, error))
         return FALSE;
     if ((*view)->runner->state == STATE_HIBERNATED)
         return TRUE;
     g_autoptr(View) begun = g_rc_box_acquire(*view);
-    while ((*view)->runner->state == STATE_HIBERNATING && (*view)->runner->hibernation == begun->runner->hibernation)
+    while ((*view)->runner->state == STATE_HIBERNATING &&
+           (*view)->runner->hibernation == begun->runner->hibernation)
         if (!check_reachable(entry, (*view)->runner, error) || !await_progress(entry, view, error))
             return FALSE;
 

@@ -68,7 +68,8 @@ gboolean etcd_read(Etcd *etcd, const EtcdRange *ranges, size_t count, Arena *are
     return TRUE;
 }
 
-gboolean etcd_scan(Etcd *etcd, const char *prefix, int64_t *revision, EtcdPairFunc func, void *arg, GError **error)
+gboolean etcd_scan(Etcd *etcd, const char *prefix, int64_t *revision, EtcdPairFunc func, void *arg,
+                   GError **error)
 {
     for (g_autofree char *from = g_strdup(prefix); coro_check(error);) {
         g_autoptr(Arena) arena = arena_new();

@@ -43,7 +43,8 @@ gboolean etcd_read(Etcd *etcd, const EtcdRange *ranges, size_t count, Arena *are
 /* Calls `func`, which may yield, for each key under a prefix. The pair lasts for the call. If `revision` is
  * not NULL, all keys are read at that one; zero is replaced by the newest. */
 typedef gboolean (*EtcdPairFunc)(void *arg, const EtcdPair *pair, GError **error);
-gboolean etcd_scan(Etcd *etcd, const char *prefix, int64_t *revision, EtcdPairFunc func, void *arg, GError **error);
+gboolean etcd_scan(Etcd *etcd, const char *prefix, int64_t *revision, EtcdPairFunc func, void *arg,
+                   GError **error);
 /* NULL with no error if there is no such key. */
 void *etcd_get(Etcd *etcd, const char *key, const MessageType *type, Arena *arena, GError **error);
 /* The same, with what txn_require() needs: zero if there is no such key. */

@@ -11,8 +11,8 @@ HttpCall *gateway_open(Etcd *etcd, const char *path, const json_t *request, int6
     static const char *const headers[] = { "Content-Type: application/json", "Expect:", NULL };
     g_autofree char *url = g_strconcat(etcd->config->endpoints[etcd->current], "/v3/", path, NULL);
     g_autofree char *body = json_dumps(request, JSON_COMPACT);
-    return http_send(etcd->http,
-                     &(HttpRequest){ url, headers, binary_from_string(body), timeout_ms, RESPONSE_LIMIT_BYTES });
+    return http_send(etcd->http, &(HttpRequest){ url, headers, binary_from_string(body), timeout_ms,
+                                                 RESPONSE_LIMIT_BYTES });
 }
 
 json_t *gateway_parse(GBytes *text, GError **error)

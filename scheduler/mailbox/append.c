@@ -77,10 +77,14 @@ gboolean log_go_back(Change *change, const Stored__Snapshot *snapshot, json_t *e
     change->mailbox.replay = snapshot->replay;
     change->mailbox.n_replay = snapshot->n_replay;
     change->mailbox.replay_is_cut = TRUE;
-    json_object_update_new(event, json_pack("{sI sI}", "snapshot", (json_int_t)snapshot->id, "seq", (json_int_t)snapshot->log_seq));
+    json_object_update_new(event, json_pack("{sI sI}", "snapshot", (json_int_t)snapshot->id, "seq",
+                                            (json_int_t)snapshot->log_seq));
     return log_write_system(change, event, error) &&
            (snapshot->n_replay < LIMIT_REPLAY_SPANS ||
-            fail(error, ERR_EXHAUSTED, "the state of that snapshot comes from %d forks and rewinds since a checkpoint, which is the limit", LIMIT_REPLAY_SPANS));
+            fail(error, ERR_EXHAUSTED,
+                 "the state of that snapshot comes from %d forks and rewinds since a checkpoint, which is "
+                 "the limit",
+                 LIMIT_REPLAY_SPANS));
 }
 
 void mailbox_erase(Change *change)

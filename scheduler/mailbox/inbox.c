@@ -122,8 +122,9 @@ static gboolean add_input(Change *change, Binary data, GError **error)
 gboolean inbox_check_open(const Stored__Runner *runner, GError **error)
 {
     return runner->spec->n_command ||
-           fail(error, ERR_PRECONDITION, "runner \"%s\" has no process to take inputs: its template, %s, has no command",
-                runner->name, runner->spec->name);
+           fail(error, ERR_PRECONDITION,
+                "runner \"%s\" has no process to take inputs: its template, %s, has no command", runner->name,
+                runner->spec->name);
 }
 
 /* Cancelled inputs count until the front has passed them, which bounds the list of those. */
@@ -143,7 +144,8 @@ gboolean inbox_append(Change *change, Binary data, GError **error)
                     "cancel inputs",
                     change->runner.name, LIMIT_PENDING_INPUTS);
     /* For a live runner the input itself is the reason to wake again, should it stop. */
-    return (lifecycle_is_live(&change->runner) || lifecycle_apply(&change->runner, &(Cause){ CAUSE_WAKE }, error)) &&
+    return (lifecycle_is_live(&change->runner) ||
+            lifecycle_apply(&change->runner, &(Cause){ CAUSE_WAKE }, error)) &&
            add_input(change, data, error);
 }
 
@@ -159,7 +161,8 @@ static gboolean send_input(Change *change, void *arg, GError **error)
     Api__SendResponse *response = sending->response;
     /* Most keys are new, so the receipt is read only once the transaction has found one. */
     const Stored__Receipt *receipt = NULL;
-    if ((change->after_conflict || is_full(&change->mailbox, claim->data)) && !receipt_find(change, claim, &receipt, error))
+    if ((change->after_conflict || is_full(&change->mailbox, claim->data)) &&
+        !receipt_find(change, claim, &receipt, error))
         return FALSE;
     response->duplicate = receipt != NULL;
     response->input = receipt ? receipt->number : change->mailbox.last_input + 1;

@@ -40,8 +40,8 @@ gboolean session_check(const Stored__Runner *runner, const char *node, const Clu
 View *session_begin(Entry *entry, const char *node, const Cluster__Instance *instance, Cluster__Live *live,
                     GError **error);
 /* The response has room for a position for each commit. */
-gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request, Cluster__CommitResponse *response,
-                        GError **error);
+gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request,
+                        Cluster__CommitResponse *response, GError **error);
 gboolean session_drop_input(Entry *entry, const char *node, const Cluster__DropInputRequest *request,
                             GError **error);
 gboolean session_end(Entry *entry, const char *node, const Cluster__EndSessionRequest *request,
@@ -64,4 +64,5 @@ void log_seal_soon(Entry *entry);
 gboolean log_seal_through(Entry *entry, const View *view, uint64_t seq, GError **error);
 /* Does that for every tail that is past the configured age. */
 gboolean log_seal_old_tails(Region *region, GError **error);
-Stored__EventBatch *log_load_segment(Region *region, const Stored__Segment *segment, Arena *arena, GError **error);
+Stored__EventBatch *log_load_segment(Region *region, const Stored__Segment *segment, Arena *arena,
+                                     GError **error);

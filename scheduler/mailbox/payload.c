@@ -18,7 +18,8 @@ size_t payload_size(const Stored__Payload *payload)
 
 char *payload_object_name(Arena *arena, const Stored__Runner *runner, const char *kind)
 {
-    g_autofree char *folder = layout_log(runner->tenant, runner->family, runner->id), *random = random_hex(12);
+    g_autofree char *folder = layout_log(runner->tenant, runner->family, runner->id),
+                    *random = random_hex(12);
     return arena_printf(arena, "%s%s.%s", folder, random, kind);
 }
 

@@ -72,7 +72,8 @@ gboolean log_read_batches(Region *region, const Stored__Runner *runner, uint64_t
     return TRUE;
 }
 
-Stored__EventBatch *log_load_segment(Region *region, const Stored__Segment *segment, Arena *arena, GError **error)
+Stored__EventBatch *log_load_segment(Region *region, const Stored__Segment *segment, Arena *arena,
+                                     GError **error)
 {
     const Vault *vault = vaults_get(region->vaults, segment->tenant, error);
     g_autoptr(GBytes) content =
@@ -95,7 +96,8 @@ static Stored__EventBatch *read_segment(Region *region, const Stored__Runner *ru
                                         Arena *arena, GError **error)
 {
     const Stored__Ancestor *ancestor = ancestor_with(runner, seq);
-    const char *folder = key_in_family(arena, KEYS_SEGMENTS, runner->tenant, runner->family, ancestor ? ancestor->id : runner->id);
+    const char *folder = key_in_family(arena, KEYS_SEGMENTS, runner->tenant, runner->family,
+                                       ancestor ? ancestor->id : runner->id);
     EtcdPage page;
     if (!read_from(region, folder, seq, 1, arena, &page, error) || !page.count)
         return NULL;

@@ -127,17 +127,19 @@ static gboolean commit_all(Change *change, void *arg, GError **error)
     mailbox->n_last_commit_seqs = request->n_commits;
     mailbox->ready_epoch = change->runner.epoch;
     mailbox->last_exit = "";
-    return (!request->snapshot || snapshot_commit(change, snapshot_at(request->snapshot, mailbox, change->arena), error)) &&
+    return (!request->snapshot ||
+            snapshot_commit(change, snapshot_at(request->snapshot, mailbox, change->arena), error)) &&
            log_flush(change, error);
 }
 
-gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request, Cluster__CommitResponse *response,
-                        GError **error)
+gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request,
+                        Cluster__CommitResponse *response, GError **error)
 {
     if (!check_commits(request, error))
         return FALSE;
     g_autoptr(View) view = change_for_node(entry, commit_all, &(Call){ node, request, response }, error);
-    response->took_snapshot = view && request->snapshot && snapshot_is_committed(view->runner, request->snapshot);
+    response->took_snapshot =
+        view && request->snapshot && snapshot_is_committed(view->runner, request->snapshot);
     if (error_is(*error, ERR_UNAVAILABLE))
         log_seal_soon(entry);
     return view != NULL;

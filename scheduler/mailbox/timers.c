@@ -18,11 +18,13 @@ typedef struct {
     size_t count;
 } Timers;
 
-static gboolean load(const Region *region, const Stored__Runner *runner, Timers *timers, Arena *arena, GError **error)
+static gboolean load(const Region *region, const Stored__Runner *runner, Timers *timers, Arena *arena,
+                     GError **error)
 {
     const char *folder = key_folder(arena, KEYS_TIMERS, runner);
     EtcdPage page;
-    if (!etcd_read(region->etcd, &(EtcdRange){ folder, etcd_prefix_end(arena, folder), LIMIT_TIMERS }, 1, arena, &page, error))
+    if (!etcd_read(region->etcd, &(EtcdRange){ folder, etcd_prefix_end(arena, folder), LIMIT_TIMERS }, 1,
+                   arena, &page, error))
         return FALSE;
     for (timers->count = 0; timers->count < page.count; timers->count++) {
         const EtcdPair *pair = &page.pairs[timers->count];
@@ -38,7 +40,8 @@ static size_t find_earliest(const Timers *timers)
 {
     size_t earliest = timers->count;
     for (size_t i = 0; i < timers->count; i++)
-        if (timers->list[i]->due_us && (earliest == timers->count || timers->list[i]->due_us < timers->list[earliest]->due_us))
+        if (timers->list[i]->due_us &&
+            (earliest == timers->count || timers->list[i]->due_us < timers->list[earliest]->due_us))
             earliest = i;
     return earliest;
 }
@@ -53,7 +56,8 @@ static void update_due(Change *change, const Timers *timers)
 static void save(Change *change, const Timers *timers, size_t place, char **spent_blob)
 {
     const Stored__Timer *timer = timers->list[place];
-    const char *key = key_numbered(change->arena, key_folder(change->arena, KEYS_TIMERS, &change->runner), timer->id);
+    const char *key =
+        key_numbered(change->arena, key_folder(change->arena, KEYS_TIMERS, &change->runner), timer->id);
     txn_require(change->txn, key, timers->revisions[place]);
     if (timer->due_us) {
         txn_put(change->txn, key, timer, 0);
@@ -108,7 +112,9 @@ static gboolean add(Change *change, void *arg, GError **error)
     timer->version = FORMAT_VERSION;
     timer->tenant = change->runner.tenant;
     timer->id = receipt ? receipt->number : ++change->mailbox.last_timer_id;
-    timer->due_us = receipt ? 0 : g_get_real_time() + 1000 * (int64_t)(request->after_ms ? request->after_ms : request->every_ms);
+    timer->due_us = receipt ? 0
+                            : g_get_real_time() +
+                                  1000 * (int64_t)(request->after_ms ? request->after_ms : request->every_ms);
     timer->every_ms = request->every_ms;
     timer->payload = payload_new(change->arena, request->data);
     for (size_t i = 0; receipt && i < timers.count; i++)
@@ -118,7 +124,8 @@ static gboolean add(Change *change, void *arg, GError **error)
         return TRUE;
 
     if (timers.count == LIMIT_TIMERS)
-        return fail(error, ERR_EXHAUSTED, "runner \"%s\" has its limit of %d timers; delete one", change->runner.name, LIMIT_TIMERS);
+        return fail(error, ERR_EXHAUSTED, "runner \"%s\" has its limit of %d timers; delete one",
+                    change->runner.name, LIMIT_TIMERS);
     if (!payloads_spill(change, &timer->payload, 1, error))
         return FALSE;
     timers.list[timers.count] = timer;
@@ -129,7 +136,8 @@ static gboolean add(Change *change, void *arg, GError **error)
 
 View *timer_add(Entry *entry, const Api__CreateTimerRequest *request, Api__Timer *response, GError **error)
 {
-    return spec_check_timer(request, error) ? entry_change(entry, add, &(Adding){ request, response }, error) : NULL;
+    return spec_check_timer(request, error) ? entry_change(entry, add, &(Adding){ request, response }, error)
+                                            : NULL;
 }
 
 static gboolean remove_one(Change *change, void *arg, GError **error)
@@ -146,7 +154,8 @@ static gboolean remove_one(Change *change, void *arg, GError **error)
             return TRUE;
         }
     }
-    return fail(error, ERR_NOT_FOUND, "runner \"%s\" has no timer %" PRIu64 "; it may have fired", change->runner.name, ending->id);
+    return fail(error, ERR_NOT_FOUND, "runner \"%s\" has no timer %" PRIu64 "; it may have fired",
+                change->runner.name, ending->id);
 }
 
 View *timer_remove(Entry *entry, uint64_t id, GError **error)
@@ -193,7 +202,8 @@ static gboolean fire_earliest(Change *change, void *arg, GError **error)
     if (inbox_has_ended(&change->mailbox, timer->input)) {
         g_auto(Fetcher) fetcher = { change->region, change->runner.tenant };
         Binary data;
-        if (!payload_fetch(&fetcher, timer->payload, change->arena, &data, error) || !inbox_append(change, data, error))
+        if (!payload_fetch(&fetcher, timer->payload, change->arena, &data, error) ||
+            !inbox_append(change, data, error))
             return FALSE;
         timer->input = change->mailbox.last_input;
     }
@@ -221,7 +231,8 @@ static gboolean fire(void *arg, size_t index, GError **error)
     const Firing *firing = arg;
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) cause = NULL;
-    const Stored__Pointer *pointer = etcd_decode(&firing->page.pairs[index], &stored__pointer__descriptor, arena, error);
+    const Stored__Pointer *pointer =
+        etcd_decode(&firing->page.pairs[index], &stored__pointer__descriptor, arena, error);
     if (!pointer)
         return FALSE;
     g_autoptr(Entry) entry = entry_open(firing->region, pointer->tenant, pointer->name);
@@ -247,7 +258,8 @@ gboolean timers_fire(Region *region, int64_t horizon_ms, FiredFunc fired, GError
 {
     for (;;) {
         g_autoptr(Arena) arena = arena_new();
-        EtcdRange range = { KEYS_DUE, key_numbered(arena, KEYS_DUE, g_get_real_time() + horizon_ms * 1000), FIRED_PER_PAGE };
+        EtcdRange range = { KEYS_DUE, key_numbered(arena, KEYS_DUE, g_get_real_time() + horizon_ms * 1000),
+                            FIRED_PER_PAGE };
         Firing firing = { region, fired };
         if (!etcd_read(region->etcd, &range, 1, arena, &firing.page, error))
             return FALSE;

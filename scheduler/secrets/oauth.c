@@ -48,7 +48,7 @@ static HttpCall *post_refresh(const Region *region, const Api__OAuth2 *settings)
                               basic, NULL };
     return http_send(region->outward,
                      &(HttpRequest){ settings->token_url, headers, binary_from_string(form->str),
-                                  REQUEST_TIMEOUT_MS, 64 * KIB, vet, &region->reach });
+                                     REQUEST_TIMEOUT_MS, 64 * KIB, vet, &region->reach });
 }
 
 /* A runner sees this message, so of the server's words it has only an error code of the standard's. */

@@ -61,7 +61,7 @@ uint32_t api_page_size(uint32_t requested)
 
 /* A token is the end of the last key. Whatever it holds, the range stays inside the folder. */
 gboolean api_list_folder(RpcCall *call, const Region *region, const char *folder, const MessageType *type,
-                  uint32_t page_size, const char *token, Listing *listing, GError **error)
+                         uint32_t page_size, const char *token, Listing *listing, GError **error)
 {
     if (strlen(token) > LIMIT_TOKEN_BYTES)
         return fail(error, ERR_INVALID, "the page token is not one that a list returned");

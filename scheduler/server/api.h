@@ -84,6 +84,6 @@ typedef struct {
 uint32_t api_page_size(uint32_t requested);
 /* Both yield. One page of the records in a folder, or of the caller's under a prefix. */
 gboolean api_list_folder(RpcCall *call, const Region *region, const char *folder, const MessageType *type,
-                  uint32_t page_size, const char *token, Listing *listing, GError **error);
+                         uint32_t page_size, const char *token, Listing *listing, GError **error);
 gboolean api_list(RpcCall *call, const Region *region, const char *prefix, const MessageType *type,
                   uint32_t page_size, const char *token, Listing *listing, GError **error);

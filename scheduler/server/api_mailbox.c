@@ -51,7 +51,8 @@ API_HANDLER(api_list_timers)
     g_autoptr(View) view = entry ? entry_read(entry, error) : NULL;
     if (view)
         api_note_runner(call, view->runner);
-    return view && timers_list(region, view->runner, &response, rpc_arena(call), error) && rpc_reply(call, &response);
+    return view && timers_list(region, view->runner, &response, rpc_arena(call), error) &&
+           rpc_reply(call, &response);
 }
 
 API_HANDLER(api_delete_timer)

@@ -25,7 +25,8 @@ static Api__Runner *describe(const Region *region, const Stored__Runner *record,
     Api__Runner *runner = message_new(arena, &api__runner__descriptor);
     runner->name = record->name;
     runner->id = record->id;
-    runner->state = record->state == STATE_RUNNING && record->frozen ? API__RUNNER_STATE__RUNNER_STATE_FROZEN : record->state;
+    runner->state = record->state == STATE_RUNNING && record->frozen ? API__RUNNER_STATE__RUNNER_STATE_FROZEN
+                                                                     : record->state;
     runner->node = record->node;
     runner->region = region->config->region;
     runner->epoch = record->epoch;
@@ -37,7 +38,9 @@ static Api__Runner *describe(const Region *region, const Stored__Runner *record,
     runner->log_seq = mailbox ? mailbox->last_seq : 0;
     runner->pending_inputs = mailbox ? mailbox_pending(mailbox) : 0;
     if (mailbox)
-        runner->stored_bytes = mailbox->sealed_bytes + (record->snapshot && record->snapshot->ref ? record->snapshot->ref->stored_bytes : 0);
+        runner->stored_bytes =
+            mailbox->sealed_bytes +
+            (record->snapshot && record->snapshot->ref ? record->snapshot->ref->stored_bytes : 0);
     for (size_t i = 0; i < record->n_labels; i++) {
         Api__Runner__LabelsEntry *label = message_new(arena, &api__runner__labels_entry__descriptor);
         label->key = record->labels[i]->key;

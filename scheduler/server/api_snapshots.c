@@ -20,7 +20,8 @@ API_HANDLER(api_create_snapshot)
     const Api__CreateSnapshotRequest *request = rpc_request(call);
     const Stored__Snapshot *snapshot = NULL;
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    g_autoptr(View) view = entry ? history_save(entry, request->idempotency_key, &snapshot, rpc_arena(call), error) : NULL;
+    g_autoptr(View) view =
+        entry ? history_save(entry, request->idempotency_key, &snapshot, rpc_arena(call), error) : NULL;
     if (!view)
         return FALSE;
     api_note_runner(call, view->runner);
@@ -36,7 +37,8 @@ API_HANDLER(api_list_snapshots)
     g_autoptr(View) view = entry ? entry_read(entry, error) : NULL;
     Listing listing;
     if (!view || !api_list_folder(call, region, key_of_member(arena, KEYS_SNAPSHOTS, view->runner),
-                                  &stored__snapshot__descriptor, request->page_size, request->page_token, &listing, error))
+                                  &stored__snapshot__descriptor, request->page_size, request->page_token,
+                                  &listing, error))
         return FALSE;
     Api__ListSnapshotsResponse response = API__LIST_SNAPSHOTS_RESPONSE__INIT;
     response.next_page_token = listing.next_token;

@@ -146,7 +146,8 @@ static gboolean open_upload(RpcCall *call, void *region, GError **error)
 {
     const Cluster__OpenUploadRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = open_entry(region, request->instance, error);
-    const Cluster__Upload *upload = entry ? report_upload(entry, rpc_caller(call), request, rpc_arena(call), error) : NULL;
+    const Cluster__Upload *upload =
+        entry ? report_upload(entry, rpc_caller(call), request, rpc_arena(call), error) : NULL;
     return upload ? rpc_reply(call, upload) : gone_is_aborted(error);
 }
 
@@ -154,14 +155,16 @@ static gboolean commit_snapshot(RpcCall *call, void *region, GError **error)
 {
     const Cluster__CommitSnapshotRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = open_entry(region, request->instance, error);
-    return entry && report_snapshot(entry, rpc_caller(call), request, error) ? rpc_reply(call, &empty) : gone_is_aborted(error);
+    return entry && report_snapshot(entry, rpc_caller(call), request, error) ? rpc_reply(call, &empty)
+                                                                             : gone_is_aborted(error);
 }
 
 static gboolean note_idleness(RpcCall *call, void *region, GError **error)
 {
     const Cluster__IdleReport *report = rpc_request(call);
     g_autoptr(Entry) entry = open_entry(region, report->instance, error);
-    return entry && report_idle(entry, rpc_caller(call), report, error) ? rpc_reply(call, &empty) : gone_is_aborted(error);
+    return entry && report_idle(entry, rpc_caller(call), report, error) ? rpc_reply(call, &empty)
+                                                                        : gone_is_aborted(error);
 }
 
 static View *read_live(RpcCall *call, Region *region, const Cluster__Instance *instance, GError **error)

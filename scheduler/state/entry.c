@@ -235,7 +235,8 @@ static void update_pointers(const Entry *entry, const Change *change)
     if (change->remove)
         txn_delete(change->txn, key_of_member(change->arena, KEYS_MEMBERS, &change->runner), NULL);
 
-    int64_t was_due = before->runner ? before->mailbox->due_us : 0, due = change->remove ? 0 : change->mailbox.due_us;
+    int64_t was_due = before->runner ? before->mailbox->due_us : 0,
+            due = change->remove ? 0 : change->mailbox.due_us;
     if (was_due && was_due != due)
         txn_delete(change->txn, due_key(entry, was_due, change->arena), NULL);
     if (due && was_due != due)
@@ -352,7 +353,12 @@ View *entry_create(Entry *entry, ChangeFunc func, void *arg, GError **error)
     g_autoptr(Writing) turn = writing_begin(entry);
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(Txn) txn = txn_new();
-    Change change = { entry->region, &nothing, STORED__RUNNER__INIT, STORED__MAILBOX__INIT, txn, arena,
+    Change change = { entry->region,
+                      &nothing,
+                      STORED__RUNNER__INIT,
+                      STORED__MAILBOX__INIT,
+                      txn,
+                      arena,
                       .batch = STORED__EVENT_BATCH__INIT };
     g_autofree char *id = random_hex(ID_BYTES);
     change.runner.version = change.mailbox.version = FORMAT_VERSION;

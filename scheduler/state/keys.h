@@ -56,7 +56,8 @@ static inline char *key_folder(Arena *arena, const char *prefix, const Stored__R
 }
 
 /* With an empty id, the folder of the whole family. */
-static inline char *key_in_family(Arena *arena, const char *prefix, const char *tenant, const char *family, const char *id)
+static inline char *key_in_family(Arena *arena, const char *prefix, const char *tenant, const char *family,
+                                  const char *id)
 {
     return arena_printf(arena, "%s%s/%s/%s%s", prefix, tenant, family, id, *id ? "/" : "");
 }

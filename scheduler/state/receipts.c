@@ -22,17 +22,21 @@ int64_t receipts_lease(Region *region, GError **error)
 static char *key_of(const Change *change, const Claim *claim)
 {
     g_autofree char *digest = digest_hex(binary_from_string(claim->key));
-    return arena_printf(change->arena, "%s%s-%s", key_folder(change->arena, KEYS_RECEIPTS, &change->runner), claim->what, digest);
+    return arena_printf(change->arena, "%s%s-%s", key_folder(change->arena, KEYS_RECEIPTS, &change->runner),
+                        claim->what, digest);
 }
 
 gboolean receipt_find(const Change *change, const Claim *claim, const Stored__Receipt **found, GError **error)
 {
-    *found = *claim->key ? etcd_get(change->region->etcd, key_of(change, claim), &stored__receipt__descriptor, change->arena, error) : NULL;
+    *found = *claim->key ? etcd_get(change->region->etcd, key_of(change, claim), &stored__receipt__descriptor,
+                                    change->arena, error)
+                         : NULL;
     if (!*found)
         return !*error;
     Digest digest = digest_of(claim->data.data, claim->data.len);
     return digest_equals(&digest, (*found)->data_sha256) ||
-           fail(error, ERR_EXISTS, "this key was used for %s %" PRIu64 ", which has other data", claim->what, (*found)->number);
+           fail(error, ERR_EXISTS, "this key was used for %s %" PRIu64 ", which has other data", claim->what,
+                (*found)->number);
 }
 
 gboolean receipt_add(Change *change, const Claim *claim, uint64_t number, uint64_t from_seq, GError **error)

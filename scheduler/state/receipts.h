@@ -13,6 +13,7 @@ typedef struct {
 } Claim;
 
 /* Both yield. *found stays NULL if the key is new, and it is ERR_EXISTS if it was used with other data. */
-gboolean receipt_find(const Change *change, const Claim *claim, const Stored__Receipt **found, GError **error);
+gboolean receipt_find(const Change *change, const Claim *claim, const Stored__Receipt **found,
+                      GError **error);
 /* The change then fails unless the key is new. */
 gboolean receipt_add(Change *change, const Claim *claim, uint64_t number, uint64_t from_seq, GError **error);

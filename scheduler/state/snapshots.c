@@ -53,7 +53,8 @@ static gboolean change_automatic(Change *change, uint64_t removed, uint64_t adde
 
 static void put_as_newest(Change *change, const Stored__Snapshot *snapshot, uint64_t id, gboolean manual)
 {
-    Stored__Snapshot *record = change->runner.snapshot = arena_copy(change->arena, snapshot, sizeof *snapshot);
+    Stored__Snapshot *record = change->runner.snapshot =
+        arena_copy(change->arena, snapshot, sizeof *snapshot);
     record->version = FORMAT_VERSION;
     record->tenant = change->runner.tenant;
     record->id = id;
@@ -65,7 +66,9 @@ static void put_as_newest(Change *change, const Stored__Snapshot *snapshot, uint
 void snapshot_add(Change *change, const Stored__Snapshot *snapshot)
 {
     Stored__Runner *runner = &change->runner;
-    uint64_t oldest = runner->n_automatic_snapshots >= MAX(runner->spec->keep_snapshots, 1) ? runner->automatic_snapshots[0] : 0;
+    uint64_t oldest = runner->n_automatic_snapshots >= MAX(runner->spec->keep_snapshots, 1)
+                          ? runner->automatic_snapshots[0]
+                          : 0;
     if (oldest)
         txn_delete(change->txn, key_of(runner, oldest, change->arena), NULL);
     change_automatic(change, oldest, ++runner->last_snapshot_id);
@@ -82,8 +85,9 @@ static gboolean renew_newest(Change *change, const Stored__Snapshot *uploaded)
 {
     const Stored__Runner *runner = &change->runner;
     Stored__Snapshot renewed = *snapshot_newest(runner);
-    if (!renewed.ref || !g_str_equal(renewed.ref->map, uploaded->ref->map) || renewed.log_seq != uploaded->log_seq ||
-        !runner->n_automatic_snapshots || runner->automatic_snapshots[runner->n_automatic_snapshots - 1] != renewed.id)
+    if (!renewed.ref || !g_str_equal(renewed.ref->map, uploaded->ref->map) ||
+        renewed.log_seq != uploaded->log_seq || !runner->n_automatic_snapshots ||
+        runner->automatic_snapshots[runner->n_automatic_snapshots - 1] != renewed.id)
         return FALSE;
     renewed.upload = uploaded->upload;
     renewed.time_us = uploaded->time_us;
@@ -118,7 +122,8 @@ const Stored__Snapshot *snapshot_pin(Change *change, GError **error)
                   runner->name, LIMIT_MANUAL_SNAPSHOTS);
         return NULL;
     }
-    put_as_newest(change, newest, change_automatic(change, newest->id, 0) ? newest->id : ++runner->last_snapshot_id, TRUE);
+    put_as_newest(change, newest,
+                  change_automatic(change, newest->id, 0) ? newest->id : ++runner->last_snapshot_id, TRUE);
     return runner->snapshot;
 }
 
@@ -128,8 +133,8 @@ void snapshot_return_to(Change *change, const Stored__Snapshot *snapshot)
     leave_litter(change, KEYS_LITTER);
 }
 
-const Stored__Snapshot *snapshot_hold(const Region *region, const Stored__Runner *runner, uint64_t id, Txn *txn,
-                                      Arena *arena, GError **error)
+const Stored__Snapshot *snapshot_hold(const Region *region, const Stored__Runner *runner, uint64_t id,
+                                      Txn *txn, Arena *arena, GError **error)
 {
     int64_t revision = 0;
     const char *key = key_of(runner, id, arena);
@@ -138,8 +143,9 @@ const Stored__Snapshot *snapshot_hold(const Region *region, const Stored__Runner
     if (snapshot)
         txn_require(txn, key, revision);
     else if (!*error)
-        error_set(error, ERR_NOT_FOUND, "runner \"%s\" has no snapshot %" PRIu64 "; see `torpor snapshot list %s`",
-                  runner->name, id, runner->name);
+        error_set(error, ERR_NOT_FOUND,
+                  "runner \"%s\" has no snapshot %" PRIu64 "; see `torpor snapshot list %s`", runner->name,
+                  id, runner->name);
     return snapshot;
 }
 

@@ -19,8 +19,8 @@ const Stored__Snapshot *snapshot_pin(Change *change, GError **error);
 void snapshot_return_to(Change *change, const Stored__Snapshot *snapshot);
 
 /* Both yield. With the first, the transaction lands only while the snapshot exists. */
-const Stored__Snapshot *snapshot_hold(const Region *region, const Stored__Runner *runner, uint64_t id, Txn *txn,
-                                      Arena *arena, GError **error);
+const Stored__Snapshot *snapshot_hold(const Region *region, const Stored__Runner *runner, uint64_t id,
+                                      Txn *txn, Arena *arena, GError **error);
 gboolean snapshot_delete(Change *change, uint64_t id, GError **error);
 
 /* For the deletion of the runner. */

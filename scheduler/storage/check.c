@@ -16,8 +16,8 @@ typedef struct {
     const Family *family;
 } Check;
 
-static gboolean report_damage(Check *check, const Stored__Runner *runner, uint64_t snapshot, const GError *cause,
-                              GError **error)
+static gboolean report_damage(Check *check, const Stored__Runner *runner, uint64_t snapshot,
+                              const GError *cause, GError **error)
 {
     Api__Damage damage = API__DAMAGE__INIT;
     damage.runner = runner->name;
@@ -34,7 +34,8 @@ static Family *read_again(const Check *check, const GError *cause, GError **erro
 {
     if (cause && !error_is(cause, ERR_DAMAGED))
         g_propagate_error(error, g_error_copy(cause));
-    return error_is(cause, ERR_DAMAGED) ? family_read(check->region, check->vault->tenant, check->id, error) : NULL;
+    return error_is(cause, ERR_DAMAGED) ? family_read(check->region, check->vault->tenant, check->id, error)
+                                        : NULL;
 }
 
 static gboolean check_snapshot(Check *check, const Root *root, GHashTable *sound, GError **error)
@@ -75,21 +76,25 @@ static gboolean check_family(void *arg, const EtcdPair *member, GError **error)
     g_free(check->id);
     check->id = g_strdup(id);
     g_autoptr(Family) family = family_read(check->region, tenant, id, error);
-    g_autoptr(GHashTable) sound = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
+    g_autoptr(GHashTable) sound =
+        g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
     check->family = family;
     for (guint i = 0; family && i < family->roots->len; i++)
         if (!check_snapshot(check, &g_array_index(family->roots, Root, i), sound, error))
             return FALSE;
     return family &&
-           etcd_scan(check->region->etcd, key_in_family(arena, KEYS_SEGMENTS, tenant, id, ""), NULL, check_segment, check, error) &&
+           etcd_scan(check->region->etcd, key_in_family(arena, KEYS_SEGMENTS, tenant, id, ""), NULL,
+                     check_segment, check, error) &&
            check->report(check->arg, &check->tally, error);
 }
 
 gboolean check_store(Region *region, const char *tenant, CheckedFunc report, void *arg, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    Check check = { region, vaults_get(region->vaults, tenant, error), report, arg, API__CHECK_STORE_RESPONSE__INIT };
-    gboolean ok = check.vault && etcd_scan(region->etcd, key_named(arena, KEYS_MEMBERS, tenant, ""), NULL, check_family, &check, error);
+    Check check = { region, vaults_get(region->vaults, tenant, error), report, arg,
+                    API__CHECK_STORE_RESPONSE__INIT };
+    gboolean ok = check.vault && etcd_scan(region->etcd, key_named(arena, KEYS_MEMBERS, tenant, ""), NULL,
+                                           check_family, &check, error);
     g_free(check.id);
     return ok;
 }

@@ -27,7 +27,8 @@ typedef struct {
 static gboolean is_needed(const Collection *collection, const char *name)
 {
     g_autofree char *folder = g_strndup(name, strrchr(name, '/') + 1 - name);
-    return g_hash_table_contains(collection->needed, name) || g_hash_table_contains(collection->needed, folder);
+    return g_hash_table_contains(collection->needed, name) ||
+           g_hash_table_contains(collection->needed, folder);
 }
 
 static gboolean check_own(const Collection *collection, const GArray *items, GError **error)
@@ -88,16 +89,18 @@ static gboolean mark_segment(void *arg, const EtcdPair *pair, GError **error)
     Trimming *trimming = arg;
     g_autoptr(Arena) arena = arena_new();
     const Stored__Segment *segment = etcd_decode(pair, &stored__segment__descriptor, arena, error);
-    if (segment && family_find_reader(trimming->collection->family, trimming->runner_id, segment->first_seq)) {
+    if (segment &&
+        family_find_reader(trimming->collection->family, trimming->runner_id, segment->first_seq)) {
         g_hash_table_add(trimming->collection->needed, g_strdup(segment->object));
         trimming->kept_seq = segment->last_seq;
     }
     return segment != NULL;
 }
 
-/* Of a deleted runner's log, only the segments that its forks read are kept. The records go first, since it is
- * the objects that lead here. */
-static gboolean trim_log(const Collection *collection, const char *folder, const char *runner_id, GError **error)
+/* Of a deleted runner's log, only the segments that its forks read are kept. The records go first, since it
+ * is the objects that lead here. */
+static gboolean trim_log(const Collection *collection, const char *folder, const char *runner_id,
+                         GError **error)
 {
     const Region *region = collection->region;
     g_autoptr(Arena) arena = arena_new();
@@ -121,7 +124,8 @@ static gboolean collect_family(Collection collection, GError **error)
     g_autoptr(GArray) objects = store_list(store, disks, error);
     g_autoptr(GArray) folders = objects ? store_list_folders(store, logs, error) : NULL;
     failpoint("collect-listed");
-    g_autoptr(Family) family = folders ? family_read(collection.region, collection.tenant, collection.id, error) : NULL;
+    g_autoptr(Family) family =
+        folders ? family_read(collection.region, collection.tenant, collection.id, error) : NULL;
     g_autoptr(GHashTable) needed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     collection.family = family;
     collection.needed = needed;
@@ -132,7 +136,8 @@ static gboolean collect_family(Collection collection, GError **error)
     if (!delete_unneeded(&collection, objects, error))
         return FALSE;
     for (guint i = 0; i < folders->len; i++) {
-        const char *folder = g_array_index(folders, StoreItem, i).key, *id = path_part(folder, logs, 0, family->arena);
+        const char *folder = g_array_index(folders, StoreItem, i).key,
+                   *id = path_part(folder, logs, 0, family->arena);
         if (!g_hash_table_contains(family->runners, id) && !trim_log(&collection, folder, id, error))
             return FALSE;
     }
@@ -152,7 +157,8 @@ typedef struct {
 } Round;
 
 /* A late write of a deleted runner is found by a second collection. */
-static gboolean take_away(const Round *round, const EtcdPair *pair, const Stored__Litter *litter, GError **error)
+static gboolean take_away(const Round *round, const EtcdPair *pair, const Stored__Litter *litter,
+                          GError **error)
 {
     g_autoptr(Txn) txn = txn_new();
     g_autofree char *again = g_strconcat(KEYS_LITTER, pair->key + strlen(round->prefix), NULL);
@@ -161,7 +167,8 @@ static gboolean take_away(const Round *round, const EtcdPair *pair, const Stored
     if (!g_str_equal(again, pair->key))
         txn_put(txn, again, litter, 0);
     g_autoptr(GError) cause = NULL;
-    return txn_commit(txn, round->region->etcd, &cause) || error_is(cause, ERR_ABORTED) || fail_with(error, cause);
+    return txn_commit(txn, round->region->etcd, &cause) || error_is(cause, ERR_ABORTED) ||
+           fail_with(error, cause);
 }
 
 /* One family's damage must not hold up the others. */
@@ -178,7 +185,8 @@ static gboolean pick_up(void *arg, const EtcdPair *pair, GError **error)
         Api__CollectGarbageResponse tally = API__COLLECT_GARBAGE_RESPONSE__INIT;
         if (!etcd_read(round->region->etcd, &(EtcdRange){ pair->key }, 1, arena, &now, error))
             return FALSE;
-        if (!collect_family((Collection){ round->region, litter->tenant, litter->family, FALSE, &tally }, &cause)) {
+        if (!collect_family((Collection){ round->region, litter->tenant, litter->family, FALSE, &tally },
+                            &cause)) {
             if (!error_is(cause, ERR_DAMAGED))
                 return fail_with(error, cause);
             log_warning("collect garbage: %s", cause->message);
@@ -209,8 +217,8 @@ gboolean collect_litter(Region *region, GError **error)
 
 /* ---- Led by the store */
 
-static gboolean list_families(Region *region, const char *tenant, const char *area, GHashTable *ids, Arena *arena,
-                              GError **error)
+static gboolean list_families(Region *region, const char *tenant, const char *area, GHashTable *ids,
+                              Arena *arena, GError **error)
 {
     g_autofree char *prefix = layout_family(tenant, area, "");
     g_autoptr(GArray) folders = store_list_folders(region->store, prefix, error);
@@ -232,7 +240,8 @@ gboolean collect_all(Region *region, const char *tenant, CollectedFunc report, v
     for (void *id; g_hash_table_iter_next(&iterator, &id, NULL);) {
         g_autoptr(GError) cause = NULL;
         /* Another collector may have deleted a map between the reading of etcd and that of the map. */
-        if (!collect_family((Collection){ region, tenant, id, TRUE, &tally }, &cause) && error_is(cause, ERR_DAMAGED)) {
+        if (!collect_family((Collection){ region, tenant, id, TRUE, &tally }, &cause) &&
+            error_is(cause, ERR_DAMAGED)) {
             g_clear_error(&cause);
             collect_family((Collection){ region, tenant, id, TRUE, &tally }, &cause);
         }

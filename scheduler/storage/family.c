@@ -26,7 +26,8 @@ static void add_root(Family *family, const Stored__Runner *runner, const Stored_
 static gboolean note_member(void *arg, const EtcdPair *pair, GError **error)
 {
     const Reading *reading = arg;
-    g_ptr_array_add(reading->members, etcd_decode(pair, &stored__pointer__descriptor, reading->family->arena, error));
+    g_ptr_array_add(reading->members,
+                    etcd_decode(pair, &stored__pointer__descriptor, reading->family->arena, error));
     return !*error;
 }
 
@@ -35,13 +36,15 @@ static gboolean read_member(void *arg, size_t index, GError **error)
     const Reading *reading = arg;
     const Stored__Pointer *member = reading->members->pdata[index];
     g_autoptr(Arena) arena = arena_new();
-    EtcdRange range = { key_named(arena, KEYS_RUNNERS, member->tenant, member->name), .revision = reading->revision };
+    EtcdRange range = { key_named(arena, KEYS_RUNNERS, member->tenant, member->name),
+                        .revision = reading->revision };
     EtcdPage page;
     if (!etcd_read(reading->region->etcd, &range, 1, arena, &page, error))
         return FALSE;
     if (!page.count)
         return fail(error, ERR_DAMAGED, "%s is missing from etcd", range.from);
-    Stored__Runner *runner = etcd_decode(page.pairs, &stored__runner__descriptor, reading->family->arena, error);
+    Stored__Runner *runner =
+        etcd_decode(page.pairs, &stored__runner__descriptor, reading->family->arena, error);
     if (!runner)
         return FALSE;
     g_hash_table_insert(reading->family->runners, runner->id, runner);
@@ -52,7 +55,8 @@ static gboolean read_member(void *arg, size_t index, GError **error)
 static gboolean read_snapshot(void *arg, const EtcdPair *pair, GError **error)
 {
     Family *family = ((Reading *)arg)->family;
-    const Stored__Runner *runner = g_hash_table_lookup(family->runners, path_part(pair->key, KEYS_SNAPSHOTS, 2, family->arena));
+    const Stored__Runner *runner =
+        g_hash_table_lookup(family->runners, path_part(pair->key, KEYS_SNAPSHOTS, 2, family->arena));
     if (!runner)
         return fail(error, ERR_DAMAGED, "%s belongs to no runner", pair->key);
     const Stored__Snapshot *snapshot = etcd_decode(pair, &stored__snapshot__descriptor, family->arena, error);
@@ -64,7 +68,8 @@ static gboolean read_snapshot(void *arg, const EtcdPair *pair, GError **error)
 Family *family_read(const Region *region, const char *tenant, const char *id, GError **error)
 {
     g_autoptr(Family) family = g_new(Family, 1);
-    *family = (Family){ arena_new(), g_hash_table_new(g_str_hash, g_str_equal), g_array_new(FALSE, FALSE, sizeof(Root)) };
+    *family = (Family){ arena_new(), g_hash_table_new(g_str_hash, g_str_equal),
+                        g_array_new(FALSE, FALSE, sizeof(Root)) };
     g_autoptr(GPtrArray) members = g_ptr_array_new();
     Reading reading = { region, family, 0, members };
     const char *member_keys = key_in_family(family->arena, KEYS_MEMBERS, tenant, id, ""),

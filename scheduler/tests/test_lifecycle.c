@@ -14,8 +14,8 @@ static Stored__Runner runner_in(Api__RunnerState state, char *node)
 static void find(Stored__Runner *runner, CauseKind kind)
 {
     static Stored__Snapshot snapshot = STORED__SNAPSHOT__INIT;
-    assert_ok(lifecycle_apply(runner, &(Cause){ kind, runner->epoch, runner->hibernation, "n", NULL, &snapshot },
-                              &error));
+    assert_ok(lifecycle_apply(
+        runner, &(Cause){ kind, runner->epoch, runner->hibernation, "n", NULL, &snapshot }, &error));
 }
 
 static void test_each_placement_raises_the_epoch(void **state)

@@ -121,9 +121,11 @@ static size_t collect(const Stored__SnapshotRef *snapshot)
 
 static gboolean verify(const Stored__SnapshotRef *snapshot, GError **error)
 {
-    g_autoptr(GHashTable) sound = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
+    g_autoptr(GHashTable) sound =
+        g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
     uint64_t chunks = 0;
-    return snapshot_verify(&vault, snapshot, sound, &chunks, error) && chunks * CHUNK_BYTES == snapshot->data_bytes;
+    return snapshot_verify(&vault, snapshot, sound, &chunks, error) &&
+           chunks * CHUNK_BYTES == snapshot->data_bytes;
 }
 
 static char *only_pack(const char *prefix)
@@ -159,7 +161,8 @@ static void test_only_dirty_chunks_are_read(void **state)
     const Stored__SnapshotRef *first = take(NULL, "d/");
     assert_restores(first);
     scribble(source, 0, 1);
-    assert_true(fd_pwrite_all(source, "unmarked", 8, 5 * CHUNK_BYTES) && fd_pwrite_all(copy, "unmarked", 8, 5 * CHUNK_BYTES));
+    assert_true(fd_pwrite_all(source, "unmarked", 8, 5 * CHUNK_BYTES) &&
+                fd_pwrite_all(copy, "unmarked", 8, 5 * CHUNK_BYTES));
     const Stored__SnapshotRef *second = take_like((Likeness){ first, source_dirty }, "d/");
     assert_in_range(second->added_bytes, CHUNK_BYTES, 2 * CHUNK_BYTES - 1);
     assert_restores_onto(second, first);
@@ -224,7 +227,9 @@ static void test_damaged_pack_is_named_and_refused(void **state)
     scribble(source, 0, 1);
     assert_fails(snapshot_restore(&vault, snapshot, copy, (Likeness){ NULL }, &error), ERR_DAMAGED, name);
 
-    assert_fails(snapshot_write(&vault, source, (Likeness){ snapshot, source_dirty }, "d/", testing_arena(), &error), ERR_DAMAGED, name);
+    assert_fails(
+        snapshot_write(&vault, source, (Likeness){ snapshot, source_dirty }, "d/", testing_arena(), &error),
+        ERR_DAMAGED, name);
     assert_restores(take(snapshot, "d/again/"));
 }
 

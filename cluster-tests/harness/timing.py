@@ -1,0 +1,44 @@
+"""What the benchmarks share."""
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import time
+
+
+def print_ratio(ratio, least=0, most=float("inf")):
+    """A missed target is reported, and fails nothing."""
+    target = f"at least {least}" if least else f"at most {most}"
+    print(f"ratio {ratio:.2f}; the target of {target} is {'met' if least <= ratio <= most else 'MISSED'}")
+
+
+def milliseconds(action, *arguments):
+    start = time.perf_counter()
+    action(*arguments)
+    return (time.perf_counter() - start) * 1000
+
+
+def report(title, samples, baseline_title, baseline, most=None, times_faster=None):
+    print("\n")
+    for name, values in (title, samples), (baseline_title, baseline):
+        end = statistics.quantiles(values, n=100, method="inclusive")[98] if len(values) >= 100 else max(values)
+        print(f"{name:<50} p50 {statistics.median(values):8.2f} ms   "
+              f"{'p99' if len(values) >= 100 else 'max'} {end:8.2f} ms   n={len(values)}")
+    ratio = statistics.median(samples) / statistics.median(baseline)
+    print_ratio(1 / ratio, least=times_faster) if times_faster else print_ratio(ratio, most=most)
+
+
+def make_runc(folder):
+    """Returns a function that runs /bin/true, under runc's own default config, on a root that has only that."""
+    (folder / "rootfs/bin").mkdir(parents=True)
+    shutil.copy(shutil.which("busybox"), folder / "rootfs/bin/true")
+    subprocess.run(["runc", "spec"], cwd=folder, check=True)
+    config = json.loads((folder / "config.json").read_text())
+    config["process"].update(args=["/bin/true"], terminal=False)
+    # This machine's limits may not be raised. A relative path puts the cgroup below ours.
+    del config["process"]["rlimits"]
+    config["linux"]["cgroupsPath"] = f"torpor-bench-{os.getpid()}"
+    (folder / "config.json").write_text(json.dumps(config))
+    command = ["runc", "--root", folder / "state", "run", "--bundle", folder, "bench"]
+    return lambda: subprocess.run(command, stdin=subprocess.DEVNULL, check=True)

@@ -1,0 +1,90 @@
+"""A daemon is killed at each step of a snapshot, a restore and a collection. It needs the sanitized build."""
+import pytest
+
+from harness import until
+
+SNAPSHOT_STEPS = ["snapshot-opened", "snapshot-frozen", "snapshot-taken", "snapshot-pack-stored",
+                  "snapshot-map-stored", "snapshot-committed"]
+CONTENT = "sha256sum *"
+pytestmark = pytest.mark.cluster(nodes=1)
+
+
+def crash(cluster, member, failpoint, *words):
+    """Runs the command until the member has died there, and starts that again."""
+    cluster.failpoints.mkdir(exist_ok=True)
+    (cluster.failpoints / failpoint).touch()
+    command = cluster.spawn(*words)
+    until(lambda: not (cluster.failpoints / failpoint).exists(), failpoint)
+    command.kill()
+    cluster.restart(member)
+
+
+def change(cluster, step):
+    """It would hang on a volume that has stayed frozen."""
+    return cluster.sh("a", f"head -c 1M /dev/urandom >{step}; sync; {CONTENT}")
+
+
+def restored(cluster, *options):
+    cluster.ok("fork", "a", "b", *options)
+    content = cluster.sh("b", CONTENT)
+    cluster.ok("delete", "b")
+    return content
+
+
+def test_a_live_snapshot(cluster):
+    cluster.create("a", snapshot_every="never")
+    last = change(cluster, "first")
+    cluster.snapshot("a")
+    for step in SNAPSHOT_STEPS:
+        present = change(cluster, step)
+        crash(cluster, "node-1", step, "snapshot", "create", "a")
+        newest = cluster.snapshots("a")[-1]["id"]
+        assert restored(cluster, "--snapshot", newest) == (present if step == "snapshot-committed" else last)
+    present = change(cluster, "last")
+    cluster.ok("store", "gc")
+    assert restored(cluster) == present and cluster.get("a")["epoch"] == 1
+
+
+def test_a_hibernation(cluster):
+    cluster.create("a", snapshot_every="never")
+    for step in "hibernate-suspended", *SNAPSHOT_STEPS:
+        present = change(cluster, step)
+        crash(cluster, "node-1", step, "hibernate", "a")
+        cluster.await_state("a", "hibernated")
+    cluster.ok("store", "gc")
+    assert restored(cluster) == present == cluster.sh("a", CONTENT) and present.count("\n") == 6
+    assert cluster.system_events("a") == []
+
+
+def test_a_sync_disk_commit(cluster):
+    cluster.puppet("a", snapshot_every="never")
+    for step in "snapshot-frozen", "snapshot-map-stored", "snapshot-committed":
+        crash(cluster, "node-1", step, "send", "a",
+              f"open('{step}', 'w'); reply('{step}'); commit(sync_disk=True)")
+        cluster.await_idle("a")
+    outputs = cluster.log("a", "--kind", "output")
+    assert [row["log_seq"] for row in cluster.snapshots("a")] == [event["seq"] for event in outputs]
+    assert restored(cluster, "--snapshot", 3) == cluster.sh("a", CONTENT) and len(outputs) == 3
+
+
+def test_a_restore(cluster):
+    cluster.create("a", snapshot_every="never")
+    present = cluster.sh("a", f"head -c 8M /dev/urandom >random; {CONTENT}")
+    first = cluster.snapshot("a")
+    for step in "restore-written", "restore-done", "restore-launched":
+        cluster.sh("a", "dd if=/dev/urandom of=random bs=1M count=8 conv=notrunc,fsync 2>&1")
+        crash(cluster, "node-1", step, "rewind", "a", first)
+        assert cluster.sh("a", CONTENT) == present
+    assert restored(cluster) == present
+
+
+def test_a_collection(cluster):
+    cluster.create("a", keep_snapshots=1)
+    for step in "collect-listed", "collect-marked", "collect-deleting", "collect-deleted":
+        present = cluster.sh("a", f"head -c 2M /dev/urandom >random; {CONTENT}")
+        cluster.ok("hibernate", "a")
+        crash(cluster, "scheduler-1", step, "store", "gc")
+        assert cluster.rows("store", "check")[0]["damaged"] == 0
+    assert restored(cluster) == present
+    crash(cluster, "scheduler-1", "collect-deleting", "delete", "a")
+    until(lambda: not cluster.stored(), "the next collection")
