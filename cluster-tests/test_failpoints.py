@@ -56,6 +56,13 @@ def test_a_hibernation(cluster):
     assert cluster.system_events("a") == []
 
 
+def test_a_process_that_has_suspended_is_replaced_if_the_hibernation_is_called_off(cluster):
+    cluster.puppet("a", idle={"hibernate": "500ms"},
+                   env={"AT_SUSPEND": "emit('checkpoint', 'last'); commit(); say(type='suspended'); time.sleep(600)"})
+    crash(cluster, "node-1", "hibernate-suspended", "send", "a", "pass")
+    assert cluster.evaluate("a", "replayed") == [["checkpoint", "last"]] and cluster.system_events("a") == []
+
+
 def test_a_sync_disk_commit(cluster):
     cluster.puppet("a", snapshot_every="never")
     for step in "snapshot-frozen", "snapshot-map-stored", "snapshot-committed":

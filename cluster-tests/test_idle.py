@@ -1,5 +1,7 @@
 """Runners freeze and hibernate by themselves, and only when they are idle."""
+import os
 import random
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +22,8 @@ def is_frozen(cluster, runner):
 def test_a_frozen_runner_keeps_its_memory_and_thaws_for_any_work(cluster):
     runner = cluster.puppet("a", idle={"freeze": "500ms", "hibernate": "never"})
     cluster.ask("a", "memory = 'kept'")
+    cluster.await_state("a", "frozen")
+    assert cluster.rows("wake", "a")[0]["state"] == "running"
     for work in lambda: cluster.evaluate("a", "memory"), lambda: cluster.sh("a", "echo kept"):
         cluster.await_state("a", "frozen")
         assert is_frozen(cluster, runner) and cluster.rows("list")[0]["state"] == "frozen"
@@ -122,6 +126,20 @@ def test_a_message_in_mid_hibernation_is_handled(cluster):
     cluster.puppet("a", idle=BRIEF, env={"AT_SUSPEND": "announce('suspending'); time.sleep(1); say(type='suspended')"})
     cluster.await_output("a", "suspending")
     assert cluster.evaluate("a", "live['reason']") == "woke"
+
+
+def test_a_runner_that_is_frozen_between_two_crashes_hears_a_message(cluster):
+    cluster.puppet("a", idle={"freeze": "100ms", "hibernate": "never"},
+                   env={"AT_START": "open('starts', 'a').write('.'); os.path.getsize('starts') > 4 or exit(1)"})
+    cluster.await_state("a", "frozen")
+    time.sleep(1)  # Past the pause, so that the next start waits for the frozen sandbox.
+    assert cluster.ask("a", "reply('heard')") == "heard"
+
+
+def test_a_runner_sleeps_while_the_bridge_is_down(cluster):
+    cluster.create("a", idle={"freeze": "100ms", "hibernate": "1s"})
+    until(lambda: cluster.get("a")["state"] == "hibernated"
+          or (bridge := cluster.bridge()) and os.kill(bridge, signal.SIGKILL))
 
 
 def test_with_the_store_away_an_idle_runner_waits_and_says_why(cluster):

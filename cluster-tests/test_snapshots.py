@@ -219,6 +219,8 @@ def test_a_rewind_takes_back_disk_and_state_and_the_log_only_grows(cluster):
     third = cluster.snapshot("a")
     cluster.ok("hibernate", "a")
     assert cluster.rows("rewind", "a", second)[0]["state"] == "hibernated"
+    cluster.ok("wake", "a")
+    cluster.ok("hibernate", "a")
     assert cluster.evaluate("a", STATE) == ["rewound", ["two"], ["two"]]
     cluster.ok("rewind", "a", third)
     assert cluster.evaluate("a", STATE) == ["rewound", ["one", "three"], ["one", "three"]]

@@ -17,7 +17,7 @@ typedef struct {
 } Compaction;
 
 /* Returns whether it is worth the work. */
-static gboolean choose_packs(const Stored__DiskMap *map, GHashTable *doomed)
+static gboolean choose_packs(const Stored__DiskMap *map, GHashTable *doomed, uint64_t *moved_bytes)
 {
     g_autofree uint64_t *live = g_new0(uint64_t, map->n_packs);
     for (size_t i = 0; i < map->n_pages; i++)
@@ -29,6 +29,7 @@ static gboolean choose_packs(const Stored__DiskMap *map, GHashTable *doomed)
         all_live += live[i];
         if (2 * live[i] < cost) {
             g_hash_table_add(doomed, map->packs[i]->name);
+            *moved_bytes += live[i];
             gain += cost - live[i];
         }
     }
@@ -76,15 +77,16 @@ const Stored__DiskMap *map_compact(const Vault *vault, const char *prefix, const
                                    uint64_t *added_bytes, Arena *arena, GError **error)
 {
     g_autoptr(GHashTable) doomed = g_hash_table_new(g_str_hash, g_str_equal);
-    if (!choose_packs(map, doomed))
+    uint64_t moved_bytes = 0;
+    if (!choose_packs(map, doomed, &moved_bytes))
         return map;
     g_autoptr(GArray) pages = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    g_autoptr(Draft) draft = draft_new(vault, prefix, map, map->size_bytes);
+    g_autoptr(Draft) draft = draft_new(vault, prefix, map, map->size_bytes, moved_bytes, error);
     Compaction compaction = { vault, map, doomed, pages, draft };
     for (size_t i = 0; i < map->n_pages; i++)
         if (uses_doomed(&compaction, map->pages[i]))
             g_array_append_val(pages, map->pages[i]->frame->index);
-    return pages_write_each(pages->len, move_page, &compaction, error)
+    return draft && pages_write_each(pages->len, move_page, &compaction, error)
                ? draft_finish(draft, added_bytes, arena, error)
                : NULL;
 }

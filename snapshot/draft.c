@@ -5,8 +5,11 @@
 
 #define PACK_BYTES (16 * MIB)
 #define NAME_RANDOM_BYTES 12
-/* Each holds a pack that is partly filled. */
-#define DRAFTS_AT_ONCE 4
+/* Each holds a pack that is partly filled. Small ones, for which a runner may be waiting, have their own
+ * turns. */
+#define LARGE_DRAFTS_AT_ONCE 3
+#define SMALL_DRAFTS_AT_ONCE 8
+#define SMALL_DRAFT_BYTES (4 * MIB)
 
 struct Draft {
     const Vault *vault;
@@ -28,14 +31,20 @@ static void add_pack(Draft *draft, Stored__Pack *pack)
     g_ptr_array_add(draft->packs, pack);
 }
 
-Draft *draft_new(const Vault *vault, const char *prefix, const Stored__DiskMap *parent, uint64_t size_bytes)
+Draft *draft_new(const Vault *vault, const char *prefix, const Stored__DiskMap *parent, uint64_t size_bytes,
+                 uint64_t expected_bytes, GError **error)
 {
-    static Semaphore turns = { DRAFTS_AT_ONCE };
+    static Semaphore large = { LARGE_DRAFTS_AT_ONCE }, small = { SMALL_DRAFTS_AT_ONCE };
+    Permit *permit = semaphore_take(expected_bytes > SMALL_DRAFT_BYTES ? &large : &small);
+    if (!permit) {
+        coro_check(error);
+        return NULL;
+    }
     Draft *draft = g_new(Draft, 1);
     *draft = (Draft){ vault,
                       prefix,
                       size_bytes,
-                      semaphore_take(&turns),
+                      permit,
                       arena_new(),
                       g_ptr_array_new(),
                       g_hash_table_new(g_str_hash, g_str_equal) };

@@ -5,7 +5,8 @@
 typedef struct Draft Draft;
 
 /* Yields while too many others are open. `parent` may be NULL, and must outlast the draft. */
-Draft *draft_new(const Vault *vault, const char *prefix, const Stored__DiskMap *parent, uint64_t size_bytes);
+Draft *draft_new(const Vault *vault, const char *prefix, const Stored__DiskMap *parent, uint64_t size_bytes,
+                 uint64_t expected_bytes, GError **error);
 void draft_free(Draft *draft);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Draft, draft_free)
 

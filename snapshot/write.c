@@ -98,9 +98,9 @@ static const Stored__DiskMap *write_pages(Writer *writer, const char *prefix, ui
         if (page_set_count(&data->pages[i]) || (page_set_count(&dirty) && map_find(writer->parent, i)))
             g_array_append_val(pages, i);
     }
-    g_autoptr(Draft) draft = writer->draft =
-        draft_new(writer->vault, prefix, writer->parent, writer->size_bytes);
-    return pages_write_each(pages->len, write_page, writer, error)
+    g_autoptr(Draft) draft = writer->draft = draft_new(
+        writer->vault, prefix, writer->parent, writer->size_bytes, chunks_count(data) * CHUNK_BYTES, error);
+    return draft && pages_write_each(pages->len, write_page, writer, error)
                ? draft_finish(draft, added_bytes, arena, error)
                : NULL;
 }

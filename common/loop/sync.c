@@ -51,8 +51,13 @@ gboolean lock_is_held(const Lock *lock)
 Permit *semaphore_take(Semaphore *semaphore)
 {
     g_queue_push_tail(&semaphore->queue, coro_self());
-    while ((guint)g_queue_index(&semaphore->queue, coro_self()) >= semaphore->limit)
+    while ((guint)g_queue_index(&semaphore->queue, coro_self()) >= semaphore->limit) {
+        if (coro_cancelled()) {
+            g_queue_remove(&semaphore->queue, coro_self());
+            return NULL;
+        }
         coro_park(FOREVER);
+    }
     return semaphore;
 }
 

@@ -30,7 +30,7 @@ typedef struct {
     GQueue queue; /* The holders, then those who wait. */
 } Semaphore;
 
-/* Use as `g_autoptr(Permit) permit = semaphore_take(&semaphore);`. Yields. */
+/* Use as `g_autoptr(Permit) permit = semaphore_take(&semaphore);`. Yields. NULL if cancelled. */
 typedef Semaphore Permit;
 Permit *semaphore_take(Semaphore *semaphore);
 void semaphore_release(Permit *semaphore);

@@ -9,7 +9,7 @@
 #define MAGIC_BYTES 6
 #define PREFIX_BYTES (MAGIC_BYTES + 2)
 #define HEADER_LIMIT_BYTES 1024
-#define COMPRESSION_LEVEL 1
+#define COMPRESSION_LEVEL 3
 
 static void free_compressor(void *context)
 {
@@ -105,14 +105,16 @@ static const Stored__ObjectHeader *read_header(Binary object, size_t *start, Are
     return NULL;
 }
 
-gboolean object_is_foreign(const Vault *vault, const StoreItem *item)
+gboolean object_check_key(const Vault *vault, const StoreItem *item, GError **error)
 {
-    size_t length = MIN(item->size_bytes, HEADER_LIMIT_BYTES);
+    size_t length = CLAMP(item->size_bytes, 1, HEADER_LIMIT_BYTES);
     g_autoptr(Arena) arena = arena_new();
-    g_autoptr(GBytes) start = length ? store_get_range(vault->store, item->key, 0, length, NULL) : NULL;
+    g_autoptr(GBytes) start = store_get_range(vault->store, item->key, 0, length, error);
     const Stored__ObjectHeader *header =
-        start ? read_header(binary_from_bytes(start), &length, arena, NULL) : NULL;
-    return header && !g_str_equal(header->key_id, vault->key.id);
+        start ? read_header(binary_from_bytes(start), &length, arena, error) : NULL;
+    return header && (g_str_equal(header->key_id, vault->key.id) ||
+                      fail(error, ERR_PRECONDITION,
+                           "%s is another cluster's; give each cluster a store of its own", item->key));
 }
 
 static gboolean decode(void *arg, GError **error)

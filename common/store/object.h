@@ -23,8 +23,9 @@ size_t object_put(const Vault *vault, const char *kind, const char *name, Binary
 GBytes *object_get(const Vault *vault, const char *kind, const char *name, size_t limit_bytes,
                    GError **error);
 
-/* Yields. Whether the header of an object names another data key, as when two clusters share a store. */
-gboolean object_is_foreign(const Vault *vault, const StoreItem *item);
+/* Yields. ERR_PRECONDITION if the object's header names another data key, as when two clusters share a store,
+ * and ERR_DAMAGED if it has none. */
+gboolean object_check_key(const Vault *vault, const StoreItem *item, GError **error);
 
 /* The parts, for objects of many frames. They are safe from any thread. */
 GByteArray *object_begin(const Vault *vault, const char *kind);

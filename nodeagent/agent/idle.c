@@ -39,6 +39,13 @@ static void keep_reporting(void *arg)
         }
     }
     idle->is_reporting = FALSE;
+    cond_broadcast(&idle->reported);
+}
+
+void idle_await_report(Instance *instance)
+{
+    if (instance->idle.is_reporting)
+        cond_wait(&instance->idle.reported, deadline_in(REPORT_TIMEOUT_MS));
 }
 
 void idle_report(Instance *instance)
@@ -155,12 +162,13 @@ static void look_for_activity(Watch *watch)
         !has_been_idle(instance, MIN(watch->spec->idle->freeze_ms, watch->spec->idle->hibernate_ms)))
         return;
     int64_t quiet_ms = network_quiet_ms(instance->node->network, instance->id);
-    if (quiet_ms + 1 < (g_get_monotonic_time() - idle->active_at) / 1000) {
+    if (quiet_ms < (g_get_monotonic_time() - idle->active_at) / 1000 - 1) {
         idle->active_at = deadline_in(-quiet_ms);
         idle->is_leaving = idle->crowded_out = FALSE;
     }
 }
 
+/* FALSE if a hibernation would fail too. That needs no room on the node. */
 static gboolean save(Watch *watch)
 {
     g_autoptr(GError) error = NULL;
@@ -168,7 +176,7 @@ static gboolean save(Watch *watch)
     watch->may_have_changed |= !upload_if_changed(watch->instance, &error);
     watch->save_at = deadline_in((int64_t)watch->spec->snapshot_every_ms);
     idle_note_snapshot(watch->instance, error);
-    return !error;
+    return !error || error_is(error, ERR_EXHAUSTED);
 }
 
 static gboolean is_due_to_leave(const Watch *watch)
@@ -178,11 +186,11 @@ static gboolean is_due_to_leave(const Watch *watch)
 }
 
 /* The disk is stored while the runner can still be thawed, so that a message which comes during the
- * hibernation waits for little, and a store that is away costs no restart. A full node may lack the room. */
+ * hibernation waits for little, and a store that is away costs no restart. */
 static void ask_to_leave(Watch *watch)
 {
     Instance *instance = watch->instance;
-    gboolean is_ready = !watch->may_have_changed || instance->node->starved || save(watch);
+    gboolean is_ready = !watch->may_have_changed || save(watch);
     look_for_activity(watch);
     watch->ask_at = is_due_to_leave(watch) ? deadline_in(ASK_AGAIN_MS) : 0;
     if (is_ready && is_due_to_leave(watch)) {

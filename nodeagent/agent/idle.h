@@ -20,3 +20,5 @@ void idle_crowd_out(Instance *instance);
 void idle_note_snapshot(Instance *instance, const GError *error);
 /* Sends the scheduler a new report, in the background. */
 void idle_report(Instance *instance);
+/* Yields, for a bounded time, until the scheduler has the last one. */
+void idle_await_report(Instance *instance);

@@ -165,6 +165,8 @@ static gboolean detach(Instance *instance, GError **error)
     auto_fd image = volume_open_image(instance->folder, error);
     if (image >= 0)
         changes_close(instance->node->host->tracker, instance->folder, image, last ? last->ref : NULL);
+    if (image >= 0 && instance->broken)
+        changes_restart(instance->folder, image, NULL);
     return image >= 0;
 }
 
@@ -260,8 +262,7 @@ static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunne
         changes_restart(instance->folder, image, NULL);
     if (!snapshot)
         return blank_copy(host->blanks_dir, request->assignment->spec->resources->disk_bytes, image, error);
-    if (!getenv("BUFFERED"))
-        fcntl(image, F_SETFL, O_DIRECT); /* The loop device would not use the page cache either. */
+    fcntl(image, F_SETFL, O_DIRECT); /* The loop device would not use the page cache either. */
     if (!snapshot_restore(vault, snapshot, image, like, error))
         return fail_in(error, "restore the disk: ");
     failpoint("restore-done");

@@ -15,7 +15,7 @@ typedef struct {
     gboolean is_leaving;  /* It has asked to hibernate, and nothing has happened since. */
     char *problem;        /* Why its last snapshot has failed, or NULL. */
     gboolean report_is_due, is_reporting;
-    Cond changed;
+    Cond changed, reported;
 } Idle;
 
 /* Counted. */

@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -152,6 +153,10 @@ int main(int argc, char **argv)
           "End the sandboxes that a stopped agent has left, keep their disks, and exit" },
         { NULL },
     };
+    /* Otherwise each thread of the pool keeps tens of MiB of what a snapshot has freed. */
+    mallopt(M_ARENA_MAX, 2);
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    mallopt(M_TRIM_THRESHOLD, 32 << 20);
     daemon_main(argc, argv, "Runs the sandboxes of one host. They go on running when it stops.", options,
                 start);
 }

@@ -93,6 +93,16 @@ static gboolean take_snapshot(RpcCall *call, void *node, GError **error)
     return FALSE;
 }
 
+static gboolean thaw_runner(RpcCall *call, void *node, GError **error)
+{
+    g_autoptr(Instance) instance = find_running(node, rpc_request(call), error);
+    if (!instance || !room_check_disk(node, error))
+        return FALSE;
+    idle_stir(instance);
+    idle_await_report(instance);
+    return rpc_reply(call, &empty);
+}
+
 static gboolean stop_runner(RpcCall *call, void *node, GError **error)
 {
     const Cluster__StopRunnerRequest *request = rpc_request(call);
@@ -136,6 +146,7 @@ const RpcRoute service_routes[] = {
     { "StartRunner", start_runner },
     { "HibernateRunner", hibernate_runner },
     { "TakeSnapshot", take_snapshot },
+    { "ThawRunner", thaw_runner },
     { "StopRunner", stop_runner },
     { "Exec", exec, .streamed_requests = TRUE },
     { "RefreshGrant", refresh_grant },

@@ -9,7 +9,7 @@
 
 /* The result lasts as long as the arena. *is_clean is set if the image can stand for the base as it is. */
 Likeness changes_recall(const char *folder, int image, gboolean *is_clean, Arena *arena);
-/* The image has just been made equal to `base`. */
+/* The image has just been made equal to `base`. With NULL, nothing is known of it. */
 void changes_restart(const char *folder, int image, const Stored__SnapshotRef *base);
 /* Before anything is written to a new device. */
 gboolean changes_watch(const Tracker *tracker, const char *folder, int image, uint64_t device,

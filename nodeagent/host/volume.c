@@ -20,6 +20,9 @@
 typedef struct {
     uint64_t start, length, least_length;
 } TrimRange;
+/* Linux 6.1 has this, and no header for it. */
+#define EXT4_IOC_CHECKPOINT _IOW('f', 43, uint32_t)
+#define CHECKPOINT_AND_DISCARD 1
 
 #define IMAGE_FILE "disk.img"
 #define DEVICE_LINK "device"
@@ -256,7 +259,9 @@ gboolean volume_flush(Volume *volume, GError **error)
 
 static gboolean trim(void *volume, GError **error)
 {
-    return ioctl(((Volume *)volume)->root, FITRIM, &(TrimRange){ 0, UINT64_MAX }) == 0 ||
+    int root = ((Volume *)volume)->root;
+    return (ioctl(root, FITRIM, &(TrimRange){ 0, UINT64_MAX }) == 0 &&
+            ioctl(root, EXT4_IOC_CHECKPOINT, &(uint32_t){ CHECKPOINT_AND_DISCARD }) == 0) ||
            fail_errno(error, "trim the disk");
 }
 

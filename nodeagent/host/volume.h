@@ -35,7 +35,7 @@ int volume_read_image(const Volume *volume, GError **error);
 
 /* Writes out what is dirty. This and freezing are ERR_DAMAGED if the volume has had an I/O error. */
 gboolean volume_flush(Volume *volume, GError **error);
-/* Turns the blocks that were free at the last flush into holes. */
+/* Turns the journal, and the blocks that were free at the last flush, into holes. */
 gboolean volume_trim(Volume *volume, GError **error);
 /* Writers wait until volume_thaw(), even if this process dies. */
 gboolean volume_freeze(Volume *volume, GError **error);

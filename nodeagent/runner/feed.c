@@ -11,7 +11,6 @@ struct Feed {
     Arena *front_arena;
     uint64_t dropped_input, overdue_input;
     int64_t overdue_at;
-    gboolean suspend_sent;
 };
 
 gboolean process_update(Process *process, const GString *lines, size_t release_bytes, GError **error)
@@ -67,10 +66,10 @@ static gboolean next_line(Feed *feed, GString *line)
 {
     const Cluster__InboxFront *front = feed->front;
     Stored__SessionState *state = &feed->process->state;
-    if (feed->seat->suspending) {
-        if (!feed->suspend_sent)
+    if (feed->seat->suspending || state->suspend_sent) {
+        if (!state->suspend_sent)
             protocol_suspend(line);
-        feed->suspend_sent = TRUE;
+        state->suspend_sent = TRUE;
     } else if (front && front->cancelled && front->input == state->input_in_hand && !state->cancel_sent) {
         protocol_cancel(line, front->input);
         state->cancel_sent = TRUE;

@@ -18,6 +18,7 @@ typedef struct {
     uint64_t number; /* Zero until it has begun. */
     Process process;
     Feed *feed;
+    int64_t deadline;    /* For a process that an earlier agent has told to suspend. */
     GByteArray *written; /* By the process, and not yet released. */
     char *exit_cause, *output;
     gboolean acknowledged;
@@ -48,11 +49,14 @@ static gboolean await_attached(Session *session, GError **error)
 static gboolean resume_process(Session *session)
 {
     Process *process = &session->process;
+    session->seat->has_work = TRUE; /* Until the feed knows better. */
     process->link = link_open(session->seat->folder, NULL);
     if (process->link && link_send(process->link, WIRE_ATTACH_RUNNER, NO_BINARY, NO_BINARY, NULL) &&
         await_attached(session, NULL) && process->state.session) {
         session->number = process->state.session;
         session->feed = feed_start(session->seat, process);
+        if (process->state.suspend_sent)
+            session->deadline = deadline_in(session->seat->grace_ms);
         return TRUE;
     }
     g_clear_pointer(&process->link, link_free);
@@ -104,13 +108,13 @@ static gboolean start_process(Session *session, GError **error)
     Process *process = &session->process;
     const Api__Template *spec = seat->assignment->spec;
     const Cluster__Live *live = NULL;
+    session->feed = feed_start(seat, process); /* If the sandbox is frozen, an input must thaw it. */
     if (!(process->link = link_open(seat->folder, error)) ||
         !link_run(process->link, WIRE_RUN_RUNNER, seat->assignment, spec->command, spec->n_command, 0, error))
         return FALSE;
     g_autoptr(RpcCall) call = begin(session, &live, error);
     if (!call || !await_attached(session, error))
         return FALSE;
-    session->feed = feed_start(seat, process);
     if (!replay(session, call, error))
         return FALSE;
     g_autoptr(GString) line = g_string_new(NULL);
@@ -156,7 +160,7 @@ static gboolean add_line(const Session *session, Batch *batch, Arena *arena)
     batch->sync_disk = line.sync_disk;
     batch->held = line.type == LINE_HOLD || (batch->held && line.type != LINE_RELEASE);
     batch->ready |= line.type == LINE_READY;
-    batch->suspended |= line.type == LINE_SUSPENDED && session->seat->suspending;
+    batch->suspended |= line.type == LINE_SUSPENDED && session->process.state.suspend_sent;
     batch->bytes += text.len + 1;
     return TRUE;
 }
@@ -201,6 +205,7 @@ static gboolean handle_lines(Session *session, GError **error)
     state->commits += batch.request.n_commits;
     state->ready = batch.ready;
     state->held = batch.held;
+    state->suspended |= batch.suspended;
     session->seat->stir(session->seat->owner);
     state->input_in_hand = batch.acknowledged ? 0 : state->input_in_hand;
     session->acknowledged |= batch.acknowledged;
@@ -212,7 +217,6 @@ static gboolean handle_lines(Session *session, GError **error)
         return FALSE;
     if (refusal)
         return fail(error, ERR_INVALID, "a line was refused: %s", refusal->message);
-    session->seat->suspended |= batch.suspended;
     cond_broadcast(&session->seat->changed);
     return TRUE;
 }
@@ -252,7 +256,7 @@ static gboolean receive_frame(Session *session, int64_t deadline, GError **error
 /* Whatever has come during one request goes into the next. */
 static gboolean receive_frames(Session *session, GError **error)
 {
-    if (!receive_frame(session, FOREVER, error))
+    if (!receive_frame(session, session->deadline, error))
         return FALSE;
     while (!session->exit_cause && session->written->len < REQUEST_BYTES && receive_frame(session, 0, NULL))
         ;
@@ -261,7 +265,7 @@ static gboolean receive_frames(Session *session, GError **error)
 
 static gboolean serve(Session *session, GError **error)
 {
-    while (!session->seat->suspended) {
+    while (!session->seat->suspended && !session->process.state.suspended) {
         if (handle_lines(session, error))
             continue;
         if (*error || session->exit_cause)
@@ -292,7 +296,11 @@ SessionEnd session_run(Seat *seat, gboolean resume)
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GByteArray) written = g_byte_array_new();
     g_autoptr(GError) error = NULL;
-    Session session = { seat, arena, .process.state = STORED__SESSION_STATE__INIT, .written = written,
+    Session session = { seat,
+                        arena,
+                        .process.state = STORED__SESSION_STATE__INIT,
+                        .written = written,
+                        .deadline = FOREVER,
                         .output = "" };
     if ((resume && resume_process(&session)) || (coro_check(&error) && start_process(&session, &error)))
         serve(&session, &error);
@@ -302,7 +310,7 @@ SessionEnd session_run(Seat *seat, gboolean resume)
     if (seat->suspending) { /* Exiting is one way to suspend. */
         seat->suspended = TRUE;
         cond_broadcast(&seat->changed);
-    } else if (!coro_cancelled()) {
+    } else if (!coro_cancelled() && !session.process.state.suspend_sent) {
         if (error)
             link_kill(seat->folder, (WireKill){ .delay_ms = ERROR_GRACE_MS });
         record_end(&session, error ? error->message : session.exit_cause);

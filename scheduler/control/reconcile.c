@@ -35,12 +35,32 @@ Cluster__Instance *instance_of(const Stored__Runner *runner, Arena *arena)
     return instance;
 }
 
-static json_t *describe_loss(const Change *change)
+/* Only a commit shows that a process has heard why it started. */
+static gboolean has_yet_to_hear(const Change *change)
 {
-    const Stored__Runner *runner = &change->runner;
-    return json_pack("{ss ss sI sI}", "event", "recovered", "node", runner->last_node, "seq",
-                     (json_int_t)change->mailbox.last_seq, "disk_seq",
-                     (json_int_t)(runner->snapshot ? runner->snapshot->log_seq : 0));
+    const Stored__Runner *runner = change->before->runner;
+    return lifecycle_has_gone_back(runner) && change->mailbox.ready_epoch != runner->epoch;
+}
+
+/* The runner is frozen, so whatever it has committed by now was done before the snapshot. */
+static gboolean finish_hibernation(Change *change, const Stored__Snapshot *snapshot, GError **error)
+{
+    if (has_yet_to_hear(change))
+        change->runner.start_reason = change->before->runner->start_reason;
+    return snapshot_commit(change, snapshot_at(snapshot, &change->mailbox, change->arena), error);
+}
+
+static gboolean finish_loss(Change *change, GError **error)
+{
+    Stored__Runner *runner = &change->runner;
+    uint64_t disk_seq = snapshot_newest(runner)->log_seq;
+    runner->start_disk_seq = has_yet_to_hear(change) ? MIN(disk_seq, runner->start_disk_seq) : disk_seq;
+    snapshot_abandon_upload(change);
+    return log_write_system(change,
+                            json_pack("{ss ss sI sI}", "event", "recovered", "node", runner->last_node, "seq",
+                                      (json_int_t)change->mailbox.last_seq, "disk_seq",
+                                      (json_int_t)runner->start_disk_seq),
+                            error);
 }
 
 static gboolean apply_finding(Change *change, void *arg, GError **error)
@@ -55,11 +75,10 @@ static gboolean apply_finding(Change *change, void *arg, GError **error)
         txn_require(change->txn, finding->node_key, finding->node_revision);
     if (!lifecycle_apply(&change->runner, cause, error))
         return FALSE;
-    /* The runner is frozen, so whatever it has committed by now was done before the snapshot. */
     if (cause->kind == CAUSE_UPLOADED)
-        return snapshot_commit(change, snapshot_at(cause->snapshot, &change->mailbox, change->arena), error);
+        return finish_hibernation(change, cause->snapshot, error);
     if (cause->kind == CAUSE_LOST)
-        return log_write_system(change, describe_loss(change), error);
+        return finish_loss(change, error);
     if (cause->kind == CAUSE_START_FAILED)
         return log_write_system(change, json_pack("{ss ss}", "event", "failed", "cause", cause->problem),
                                 error);

@@ -15,6 +15,8 @@ static gboolean open_upload(Change *change, void *arg, GError **error)
 {
     const Report *report = arg;
     const Cluster__OpenUploadRequest *request = report->request;
+    if (request->upload > change->runner.upload)
+        snapshot_abandon_upload(change);
     change->runner.upload = MAX(change->runner.upload, request->upload);
     return session_check(&change->runner, report->node, request->instance, error);
 }

@@ -5,10 +5,12 @@
 #include "scheduler/control/reconcile.h"
 #include "scheduler/core/spec.h"
 #include "scheduler/state/catalog.h"
+#include "scheduler/state/fleet.h"
 #include "scheduler/state/vaults.h"
 
 /* The name may be taken and freed, or what a fork starts from may change. */
 #define CREATE_ATTEMPTS 20
+#define THAW_TIMEOUT_MS 10000
 
 static gboolean draft_from_template(Change *change, void *arg, GError **error)
 {
@@ -121,6 +123,22 @@ View *runner_wake(Entry *entry, const char *node, GError **error)
     return check_node(entry, view->runner, node, error) ? g_steal_pointer(&view) : NULL;
 }
 
+View *runner_thaw(Entry *entry, const char *node, GError **error)
+{
+    for (int64_t delay_ms = 5;; coro_back_off(&delay_ms, 250)) {
+        g_autoptr(Arena) arena = arena_new();
+        g_autoptr(View) view = coro_check(error) ? runner_wake(entry, node, error) : NULL;
+        if (!view || !view->runner->frozen)
+            return g_steal_pointer(&view);
+        if (fleet_call(entry->region->fleet, view->runner->node, "ThawRunner",
+                       instance_of(view->runner, arena), THAW_TIMEOUT_MS, arena, error))
+            return entry_read(entry, error);
+        if (!error_is(*error, ERR_ABORTED))
+            return NULL;
+        g_clear_error(error); /* It has begun to hibernate. */
+    }
+}
+
 /* FALSE with no error if the attempt that it has joined was the node's, and the node has called it off. */
 static gboolean hibernate_once(Entry *entry, View **view, GError **error)
 {
@@ -137,7 +155,7 @@ static gboolean hibernate_once(Entry *entry, View **view, GError **error)
 
     const Stored__Runner *runner = (*view)->runner;
     gboolean has_left = runner->epoch != begun->runner->epoch || !*runner->node;
-    if (has_left && runner->start_reason == STORED__START_REASON__START_REASON_WOKE) {
+    if (runner->stored_hibernation >= begun->runner->hibernation) {
         /* The reconciler does this too, but the caller is to find the processes gone. */
         reconcile_stop(entry->region, begun->runner, begun->runner->node, FALSE);
         return TRUE;

@@ -6,6 +6,8 @@
 View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *request, GError **error);
 /* Returns when it is running on a node that is ready. `node` may be empty. */
 View *runner_wake(Entry *entry, const char *node, GError **error);
+/* The same, but a frozen one is thawed too. */
+View *runner_thaw(Entry *entry, const char *node, GError **error);
 View *runner_hibernate(Entry *entry, GError **error);
 /* `id` may be empty. */
 gboolean runner_delete(Entry *entry, const char *id, GError **error);

@@ -125,6 +125,7 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **er
         forget_wake(runner);
         break;
     case CAUSE_UPLOADED:
+        runner->stored_hibernation = runner->hibernation;
         leave_node(runner, STORED__START_REASON__START_REASON_WOKE);
         break;
     case CAUSE_UPLOAD_FAILED:
@@ -160,6 +161,13 @@ Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean 
     default:
         return STEP_NONE;
     }
+}
+
+gboolean lifecycle_has_gone_back(const Stored__Runner *runner)
+{
+    return runner->start_reason == STORED__START_REASON__START_REASON_RECOVERED ||
+           runner->start_reason == STORED__START_REASON__START_REASON_FORKED ||
+           runner->start_reason == STORED__START_REASON__START_REASON_REWOUND;
 }
 
 gboolean lifecycle_is_live(const Stored__Runner *runner)

@@ -50,6 +50,8 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **er
 /* What the reconciler has to do next. */
 Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean node_is_lost);
 
+/* Whether the next process has to be told that the disk has gone back. */
+gboolean lifecycle_has_gone_back(const Stored__Runner *runner);
 /* Whether the instance of its epoch may write. */
 gboolean lifecycle_is_live(const Stored__Runner *runner);
 /* Whether it holds a node or waits for the reconciler. All others cost a scheduler nothing. */

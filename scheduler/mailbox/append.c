@@ -74,6 +74,7 @@ gboolean log_write_system(Change *change, json_t *event, GError **error)
 
 gboolean log_go_back(Change *change, const Stored__Snapshot *snapshot, json_t *event, GError **error)
 {
+    change->runner.start_disk_seq = snapshot->log_seq;
     change->mailbox.replay = snapshot->replay;
     change->mailbox.n_replay = snapshot->n_replay;
     change->mailbox.replay_is_cut = TRUE;

@@ -50,9 +50,8 @@ static gboolean begin(Change *change, void *arg, GError **error)
     live->seq = live->disk_seq = change->mailbox.last_seq;
     live->reason = change->mailbox.ready_epoch == runner->epoch ? STORED__START_REASON__START_REASON_RESTARTED
                                                                 : runner->start_reason;
-    if (live->reason != STORED__START_REASON__START_REASON_RESTARTED &&
-        live->reason != STORED__START_REASON__START_REASON_WOKE)
-        live->disk_seq = runner->snapshot ? runner->snapshot->log_seq : 0;
+    if (live->reason == runner->start_reason && lifecycle_has_gone_back(runner))
+        live->disk_seq = runner->start_disk_seq;
     return TRUE;
 }
 

@@ -100,7 +100,7 @@ API_HANDLER(api_wake_runner)
 {
     const Api__WakeRunnerRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    return entry && reply_with(call, region, runner_wake(entry, request->node, error));
+    return entry && reply_with(call, region, runner_thaw(entry, request->node, error));
 }
 
 API_HANDLER(api_fork_runner)

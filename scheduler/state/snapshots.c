@@ -113,6 +113,12 @@ gboolean snapshot_commit(Change *change, const Stored__Snapshot *uploaded, GErro
     return TRUE;
 }
 
+void snapshot_abandon_upload(Change *change)
+{
+    if (change->runner.upload != snapshot_newest(&change->runner)->upload)
+        leave_litter(change, KEYS_LITTER);
+}
+
 const Stored__Snapshot *snapshot_pin(Change *change, GError **error)
 {
     Stored__Runner *runner = &change->runner;

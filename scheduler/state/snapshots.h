@@ -11,6 +11,8 @@ const Stored__Snapshot *snapshot_newest(const Stored__Runner *runner);
 gboolean snapshot_is_committed(const Stored__Runner *runner, const Stored__Snapshot *uploaded);
 /* Adds the result of an upload, unless it has been. ERR_ABORTED unless that is the open one. */
 gboolean snapshot_commit(Change *change, const Stored__Snapshot *uploaded, GError **error);
+/* For when the open upload, which may have objects, can no longer be committed. */
+void snapshot_abandon_upload(Change *change);
 /* Makes a copy, with a new id, the newest. The oldest automatic snapshot may make room for it. */
 void snapshot_add(Change *change, const Stored__Snapshot *snapshot);
 /* Keeps the newest as a manual one, under its id if it is not one yet, and returns it. */

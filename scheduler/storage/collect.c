@@ -31,12 +31,18 @@ static gboolean is_needed(const Collection *collection, const char *name)
            g_hash_table_contains(collection->needed, folder);
 }
 
+/* The first header that can be read decides. With none, nothing there could be used by anyone. */
 static gboolean check_own(const Collection *collection, const GArray *items, GError **error)
 {
-    return !collection->is_stray || !items->len || g_hash_table_size(collection->family->runners) ||
-           !object_is_foreign(collection->vault, &g_array_index(items, StoreItem, 0)) ||
-           fail(error, ERR_PRECONDITION, "%s is another cluster's; give each cluster a store of its own",
-                g_array_index(items, StoreItem, 0).key);
+    for (guint i = 0;
+         i < items->len && collection->is_stray && !g_hash_table_size(collection->family->runners); i++) {
+        if (object_check_key(collection->vault, &g_array_index(items, StoreItem, i), error))
+            return TRUE;
+        if (!error_is(*error, ERR_NOT_FOUND) && !error_is(*error, ERR_DAMAGED))
+            return FALSE;
+        g_clear_error(error);
+    }
+    return TRUE;
 }
 
 static gboolean delete_unneeded(const Collection *collection, GArray *items, GError **error)
