@@ -51,8 +51,8 @@ def s3(folder):
 
 @pytest.fixture
 def cluster(request, folder):
-    """In a test that has the internet, it may reach that, and has one node by default. In one that has S3, that
-    is its store."""
+    """In a test that has the internet, it may reach that, and has one node by default. In one that has S3,
+    that is its store."""
     marker = request.node.get_closest_marker("cluster")
     options = marker.kwargs if marker else {}
     cluster = Cluster(folder / "cluster")

@@ -57,9 +57,10 @@ def test_a_hibernation(cluster):
 
 
 def test_a_process_that_has_suspended_is_replaced_if_the_hibernation_is_called_off(cluster):
-    cluster.puppet("a", idle={"hibernate": "500ms"},
-                   env={"AT_SUSPEND": "emit('checkpoint', 'last'); commit(); say(type='suspended'); time.sleep(600)"})
-    crash(cluster, "node-1", "hibernate-suspended", "send", "a", "pass")
+    cluster.puppet("a", idle={"hibernate": "500ms"}, env={
+        "AT_START": "replayed or say(type='hold')",
+        "AT_SUSPEND": "emit('checkpoint', 'last'); commit(); say(type='suspended'); time.sleep(600)"})
+    crash(cluster, "node-1", "hibernate-suspended", "send", "a", "say(type='release')")
     assert cluster.evaluate("a", "replayed") == [["checkpoint", "last"]] and cluster.system_events("a") == []
 
 

@@ -45,7 +45,8 @@ def test_idle_hibernation_keeps_unsynced_files_and_the_last_checkpoint(cluster):
     cluster.await_state("a", "hibernated")
     until(lambda: not cluster.sandboxes() and not machine.loop_devices(cluster.folder))
     cluster.destroy("node-1")
-    assert cluster.evaluate("a", "[live['reason'], replayed, sum(int(open(f).read()) for f in os.listdir())]") == [
+    total = "sum(int(open(name).read()) for name in os.listdir())"
+    assert cluster.evaluate("a", f"[live['reason'], replayed, {total}]") == [
         "woke", [["checkpoint", "last"]], sum(range(201))]
 
 
@@ -96,7 +97,8 @@ def test_each_kind_of_work_keeps_a_runner_awake_and_sleep_comes_after(internet, 
 def test_a_kept_connection_and_a_sleeping_process_are_not_work(internet, cluster):
     cluster.puppet("a", idle=BRIEF, egress=["a.web.test"])
     cluster.ask("a", "import http.client, subprocess; kept = http.client.HTTPConnection('a.web.test')\n"
-                     "kept.request('GET', '/'); kept.getresponse().read(); subprocess.Popen(['sleep', '600'])")
+                     "kept.request('GET', '/'); kept.getresponse().read()\n"
+                     "subprocess.Popen(['sleep', '600'])")
     cluster.await_state("a", "hibernated")
 
 
@@ -108,7 +110,8 @@ def test_sends_around_the_deadline_are_each_handled_with_no_second_nudge(cluster
     def talk(name):
         chance = random.Random(name)
         api.CreateRunnerInstance(pb.CreateRunnerInstanceRequest(name=name, template="brief"))
-        log = api.ReadLog(pb.ReadLogRequest(name=name, follow=True, kinds=[pb.EVENT_KIND_OUTPUT]), timeout=120)
+        log = api.ReadLog(pb.ReadLogRequest(name=name, follow=True, kinds=[pb.EVENT_KIND_OUTPUT]),
+                          timeout=120)
         replies = (event.data for response in log for event in response.events)
         for i in range(20):
             api.Send(pb.SendRequest(name=name, data=b"%d" % i))
@@ -123,14 +126,15 @@ def test_sends_around_the_deadline_are_each_handled_with_no_second_nudge(cluster
 
 
 def test_a_message_in_mid_hibernation_is_handled(cluster):
-    cluster.puppet("a", idle=BRIEF, env={"AT_SUSPEND": "announce('suspending'); time.sleep(1); say(type='suspended')"})
+    cluster.puppet("a", idle=BRIEF,
+                   env={"AT_SUSPEND": "announce('suspending'); time.sleep(1); say(type='suspended')"})
     cluster.await_output("a", "suspending")
     assert cluster.evaluate("a", "live['reason']") == "woke"
 
 
 def test_a_runner_that_is_frozen_between_two_crashes_hears_a_message(cluster):
-    cluster.puppet("a", idle={"freeze": "100ms", "hibernate": "never"},
-                   env={"AT_START": "open('starts', 'a').write('.'); os.path.getsize('starts') > 4 or exit(1)"})
+    crash = "open('starts', 'a').write('.'); os.path.getsize('starts') > 4 or exit(1)"
+    cluster.puppet("a", idle={"freeze": "100ms", "hibernate": "never"}, env={"AT_START": crash})
     cluster.await_state("a", "frozen")
     time.sleep(1)  # Past the pause, so that the next start waits for the frozen sandbox.
     assert cluster.ask("a", "reply('heard')") == "heard"
@@ -153,7 +157,8 @@ def test_with_the_store_away_an_idle_runner_waits_and_says_why(cluster):
     assert cluster.get("a")["problem"] == ""
 
 
-@pytest.mark.parametrize("shortage", [{"max_runners": 3}, {"memory_floor": "1000TiB"}], ids=["places", "memory"])
+@pytest.mark.parametrize("shortage", [{"max_runners": 3}, {"memory_floor": "1000TiB"}],
+                         ids=["places", "memory"])
 def test_a_node_that_is_short_of_room_hibernates_the_idle_early(cluster, shortage):
     cluster.restart("node-1", **shortage)
     cluster.create("pinned", idle={"freeze": "100ms", "hibernate": "never"})
@@ -169,5 +174,6 @@ def test_idle_times_are_checked_and_shown(cluster):
     shown = cluster.ok("template", "show", "t")
     assert all(line in shown for line in ("freeze: 10s", "hibernate: never", "snapshot_every: 90s")), shown
     for text, words in [("idle: {freeze: 1ms}", "idle.freeze must be from 100ms"),
-                        ("idle: {hibernate: soon}", "not a duration"), ("keep_snapshots: 101", "from 1 to 100")]:
+                        ("idle: {hibernate: soon}", "not a duration"),
+                        ("keep_snapshots: 101", "from 1 to 100")]:
         assert words in cluster.refused("template", "apply", "-", stdin=f"name: t\n{text}\n".encode())

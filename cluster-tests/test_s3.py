@@ -56,14 +56,15 @@ def test_virtual_hosts_and_each_source_of_credentials(s3, folder):
         elif "session" == request.headers["x-aws-ec2-metadata-token"] and request.path.endswith("s/"):
             request.reply(200, b"the-role\n")
         elif request.headers["authorization"] == "a+proof" or request.path.endswith("credentials/the-role"):
-            request.reply(200, json.dumps(dict(AccessKeyId=key, SecretAccessKey=secret, Token=token)).encode())
+            keys = {"AccessKeyId": key, "SecretAccessKey": secret, "Token": token}
+            request.reply(200, json.dumps(keys).encode())
         else:
             request.refuse(403, "AccessDenied")
 
     s3.serve(SOURCE_PORT, answer)
     (folder / "proof").write_text("a+proof\n")
-    (folder / "credentials").write_text(
-        f"\ufeff[default]\r\n\r\n[work]\r\naws_access_key_id = {USER}\r\naws_secret_access_key={PASSWORD} \r\n")
+    (folder / "credentials").write_text(f"\ufeff[default]\r\n\r\n[work]\r\naws_access_key_id = {USER}\r\n"
+                                        f"aws_secret_access_key={PASSWORD} \r\n")
     for source in [
         {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret, "AWS_SESSION_TOKEN": token},
         {"AWS_SHARED_CREDENTIALS_FILE": str(folder / "credentials"), "AWS_PROFILE": "work"},
@@ -90,7 +91,8 @@ def test_a_wrong_store_is_named_before_anything_starts(s3, folder):
         (f"{s3.url}?endpoint=ftp://localhost", {}, "its endpoint"),
     ]):
         result = run_cli("local", "up", "--dir", folder / str(number), "--store", url, env={**s3.env, **env})
-        assert result.returncode and words in result.stderr.decode() and PASSWORD not in result.stderr.decode()
+        message = result.stderr.decode()
+        assert result.returncode and words in message and PASSWORD not in message
 
 
 def test_runners_live_on_s3_and_a_stale_copy_fetches_only_the_difference(s3, cluster):
@@ -118,7 +120,7 @@ def test_runners_live_on_s3_and_a_stale_copy_fetches_only_the_difference(s3, clu
     assert PASSWORD not in cluster.sh("a", "cat /proc/[0-9]*/environ 2>&1 || true")
     assert PASSWORD not in machine.read(f"/proc/{cluster.bridge()}/environ")
     cluster.ok("delete", "a")
-    until(lambda: not [key for key in s3.keys() if "/disks/" in key or "/logs/" in key], "the bucket to empty")
+    until(lambda: not any("/disks/" in key or "/logs/" in key for key in s3.keys()), "the collector")
 
 
 @pytest.mark.cluster(nodes=1)

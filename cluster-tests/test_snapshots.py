@@ -39,7 +39,8 @@ def test_periodic_snapshots_follow_changes_and_store_nothing_otherwise(cluster):
     assert [row["kind"] for row in cluster.snapshots("clock")] == ["automatic"] * 3
     assert cluster.ask("a", "reply(memory)") == "kept"
     cluster.destroy("node-1")
-    assert cluster.evaluate("a", STATE + " + [live['disk_seq']]") == ["recovered", ["one"], ["one", "two"], seq]
+    assert cluster.evaluate("a", STATE + " + [live['disk_seq']]") == [
+        "recovered", ["one"], ["one", "two"], seq]
 
 
 @pytest.mark.cluster(nodes=1)

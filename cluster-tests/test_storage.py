@@ -100,7 +100,8 @@ def test_check_names_each_damaged_object_and_the_collector_then_spares_the_rest(
         victim.write_bytes(content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1:])
         message = cluster.refused("store", "check")
         assert victim.name in message and owner in message
-        assert (cluster.run("store", "gc").returncode != 0) == (victim == root) and cluster.stored() == objects
+        assert (cluster.run("store", "gc").returncode != 0) == (victim == root)
+        assert cluster.stored() == objects
         victim.write_bytes(content)
 
 
@@ -167,7 +168,8 @@ def test_a_node_whose_disk_fills_stops_at_its_floor_and_corrupts_nothing(small_d
         runner = cluster.create("a")
         writer = cluster.spawn("exec", "a", "--", "sh", "-c", "yes | head -c 200M >big; sync; wc -c <big")
 
-        until(lambda: "short of disk space" in cluster.get("a")["problem"] and not cluster.image(cached).exists()
+        until(lambda: "short of disk space" in cluster.get("a")["problem"]
+              and not cluster.image(cached).exists()
               and "short of disk space" in cluster.run("exec", "a", "--", "true").stderr.decode())
         assert cluster.get("a")["state"] == "frozen" and writer.poll() is None
         free = subprocess.run(["sh", "-c", 'sync -f "$0"; stat -fc %a "$0"', small_disk], capture_output=True)

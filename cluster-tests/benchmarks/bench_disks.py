@@ -1,7 +1,7 @@
 """Snapshots and wakes of a real workspace. Each side starts with nothing left to flush."""
 import os
 import re
-import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -14,7 +14,7 @@ from harness.cluster import TORPOR
 from harness.s3 import SERVER_PORT
 from harness.timing import make_runc, milliseconds, print_ratio, report
 
-RUNS, EDIT_RUNS, WARM_WAKES = 3, 9, 30
+RUNS, EDIT_RUNS, WARM_WAKES, UNTARS = 3, 9, 30, 5
 TEMPLATE = {"snapshot_every": "never", "idle": {"freeze": "never", "hibernate": "never"},
             "resources": {"memory": "8GiB"}}
 # Ten files from all over the tree.
@@ -24,9 +24,10 @@ MIB = 1 << 20
 
 
 def sh(script, folder):
+    restic = {"RESTIC_PASSWORD": "bench", "RESTIC_REPOSITORY": f"{folder}.restic",
+              "RESTIC_CACHE_DIR": f"{folder}.cache"}
     return subprocess.run(["sh", "-ec", script], cwd=folder, check=True, stdout=subprocess.PIPE, text=True,
-                          env={**os.environ, "RESTIC_PASSWORD": "bench", "RESTIC_REPOSITORY": f"{folder}.restic",
-                               "RESTIC_CACHE_DIR": f"{folder}.cache"}).stdout
+                          env={**os.environ, **restic}).stdout
 
 
 @pytest.fixture(scope="module")
@@ -37,15 +38,17 @@ def archive():
             mkdir one; cd one; cp -r /usr/include include; cp -r /usr/lib/python3/dist-packages python
             cp -r {ROOT}/build/clients/node_modules .
             cp /usr/lib/*/libLLVM-14.so.1 /usr/lib/*/libclang-14.so.1 /usr/lib/*/libicudata.so.72 .
-            cd include; git init -q; git add .; git -c user.name=b -c user.email=b@b.test -c gc.auto=0 commit -qm all
+            cd include; git init -q; git add .
+            git -c user.name=b -c user.email=b@b.test -c gc.auto=0 commit -qm all
             cd ../..; {CHOOSE}; tar -cf workspace.tar one edited; zstd -q3 workspace.tar
-            echo "the workspace: $(du -sm --apparent-size one | cut -f1) MiB in $(find one -type f | wc -l) files"
+            echo "$(du -sm --apparent-size one | cut -f1) MiB in $(find one -type f | wc -l) files"
             rm -r one""", path))
         yield Path(path, "workspace.tar")
 
 
 def run(api, pb, name, script):
-    responses = list(api.Exec(iter([pb.ExecRequest(start=pb.ExecStart(name=name, command=["sh", "-ec", script]))])))
+    start = pb.ExecStart(name=name, command=["sh", "-ec", script])
+    responses = list(api.Exec(iter([pb.ExecRequest(start=start)])))
     assert responses[-1].exit.status == 0, responses
 
 
@@ -89,13 +92,17 @@ def agent_peaks(cluster):
 
 
 def first_snapshot_and_cold_wake(cluster, api, pb, folder, archive):
-    snapshots, backups, wakes, unpacks = [], [], [], []
+    snapshots, backups, wakes, unpacks, syncs, writes = [], [], [], [], [], []
     for i in range(RUNS):
         runner = create(cluster, f"r{i}", archive)
         snapshots.append(timed(api.CreateSnapshot, pb.CreateSnapshotRequest(name=f"r{i}")))
         stored = cluster.snapshots(f"r{i}")[0]["stored_bytes"]
         wakes.append(wake_elsewhere(cluster, api, pb, runner, "node-2"))
         unpacks.append(timed(unpack, f"{archive}.zst", folder / f"host-{i}"))
+        syncs.append(milliseconds(os.sync))
+        image_mib = cluster.image(runner, "node-2").stat().st_blocks * 512 // MIB
+        dd = f"dd if=/dev/zero of=raw-{i} bs=1M count={image_mib} oflag=direct status=none"
+        writes.append(timed(sh, dd, folder))
         sh("restic -q init", folder / f"host-{i}")
         backups.append(timed(sh, "restic -q backup .", folder / f"host-{i}"))
     report("first snapshot", snapshots, "restic's first backup", backups, times_faster=2.5)
@@ -103,6 +110,8 @@ def first_snapshot_and_cold_wake(cluster, api, pb, folder, archive):
     print(f"\nstored {stored / MIB:.1f} MiB; tar with zstd -3 {packed / MIB:.1f} MiB")
     print_ratio(stored / packed, most=1.25)
     report("wake with no copy, to the first command", wakes, "unpacking that tar", unpacks, times_faster=2)
+    print(f"the wake is durable. A sync after the unpacking takes {statistics.median(syncs):.0f} ms more, "
+          f"and dd writes the image's {image_mib} MiB in {statistics.median(writes):.0f} ms")
     print(f"\nthe agents' peak memory: {max(agent_peaks(cluster)):.0f} MiB")
 
 
@@ -140,8 +149,8 @@ def test_snapshot_after_edits(cluster, api, pb, folder, archive):
 
     wake_elsewhere(cluster, api, pb, large, "node-2")
     writing, restoring = agent_peaks(cluster)
-    print(f"\nthe agent's peak memory at ten times the size: {writing:.0f} MiB to store, {restoring:.0f} MiB to "
-          f"restore; against 256 MiB:")
+    print(f"\nthe agent's peak memory at ten times the size: {writing:.0f} MiB to store, "
+          f"{restoring:.0f} MiB to restore; against 256 MiB:")
     print_ratio(max(writing, restoring) / 256, most=1)
 
 
@@ -162,13 +171,11 @@ def test_warm_wake(cluster, api, pb, folder, archive):
 def test_untar(cluster, api, pb, folder, archive):
     """Both read the archive from memory, and end with a sync of their file system."""
     ours, theirs = [], []
-    for i in range(2 * RUNS - 1):
+    for i in range(UNTARS):
         cluster.create(f"r{i}", **TEMPLATE)
         pipe_in(cluster, f"r{i}", archive, "sh", "-c", "cat >/dev/shm/tar")
         ours.append(timed(run, api, pb, f"r{i}", "tar -xf /dev/shm/tar; sync -f ."))
         run(api, pb, f"r{i}", "rm /dev/shm/tar")
         (folder / f"host-{i}").mkdir()
         theirs.append(timed(sh, f"tar -xf {archive}; sync -f .", folder / f"host-{i}"))
-    for i in range(len(theirs)):
-        shutil.rmtree(folder / f"host-{i}")
     report("untar in a runner", ours, "on the host", theirs, most=1.2)

@@ -76,5 +76,5 @@ def test_frozen_round_trip(cluster, api, pb):
             until(lambda: name == "running"
                   or api.GetRunner(pb.GetRunnerRequest(name=name)).state == pb.RUNNER_STATE_FROZEN)
             samples[name].append(milliseconds(round_trip, name))
-    report("send 1 KiB to a frozen runner, to its reply", samples["frozen"][WARM_UP:], "the same to a running one",
-           samples["running"][WARM_UP:], most=2)
+    report("send 1 KiB to a frozen runner, to its reply", samples["frozen"][WARM_UP:],
+           "the same to a running one", samples["running"][WARM_UP:], most=2)

@@ -12,8 +12,8 @@ PATIENCE_S = 60
 
 def until(condition, what="the condition"):
     """Waits for a true value, and returns it."""
-    deadline = time.monotonic() + PATIENCE_S
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still waiting for {what}"
-        time.sleep(0.02)
+        assert time.monotonic() < start + PATIENCE_S, f"still waiting for {what}"
+        time.sleep(min(0.02 + (time.monotonic() - start) / 4, 0.25))  # A look may cost a run of the CLI.
     return value

@@ -22,15 +22,16 @@ def milliseconds(action, *arguments):
 def report(title, samples, baseline_title, baseline, most=None, times_faster=None):
     print("\n")
     for name, values in (title, samples), (baseline_title, baseline):
-        end = statistics.quantiles(values, n=100, method="inclusive")[98] if len(values) >= 100 else max(values)
-        print(f"{name:<50} p50 {statistics.median(values):8.2f} ms   "
-              f"{'p99' if len(values) >= 100 else 'max'} {end:8.2f} ms   n={len(values)}")
+        tail = f"max {max(values):8.2f}"
+        if len(values) >= 100:
+            tail = f"p99 {statistics.quantiles(values, n=100, method='inclusive')[98]:8.2f}"
+        print(f"{name:<50} p50 {statistics.median(values):8.2f} ms   {tail} ms   n={len(values)}")
     ratio = statistics.median(samples) / statistics.median(baseline)
     print_ratio(1 / ratio, least=times_faster) if times_faster else print_ratio(ratio, most=most)
 
 
 def make_runc(folder):
-    """Returns a function that runs /bin/true, under runc's own default config, on a root that has only that."""
+    """Returns a function that runs /bin/true, under runc's default config, on a root that has only that."""
     (folder / "rootfs/bin").mkdir(parents=True)
     shutil.copy(shutil.which("busybox"), folder / "rootfs/bin/true")
     subprocess.run(["runc", "spec"], cwd=folder, check=True)

@@ -41,3 +41,13 @@ def show(folder: str) -> None:
         check("git has all three notes", history.splitlines(), ["Add note 3", "Add note 2", "Add note 1"])
         check("every earlier commit, file and inode number is the same",
               set(before.splitlines()) - set(fingerprint().splitlines()), set())
+    with step("Keep a snapshot, and fork the runner: the two share what is stored, and go their own ways"):
+        snapshot = torpor("snapshot", "create", "scribe")
+        torpor("fork", "scribe", "twin")
+        check("the fork goes on from the same state", torpor("send", "twin", "try another way", "--wait"),
+              "notes: 4, words: 12")
+    with step("Wreck the first one's files, and rewind it"):
+        torpor("exec", "scribe", "--", "rm", "-r", "notes", ".git")
+        torpor("rewind", "scribe", snapshot)
+        check("its history is back, without the fork's note",
+              torpor("exec", "scribe", "--", "git", "log", "--format=%s"), history)
