@@ -175,5 +175,6 @@ def test_idle_times_are_checked_and_shown(cluster):
     assert all(line in shown for line in ("freeze: 10s", "hibernate: never", "snapshot_every: 90s")), shown
     for text, words in [("idle: {freeze: 1ms}", "idle.freeze must be from 100ms"),
                         ("idle: {hibernate: soon}", "not a duration"),
+                        ("snapshot_every: 0", "line 2: snapshot_every: it cannot be zero"),
                         ("keep_snapshots: 101", "from 1 to 100")]:
         assert words in cluster.refused("template", "apply", "-", stdin=f"name: t\n{text}\n".encode())

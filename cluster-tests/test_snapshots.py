@@ -83,6 +83,15 @@ def test_a_snapshot_of_a_busy_disk_is_consistent(cluster):
     subprocess.run(["e2fsck", "-fn", cluster.image(fork)], check=True, capture_output=True)
 
 
+def test_the_largest_disk_is_stored_and_restored(cluster):
+    cluster.create("a", "--node", "node-1", resources={"disk": "1TiB"})
+    cluster.snapshot("a")
+    cluster.sh("a", "fallocate -l 900G huge; echo far | dd of=huge bs=1G seek=899 conv=notrunc 2>&1")
+    cluster.ok("fork", "a", "b", "--node", "node-2")
+    assert cluster.sh("b", "dd if=huge bs=4 skip=$((899 << 28)) count=1 status=none") == "far"
+    assert cluster.stored_mib() < 2
+
+
 def test_without_the_bitmap_the_disk_is_hashed(cluster):
     cluster.create("a", "--node", "node-1")
     cluster.sh("a", "head -c 8M /dev/urandom >random")

@@ -165,6 +165,8 @@ def test_a_node_whose_disk_fills_stops_at_its_floor_and_corrupts_nothing(small_d
         cluster.sh("cached", "head -c 20M /dev/urandom >random")
         cluster.ok("hibernate", "cached")
         (small_disk / "ballast").write_bytes(bytes(120 << 20))
+        cluster.puppet("bystander")
+        cluster.ask("bystander", "open('file', 'w').write('kept')")
         runner = cluster.create("a")
         writer = cluster.spawn("exec", "a", "--", "sh", "-c", "yes | head -c 200M >big; sync; wc -c <big")
 
@@ -174,13 +176,14 @@ def test_a_node_whose_disk_fills_stops_at_its_floor_and_corrupts_nothing(small_d
         assert cluster.get("a")["state"] == "frozen" and writer.poll() is None
         free = subprocess.run(["sh", "-c", 'sync -f "$0"; stat -fc %a "$0"', small_disk], capture_output=True)
         assert int(free.stdout) * 4096 > 50 << 20
+        cluster.ok("hibernate", "bystander")
 
         (small_disk / "ballast").unlink()
         assert writer.stdout.readline() == b"%d\n" % (200 << 20)
         assert cluster.sh("a", "uniq -c big; rm big").split() == [str(100 << 20), "y"]
         cluster.ok("hibernate", "a")
         subprocess.run(["e2fsck", "-fn", cluster.image(runner)], check=True, capture_output=True)
-        assert cluster.system_events("a") == []
+        assert cluster.system_events("a") == [] and cluster.sh("bystander", "cat file") == "kept"
     finally:
         cluster.check_clean_exit()
         cluster.local("down")

@@ -78,7 +78,7 @@ gboolean duration_parse(const char *text, uint64_t *ms, GError **error)
 {
     const char *cursor = text;
     double total = 0;
-    if (g_str_equal(text, "never")) {
+    if (g_ascii_strcasecmp(text, "never") == 0) {
         *ms = NEVER_MS;
         return TRUE;
     }

@@ -69,8 +69,10 @@ static gboolean parse_scalar(const Reader *reader, const Field *field, const cha
 {
     if (g_str_has_suffix(field->name, "_bytes"))
         return size_parse(text, slot, error);
-    if (g_str_has_suffix(field->name, "_ms"))
-        return duration_parse(text, slot, error);
+    if (g_str_has_suffix(field->name, "_ms")) /* In a message, zero stands for the default. */
+        return duration_parse(text, slot, error) &&
+               (*(uint64_t *)slot ||
+                fail(error, ERR_INVALID, "it cannot be zero; write never, or leave it out for the default"));
     if (g_str_has_suffix(field->name, "_file") || g_str_has_suffix(field->name, "_dir")) {
         g_autofree char *file = g_canonicalize_filename(reader->path, NULL);
         g_autofree char *folder = g_path_get_dirname(file);
