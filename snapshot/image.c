@@ -7,11 +7,15 @@
 
 #define ALIGNMENT_BYTES 4096
 
-uint8_t *image_buffer_new(void)
+/* It is kept, since glibc does not use a freed aligned block for the next one, and its heap would keep
+ * growing. */
+uint8_t *image_buffer(void)
 {
-    uint8_t *buffer = aligned_alloc(ALIGNMENT_BYTES, RUN_CHUNKS * CHUNK_BYTES);
-    g_assert(buffer);
-    return buffer;
+    static GPrivate kept = G_PRIVATE_INIT(free);
+    if (!g_private_get(&kept))
+        g_private_set(&kept, aligned_alloc(ALIGNMENT_BYTES, RUN_CHUNKS * CHUNK_BYTES));
+    g_assert(g_private_get(&kept));
+    return g_private_get(&kept);
 }
 
 static size_t next_member(const ChunkSet *set, size_t chunk)
@@ -52,8 +56,8 @@ ChunkSet *image_find_data(int image, const ChunkSet *only, uint64_t *size_bytes,
 gboolean image_scan_page(int image, uint32_t page, const PageSet *chunks, ChunkFunc func, void *arg,
                          GError **error)
 {
-    g_autofree uint8_t *buffer = page_set_count(chunks) ? image_buffer_new() : NULL;
-    for (uint32_t first = 0, count; buffer && first < PAGE_CHUNKS; first += MAX(count, 1)) {
+    uint8_t *buffer = image_buffer();
+    for (uint32_t first = 0, count; first < PAGE_CHUNKS; first += MAX(count, 1)) {
         for (count = 0;
              count < RUN_CHUNKS && first + count < PAGE_CHUNKS && page_set_has(chunks, first + count);)
             count++;

@@ -12,8 +12,8 @@ static inline off_t image_offset(uint32_t page, uint32_t chunk)
     return (off_t)(page * PAGE_SPAN_BYTES + chunk * CHUNK_BYTES);
 }
 
-/* RUN_CHUNKS long, and aligned for direct I/O. Free it with g_free(). */
-uint8_t *image_buffer_new(void);
+/* This thread's buffer, which the calls below use too. It is RUN_CHUNKS long, and aligned for direct I/O. */
+uint8_t *image_buffer(void);
 
 /* Sets *size_bytes, and returns those of the chunks in `only` that are not holes. */
 ChunkSet *image_find_data(int image, const ChunkSet *only, uint64_t *size_bytes, GError **error);

@@ -100,9 +100,7 @@ def first_snapshot_and_cold_wake(cluster, api, pb, folder, archive):
         wakes.append(wake_elsewhere(cluster, api, pb, runner, "node-2"))
         unpacks.append(timed(unpack, f"{archive}.zst", folder / f"host-{i}"))
         syncs.append(milliseconds(os.sync))
-        image_mib = cluster.image(runner, "node-2").stat().st_blocks * 512 // MIB
-        dd = f"dd if=/dev/zero of=raw-{i} bs=1M count={image_mib} oflag=direct status=none"
-        writes.append(timed(sh, dd, folder))
+        writes.append(timed(sh, f"dd if={archive} of=raw-{i} bs=1M oflag=direct status=none", folder))
         sh("restic -q init", folder / f"host-{i}")
         backups.append(timed(sh, "restic -q backup .", folder / f"host-{i}"))
     report("first snapshot", snapshots, "restic's first backup", backups, times_faster=2.5)
@@ -111,7 +109,7 @@ def first_snapshot_and_cold_wake(cluster, api, pb, folder, archive):
     print_ratio(stored / packed, most=1.25)
     report("wake with no copy, to the first command", wakes, "unpacking that tar", unpacks, times_faster=2)
     print(f"the wake is durable. A sync after the unpacking takes {statistics.median(syncs):.0f} ms more, "
-          f"and dd writes the image's {image_mib} MiB in {statistics.median(writes):.0f} ms")
+          f"and dd writes the plain archive in {statistics.median(writes):.0f} ms")
     print(f"\nthe agents' peak memory: {max(agent_peaks(cluster)):.0f} MiB")
 
 
