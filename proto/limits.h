@@ -12,6 +12,9 @@
 #define LIMIT_COMMAND_BYTES (256 * KIB)
 #define LIMIT_BUNDLE_BYTES (256 * MIB)
 #define LIMIT_BUNDLE_ENTRIES 100000
+/* Of what a sandbox's runner processes print, and of the part of it that an error carries. */
+#define LIMIT_OUTPUT_BYTES (256 * KIB)
+#define LIMIT_ERROR_OUTPUT_BYTES KIB
 #define LIMIT_DISK_BYTES (1024 * GIB)
 #define LIMIT_EGRESS_RULES 256
 #define LIMIT_SECRET_BYTES (16 * KIB)

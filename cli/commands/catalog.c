@@ -90,8 +90,8 @@ static json_t *describe_template(const Api__Template *template)
         json_object_set_new(env, template->env[i]->key, json_string(template->env[i]->value));
     for (size_t i = 0; i < template->n_credentials; i++)
         json_array_append_new(credentials, describe_credential(template->credentials[i]));
-    return json_pack("{ss ss ss so ss so s{sf sI sI sI} ss so so s{sI sI} sI sI}", "name", template->name,
-                     "image", template->image, "code", template->code, "command",
+    return json_pack("{ss ss ss so ss so s{sf sI sI sI} ss so so s{sI sI} sI sI so so sI}", "name",
+                     template->name, "image", template->image, "code", template->code, "command",
                      json_texts(template->command, template->n_command), "mode", template->mode, "env", env,
                      "resources", "cpu", resources->cpu, "memory_bytes", (json_int_t)resources->memory_bytes,
                      "disk_bytes", (json_int_t)resources->disk_bytes, "pids", (json_int_t)resources->pids,
@@ -99,7 +99,10 @@ static json_t *describe_template(const Api__Template *template)
                      "credentials", credentials, "idle", "freeze_ms", (json_int_t) template->idle->freeze_ms,
                      "hibernate_ms", (json_int_t) template->idle->hibernate_ms, "snapshot_every_ms",
                      (json_int_t) template->snapshot_every_ms, "keep_snapshots",
-                     (json_int_t) template->keep_snapshots);
+                     (json_int_t) template->keep_snapshots, "check",
+                     json_texts(template->check, template->n_check), "purge",
+                     json_texts(template->purge, template->n_purge), "swap_timeout_ms",
+                     (json_int_t) template->swap_timeout_ms);
 }
 
 static gboolean apply_template(Cli *cli, GError **error)

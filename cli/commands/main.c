@@ -13,6 +13,8 @@ static void run(void *argv)
                                              exec_commands,
                                              snapshot_commands,
                                              catalog_commands,
+                                             swap_commands,
+                                             rollout_commands,
                                              egress_commands,
                                              audit_commands,
                                              node_commands,
@@ -27,7 +29,10 @@ static void run(void *argv)
         progress_end();
         loop_exit(cli.status);
     }
-    output_notice("%s", error->message);
+    if (error_is(error, ERR_PRECONDITION))
+        output_report(error->message);
+    else
+        output_notice("%s", error->message);
     if (cli.command && cli.command->failure_status)
         loop_exit(cli.command->failure_status);
     loop_exit(parsed ? EXIT_FAILURE : EXIT_USAGE);

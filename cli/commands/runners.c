@@ -1,5 +1,6 @@
+#include "cli/commands/runners.h"
+
 #include "cli/commands/commands.h"
-#include "cli/shell/client.h"
 #include "cli/shell/output.h"
 
 #define COLUMNS "name state node epoch template code"
@@ -10,11 +11,13 @@ static json_t *describe(const Api__Runner *runner)
     json_t *labels = json_object();
     for (size_t i = 0; i < runner->n_labels; i++)
         json_object_set_new(labels, runner->labels[i]->key, json_string(runner->labels[i]->value));
-    return json_pack("{ss ss ss ss ss sI ss ss ss so so ss}", "name", runner->name, "id", runner->id, "state",
-                     enum_word(&api__runner_state__descriptor, runner->state), "node", runner->node, "region",
-                     runner->region, "epoch", (json_int_t)runner->epoch, "template", runner->template_,
-                     "code", runner->code, "owner", runner->owner, "labels", labels, "created",
-                     json_time(runner->create_time_us), "problem", runner->problem);
+    return json_pack("{ss ss ss ss ss sI ss ss ss sb ss so so ss ss}", "name", runner->name, "id", runner->id,
+                     "state", enum_word(&api__runner_state__descriptor, runner->state), "node", runner->node,
+                     "region", runner->region, "epoch", (json_int_t)runner->epoch, "template",
+                     runner->template_, "code", runner->code, "next_code", runner->next_code, "pinned",
+                     runner->pinned, "owner", runner->owner, "labels", labels, "created",
+                     json_time(runner->create_time_us), "problem", runner->problem, "swap_problem",
+                     runner->swap_problem);
 }
 
 static json_t *describe_in_full(const Api__Runner *runner)
@@ -26,7 +29,7 @@ static json_t *describe_in_full(const Api__Runner *runner)
     return object;
 }
 
-static gboolean call_and_show(Cli *cli, const char *method, const void *request, GError **error)
+gboolean call_and_show_runner(Cli *cli, const char *method, const void *request, GError **error)
 {
     const Api__Runner *runner = client_call(cli, method, request, error);
     if (!runner)
@@ -63,7 +66,7 @@ static gboolean create(Cli *cli, GError **error)
         message_append(cli->arena, &request, labels, entry);
     }
     progress_begin("Creating %s", request.name);
-    return call_and_show(cli, "CreateRunnerInstance", &request, error);
+    return call_and_show_runner(cli, "CreateRunnerInstance", &request, error);
 }
 
 static gboolean get(Cli *cli, GError **error)
@@ -120,7 +123,7 @@ static gboolean hibernate(Cli *cli, GError **error)
     Api__HibernateRunnerRequest request = API__HIBERNATE_RUNNER_REQUEST__INIT;
     request.name = cli->operands[0];
     progress_begin("Hibernating %s", request.name);
-    return call_and_show(cli, "HibernateRunner", &request, error);
+    return call_and_show_runner(cli, "HibernateRunner", &request, error);
 }
 
 static gboolean wake(Cli *cli, GError **error)
@@ -129,7 +132,7 @@ static gboolean wake(Cli *cli, GError **error)
     request.name = cli->operands[0];
     request.node = cli_option(cli, "node");
     progress_begin("Waking %s", request.name);
-    return call_and_show(cli, "WakeRunner", &request, error);
+    return call_and_show_runner(cli, "WakeRunner", &request, error);
 }
 
 static gboolean fork_runner(Cli *cli, GError **error)
@@ -151,7 +154,7 @@ static gboolean fork_runner(Cli *cli, GError **error)
         message_append(cli->arena, &request, labels, entry);
     }
     progress_begin("Forking %s", request.name);
-    return call_and_show(cli, "ForkRunner", &request, error);
+    return call_and_show_runner(cli, "ForkRunner", &request, error);
 }
 
 static gboolean rewind_runner(Cli *cli, GError **error)
@@ -161,7 +164,7 @@ static gboolean rewind_runner(Cli *cli, GError **error)
     request.idempotency_key = client_key(cli);
     progress_begin("Rewinding %s", request.name);
     return cli_id(cli->operands[1], "snapshot", &request.snapshot, error) &&
-           call_and_show(cli, "RewindRunner", &request, error);
+           call_and_show_runner(cli, "RewindRunner", &request, error);
 }
 
 const Command runner_commands[] = {

@@ -27,20 +27,36 @@ static void tick(void *unused)
     progress.ticking = FALSE;
 }
 
-void progress_begin(const char *format, ...)
+G_GNUC_PRINTF(1, 0)
+static void progress_set(const char *format, va_list args)
 {
     if (!isatty(STDERR_FILENO))
         return;
-    va_list args;
-    va_start(args, format);
     g_autofree char *text = g_strdup_vprintf(format, args);
-    va_end(args);
-    progress_end();
+    if (!progress.text)
+        progress.since_us = g_get_monotonic_time();
+    g_free(progress.text);
     progress.text = text_excerpt(text);
-    progress.since_us = g_get_monotonic_time();
     if (!progress.ticking)
         coro_spawn(tick, NULL);
     progress.ticking = TRUE;
+}
+
+void progress_begin(const char *format, ...)
+{
+    progress_end();
+    va_list args;
+    va_start(args, format);
+    progress_set(format, args);
+    va_end(args);
+}
+
+void progress_update(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    progress_set(format, args);
+    va_end(args);
 }
 
 void progress_end(void)
@@ -60,6 +76,13 @@ void output_notice(const char *format, ...)
     g_autofree char *line = text_printable(text, strlen(text));
     progress_end();
     fprintf(stderr, "torpor: %s\n", line);
+}
+
+void output_report(const char *text)
+{
+    g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+    for (char **line = lines; *line && (line[1] || **line); line++)
+        output_notice("%s%s", line == lines ? "" : "  | ", *line);
 }
 
 void output_bytes(int fd, const void *data, size_t size)

@@ -13,6 +13,8 @@ void output_fields(const Cli *cli, json_t *object);
 void output_payload(Binary payload);
 /* One line on stderr. */
 void output_notice(const char *format, ...) G_GNUC_PRINTF(1, 2);
+/* The same for a text whose further lines are what a program has printed. */
+void output_report(const char *text);
 
 typedef struct Table Table;
 /* `columns` is keys, with spaces between them. */
@@ -26,6 +28,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Table, table_free)
 
 /* Shows a line with the elapsed time until progress_end(), or any output, if stderr is a terminal. */
 void progress_begin(const char *format, ...) G_GNUC_PRINTF(1, 2);
+/* Changes the line, and leaves the time. */
+void progress_update(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void progress_end(void);
 
 json_t *json_time(int64_t time_us);

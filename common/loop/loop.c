@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "common/base/file.h"
 #include "common/loop/coro.h"
 #include "common/loop/sync.h"
 
@@ -112,6 +113,16 @@ void loop_run(LoopFunc main, void *arg)
 static void on_stop_signal(evutil_socket_t number, short events, void *stop)
 {
     cond_broadcast(stop);
+}
+
+static gboolean remove_tree(void *path, GError **error)
+{
+    return tree_remove(path, error);
+}
+
+gboolean loop_remove_tree(const char *path, GError **error)
+{
+    return loop_offload(remove_tree, (void *)path, error);
 }
 
 void loop_wait_for_stop(void)

@@ -16,6 +16,8 @@ void loop_post(LoopFunc func, void *arg);
 /* Yields while a pool thread runs `func`. It cannot be cancelled, so `arg` can be on the caller's stack. */
 typedef gboolean (*BlockingFunc)(void *arg, GError **error);
 gboolean loop_offload(BlockingFunc func, void *arg, GError **error);
+/* tree_remove(), in that way. */
+gboolean loop_remove_tree(const char *path, GError **error);
 
 /* Yields until SIGINT or SIGTERM arrives. */
 void loop_wait_for_stop(void);

@@ -2,9 +2,10 @@
 #pragma once
 #include <glib.h>
 
-static inline char *layout_code(const char *tenant, const char *digest)
+/* With an empty bundle, the folder of all. */
+static inline char *layout_code(const char *tenant, const char *bundle)
 {
-    return g_strdup_printf("%s/code/%s", tenant, digest);
+    return g_strdup_printf("%s/code/%s", tenant, bundle);
 }
 
 /* A family is a runner and all its forks. `area` is one of these two. */

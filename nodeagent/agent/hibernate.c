@@ -4,11 +4,15 @@
 #include "common/base/log.h"
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/keeper.h"
+#include "nodeagent/agent/output.h"
 #include "nodeagent/agent/upload.h"
 
 static gboolean pause_and_upload(Instance *instance, uint64_t hibernation, GError **error)
 {
+    instance->is_open = FALSE;
+    idle_stop(instance);
     keeper_suspend(instance);
+    output_keep(instance);
     failpoint("hibernate-suspended");
     /* A process that waits for a frozen volume cannot be frozen itself. */
     upload_cancel(instance);

@@ -7,6 +7,8 @@
 
 /* Of one core. A timer that ticks in an idle interpreter stays well below it. */
 #define BUSY_CPU 0.02
+/* So that a snapshot which follows a swap does not hold up the inputs that have waited for it. */
+#define SAVE_SOON_MS 200
 #define GIVE_WAY_MS 10000
 #define ASK_AGAIN_MS 5000
 #define REPORT_TIMEOUT_MS 5000
@@ -95,7 +97,8 @@ void idle_stir(Instance *instance)
 
 static gboolean is_working(const Instance *instance)
 {
-    return instance->idle.execs || instance->seat.has_work || instance->seat.is_committing;
+    return instance->idle.execs || instance->seat.has_work || instance->seat.is_committing ||
+           instance->seat.suspending || instance->assignment->is_swapping;
 }
 
 static gboolean has_been_idle(const Instance *instance, uint64_t ms)
@@ -121,6 +124,12 @@ void idle_crowd_out(Instance *instance)
     cond_broadcast(&instance->idle.changed);
 }
 
+void idle_save_soon(Instance *instance)
+{
+    instance->idle.save_is_due = TRUE;
+    cond_broadcast(&instance->idle.changed);
+}
+
 /* ---- The watcher */
 
 typedef struct {
@@ -132,6 +141,7 @@ typedef struct {
     gboolean is_computing;
     int64_t save_at, ask_at;
     gboolean may_have_changed; /* It has run since its disk was last stored. */
+    gboolean must_save;
 } Watch;
 
 /* While the node has frozen it for reasons of its own, it counts as it last did. */
@@ -173,7 +183,8 @@ static gboolean save(Watch *watch)
 {
     g_autoptr(GError) error = NULL;
     watch->may_have_changed = !watch->instance->idle.dozing;
-    watch->may_have_changed |= !upload_if_changed(watch->instance, &error);
+    watch->may_have_changed |= !(watch->must_save ? upload_now : upload_if_changed)(watch->instance, &error);
+    watch->must_save = FALSE;
     watch->save_at = deadline_in((int64_t)watch->spec->snapshot_every_ms);
     idle_note_snapshot(watch->instance, error);
     return !error || error_is(error, ERR_EXHAUSTED);
@@ -203,8 +214,13 @@ static void ask_to_leave(Watch *watch)
 static int64_t look(Watch *watch)
 {
     Instance *instance = watch->instance;
-    const Idle *idle = &instance->idle;
+    Idle *idle = &instance->idle;
     gboolean was_dozing = idle->dozing;
+    if (idle->save_is_due) {
+        idle->save_is_due = FALSE;
+        watch->must_save = watch->may_have_changed = TRUE;
+        watch->save_at = MIN(watch->save_at, deadline_in(SAVE_SOON_MS));
+    }
     look_for_activity(watch);
     set_dozing(instance, has_been_idle(instance, watch->spec->idle->freeze_ms));
     if (watch->may_have_changed && deadline_passed(watch->save_at))
@@ -216,7 +232,7 @@ static int64_t look(Watch *watch)
 
     /* One more look after a freeze finds a connection that was just being made. */
     int64_t save_at = watch->may_have_changed ? watch->save_at : FOREVER;
-    if (!was_dozing || !idle->dozing)
+    if (!was_dozing || !idle->dozing || idle->save_is_due)
         return MIN(deadline_in(watch->tick_ms), save_at);
     return MIN(watch->ask_at ? watch->ask_at
                              : idle->active_at + (int64_t)watch->spec->idle->hibernate_ms * 1000,

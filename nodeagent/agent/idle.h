@@ -15,6 +15,8 @@ gboolean idle_is_leaving(const Instance *instance);
 /* Whether it has been idle for long enough to give way to others. Then the second has it hibernate. */
 gboolean idle_may_give_way(const Instance *instance);
 void idle_crowd_out(Instance *instance);
+/* Has a snapshot taken in the background. */
+void idle_save_soon(Instance *instance);
 
 /* `error` is NULL after a success. */
 void idle_note_snapshot(Instance *instance, const GError *error);

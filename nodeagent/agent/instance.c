@@ -22,6 +22,8 @@ static void instance_clear(void *arg)
     g_free(instance->id);
     g_free(instance->folder);
     g_free(instance->idle.problem);
+    g_free(instance->swap.mounted);
+    g_free(instance->swap.staged);
     arena_free(instance->arena);
 }
 
@@ -45,6 +47,7 @@ static void assign(Instance *instance, const Stored__Assignment *assignment, uin
     instance->paused = epoch && assignment->paused_hibernation;
     instance->last_upload = instance->cached_bytes = instance->cached_time_us = 0;
     instance->stale = instance->broken = FALSE;
+    instance->swap.checked = instance->swap.ended = instance->swap.setbacks = 0;
 }
 
 Instance *instance_obtain(Node *node, const Stored__Assignment *assignment)
@@ -72,16 +75,16 @@ Cluster__Instance *instance_describe(const Instance *instance, Arena *arena)
 
 gboolean instance_is_running(const Instance *instance, uint64_t epoch)
 {
-    return instance->assignment->epoch == epoch && instance->keeper && !instance->seat.suspending &&
-           !instance->stale && !instance->node->fenced;
+    return instance->assignment->epoch == epoch && instance->is_open && !instance->stale &&
+           !instance->node->fenced;
 }
 
 void instance_apply_freeze(const Instance *instance)
 {
     g_autoptr(GError) error = NULL;
     const Node *node = instance->node;
-    gboolean frozen =
-        instance->paused || instance->stale || instance->idle.dozing || node->fenced || node->starved;
+    gboolean frozen = instance->paused || instance->stale || instance->idle.dozing ||
+                      instance->swap.is_switching || node->fenced || node->starved;
     if (instance->assignment->epoch && !cgroup_set_frozen(node->host->cgroups, instance->id, frozen, &error))
         log_error("%s: %s", instance->assignment->name, error->message);
 }
@@ -103,17 +106,25 @@ static char *assignment_path(const char *folder)
     return g_build_filename(folder, ASSIGNMENT_FILE, NULL);
 }
 
+typedef struct {
+    const char *folder;
+    const Stored__Assignment *assignment;
+} Saving;
+
 /* Blocks. */
 static gboolean save_durably(void *arg, GError **error)
 {
-    const Instance *instance = arg;
-    g_autofree char *path = assignment_path(instance->folder);
-    return record_save(path, instance->assignment, error) && folder_sync(instance->folder, error);
+    const Saving *saving = arg;
+    g_autofree char *path = assignment_path(saving->folder);
+    return record_save(path, saving->assignment, error) && folder_sync(saving->folder, error);
 }
 
-gboolean instance_save(const Instance *instance, GError **error)
+gboolean instance_save(Instance *instance, GError **error)
 {
-    return loop_offload(save_durably, (void *)instance, error);
+    g_autoptr(Held) turn = lock_take(&instance->saving);
+    g_autoptr(Arena) arena = arena_new();
+    return loop_offload(save_durably,
+                        &(Saving){ instance->folder, message_clone(arena, instance->assignment) }, error);
 }
 
 /* For when the disk holds nothing that the store does not: if the file is lost, the disk is thrown away. */
@@ -147,6 +158,7 @@ static void sync_after_start(void *arg)
 
 static gboolean shut_down(Instance *instance, GError **error)
 {
+    instance->is_open = FALSE;
     upload_cancel(instance);
     idle_stop(instance);
     keeper_stop(instance);
@@ -202,14 +214,9 @@ static gboolean end(Instance *instance, gboolean keeps_disk, GError **error)
     return TRUE;
 }
 
-static gboolean remove_tree(void *path, GError **error)
-{
-    return tree_remove(path, error);
-}
-
 static gboolean remove_instance(Instance *instance, GError **error)
 {
-    if (!loop_offload(remove_tree, instance->folder, error))
+    if (!loop_remove_tree(instance->folder, error))
         return FALSE;
     instance->removed = TRUE;
     g_hash_table_remove(instance->node->instances, instance->id);
@@ -237,6 +244,18 @@ gboolean instance_open_vault(const Instance *instance, const Cluster__DataKey *k
     vault->tenant = g_intern_string(instance->assignment->tenant);
     return (key && key_init(&vault->key, key->secret)) ||
            fail(error, ERR_INVALID, "the request has no data key");
+}
+
+gboolean instance_fetch_code(Instance *instance, const Cluster__DataKey *key, const char *bundle,
+                             GError **error)
+{
+    g_auto(Vault) vault = { 0 };
+    if (!code_is_bundle(bundle))
+        return fail(error, ERR_INVALID, "the name of the bundle is malformed");
+    g_free(instance->swap.staged);
+    instance->swap.staged = g_strdup(bundle);
+    return instance_open_vault(instance, key, &vault, error) &&
+           code_fetch(instance->node->host->code_dir, &vault, bundle, error);
 }
 
 static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunnerRequest *request,
@@ -272,12 +291,12 @@ static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunne
 
 static gboolean prepare(Instance *instance, const Cluster__StartRunnerRequest *request, GError **error)
 {
-    const char *code_digest = request->assignment->code_digest;
+    const char *bundle = request->assignment->bundle;
     g_auto(Vault) vault = { 0 };
     instance->cached_bytes = instance->cached_time_us = 0;
     return instance_open_vault(instance, request->key, &vault, error) &&
            folder_make(instance->folder, 0700, error) &&
-           (!*code_digest || code_fetch(instance->node->host->code_dir, &vault, code_digest, error)) &&
+           (!*bundle || instance_fetch_code(instance, request->key, bundle, error)) &&
            prepare_disk(instance, request, &vault, error);
 }
 

@@ -14,9 +14,21 @@ typedef struct {
     gboolean crowded_out; /* The node needs its room. */
     gboolean is_leaving;  /* It has asked to hibernate, and nothing has happened since. */
     char *problem;        /* Why its last snapshot has failed, or NULL. */
+    gboolean save_is_due; /* Even if the disk has not changed. */
     gboolean report_is_due, is_reporting;
     Cond changed, reported;
 } Idle;
+
+/* See swap.h. */
+typedef struct {
+    Lock ordering;
+    char *mounted;           /* The bundle at /opt/runner, or NULL if that is not known. */
+    char *staged;            /* One that is about to be needed, or NULL. */
+    uint64_t checked, ended; /* The last swap whose check has passed, and the last that is over. */
+    unsigned setbacks;       /* Of the one under way. */
+    gboolean is_switching;   /* The sandbox is frozen for that. */
+    Cond settled;
+} Swapping;
 
 /* Counted. */
 typedef struct {
@@ -29,6 +41,8 @@ typedef struct {
     Coro *keeper;
     Seat seat;
     Idle idle;
+    Swapping swap;
+    Lock saving;
     Lock uploading;
     Coro *uploader;       /* Who holds that. */
     uint64_t last_upload; /* Zero until a scheduler has told. */
@@ -36,6 +50,7 @@ typedef struct {
     /* Of a cache: its size, and when it was last written. Both are zero until they have been looked up. */
     uint64_t cached_bytes;
     int64_t cached_time_us;
+    gboolean is_open; /* To calls. It stays so while a swap replaces the keeper. */
     gboolean paused;  /* For its hibernation. */
     gboolean stale;   /* Its epoch no longer stands, and it is about to be stopped. */
     gboolean broken;  /* Its disk is beyond use. */
@@ -58,9 +73,13 @@ gboolean instances_load(Node *node, GError **error);
 gboolean instance_shut_down(Instance *instance, GError **error);
 
 /* Yields. Makes the assignment durable. */
-gboolean instance_save(const Instance *instance, GError **error);
+gboolean instance_save(Instance *instance, GError **error);
 /* The vault is to be cleared. */
 gboolean instance_open_vault(const Instance *instance, const Cluster__DataKey *key, Vault *vault,
+                             GError **error);
+
+/* Yields. Keeps the bundle on this node until the next such call. */
+gboolean instance_fetch_code(Instance *instance, const Cluster__DataKey *key, const char *bundle,
                              GError **error);
 
 /* These never yield. */

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "nodeagent/agent/idle.h"
+#include "nodeagent/agent/swap.h"
 #include "nodeagent/agent/upload.h"
 #include "nodeagent/host/link.h"
 #include "nodeagent/runner/session.h"
@@ -36,6 +37,8 @@ gboolean keeper_launch(Instance *instance, const Cluster__Grant *grant, GError *
         instance->broken |= error_is(*error, ERR_DAMAGED);
         return FALSE;
     }
+    g_free(instance->swap.mounted);
+    instance->swap.mounted = g_strdup(instance->assignment->bundle);
     if (instance->node->fenced || instance->node->starved || instance->stale || instance->idle.dozing)
         instance_apply_freeze(instance);
     Network *network = instance->node->network;
@@ -58,20 +61,24 @@ static Link *reach_sandbox(Instance *instance, GError **error)
                : NULL;
 }
 
-static SessionEnd run_once(Instance *instance, gboolean resume)
+/* TRUE if the next round is to follow at once. */
+static gboolean run_once(Instance *instance, gboolean resume, SessionEnd *end)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Link) link = reach_sandbox(instance, &error);
     LinkFrame frame;
-    if (!link)
+    if (!link) {
         log_error("start %s: %s", instance->assignment->name, error->message);
-    else if (!instance->assignment->spec->n_command)
-        link_receive(link, FOREVER, &frame, NULL);
-    else {
+    } else if (instance->assignment->is_swapping) {
         g_clear_pointer(&link, link_free);
-        return session_run(&instance->seat, resume);
+        return swap_advance(instance, end);
+    } else if (instance->assignment->spec->n_command) {
+        g_clear_pointer(&link, link_free);
+        *end = session_run(&instance->seat, resume);
+    } else {
+        link_receive(link, FOREVER, &frame, NULL);
     }
-    return (SessionEnd){ 0 };
+    return FALSE;
 }
 
 static void keep(Instance *instance, gboolean resume)
@@ -79,9 +86,9 @@ static void keep(Instance *instance, gboolean resume)
     int64_t pause_ms = FIRST_PAUSE_MS;
     for (uint64_t last_blamed = 0; !coro_cancelled() && !instance->seat.suspended; resume = FALSE) {
         int64_t steady_at = deadline_in(STEADY_MS);
-        SessionEnd end = run_once(instance, resume);
-        if (coro_cancelled() || instance->seat.suspended)
-            break;
+        SessionEnd end = { 0 };
+        if (run_once(instance, resume, &end) || coro_cancelled() || instance->seat.suspended)
+            continue;
         /* One input's crashes are not held against the next. */
         if (end.acknowledged || deadline_passed(steady_at) ||
             (end.input_in_hand && end.input_in_hand != last_blamed))
@@ -131,6 +138,7 @@ void keeper_start(Instance *instance, gboolean resume)
                              instance,
                              stir,
                              commit_with_disk };
+    instance->is_open = TRUE;
     instance->keeper = coro_start(resume ? keep_resumed : keep_new, instance);
 }
 
@@ -139,7 +147,7 @@ void keeper_suspend(Instance *instance)
     Seat *seat = &instance->seat;
     seat->suspending = TRUE;
     cond_broadcast(&seat->changed);
-    idle_stop(instance);
+    idle_stir(instance);
     int64_t deadline = deadline_in(seat->grace_ms);
     while (instance->keeper && instance->assignment->spec->n_command && !seat->suspended &&
            !instance->node->starved && cond_wait(&seat->changed, deadline))

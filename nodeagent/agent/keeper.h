@@ -12,7 +12,7 @@ gboolean keeper_kill(const Instance *instance, GError **error);
 
 /* With `resume`, it goes on with the runner process that an earlier agent started. */
 void keeper_start(Instance *instance, gboolean resume);
-/* Both yield, and end no process. The first lets no new work in, thaws an idle sandbox, and gives the runner
+/* Both yield, and end no process. The first lets no new input in, thaws an idle sandbox, and gives the runner
  * process time to suspend. */
 void keeper_suspend(Instance *instance);
 void keeper_stop(Instance *instance);

@@ -5,7 +5,9 @@
 
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "nodeagent/agent/idle.h"
+#include "nodeagent/host/code.h"
 #include "proto/limits.h"
 
 #define LIMIT_CACHED_DISKS 10000
@@ -23,6 +25,8 @@ gboolean room_complete_config(Config__Node *config, GError **error)
         config->disk_floor_bytes = MIN(disk_bytes / 10, 2 * GIB);
     if (!config->cache_size_bytes)
         config->cache_size_bytes = disk_bytes / 4;
+    if (!config->code_retention_ms)
+        config->code_retention_ms = 600000;
     if (!config->memory_floor_bytes)
         config->memory_floor_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 20;
     return TRUE;
@@ -106,7 +110,7 @@ static void count_instance(void *id, void *value, void *arg)
         return;
     }
     census->placed += !instance->stale && !instance->paused;
-    if (instance->assignment->epoch && (instance->idle.crowded_out || instance->seat.suspending))
+    if (instance->assignment->epoch && (instance->idle.crowded_out || !instance->is_open))
         census->leaving++;
     else if (idle_may_give_way(instance) &&
              (!census->longest_idle || instance->idle.active_at < census->longest_idle->idle.active_at))
@@ -172,6 +176,33 @@ static void keep_tidy(void *arg)
     }
 }
 
+static void mark_code(void *arg, GHashTable *paths)
+{
+    const Node *node = arg;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, node->instances);
+    for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
+        const Instance *instance = value;
+        const char *bundles[] = { instance->assignment->bundle, instance->swap.staged,
+                                  instance->swap.mounted };
+        for (size_t i = 0; i < G_N_ELEMENTS(bundles); i++)
+            if (bundles[i])
+                g_hash_table_add(paths,
+                                 code_path(node->host->code_dir, instance->assignment->tenant, bundles[i]));
+    }
+}
+
+static void keep_collecting_code(void *arg)
+{
+    Node *node = arg;
+    int64_t keep_ms = (int64_t)MIN(node->config->code_retention_ms, NEVER_MS);
+    while (coro_sleep(CLAMP(keep_ms / 4, 100, 60000))) {
+        g_autoptr(GError) error = NULL;
+        if (!code_collect(node->host->code_dir, mark_code, node, keep_ms, &error))
+            log_warning("collect code: %s", error->message);
+    }
+}
+
 static void report(void *id, void *instance, void *unused)
 {
     idle_report(instance);
@@ -199,4 +230,5 @@ void room_start(Node *node)
 {
     coro_spawn(guard_floor, node);
     coro_spawn(keep_tidy, node);
+    coro_spawn(keep_collecting_code, node);
 }

@@ -4,7 +4,9 @@
 #include "nodeagent/agent/exec.h"
 #include "nodeagent/agent/hibernate.h"
 #include "nodeagent/agent/idle.h"
+#include "nodeagent/agent/output.h"
 #include "nodeagent/agent/room.h"
+#include "nodeagent/agent/swap.h"
 #include "nodeagent/agent/upload.h"
 
 /* A scheduler can know that the node is ready a moment before the node does. */
@@ -27,8 +29,7 @@ static Instance *find(const Node *node, const Cluster__Instance *instance)
 
 static gboolean check_assignment(const Stored__Assignment *assignment, GError **error)
 {
-    if (!assignment || !assignment->spec || !assignment->spec->resources || !assignment->spec->idle ||
-        assignment->code_digest[strspn(assignment->code_digest, "0123456789abcdef")])
+    if (!assignment || !assignment->spec || !assignment->spec->resources || !assignment->spec->idle)
         return fail(error, ERR_INVALID, "the assignment is malformed");
     return name_check("runner", assignment->id, error) && name_check("tenant", assignment->tenant, error);
 }
@@ -103,6 +104,27 @@ static gboolean thaw_runner(RpcCall *call, void *node, GError **error)
     return rpc_reply(call, &empty);
 }
 
+static gboolean swap_runner(RpcCall *call, void *node, GError **error)
+{
+    const Cluster__SwapRunnerRequest *request = rpc_request(call);
+    g_autoptr(Instance) instance = find_running(node, request->instance, error);
+    return instance && swap_order(instance, request, error) && rpc_reply(call, &empty);
+}
+
+static gboolean read_output(RpcCall *call, void *node, GError **error)
+{
+    g_autoptr(Instance) instance = find_running(node, rpc_request(call), error);
+    if (!instance || !room_check_disk(node, error))
+        return FALSE;
+    idle_stir(instance);
+    g_autoptr(GByteArray) output = g_byte_array_new();
+    if (!output_read(instance, output, error))
+        return FALSE;
+    Api__ReadOutputResponse response = API__READ_OUTPUT_RESPONSE__INIT;
+    response.data = (Binary){ output->len, output->data };
+    return rpc_reply(call, &response);
+}
+
 static gboolean stop_runner(RpcCall *call, void *node, GError **error)
 {
     const Cluster__StopRunnerRequest *request = rpc_request(call);
@@ -147,6 +169,8 @@ const RpcRoute service_routes[] = {
     { "HibernateRunner", hibernate_runner },
     { "TakeSnapshot", take_snapshot },
     { "ThawRunner", thaw_runner },
+    { "SwapRunner", swap_runner },
+    { "ReadOutput", read_output },
     { "StopRunner", stop_runner },
     { "Exec", exec, .streamed_requests = TRUE },
     { "RefreshGrant", refresh_grant },

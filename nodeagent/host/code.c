@@ -10,21 +10,31 @@
 #include "common/store/layout.h"
 #include "proto/limits.h"
 
+#define DIGEST_LENGTH 64
+/* No bundle's folder has a name without a dot. */
+#define DRAFT "draft"
+#define TRASH "trash"
+
 typedef struct {
     Binary archive;
-    const char *digest, *draft, *path;
+    const char *bundle, *draft, *path;
 } Unpacking;
 
-char *code_path(const char *cache, const char *tenant, const char *digest)
+gboolean code_is_bundle(const char *name)
 {
-    return g_strdup_printf("%s/%s.%s", cache, tenant, digest);
+    return strlen(name) >= DIGEST_LENGTH && !name[strspn(name, "0123456789abcdef-")];
+}
+
+char *code_path(const char *cache, const char *tenant, const char *bundle)
+{
+    return g_strdup_printf("%s/%s.%.*s", cache, tenant, DIGEST_LENGTH, bundle);
 }
 
 static gboolean unpack(void *arg, GError **error)
 {
     const Unpacking *job = arg;
     g_autofree char *digest = digest_hex(job->archive);
-    if (!g_str_equal(digest, job->digest))
+    if (!g_str_has_prefix(job->bundle, digest))
         return fail(error, ERR_DAMAGED, "its content has the digest %s", digest);
     if (!tree_remove(job->draft, error) || !folder_make(job->draft, 0755, error) ||
         !bundle_unpack(job->archive, job->draft, error))
@@ -34,19 +44,42 @@ static gboolean unpack(void *arg, GError **error)
            fail_errno(error, "install %s", job->path);
 }
 
-gboolean code_fetch(const char *cache, const Vault *vault, const char *digest, GError **error)
+gboolean code_fetch(const char *cache, const Vault *vault, const char *bundle, GError **error)
 {
     static Lock fetching;
-    g_autofree char *path = code_path(cache, vault->tenant, digest);
+    g_autofree char *path = code_path(cache, vault->tenant, bundle);
     if (g_file_test(path, G_FILE_TEST_EXISTS))
         return TRUE;
     g_autoptr(Held) held = lock_take(&fetching);
     if (g_file_test(path, G_FILE_TEST_EXISTS))
         return TRUE;
-    g_autofree char *object = layout_code(vault->tenant, digest),
-                    *draft = g_build_filename(cache, "draft", NULL);
+    g_autofree char *object = layout_code(vault->tenant, bundle),
+                    *draft = g_build_filename(cache, DRAFT, NULL);
     g_autoptr(GBytes) archive = object_get(vault, "code", object, LIMIT_BUNDLE_BYTES, error);
     return (archive &&
-            loop_offload(unpack, &(Unpacking){ binary_from_bytes(archive), digest, draft, path }, error)) ||
+            loop_offload(unpack, &(Unpacking){ binary_from_bytes(archive), bundle, draft, path }, error)) ||
            fail_in(error, "fetch the code: ");
+}
+
+/* A folder goes by a rename, before anything can yield, so no one finds half of one or starts to use it. */
+gboolean code_collect(const char *cache, CodeMarkFunc mark, void *arg, int64_t keep_ms, GError **error)
+{
+    static GHashTable *deadlines;
+    g_autoptr(GHashTable) earlier = deadlines;
+    g_autoptr(GHashTable) used = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    deadlines = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    g_autofree char *trash = g_build_filename(cache, TRASH, NULL);
+    g_auto(GStrv) names = folder_list(cache, error);
+    mark(arg, used);
+    for (char **name = names; name && *name; name++) {
+        g_autofree char *path = g_build_filename(cache, *name, NULL),
+                        *gone = g_build_filename(trash, *name, NULL);
+        if (!strchr(*name, '.') || g_hash_table_contains(used, path))
+            continue;
+        const int64_t *known = earlier ? g_hash_table_lookup(earlier, *name) : NULL;
+        int64_t deadline = known ? *known : deadline_in(keep_ms);
+        if (!deadline_passed(deadline) || !folder_make(trash, 0700, NULL) || rename(path, gone) < 0)
+            g_hash_table_insert(deadlines, g_strdup(*name), g_memdup2(&deadline, sizeof deadline));
+    }
+    return names && (!g_file_test(trash, G_FILE_TEST_EXISTS) || loop_remove_tree(trash, error));
 }

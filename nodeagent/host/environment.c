@@ -24,6 +24,8 @@ GStrv environment_of(const Stored__Assignment *assignment, gboolean is_runner_pr
     GStrv variables = g_environ_setenv(g_strdupv((GStrv)usual), "TORPOR_RUNNER", assignment->name, TRUE);
     if (is_runner_process)
         variables = g_environ_setenv(variables, "TORPOR_SOCKET", WIRE_RUNNER_SOCKET, TRUE);
+    if (is_runner_process && *spec->code)
+        variables = g_environ_setenv(variables, WIRE_CODE_VARIABLE, spec->code, TRUE);
     if (spec->n_credentials)
         variables = g_environ_setenv(variables, "TORPOR_TOKEN_FILE", SANDBOX_TOKEN "/" TOKEN_FILE, TRUE);
     for (size_t i = 0; i < spec->n_credentials; i++)

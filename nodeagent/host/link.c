@@ -2,6 +2,7 @@
 
 #include <event2/event.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/file.h"
@@ -131,6 +132,35 @@ gboolean link_unpack(const LinkFrame *frame, WireType type, void *value, size_t 
         return fail(error, ERR_UNAVAILABLE, "the sandbox's init has sent frame %u out of turn", frame->type);
     memcpy(value, frame->body.data, size);
     return TRUE;
+}
+
+gboolean link_await_exit(Link *link, int64_t deadline, GByteArray *output, size_t limit_bytes, WireExit *exit,
+                         GError **error)
+{
+    for (LinkFrame frame; link_receive(link, deadline, &frame, error); coro_park(0)) {
+        if (frame.type == WIRE_EXIT)
+            return link_unpack(&frame, WIRE_EXIT, exit, sizeof *exit, error);
+        if (deadline_passed(deadline))
+            return fail(error, ERR_TIMEOUT, "the sandbox has not finished in time");
+        if (frame.type == WIRE_STDOUT || frame.type == WIRE_STDERR)
+            g_byte_array_append(output, frame.body.data, frame.body.len);
+        if (output->len > limit_bytes)
+            g_byte_array_remove_range(output, 0, output->len - limit_bytes);
+    }
+    return FALSE;
+}
+
+char *link_describe_exit(WireExit exit, Arena *arena)
+{
+    if (exit.kill_reason == WIRE_KILLED_AT_TIMEOUT)
+        return "it did not end in time";
+    if (exit.kill_reason == WIRE_KILLED_FOR_HANGING_UP)
+        return "it closed its socket";
+    if (exit.kill_reason == WIRE_KILLED_FOR_NOT_READING)
+        return "it left more than " G_STRINGIFY(WIRE_UNREAD_MIB) " MiB of its socket unread";
+    if (WIFSIGNALED(exit.wait_status))
+        return arena_printf(arena, "it was killed by signal %d", WTERMSIG(exit.wait_status));
+    return arena_printf(arena, "it exited with status %d", WEXITSTATUS(exit.wait_status));
 }
 
 void link_kill(const char *folder, WireKill order)

@@ -18,7 +18,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Link, link_free)
 /* Yields until the kernel has the frame, which init then gets even if this process dies. The body is the two
  * parts, joined. Frames go out in the order of the calls. */
 gboolean link_send(Link *link, WireType type, Binary first, Binary second, GError **error);
-/* Sends WIRE_RUN_COMMAND or WIRE_RUN_RUNNER, with the runner's environment. */
+/* Sends a request that has a WireRun, with the runner's environment. */
 gboolean link_run(Link *link, WireType type, const Stored__Assignment *assignment, char *const *command,
                   size_t count, uint64_t timeout_ms, GError **error);
 
@@ -32,6 +32,12 @@ typedef struct {
 gboolean link_receive(Link *link, int64_t deadline, LinkFrame *frame, GError **error);
 /* Copies the start of a body. Fails unless the frame has that type, and is long enough. */
 gboolean link_unpack(const LinkFrame *frame, WireType type, void *value, size_t size, GError **error);
+
+/* Yields until WIRE_EXIT. Of what is printed before that, the last `limit_bytes` are kept. */
+gboolean link_await_exit(Link *link, int64_t deadline, GByteArray *output, size_t limit_bytes, WireExit *exit,
+                         GError **error);
+/* As in "it exited with status 1". */
+char *link_describe_exit(WireExit exit, Arena *arena);
 
 /* Has init kill a process group. Never yields. */
 void link_kill(const char *folder, WireKill order);

@@ -123,8 +123,8 @@ static void run_launcher(void *arg)
         assignment->spec->n_credentials ? g_build_filename(launch->folder, TOKEN_FOLDER, NULL) : g_strdup("");
     if ((!*token || folder_make(token, 0755, &launch->error)) &&
         loop_offload(gather_fds, launch, &launch->error)) {
-        g_autofree char *code = *assignment->code_digest
-                                    ? code_path(host->code_dir, assignment->tenant, assignment->code_digest)
+        g_autofree char *code = *assignment->bundle
+                                    ? code_path(host->code_dir, assignment->tenant, assignment->bundle)
                                     : g_strdup("");
         g_autofree char *v1_count =
             g_strdup_printf("%u", fds->len - (LAUNCH_FD_V1_TASKS - LAUNCH_FD_CONTROL));
@@ -173,4 +173,13 @@ gboolean sandbox_launch(const Host *host, const Stored__Assignment *assignment, 
     while (!launch->ended)
         cond_wait_through(&launch->changed);
     return !*error && (!launch->error || fail_with(error, launch->error));
+}
+
+gboolean sandbox_switch_code(const Host *host, const Stored__Assignment *assignment, GError **error)
+{
+    g_autofree char *code = code_path(host->code_dir, assignment->tenant, assignment->bundle);
+    auto_fd user = cgroup_open_namespace(host->cgroups, assignment->id, "user", error);
+    auto_fd mounts = user >= 0 ? cgroup_open_namespace(host->cgroups, assignment->id, "mnt", error) : -1;
+    return mounts >= 0 &&
+           process_run((const char *[]){ host->launcher, code, NULL }, (int[]){ user, mounts }, 2, error);
 }

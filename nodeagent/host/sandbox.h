@@ -20,3 +20,5 @@ Host *host_open(const char *state_dir, Arena *arena, GError **error);
  * is attached meanwhile. */
 gboolean sandbox_launch(const Host *host, const Stored__Assignment *assignment, const char *folder,
                         Volume **volume, GError **error);
+/* Yields. Replaces the code of a sandbox whose processes are frozen. */
+gboolean sandbox_switch_code(const Host *host, const Stored__Assignment *assignment, GError **error);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "nodeagent/init/events.h"
+#include "nodeagent/init/purge.h"
 
 /* As a shell has them. */
 #define STATUS_NOT_RUNNABLE 126
@@ -33,8 +34,21 @@ static void volunteer_for_oom(void)
         dprintf(fd, "500");
 }
 
-static _Noreturn void become(const WireRun *run, char *strings, const int stdio[3])
+const char *child_variable(const Frame *frame, const char *name)
 {
+    WireRun run;
+    memcpy(&run, frame->body, sizeof run);
+    const char *string = frame->body + sizeof run;
+    size_t length = strlen(name);
+    for (size_t i = 0; i < run.argument_count + run.variable_count; i++, string += strlen(string) + 1)
+        if (i >= run.argument_count && strncmp(string, name, length) == 0 && string[length] == '=')
+            return string + length + 1;
+    return NULL;
+}
+
+static _Noreturn void become(const Frame *frame, const WireRun *run, const int stdio[3])
+{
+    char *strings = frame->body + sizeof *run;
     char **arguments = take_strings(&strings, run->argument_count);
     environ = take_strings(&strings, run->variable_count);
     sigset_t none;
@@ -45,6 +59,8 @@ static _Noreturn void become(const WireRun *run, char *strings, const int stdio[
     volunteer_for_oom();
     for (int fd = 0; fd < 3; fd++)
         dup2(stdio[fd], fd);
+    if (frame->type == WIRE_RUN_PURGE)
+        _exit(close_range(STDERR_FILENO + 1, ~0U, 0) == 0 && purge(arguments) ? EXIT_SUCCESS : EXIT_FAILURE);
     execvp(arguments[0], arguments);
     bool missing = errno == ENOENT;
     dprintf(STDERR_FILENO, "torpor: %s: %s\n", arguments[0], missing ? "command not found" : strerror(errno));
@@ -58,7 +74,7 @@ bool child_start(Child *child, const Frame *frame, int stdio[3])
     /* After a failure to open one of them, errno still says why. */
     pid_t pid = stdio[0] >= 0 && stdio[1] >= 0 && stdio[2] >= 0 ? fork() : -1;
     if (pid == 0)
-        become(&run, frame->body + sizeof run, stdio);
+        become(frame, &run, stdio);
     int cause = errno;
     for (int i = 0; i < 3; i++)
         events_close(&stdio[i]);

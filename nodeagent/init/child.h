@@ -13,6 +13,8 @@ typedef struct {
 
 /* Starts what a WireRun frame describes. `stdio` is closed here. False, with errno set, on failure. */
 bool child_start(Child *child, const Frame *run, int stdio[3]);
+/* The value of a variable in such a frame, or NULL. */
+const char *child_variable(const Frame *frame, const char *name);
 /* The earliest of several such orders stands. */
 void child_kill_in(Child *child, int64_t delay_ms, WireKillReason reason);
 /* Kills the group if that is due, and returns when to call again. */

@@ -14,6 +14,7 @@
 
 #include "nodeagent/init/command.h"
 #include "nodeagent/init/events.h"
+#include "nodeagent/init/output.h"
 #include "nodeagent/init/relay.h"
 
 #define LIMIT_COMMANDS 1024
@@ -49,6 +50,7 @@ static const char *serve(Connection *connection, const Frame *request)
     case WIRE_ATTACH_RUNNER:
         return relay_attach(peer, request) ? NULL : strerror(errno);
     case WIRE_RUN_COMMAND:
+    case WIRE_RUN_PURGE:
         if (command_count >= LIMIT_COMMANDS)
             return "the runner has its limit of 1024 commands";
         if (!command_start(&connection->command, request, peer, &connection->due))
@@ -58,6 +60,9 @@ static const char *serve(Connection *connection, const Frame *request)
         break;
     case WIRE_KILL:
         kill_on_request(request);
+        break;
+    case WIRE_READ_OUTPUT:
+        output_send_all(peer);
         break;
     default:
         return "this sandbox is too old for that; hibernate the runner and wake it";

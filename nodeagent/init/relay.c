@@ -11,22 +11,27 @@
 #include <unistd.h>
 
 #include "nodeagent/init/events.h"
+#include "nodeagent/init/output.h"
 
 /* More than a line, so that the agent sees one that is too long. */
 #define HELD_BYTES ((size_t)3 << 20)
 #define REPLAY_AHEAD_BYTES ((size_t)256 << 10)
 /* A process that crashes closes its socket a moment before it exits, and its own status says more. */
 #define HANG_UP_GRACE_MS 1000
+/* An exit is reported once the rest of its group has let go of ports and locks. A zombie never goes. */
+#define GROUP_GRACE_MS 1000
 
 static struct {
     bool started, due, exit_sent;
     Child child;
     Peer peer;
-    int listener, socket, output;
-    Buffer unread, held, output_tail;
+    pid_t dying_group;
+    int64_t group_deadline_ms;
+    int listener, socket;
+    Buffer unread, held;
     size_t forwarded; /* Of `held`, to this peer. */
     WireState state;
-} relay = { .peer.fd = -1, .listener = -1, .socket = -1, .output = -1 };
+} relay = { .peer.fd = -1, .listener = -1, .socket = -1 };
 
 Child *relay_child(void)
 {
@@ -40,10 +45,9 @@ static void reset(void)
     peer_close(&relay.peer);
     events_close(&relay.listener);
     events_close(&relay.socket);
-    events_close(&relay.output);
     buffer_clear(&relay.unread);
     buffer_clear(&relay.held);
-    buffer_clear(&relay.output_tail);
+    relay.dying_group = 0;
     relay.child = (Child){ 0 };
     relay.state.size = 0;
     relay.started = false;
@@ -76,17 +80,15 @@ static void take_over(Peer *peer, const Frame *request)
 
 bool relay_start(Peer *peer, const Frame *run)
 {
-    int output[2];
     reset();
-    if (!listen_for_process() || pipe2(output, O_CLOEXEC) < 0)
+    int output =
+        listen_for_process() ? output_begin(child_variable(run, WIRE_CODE_VARIABLE), &relay.due) : -1;
+    if (output < 0)
         return false;
-    relay.output = output[0];
-    int stdio[] = { open("/dev/null", O_RDONLY | O_CLOEXEC), output[1],
-                    fcntl(output[1], F_DUPFD_CLOEXEC, 0) };
+    int stdio[] = { open("/dev/null", O_RDONLY | O_CLOEXEC), output, fcntl(output, F_DUPFD_CLOEXEC, 0) };
     if (!child_start(&relay.child, run, stdio))
         return false;
     events_watch(relay.listener, &relay.due);
-    events_watch(relay.output, &relay.due);
     relay.started = true;
     take_over(peer, run);
     return true;
@@ -153,14 +155,6 @@ static bool advance_socket(void)
     return progress;
 }
 
-static bool advance_output(void)
-{
-    bool progress = buffer_fill(&relay.output_tail, &relay.output, CHUNK_BYTES);
-    if (relay.output_tail.size > WIRE_OUTPUT_BYTES)
-        buffer_drop(&relay.output_tail, relay.output_tail.size - WIRE_OUTPUT_BYTES);
-    return progress;
-}
-
 static bool forward(void)
 {
     size_t size = MIN(relay.held.size - relay.forwarded, CHUNK_BYTES);
@@ -169,9 +163,8 @@ static bool forward(void)
     if (size) {
         peer_send(&relay.peer, WIRE_LINES, buffer_front(&relay.held) + relay.forwarded, size, NULL, 0);
         relay.forwarded += size;
-    } else if (!relay.child.pid && relay.socket < 0) {
-        peer_send(&relay.peer, WIRE_EXIT, &relay.child.exit, sizeof(WireExit),
-                  buffer_front(&relay.output_tail), relay.output_tail.size);
+    } else if (!relay.child.pid && !relay.dying_group && relay.socket < 0) {
+        output_send_exit(&relay.peer, &relay.child.exit);
         relay.exit_sent = true;
     }
     return size || relay.exit_sent;
@@ -179,15 +172,19 @@ static bool forward(void)
 
 int64_t relay_advance(void)
 {
+    if (relay.dying_group && (kill(-relay.dying_group, 0) < 0 || now_ms() >= relay.group_deadline_ms)) {
+        relay.dying_group = 0;
+        relay.due = true;
+    }
     if (relay.due) {
         relay.due = take_frame();
         relay.due |= advance_socket();
-        relay.due |= advance_output();
+        relay.due |= output_advance();
         relay.due |= forward();
         relay.due |= peer_transfer(&relay.peer);
     }
     int64_t next_ms = child_check(&relay.child);
-    return relay.due ? 0 : next_ms;
+    return relay.due ? 0 : relay.dying_group ? relay.group_deadline_ms : next_ms;
 }
 
 void relay_note_exit(pid_t pid, int wait_status)
@@ -195,6 +192,8 @@ void relay_note_exit(pid_t pid, int wait_status)
     if (!child_note_exit(&relay.child, pid, wait_status))
         return;
     kill(-pid, SIGKILL);
+    relay.dying_group = pid;
+    relay.group_deadline_ms = now_ms() + GROUP_GRACE_MS;
     accept_process();
     events_close(&relay.listener);
     /* What it wrote is still read; whoever inherited the socket can add nothing. */

@@ -69,11 +69,14 @@ static void mount_proc(void)
 
 /* Mounts that are copied into a namespace of a lesser user namespace are locked: no capability in there can
  * take them off or make them writable. Only the top one is bound afresh, since a locked one cannot be a root.
+ * So is the code, which a swap must be able to take off; it stays locked as read-only.
  */
-static void enter_root(void)
+static void enter_root(bool has_code)
 {
     must(unshare(CLONE_NEWNS), "make a mount namespace");
     must(mount(NEW_ROOT, NEW_ROOT, NULL, MS_BIND | MS_REC, NULL), "bind the root");
+    if (has_code)
+        must(mount(STAGED_CODE, NEW_ROOT SANDBOX_CODE, NULL, MS_BIND, NULL), "bind the code");
     must(chdir(NEW_ROOT), "enter the root");
     mount_proc();
     must(syscall(SYS_pivot_root, ".", "."), "pivot_root");
@@ -92,12 +95,12 @@ static void load_seccomp(void)
          "load the seccomp filter");
 }
 
-void confine_and_run(void)
+void confine_and_run(bool has_code)
 {
     must(setgroups(0, NULL), "drop groups");
     must(setresgid(0, 0, 0), "take the sandbox's group");
     must(setresuid(0, 0, 0), "take the sandbox's user");
-    enter_root();
+    enter_root(has_code);
     umask(022);
     /* exec then gives root the bounding set and no more. */
     for (int capability = 0; capability < 64; capability++)

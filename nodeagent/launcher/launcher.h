@@ -2,6 +2,7 @@
  * ends it with a line on stderr; the kernel undoes its mounts. */
 #pragma once
 #include <err.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <sys/types.h>
 
@@ -9,6 +10,7 @@
 
 /* Where the sandbox's root is put together, relative to the working folder. */
 #define NEW_ROOT "root"
+#define STAGED_CODE "code"
 
 #define must(result, ...) ((result) < 0 ? err(EXIT_FAILURE, __VA_ARGS__) : (void)0)
 
@@ -16,7 +18,9 @@
  */
 void mounts_enter_stage(const char *stage);
 void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t first_id);
+/* In a run of its own, while the sandbox is frozen. */
+void mounts_switch_code(const char *code);
 
 /* In the child. The first needs no mounts; the second ends in torpor-init. */
 void confine_prepare(int v1_count);
-_Noreturn void confine_and_run(void);
+_Noreturn void confine_and_run(bool has_code);

@@ -16,14 +16,14 @@ static void report_failure(void)
     dprintf(report_fd, "!");
 }
 
-static _Noreturn void run_child(int go_fd, int v1_count)
+static _Noreturn void run_child(int go_fd, char *const *arguments)
 {
     char byte = 0;
     must(atexit(report_failure), "atexit");
-    confine_prepare(v1_count);
+    confine_prepare((int)strtol(arguments[LAUNCH_ARG_V1_COUNT], NULL, 10));
     if (read(go_fd, &byte, 1) != 1)
         _exit(EXIT_FAILURE);
-    confine_and_run();
+    confine_and_run(*arguments[LAUNCH_ARG_CODE] != '\0');
 }
 
 static int open_of_process(pid_t pid, const char *name, int flags)
@@ -58,6 +58,10 @@ static int receive_volume(LaunchVolume *volume)
 
 int main(int argc, char **argv)
 {
+    if (argc == 2) {
+        mounts_switch_code(argv[1]);
+        return EXIT_SUCCESS;
+    }
     if (argc != LAUNCH_ARG_COUNT)
         errx(2, "only torpor-node runs this program");
     int go[2], report[2];
@@ -74,7 +78,7 @@ int main(int argc, char **argv)
     if (child == 0) {
         close(go[1]);
         report_fd = report[1];
-        run_child(go[0], (int)strtol(argv[LAUNCH_ARG_V1_COUNT], NULL, 10));
+        run_child(go[0], argv);
     }
     close(report[1]);
     LaunchVolume volume;

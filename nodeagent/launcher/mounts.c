@@ -18,7 +18,7 @@
 
 void mounts_enter_stage(const char *stage)
 {
-    static const char *const folders[] = { "volume", "image", "usr", NEW_ROOT };
+    static const char *const folders[] = { "volume", "image", "usr", "empty", STAGED_CODE, NEW_ROOT };
     umask(0);
     must(unshare(CLONE_NEWNS), "make a mount namespace");
     must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make the mounts private");
@@ -28,23 +28,33 @@ void mounts_enter_stage(const char *stage)
         must(mkdir(folders[i], 0755), "make %s", folders[i]);
 }
 
-static void attach(int tree, const char *what, const char *target, struct mount_attr attributes)
+static int configure(int tree, const char *what, struct mount_attr attributes)
 {
     must(mount_setattr(tree, "", AT_EMPTY_PATH, &attributes, sizeof attributes),
          "map the ids of %s (its file system must support idmapped mounts)", what);
-    must(move_mount(tree, "", AT_FDCWD, target, MOVE_MOUNT_F_EMPTY_PATH), "mount %s", what);
+    return tree;
+}
+
+static void attach(int tree, const char *target)
+{
+    must(move_mount(tree, "", AT_FDCWD, target, MOVE_MOUNT_F_EMPTY_PATH), "mount on %s", target);
     close(tree);
 }
 
 /* Without a user namespace, owners stay as they are. */
-static void bind_read_only(const char *source, const char *target, int user_namespace)
+static int clone_read_only(const char *source, int user_namespace)
 {
     int tree = open_tree(AT_FDCWD, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
     must(tree, "open %s", source);
-    attach(
-        tree, source, target,
+    return configure(
+        tree, source,
         (struct mount_attr){ MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV | (user_namespace ? MOUNT_ATTR_IDMAP : 0),
-                             .userns_fd = user_namespace });
+                             .propagation = MS_PRIVATE, .userns_fd = user_namespace });
+}
+
+static void bind_read_only(const char *source, const char *target, int user_namespace)
+{
+    attach(clone_read_only(source, user_namespace), target);
 }
 
 /* The sandbox writes its own root, so a link may stand where a mount point should. Each component is checked
@@ -100,11 +110,21 @@ static void build_sys(void)
          "make /sys read-only");
 }
 
+/* A mount point cannot be renamed or removed, so /opt is made one too. What lies under the code is read-only
+ * as well, for the moment in which a swap has taken that off. */
+static void build_code(const char *code, int user_namespace)
+{
+    must(mount(folder(NEW_ROOT "/opt"), NEW_ROOT "/opt", NULL, MS_BIND, NULL), "mount /opt");
+    bind_read_only("empty", folder(NEW_ROOT SANDBOX_CODE), 0);
+    bind_read_only(code, STAGED_CODE, user_namespace);
+}
+
 void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t first_id)
 {
     const char *code = arguments[LAUNCH_ARG_CODE], *token = arguments[LAUNCH_ARG_TOKEN];
-    attach(volume, "the volume", "volume",
-           (struct mount_attr){ MOUNT_ATTR_IDMAP | MOUNT_ATTR_NODEV, .userns_fd = user_namespace });
+    attach(configure(volume, "the volume",
+                     (struct mount_attr){ MOUNT_ATTR_IDMAP | MOUNT_ATTR_NODEV, .userns_fd = user_namespace }),
+           "volume");
     bind_read_only(arguments[LAUNCH_ARG_IMAGE], "image", user_namespace);
     bind_read_only("/usr", "usr", user_namespace);
 
@@ -123,8 +143,16 @@ void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t 
     build_dev();
     build_sys();
     folder(NEW_ROOT "/proc");
-    if (*code) {
-        folder(NEW_ROOT "/opt");
-        bind_read_only(code, folder(NEW_ROOT "/opt/runner"), user_namespace);
-    }
+    if (*code)
+        build_code(code, user_namespace);
+}
+
+void mounts_switch_code(const char *code)
+{
+    int tree = clone_read_only(code, SWITCH_FD_USER_NAMESPACE);
+    must(setns(SWITCH_FD_MOUNT_NAMESPACE, CLONE_NEWNS), "enter the sandbox");
+    /* After a switch that was cut short there is only the lower mount, which is locked. */
+    if (umount2(SANDBOX_CODE, MNT_DETACH | UMOUNT_NOFOLLOW) < 0 && errno != EINVAL)
+        err(EXIT_FAILURE, "take off the old code");
+    attach(tree, SANDBOX_CODE);
 }

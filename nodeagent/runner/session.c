@@ -1,8 +1,7 @@
 #include "nodeagent/runner/session.h"
 
-#include <sys/wait.h>
-
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "nodeagent/runner/feed.h"
 #include "nodeagent/runner/protocol.h"
 #include "proto/limits.h"
@@ -22,6 +21,9 @@ typedef struct {
     GByteArray *written; /* By the process, and not yet released. */
     char *exit_cause, *output;
     gboolean acknowledged;
+    const Trial *trial; /* Until it is accepted. */
+    Coro *watchdog;
+    gboolean is_overdue;
 } Session;
 
 /* The lines at the front of `written` that go into one request. */
@@ -69,6 +71,7 @@ static RpcCall *begin(Session *session, const Cluster__Live **live, GError **err
 {
     Cluster__BeginSessionRequest request = CLUSTER__BEGIN_SESSION_REQUEST__INIT;
     request.instance = session->seat->instance;
+    request.is_trial = session->trial != NULL;
     for (int64_t delay_ms = 0; coro_check(error); seat_back_off(&delay_ms)) {
         g_autoptr(RpcCall) call = rpc_open(session->seat->uplink, "BeginSession", &request, 0);
         const Cluster__BeginSessionResponse *first = rpc_receive(call, session->arena, NULL);
@@ -101,20 +104,32 @@ static gboolean replay(Session *session, RpcCall *call, GError **error)
     }
 }
 
+/* Killing the process also ends a replay that it does not read. */
+static void enforce_readiness(void *arg)
+{
+    Session *session = arg;
+    session->is_overdue = coro_sleep((int64_t)session->trial->assignment->spec->swap_timeout_ms);
+    if (session->is_overdue)
+        link_kill(session->seat->folder, (WireKill){ 0 });
+}
+
 /* The process starts up while the previous one is fenced off. */
 static gboolean start_process(Session *session, GError **error)
 {
     Seat *seat = session->seat;
     Process *process = &session->process;
-    const Api__Template *spec = seat->assignment->spec;
+    const Stored__Assignment *assignment = session->trial ? session->trial->assignment : seat->assignment;
+    const Api__Template *spec = assignment->spec;
     const Cluster__Live *live = NULL;
     session->feed = feed_start(seat, process); /* If the sandbox is frozen, an input must thaw it. */
     if (!(process->link = link_open(seat->folder, error)) ||
-        !link_run(process->link, WIRE_RUN_RUNNER, seat->assignment, spec->command, spec->n_command, 0, error))
+        !link_run(process->link, WIRE_RUN_RUNNER, assignment, spec->command, spec->n_command, 0, error))
         return FALSE;
     g_autoptr(RpcCall) call = begin(session, &live, error);
     if (!call || !await_attached(session, error))
         return FALSE;
+    if (session->trial)
+        session->watchdog = coro_start(enforce_readiness, session);
     if (!replay(session, call, error))
         return FALSE;
     g_autoptr(GString) line = g_string_new(NULL);
@@ -186,6 +201,18 @@ static gboolean commit_batch(Session *session, Batch *batch, GString *answers, A
     return response || fail_in(error, "commit: ");
 }
 
+/* FALSE with no error if the process has ended already. */
+static gboolean pass_trial(Session *session, const GError *refusal, GError **error)
+{
+    g_clear_pointer(&session->watchdog, coro_stop);
+    if (refusal || session->is_overdue)
+        return fail(error, ERR_INVALID, "a line was refused: %s", refusal ? refusal->message : "it is late");
+    if (session->exit_cause || !session->trial->accept(session->trial->arg, session->number, error))
+        return FALSE;
+    session->trial = NULL;
+    return TRUE;
+}
+
 /* Lines are released only once they have landed, and before the next request, so an agent that dies leaves
  * its successor at most one request to repeat. FALSE with no error if there is no whole line. */
 static gboolean handle_lines(Session *session, GError **error)
@@ -198,6 +225,8 @@ static gboolean handle_lines(Session *session, GError **error)
            batch.bytes <= REQUEST_BYTES && !batch.sync_disk && add_line(session, &batch, arena))
         ;
     g_autoptr(GError) refusal = batch.refusal;
+    if (session->trial && (batch.ready || refusal) && !pass_trial(session, refusal, error))
+        return FALSE;
     if ((!batch.bytes && !refusal) || !commit_batch(session, &batch, answers, arena, error))
         return FALSE;
 
@@ -221,19 +250,6 @@ static gboolean handle_lines(Session *session, GError **error)
     return TRUE;
 }
 
-static char *describe_exit(Session *session, WireExit exit)
-{
-    if (exit.kill_reason == WIRE_KILLED_ON_REQUEST)
-        return "it did not acknowledge a cancelled input in time";
-    if (exit.kill_reason == WIRE_KILLED_FOR_HANGING_UP)
-        return "it closed its socket";
-    if (exit.kill_reason == WIRE_KILLED_FOR_NOT_READING)
-        return "it left more than " G_STRINGIFY(WIRE_UNREAD_MIB) " MiB of its socket unread";
-    if (WIFSIGNALED(exit.wait_status))
-        return arena_printf(session->arena, "it was killed by signal %d", WTERMSIG(exit.wait_status));
-    return arena_printf(session->arena, "it exited with status %d", WEXITSTATUS(exit.wait_status));
-}
-
 static gboolean receive_frame(Session *session, int64_t deadline, GError **error)
 {
     LinkFrame frame;
@@ -249,7 +265,9 @@ static gboolean receive_frame(Session *session, int64_t deadline, GError **error
     g_autofree char *output = g_utf8_make_valid((char *)frame.body.data + sizeof exit,
                                                 (gssize)MIN(frame.body.len - sizeof exit, WIRE_OUTPUT_BYTES));
     session->output = arena_strdup(session->arena, output);
-    session->exit_cause = describe_exit(session, exit);
+    session->exit_cause = exit.kill_reason == WIRE_KILLED_ON_REQUEST
+                              ? "it did not acknowledge a cancelled input in time"
+                              : link_describe_exit(exit, session->arena);
     return TRUE;
 }
 
@@ -291,7 +309,21 @@ static void record_end(const Session *session, char *cause)
         seat_call(session->seat, "EndSession", &request, session->arena, &error);
 }
 
-SessionEnd session_run(Seat *seat, gboolean resume)
+static void fail_trial(const Session *session, const GError *cause, GError **error)
+{
+    g_autofree char *timeout = duration_format(session->trial->assignment->spec->swap_timeout_ms);
+    if (session->is_overdue)
+        error_set(error, ERR_PRECONDITION, "it was not ready within %s", timeout);
+    else if (cause)
+        error_set(error, error_is(cause, ERR_INVALID) ? ERR_PRECONDITION : ERR_UNAVAILABLE, "%s",
+                  cause->message);
+    else if (session->exit_cause && !session->seat->suspending)
+        error_set(error, ERR_PRECONDITION, "%s", session->exit_cause);
+    else
+        error_set(error, ERR_CANCELLED, "the runner is hibernating");
+}
+
+static SessionEnd run(Seat *seat, gboolean resume, const Trial *trial, GError **trial_error)
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GByteArray) written = g_byte_array_new();
@@ -301,21 +333,58 @@ SessionEnd session_run(Seat *seat, gboolean resume)
                         .process.state = STORED__SESSION_STATE__INIT,
                         .written = written,
                         .deadline = FOREVER,
-                        .output = "" };
+                        .output = "",
+                        .trial = trial };
     if ((resume && resume_process(&session)) || (coro_check(&error) && start_process(&session, &error)))
         serve(&session, &error);
+    g_clear_pointer(&session.watchdog, coro_stop);
     g_clear_pointer(&session.feed, feed_stop);
     g_clear_pointer(&session.process.link, link_free);
 
     if (seat->suspending) { /* Exiting is one way to suspend. */
         seat->suspended = TRUE;
         cond_broadcast(&seat->changed);
-    } else if (!coro_cancelled() && !session.process.state.suspend_sent) {
+    } else if (!coro_cancelled() && !session.process.state.suspend_sent && !session.trial) {
         if (error)
             link_kill(seat->folder, (WireKill){ .delay_ms = ERROR_GRACE_MS });
         record_end(&session, error ? error->message : session.exit_cause);
     }
+    if (session.trial)
+        fail_trial(&session, error, trial_error);
     return (SessionEnd){ session.acknowledged, session.process.state.input_in_hand };
+}
+
+SessionEnd session_run(Seat *seat, gboolean resume)
+{
+    return run(seat, resume, NULL, NULL);
+}
+
+gboolean session_try(Seat *seat, const Trial *trial, SessionEnd *end, GError **error)
+{
+    *end = run(seat, FALSE, trial, error);
+    return !*error;
+}
+
+/* init reports the exit only after all that the process has written, so that is released unread. */
+gboolean session_kill(const Seat *seat, GByteArray *output, GError **error)
+{
+    g_autoptr(GString) nothing = g_string_new(NULL);
+    g_autoptr(Link) link = link_open(seat->folder, error);
+    Process process = { link, STORED__SESSION_STATE__INIT };
+    link_kill(seat->folder, (WireKill){ 0 });
+    gboolean ok = link && link_send(link, WIRE_ATTACH_RUNNER, NO_BINARY, NO_BINARY, error);
+    for (LinkFrame frame; ok && link_receive(link, FOREVER, &frame, error);) {
+        if (frame.type == WIRE_EXIT) {
+            size_t start = MIN(frame.body.len, sizeof(WireExit));
+            g_byte_array_append(output, frame.body.data + start,
+                                MIN(frame.body.len - start, WIRE_OUTPUT_BYTES));
+            return TRUE;
+        }
+        ok = process_update(&process, nothing, frame.type == WIRE_LINES ? frame.body.len : 0, error);
+    }
+    if (error_is(*error, ERR_EXHAUSTED)) /* None has been started. */
+        g_clear_error(error);
+    return !*error;
 }
 
 void session_pause(Seat *seat, int64_t ms)

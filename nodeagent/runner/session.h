@@ -13,3 +13,17 @@ typedef struct {
 SessionEnd session_run(Seat *seat, gboolean resume);
 /* Yields between two sessions. */
 void session_pause(Seat *seat, int64_t ms);
+
+/* The first run of new code. Nothing that it writes has any effect until it is accepted. */
+typedef struct {
+    const Stored__Assignment *assignment;
+    /* Called when the process is ready. May yield. */
+    gboolean (*accept)(void *arg, uint64_t session, GError **error);
+    void *arg;
+} Trial;
+
+/* Like session_run() once the process is accepted. Otherwise it fails, and leaves the process as it is: with
+ * ERR_PRECONDITION if that is to blame. */
+gboolean session_try(Seat *seat, const Trial *trial, SessionEnd *end, GError **error);
+/* Yields until no runner process is left. `output` gets the end of what the last one has printed. */
+gboolean session_kill(const Seat *seat, GByteArray *output, GError **error);

@@ -6,9 +6,12 @@
 
 #define WIRE_LIMIT_BYTES (4U << 20)
 #define WIRE_STATE_BYTES 128
+/* Of what runner processes print: how much comes with an exit, and how much init keeps. */
 #define WIRE_OUTPUT_BYTES 4096
+#define WIRE_KEPT_OUTPUT_BYTES (256U << 10)
 /* How much a runner process may leave unread. */
 #define WIRE_UNREAD_MIB 8
+#define WIRE_CODE_VARIABLE "TORPOR_CODE"
 #define WIRE_RUNNER_SOCKET "/run/torpor/runner.sock"
 
 /* What torpor-init is started with. */
@@ -38,6 +41,9 @@ typedef enum {
     WIRE_STDERR,
     WIRE_LINES, /* Bytes from the runner's socket. */
     WIRE_EXIT,  /* WireExit. */
+    /* More requests. */
+    WIRE_RUN_PURGE,   /* As WIRE_RUN_COMMAND, but the arguments are folders for the process to empty. */
+    WIRE_READ_OUTPUT, /* Answered by WIRE_STDOUT frames and WIRE_EXIT. */
 } WireType;
 
 /* Followed by the arguments and then the environment, each ended by a NUL. */

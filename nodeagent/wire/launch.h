@@ -25,6 +25,12 @@ enum {
     LAUNCH_FD_V1_TASKS,    /* The first of the `tasks` files in the other hierarchies. */
 };
 
+/* With a folder of code as its only argument, and these, it puts that in place of a sandbox's code. */
+enum {
+    SWITCH_FD_USER_NAMESPACE = 3,
+    SWITCH_FD_MOUNT_NAMESPACE,
+};
+
 /* The launcher makes the namespaces while the agent mounts the disk. Then it gets this message, with a mount
  * that is attached nowhere, and answers with one byte once init runs. */
 typedef struct {
@@ -44,6 +50,7 @@ typedef union {
 #define VOLUME_WORKSPACE "workspace"
 
 #define SANDBOX_HOSTNAME "runner"
+#define SANDBOX_CODE "/opt/runner"
 
 /* Folders that the agent writes and a sandbox reads. The first has all the roots that it is to trust, and
  * those of them that its image lacks. */

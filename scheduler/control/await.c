@@ -13,6 +13,22 @@ gboolean node_is_ready(const Entry *entry, const Stored__Runner *runner)
     return fleet_member(entry->region->fleet, runner->node).state == NODE_READY;
 }
 
+gboolean check_kept(const Stored__Runner *runner, GError **error)
+{
+    return runner->state != STATE_DELETING ||
+           fail(error, ERR_NOT_FOUND, "runner \"%s\" is being deleted", runner->name);
+}
+
+static gboolean is_in_reach(const Entry *entry, const Stored__Runner *runner)
+{
+    return runner->state == STATE_RUNNING && node_is_ready(entry, runner);
+}
+
+gboolean is_up(const Entry *entry, const Stored__Runner *runner)
+{
+    return is_in_reach(entry, runner) && !(runner->swap && runner->swap->at_start);
+}
+
 gboolean is_unplaceable(const Stored__Runner *runner)
 {
     return runner->state == STATE_STARTING && !*runner->node && *runner->problem;
@@ -33,7 +49,7 @@ gboolean await_running(Entry *entry, View **view, GError **error)
 {
     for (int64_t deadline = FOREVER;;) {
         const Stored__Runner *runner = (*view)->runner;
-        if (runner->state == STATE_RUNNING && node_is_ready(entry, runner))
+        if (is_up(entry, runner))
             return TRUE;
         if (runner->state == STATE_FAILED)
             return fail(error, ERR_PRECONDITION, "runner \"%s\" could not start: %s", runner->name,
@@ -44,8 +60,8 @@ gboolean await_running(Entry *entry, View **view, GError **error)
                 return fail(error, ERR_UNAVAILABLE, "runner \"%s\" is still waiting to start: %s",
                             runner->name, runner->problem);
         }
-        gboolean on_its_way =
-            runner->state == STATE_STARTING || (runner->wake_wanted && runner->state != STATE_DELETING);
+        gboolean on_its_way = runner->state == STATE_STARTING || is_in_reach(entry, runner) ||
+                              (runner->wake_wanted && runner->state != STATE_DELETING);
         if (!(on_its_way ? await_progress(entry, view, error)
                          : apply_cause(entry, view, (Cause){ CAUSE_WAKE }, error)))
             return FALSE;

@@ -6,6 +6,10 @@
 gboolean node_is_ready(const Entry *entry, const Stored__Runner *runner);
 /* Fails if the runner is live on a node that is not. */
 gboolean check_reachable(const Entry *entry, const Stored__Runner *runner, GError **error);
+/* Fails if it is being deleted. */
+gboolean check_kept(const Stored__Runner *runner, GError **error);
+/* Whether it is running on a node that is ready, and no longer choosing the code to start with. */
+gboolean is_up(const Entry *entry, const Stored__Runner *runner);
 gboolean is_unplaceable(const Stored__Runner *runner);
 
 gboolean apply_cause(Entry *entry, View **view, Cause cause, GError **error);

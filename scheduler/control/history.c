@@ -3,6 +3,7 @@
 #include "scheduler/control/await.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/control/runners.h"
+#include "scheduler/control/swaps.h"
 #include "scheduler/core/spec.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/receipts.h"
@@ -33,12 +34,6 @@ static gboolean store_disk(Entry *entry, GError **error)
             return FALSE;
     }
     return view != NULL;
-}
-
-static gboolean check_kept(const Stored__Runner *runner, GError **error)
-{
-    return runner->state != STATE_DELETING ||
-           fail(error, ERR_NOT_FOUND, "runner \"%s\" is being deleted", runner->name);
 }
 
 typedef struct {
@@ -156,7 +151,13 @@ static gboolean inherit_settings(Change *change, const Stored__Runner *parent,
     runner->family = parent->family;
     runner->owner = *request->owner ? request->owner : parent->owner;
     runner->spec = parent->spec;
-    runner->code_digest = parent->code_digest;
+    runner->template_egress = parent->template_egress;
+    runner->n_template_egress = parent->n_template_egress;
+    runner->bundle = parent->bundle;
+    runner->previous = parent->previous;
+    runner->pinned = parent->pinned;
+    runner->tried_rollout = parent->tried_rollout;
+    runner->source_rollout = parent->source_rollout;
     runner->start_reason = STORED__START_REASON__START_REASON_FORKED;
     for (size_t i = 0; i < parent->n_labels; i++)
         if (!spec_put_label(runner, parent->labels[i]->key, parent->labels[i]->value, change->arena, error))
@@ -177,7 +178,7 @@ static gboolean draft_fork(Change *change, void *arg, GError **error)
     const Stored__Snapshot *snapshot =
         choose_snapshot(change, parent, view->runner_revision, forking->request->snapshot, error);
     if (!snapshot || !inherit_settings(change, parent, forking->request, error) ||
-        !inherit_log(change, parent, snapshot->log_seq, error))
+        !swap_follow_at_start(change, error) || !inherit_log(change, parent, snapshot->log_seq, error))
         return FALSE;
     /* The snapshot may be newer than the view. */
     if (!view_replace(&view, entry_read(forking->parent, error)) ||

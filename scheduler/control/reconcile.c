@@ -1,6 +1,7 @@
 #include "scheduler/control/reconcile.h"
 
 #include "common/base/log.h"
+#include "scheduler/control/swaps.h"
 #include "scheduler/core/placement.h"
 #include "scheduler/secrets/tokens.h"
 #include "scheduler/state/fleet.h"
@@ -75,6 +76,8 @@ static gboolean apply_finding(Change *change, void *arg, GError **error)
         txn_require(change->txn, finding->node_key, finding->node_revision);
     if (!lifecycle_apply(&change->runner, cause, error))
         return FALSE;
+    if (cause->kind == CAUSE_PLACED)
+        return swap_follow_at_start(change, error);
     if (cause->kind == CAUSE_UPLOADED)
         return finish_hibernation(change, cause->snapshot, error);
     if (cause->kind == CAUSE_LOST)
@@ -161,7 +164,8 @@ static gboolean start(Work *work, const Stored__Runner *runner, Arena *arena, GE
     assignment.epoch = runner->epoch;
     assignment.owner = runner->owner;
     assignment.spec = runner->spec;
-    assignment.code_digest = runner->code_digest;
+    assignment.bundle = runner->bundle;
+    assignment.is_swapping = runner->swap != NULL;
     Cluster__StartRunnerRequest request = CLUSTER__START_RUNNER_REQUEST__INIT;
     request.assignment = &assignment;
     request.grant = token_grant(region, runner, arena);
@@ -279,6 +283,8 @@ static gboolean take_step(Work *work, GError **error)
         return place(work, view->runner, arena, error);
     case STEP_START:
         return start(work, view->runner, arena, error);
+    case STEP_SWAP:
+        return swap_dispatch(entry, view, error);
     case STEP_SNAPSHOT:
         return take_snapshot(entry, view->runner, arena, error);
     case STEP_RECOVER:

@@ -67,7 +67,8 @@ static gboolean note_idleness(Change *change, void *arg, GError **error)
         return FALSE;
     runner->frozen = report->frozen;
     runner->node_problem = report->problem;
-    return !report->hibernate || runner->state != STATE_RUNNING || mailbox_pending(&change->mailbox) ||
+    return !report->hibernate || runner->state != STATE_RUNNING || runner->swap ||
+           mailbox_pending(&change->mailbox) ||
            lifecycle_apply(runner, &(Cause){ CAUSE_IDLE, runner->epoch, runner->hibernation }, error);
 }
 

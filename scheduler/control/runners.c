@@ -18,12 +18,19 @@ static gboolean draft_from_template(Change *change, void *arg, GError **error)
     Stored__Runner *runner = &change->runner;
     const Stored__Template *template = catalog_get_template(
         change->region, runner->tenant, *request->template_ ? request->template_ : DEFAULT_TEMPLATE,
-        change->arena, error);
+        change->txn, change->arena, error);
     if (!template)
         return FALSE;
     runner->owner = request->owner;
     runner->spec = template->template_;
-    runner->code_digest = template->code_digest;
+    runner->template_egress = runner->spec->egress;
+    runner->n_template_egress = runner->spec->n_egress;
+    runner->bundle = template->bundle;
+    if (template->settled) {
+        runner->tried_rollout = template->settled->rollout;
+        if (g_str_equal(runner->spec->code, template->settled->release->spec->code))
+            runner->source_rollout = template->settled->rollout;
+    }
     for (size_t i = 0; i < request->n_labels; i++)
         if (!spec_put_label(runner, request->labels[i]->key, request->labels[i]->value, change->arena, error))
             return FALSE;
@@ -116,9 +123,9 @@ View *runner_wake(Entry *entry, const char *node, GError **error)
     if (!view ||
         (*node && !g_str_equal(view->runner->node, node) && !check_fit(entry, view->runner, node, error)))
         return NULL;
-    gboolean is_up = view->runner->state == STATE_RUNNING && node_is_ready(entry, view->runner);
-    if (!is_up && !(apply_cause(entry, &view, (Cause){ CAUSE_WAKE, .node = *node ? node : NULL }, error) &&
-                    await_running(entry, &view, error)))
+    if (!is_up(entry, view->runner) &&
+        !(apply_cause(entry, &view, (Cause){ CAUSE_WAKE, .node = *node ? node : NULL }, error) &&
+          await_running(entry, &view, error)))
         return NULL;
     return check_node(entry, view->runner, node, error) ? g_steal_pointer(&view) : NULL;
 }

@@ -152,6 +152,8 @@ Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean 
     switch (runner->state) {
     case STATE_STARTING:
         return *runner->node ? STEP_START : STEP_PLACE;
+    case STATE_RUNNING:
+        return runner->swap ? STEP_SWAP : STEP_NONE;
     case STATE_HIBERNATING:
         return STEP_SNAPSHOT;
     case STATE_HIBERNATED:

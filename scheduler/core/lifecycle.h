@@ -40,6 +40,7 @@ typedef enum {
     STEP_WAKE,
     STEP_PLACE,
     STEP_START,
+    STEP_SWAP,
     STEP_SNAPSHOT,
     STEP_RECOVER,
     STEP_DESTROY,

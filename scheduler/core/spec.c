@@ -9,6 +9,9 @@
 #define LIMIT_ARGUMENTS 16384
 #define LIMIT_LABELS 64
 #define LIMIT_KEPT_SNAPSHOTS 100
+#define LIMIT_PURGE_PATHS 64
+#define LIMIT_PATH_BYTES 1024
+#define LIMIT_SWAP_TIMEOUT_MS 600000
 #define LEAST_INTERVAL_MS 100
 #define LIMIT_TEXT_BYTES 256
 
@@ -136,6 +139,48 @@ static gboolean settle_network(Api__Template *template, Arena *arena, GError **e
                               &(gboolean){ 0 }, arena, error);
 }
 
+static gboolean is_within(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+    return g_str_has_prefix(path, folder) && (!path[length] || path[length] == '/' || length == 1);
+}
+
+static gboolean settle_purge_path(char **path, Arena *arena, GError **error)
+{
+    static const char *const kept[] = {
+        "/workspace", "/usr", "/etc", "/home", "/root", "/dev", "/run/torpor"
+    };
+    static const char *const closed[] = { "/opt/runner", "/proc", "/sys", "/run/trust", "/run/token" };
+    g_autofree char *shown = text_excerpt(*path);
+    if (**path != '/' || strlen(*path) > LIMIT_PATH_BYTES)
+        return fail(error, ERR_INVALID, "purge: \"%s\" is not an absolute path of at most %d bytes", shown,
+                    LIMIT_PATH_BYTES);
+    /* POSIX gives two leading slashes a meaning of their own. */
+    *path = arena_take(arena, g_canonicalize_filename(*path + strspn(*path, "/"), "/"));
+    for (size_t i = 0; i < G_N_ELEMENTS(kept); i++)
+        if (is_within(kept[i], *path))
+            return fail(error, ERR_INVALID, "purge: \"%s\" would empty all of %s", shown, kept[i]);
+    for (size_t i = 0; i < G_N_ELEMENTS(closed); i++)
+        if (is_within(closed[i], *path) || is_within(*path, closed[i]))
+            return fail(error, ERR_INVALID, "purge: \"%s\" reaches into %s, which cannot be emptied", shown,
+                        closed[i]);
+    return TRUE;
+}
+
+static gboolean settle_swaps(Api__Template *template, Arena *arena, GError **error)
+{
+    template->swap_timeout_ms = template->swap_timeout_ms ? template->swap_timeout_ms : 30000;
+    if (template->swap_timeout_ms < LEAST_INTERVAL_MS || template->swap_timeout_ms > LIMIT_SWAP_TIMEOUT_MS)
+        return fail(error, ERR_INVALID, "swap_timeout must be from 100ms to 10m");
+    if (template->n_purge > LIMIT_PURGE_PATHS)
+        return fail(error, ERR_INVALID, "purge has at most %d paths", LIMIT_PURGE_PATHS);
+    for (size_t i = 0; i < template->n_purge; i++)
+        if (!settle_purge_path(&template->purge[i], arena, error))
+            return FALSE;
+    return !template->n_check || spec_check_command(template->check, template->n_check, error) ||
+           fail_in(error, "check: ");
+}
+
 gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
 {
     if (protobuf_c_message_get_packed_size(&template->base) > LIMIT_TEMPLATE_BYTES)
@@ -149,6 +194,7 @@ gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
            settle_word("mode", &template->mode, "protocol", error) &&
            settle_resources(template->resources, error) && check_env(template, error) &&
            settle_network(template, arena, error) && settle_sleep(template, arena, error) &&
+           settle_swaps(template, arena, error) &&
            (!template->n_command || spec_check_command(template->command, template->n_command, error));
 }
 
@@ -200,6 +246,53 @@ gboolean spec_check_runner(const Stored__Runner *runner, GError **error)
     return spec_check_owner(runner->owner, error) && spec_check_key(runner->idempotency_key, error) &&
            (!*runner->wanted_node || name_check("node", runner->wanted_node, error)) &&
            check_fit(runner->spec, runner->owner, error);
+}
+
+static gboolean lists(char *const *list, size_t count, const char *text)
+{
+    while (count && !g_str_equal(list[count - 1], text))
+        count--;
+    return count > 0;
+}
+
+/* What the template has gained or lost since is applied to the runner's own rules. If they would pass their
+ * limit, only the losses are. */
+static void take_rules(Stored__Runner *runner, const Api__Template *template, Arena *arena)
+{
+    Api__UpdateEgressRequest change = API__UPDATE_EGRESS_REQUEST__INIT;
+    for (size_t i = 0; i < template->n_egress; i++)
+        if (!lists(runner->template_egress, runner->n_template_egress, template->egress[i]))
+            message_append(arena, &change, allow, template->egress[i]);
+    for (size_t i = 0; i < runner->n_template_egress; i++)
+        if (!lists(template->egress, template->n_egress, runner->template_egress[i]))
+            message_append(arena, &change, remove, runner->template_egress[i]);
+    gboolean changed = FALSE;
+    if (!spec_change_egress(runner->spec, &change, &changed, arena, NULL)) {
+        change.n_allow = 0;
+        spec_change_egress(runner->spec, &change, &changed, arena, NULL);
+    }
+    runner->egress_version += changed;
+    runner->template_egress = template->egress;
+    runner->n_template_egress = template->n_egress;
+}
+
+void spec_take_settings(Stored__Runner *runner, const Api__Template *template, Arena *arena)
+{
+    uint64_t disk_bytes = runner->spec->resources->disk_bytes;
+    Api__Template *spec = runner->spec = arena_copy(arena, runner->spec, sizeof *spec);
+    spec->resources = arena_copy(arena, template->resources, sizeof *spec->resources);
+    spec->resources->disk_bytes = disk_bytes;
+    spec->env = template->env;
+    spec->n_env = template->n_env;
+    spec->idle = template->idle;
+    spec->snapshot_every_ms = template->snapshot_every_ms;
+    spec->keep_snapshots = template->keep_snapshots;
+    spec->credentials = NULL;
+    spec->n_credentials = 0;
+    for (size_t i = 0; i < template->n_credentials; i++)
+        if (*runner->owner || !g_str_equal(template->credentials[i]->scope, CREDENTIAL_SCOPE_OWNER))
+            message_append(arena, spec, credentials, template->credentials[i]);
+    take_rules(runner, template, arena);
 }
 
 gboolean spec_check_payload(Binary data, GError **error)

@@ -12,6 +12,10 @@ char *spec_parse_code(const char *reference, uint64_t *version, Arena *arena, GE
 gboolean spec_put_label(Stored__Runner *runner, char *key, char *value, Arena *arena, GError **error);
 gboolean spec_check_runner(const Stored__Runner *runner, GError **error);
 
+/* Gives a runner what it takes from its template whenever it is placed. It edits nothing that the runner
+ * points to, and borrows from the template. */
+void spec_take_settings(Stored__Runner *runner, const Api__Template *template, Arena *arena);
+
 gboolean spec_check_payload(Binary data, GError **error);
 gboolean spec_check_timer(const Api__CreateTimerRequest *request, GError **error);
 gboolean spec_check_command(char *const *command, size_t count, GError **error);

@@ -37,18 +37,29 @@ gboolean log_find_tail(LogReader *reader, uint32_t count, uint64_t *from_seq, ui
 
 gboolean session_check(const Stored__Runner *runner, const char *node, const Cluster__Instance *instance,
                        GError **error);
-View *session_begin(Entry *entry, const char *node, const Cluster__Instance *instance, Cluster__Live *live,
-                    GError **error);
+View *session_begin(Entry *entry, const char *node, const Cluster__BeginSessionRequest *request,
+                    Cluster__Live *live, GError **error);
 /* The response has room for a position for each commit. */
 gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request,
                         Cluster__CommitResponse *response, GError **error);
 gboolean session_drop_input(Entry *entry, const char *node, const Cluster__DropInputRequest *request,
                             GError **error);
-gboolean session_end(Entry *entry, const char *node, const Cluster__EndSessionRequest *request,
-                     GError **error);
+View *session_end(Entry *entry, const char *node, const Cluster__EndSessionRequest *request, GError **error);
+/* For the end of a process, as a node tells it. */
+gboolean session_check_texts(const char *cause, const char *output, GError **error);
+/* No process that has been started can commit after this. */
+void session_fence(Stored__Mailbox *mailbox);
 /* The view must have a pending input. ERR_ABORTED if that has ended meanwhile. */
 gboolean inbox_read_front(Region *region, const View *view, Cluster__InboxFront *front, Arena *arena,
                           GError **error);
+
+/* ---- For both: what the runner's processes have printed. Each hibernation that has any replaces the last.
+ */
+
+gboolean output_store(Entry *entry, const char *node, const Cluster__KeepOutputRequest *request,
+                      GError **error);
+/* Appends what is stored. ERR_ABORTED if that has been replaced since the view was read. */
+gboolean output_load(Entry *entry, const View *view, GByteArray *output, GError **error);
 
 /* ---- For the reconciler and the sweeper */
 

@@ -1,3 +1,4 @@
+#include "scheduler/core/release.h"
 #include "scheduler/mailbox/parts.h"
 #include "scheduler/state/snapshots.h"
 
@@ -32,7 +33,7 @@ static View *change_for_node(Entry *entry, ChangeFunc func, Call *call, GError *
     return view;
 }
 
-static void fence_session(Stored__Mailbox *mailbox)
+void session_fence(Stored__Mailbox *mailbox)
 {
     mailbox->session++;
     mailbox->session_commits = mailbox->n_last_commit_seqs = 0;
@@ -42,23 +43,26 @@ static gboolean begin(Change *change, void *arg, GError **error)
 {
     const Call *call = arg;
     const Stored__Runner *runner = &change->runner;
+    const Cluster__BeginSessionRequest *request = call->request;
     Cluster__Live *live = call->result;
-    if (!session_check(runner, call->node, call->request, error))
+    if (!session_check(runner, call->node, request->instance, error))
         return FALSE;
-    fence_session(&change->mailbox);
+    session_fence(&change->mailbox);
     live->session = change->mailbox.session;
     live->seq = live->disk_seq = change->mailbox.last_seq;
     live->reason = change->mailbox.ready_epoch == runner->epoch ? STORED__START_REASON__START_REASON_RESTARTED
                                                                 : runner->start_reason;
     if (live->reason == runner->start_reason && lifecycle_has_gone_back(runner))
         live->disk_seq = runner->start_disk_seq;
+    else if (request->is_trial)
+        live->reason = STORED__START_REASON__START_REASON_SWAPPED;
     return TRUE;
 }
 
-View *session_begin(Entry *entry, const char *node, const Cluster__Instance *instance, Cluster__Live *live,
-                    GError **error)
+View *session_begin(Entry *entry, const char *node, const Cluster__BeginSessionRequest *request,
+                    Cluster__Live *live, GError **error)
 {
-    return change_for_node(entry, begin, &(Call){ node, instance, live }, error);
+    return change_for_node(entry, begin, &(Call){ node, request, live }, error);
 }
 
 static gboolean check_commits(const Cluster__CommitRequest *request, GError **error)
@@ -126,6 +130,7 @@ static gboolean commit_all(Change *change, void *arg, GError **error)
     mailbox->n_last_commit_seqs = request->n_commits;
     mailbox->ready_epoch = change->runner.epoch;
     mailbox->last_exit = "";
+    change->runner.exits_left = 0; /* The earlier code may not understand the state any more. */
     return (!request->snapshot ||
             snapshot_commit(change, snapshot_at(request->snapshot, mailbox, change->arena), error)) &&
            log_flush(change, error);
@@ -182,7 +187,7 @@ static gboolean end(Change *change, void *arg, GError **error)
         return FALSE;
     if (request->session != mailbox->session)
         return TRUE;
-    fence_session(mailbox);
+    session_fence(mailbox);
     uint64_t input = is_front(mailbox, request->input_in_hand) ? request->input_in_hand : 0;
     if (input && !inbox_log_front(change, error))
         return FALSE;
@@ -194,14 +199,20 @@ static gboolean end(Change *change, void *arg, GError **error)
     mailbox->last_exit = request->cause;
     if (request->was_ready)
         mailbox->ready_epoch = change->runner.epoch;
+    if (release_note_exit(&change->runner, request->cause, change->arena))
+        mailbox->front_crashes = 0;
     return (!input || blame_input(change, input, request->cause, error)) && log_flush(change, error);
 }
 
-gboolean session_end(Entry *entry, const char *node, const Cluster__EndSessionRequest *request,
-                     GError **error)
+gboolean session_check_texts(const char *cause, const char *output, GError **error)
 {
-    if (strlen(request->cause) + strlen(request->output) > LIMIT_EXIT_TEXT_BYTES)
-        return fail(error, ERR_INVALID, "the cause and output of an exit are too long");
-    g_autoptr(View) view = change_for_node(entry, end, &(Call){ node, request }, error);
-    return view != NULL;
+    return strlen(cause) + strlen(output) <= LIMIT_EXIT_TEXT_BYTES ||
+           fail(error, ERR_INVALID, "the cause and output of an exit are too long");
+}
+
+View *session_end(Entry *entry, const char *node, const Cluster__EndSessionRequest *request, GError **error)
+{
+    return session_check_texts(request->cause, request->output, error)
+               ? change_for_node(entry, end, &(Call){ node, request }, error)
+               : NULL;
 }

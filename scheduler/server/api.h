@@ -19,6 +19,8 @@ API_HANDLER(api_wake_runner);
 API_HANDLER(api_fork_runner);
 API_HANDLER(api_rewind_runner);
 API_HANDLER(api_list_nodes);
+/* Takes the view, which is NULL after an error. */
+gboolean api_reply_with_runner(RpcCall *call, const Region *region, View *taken);
 
 /* api_mailbox.c */
 API_HANDLER(api_send);
@@ -34,6 +36,14 @@ API_HANDLER(api_list_snapshots);
 API_HANDLER(api_delete_snapshot);
 API_HANDLER(api_check_store);
 API_HANDLER(api_collect_garbage);
+
+/* api_swaps.c */
+API_HANDLER(api_swap_runner);
+API_HANDLER(api_pin_runner);
+API_HANDLER(api_read_output);
+API_HANDLER(api_start_rollout);
+API_HANDLER(api_get_rollout);
+API_HANDLER(api_undo_rollout);
 
 /* api_exec.c */
 API_HANDLER(api_exec);

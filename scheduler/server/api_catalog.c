@@ -3,6 +3,7 @@
 #include "proto/limits.h"
 #include "scheduler/server/api.h"
 #include "scheduler/state/catalog.h"
+#include "scheduler/state/codes.h"
 
 /* Each push is held in memory, so they take turns. */
 #define PUSHES_AT_ONCE 4
@@ -55,9 +56,9 @@ static gboolean push_code(RpcCall *call, Region *region, GError **error)
     Inspection inspection = { { archive->len, archive->data } };
     gboolean sound = name && loop_offload(inspect, &inspection, error);
     g_autofree char *digest = inspection.digest;
-    const Api__Code *code = sound ? catalog_push_code(region, rpc_caller(call), name, inspection.archive,
-                                                      digest, rpc_arena(call), error)
-                                  : NULL;
+    const Api__Code *code =
+        sound ? code_push(region, rpc_caller(call), name, inspection.archive, digest, rpc_arena(call), error)
+              : NULL;
     return code && rpc_reply(call, code);
 }
 
@@ -101,7 +102,7 @@ API_HANDLER(api_get_template)
 {
     const Api__GetTemplateRequest *request = rpc_request(call);
     const Stored__Template *record =
-        catalog_get_template(region, rpc_caller(call), request->name, rpc_arena(call), error);
+        catalog_get_template(region, rpc_caller(call), request->name, NULL, rpc_arena(call), error);
     return record && rpc_reply(call, record->template_);
 }
 
@@ -113,7 +114,7 @@ API_HANDLER(api_list_templates)
     Api__ListTemplatesResponse response = API__LIST_TEMPLATES_RESPONSE__INIT;
     if (!*request->page_token) {
         const Stored__Template *built_in =
-            catalog_get_template(region, rpc_caller(call), DEFAULT_TEMPLATE, arena, error);
+            catalog_get_template(region, rpc_caller(call), DEFAULT_TEMPLATE, NULL, arena, error);
         if (!built_in)
             return FALSE;
         message_append(arena, &response, templates, built_in->template_);

@@ -12,9 +12,10 @@
 
 /* These change nothing, and read nothing that a runner was sent or has made. */
 static const char *const unrecorded[] = {
-    "GetRunner",     "ListRunners", "ListCode",       "GetTemplate", "ListTemplates", "ListNodes",
-    "GetEgress",     "ListSecrets", "GetSigningKeys", "Check",       "Watch",         "ServerReflectionInfo",
-    "ListSnapshots", NULL,
+    "GetRunner",      "ListRunners", "ListCode",  "GetTemplate",
+    "ListTemplates",  "ListNodes",   "GetEgress", "ListSecrets",
+    "GetSigningKeys", "Check",       "Watch",     "ServerReflectionInfo",
+    "ListSnapshots",  "GetRollout",  NULL,
 };
 
 typedef struct {

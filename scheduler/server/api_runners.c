@@ -31,6 +31,9 @@ static Api__Runner *describe(const Region *region, const Stored__Runner *record,
     runner->region = region->config->region;
     runner->epoch = record->epoch;
     runner->code = record->spec->code;
+    runner->next_code = record->swap ? record->swap->release->spec->code : "";
+    runner->swap_problem = record->swap_problem;
+    runner->pinned = record->pinned;
     runner->template_ = record->spec->name;
     runner->owner = record->owner;
     runner->create_time_us = record->create_time_us;
@@ -50,8 +53,7 @@ static Api__Runner *describe(const Region *region, const Stored__Runner *record,
     return runner;
 }
 
-/* Takes the view, which is NULL after an error. */
-static gboolean reply_with(RpcCall *call, const Region *region, View *taken)
+gboolean api_reply_with_runner(RpcCall *call, const Region *region, View *taken)
 {
     g_autoptr(View) view = taken;
     if (view)
@@ -68,7 +70,7 @@ API_HANDLER(api_create_runner)
                fail(error, ERR_NOT_FOUND, "there is no region \"%s\"; this one is \"%s\"", request->region,
                     here);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    return entry && reply_with(call, region, runner_create(entry, request, error));
+    return entry && api_reply_with_runner(call, region, runner_create(entry, request, error));
 }
 
 API_HANDLER(api_delete_runner)
@@ -86,21 +88,21 @@ API_HANDLER(api_get_runner)
 {
     const Api__GetRunnerRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    return entry && reply_with(call, region, entry_read(entry, error));
+    return entry && api_reply_with_runner(call, region, entry_read(entry, error));
 }
 
 API_HANDLER(api_hibernate_runner)
 {
     const Api__HibernateRunnerRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    return entry && reply_with(call, region, runner_hibernate(entry, error));
+    return entry && api_reply_with_runner(call, region, runner_hibernate(entry, error));
 }
 
 API_HANDLER(api_wake_runner)
 {
     const Api__WakeRunnerRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    return entry && reply_with(call, region, runner_thaw(entry, request->node, error));
+    return entry && api_reply_with_runner(call, region, runner_thaw(entry, request->node, error));
 }
 
 API_HANDLER(api_fork_runner)
@@ -109,7 +111,7 @@ API_HANDLER(api_fork_runner)
     g_autoptr(Entry) parent = api_open_entry(call, region, request->name, error);
     g_autoptr(Entry) entry = parent ? api_open_entry(call, region, request->new_name, error) : NULL;
     api_note_words(call, "from", &request->name, 1);
-    return entry && reply_with(call, region, history_fork(parent, entry, request, error));
+    return entry && api_reply_with_runner(call, region, history_fork(parent, entry, request, error));
 }
 
 API_HANDLER(api_rewind_runner)
@@ -117,7 +119,7 @@ API_HANDLER(api_rewind_runner)
     const Api__RewindRunnerRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
     api_note_number(call, "snapshot", request->snapshot);
-    return entry && reply_with(call, region, history_rewind(entry, request, error));
+    return entry && api_reply_with_runner(call, region, history_rewind(entry, request, error));
 }
 
 static gboolean has_label(const Stored__Runner *runner, const char *key, const char *value)

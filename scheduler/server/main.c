@@ -7,8 +7,8 @@
 #include "common/outbox/outbox.h"
 #include "proto/limits.h"
 #include "scheduler/audit/trail.h"
-#include "scheduler/control/sweeper.h"
 #include "scheduler/server/api.h"
+#include "scheduler/server/sweeper.h"
 #include "scheduler/server/uplink.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/vaults.h"
@@ -73,6 +73,9 @@ static gboolean complete_config(Config__Scheduler *config, GError **error)
     config->run_token_ttl_ms = config->run_token_ttl_ms ? config->run_token_ttl_ms : HOUR_MS / 4;
     config->audit_retention_ms = config->audit_retention_ms ? config->audit_retention_ms : 90 * 24 * HOUR_MS;
     config->gc_interval_ms = config->gc_interval_ms ? config->gc_interval_ms : HOUR_MS / 12;
+    config->code_retention_ms = config->code_retention_ms ? config->code_retention_ms : 7 * 24 * HOUR_MS;
+    if (config->code_retention_ms < 1000 || config->code_retention_ms > NEVER_MS)
+        return fail(error, ERR_INVALID, "code_retention must be from 1s to 36500d, or never");
     if (config->gc_interval_ms < 100)
         return fail(error, ERR_INVALID, "gc_interval must be at least 100ms");
     if (config->run_token_ttl_ms < 2000 || config->run_token_ttl_ms > 24 * HOUR_MS)

@@ -3,7 +3,9 @@
 #include "proto/limits.h"
 #include "scheduler/audit/trail.h"
 #include "scheduler/control/heartbeat.h"
+#include "scheduler/control/reconcile.h"
 #include "scheduler/control/reports.h"
+#include "scheduler/control/swaps.h"
 #include "scheduler/mailbox/mailbox.h"
 #include "scheduler/secrets/budget.h"
 #include "scheduler/secrets/lending.h"
@@ -76,13 +78,14 @@ static gboolean send_replay(RpcCall *call, Entry *entry, const View *view, GErro
 
 static gboolean begin_session(RpcCall *call, void *region, GError **error)
 {
-    const Cluster__Instance *instance = ((Cluster__BeginSessionRequest *)rpc_request(call))->instance;
+    const Cluster__BeginSessionRequest *request = rpc_request(call);
+    const Cluster__Instance *instance = request->instance;
     Cluster__Live live = CLUSTER__LIVE__INIT;
     Cluster__BeginSessionResponse response = CLUSTER__BEGIN_SESSION_RESPONSE__INIT;
     response.live = &live;
     g_autoptr(Entry) entry = open_entry(region, instance, error);
     g_autoptr(View) before = entry ? await_live(entry, rpc_caller(call), instance, error) : NULL;
-    g_autoptr(View) view = before ? session_begin(entry, rpc_caller(call), instance, &live, error) : NULL;
+    g_autoptr(View) view = before ? session_begin(entry, rpc_caller(call), request, &live, error) : NULL;
     return (view && rpc_send(call, &response, error) && send_replay(call, entry, view, error)) ||
            gone_is_aborted(error);
 }
@@ -139,7 +142,36 @@ static gboolean end_session(RpcCall *call, void *region, GError **error)
 {
     const Cluster__EndSessionRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = open_entry(region, request->instance, error);
-    return entry && session_end(entry, rpc_caller(call), request, error) && rpc_reply(call, &empty);
+    g_autoptr(View) view = entry ? session_end(entry, rpc_caller(call), request, error) : NULL;
+    if (view)
+        reconcile_if_due(entry, view);
+    return view && rpc_reply(call, &empty);
+}
+
+static gboolean begin_swap(RpcCall *call, void *region, GError **error)
+{
+    const Cluster__Instance *instance = rpc_request(call);
+    g_autoptr(Entry) entry = open_entry(region, instance, error);
+    g_autoptr(View) live = entry ? await_live(entry, rpc_caller(call), instance, error) : NULL;
+    const Cluster__SwapPlan *plan =
+        live ? swap_begin(entry, rpc_caller(call), instance, rpc_arena(call), error) : NULL;
+    return plan ? rpc_reply(call, plan) : gone_is_aborted(error);
+}
+
+static gboolean end_swap(RpcCall *call, void *region, GError **error)
+{
+    const Cluster__EndSwapRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = open_entry(region, request->instance, error);
+    return entry && swap_end(entry, rpc_caller(call), request, error) ? rpc_reply(call, &empty)
+                                                                      : gone_is_aborted(error);
+}
+
+static gboolean keep_output(RpcCall *call, void *region, GError **error)
+{
+    const Cluster__KeepOutputRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = open_entry(region, request->instance, error);
+    return entry && output_store(entry, rpc_caller(call), request, error) ? rpc_reply(call, &empty)
+                                                                          : gone_is_aborted(error);
 }
 
 static gboolean open_upload(RpcCall *call, void *region, GError **error)
@@ -208,6 +240,9 @@ const RpcRoute uplink_routes[] = {
     { "Commit", commit },
     { "DropInput", drop_input },
     { "EndSession", end_session },
+    { "BeginSwap", begin_swap },
+    { "EndSwap", end_swap },
+    { "KeepOutput", keep_output },
     { "OpenUpload", open_upload },
     { "CommitSnapshot", commit_snapshot },
     { "ReportIdle", note_idleness },

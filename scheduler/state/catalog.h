@@ -1,4 +1,4 @@
-/* A tenant's templates and code bundles. Everything here yields. */
+/* A tenant's templates. Everything here yields. */
 #pragma once
 #include "scheduler/state/region.h"
 
@@ -7,10 +7,11 @@
 /* Checks and completes the template, and pins its code to a version. */
 gboolean catalog_apply_template(Region *region, const char *tenant, Api__Template *template, Arena *arena,
                                 GError **error);
-Stored__Template *catalog_get_template(Region *region, const char *tenant, const char *name, Arena *arena,
-                                       GError **error);
+/* Unless `txn` is NULL, it lands only while the template is as it was found, or as missing. */
+Stored__Template *catalog_get_template(const Region *region, const char *tenant, const char *name, Txn *txn,
+                                       Arena *arena, GError **error);
+/* The same for a runner's, but NULL with no error if that is gone or built in. */
+Stored__Template *catalog_template_of(const Region *region, const Stored__Runner *runner, Txn *txn,
+                                      Arena *arena, GError **error);
+/* With its rollout. */
 gboolean catalog_delete_template(Region *region, const char *tenant, const char *name, GError **error);
-
-/* The archive must have been checked, and `digest` be its SHA-256. */
-Api__Code *catalog_push_code(Region *region, const char *tenant, const char *name, Binary archive,
-                             const char *digest, Arena *arena, GError **error);

@@ -118,10 +118,10 @@ static void change_runner(void *arg, const EtcdPair *pair)
     if (!record)
         return;
     Runner runner = { arena_new() };
-    runner.active =
-        copy_active((Active){ record->tenant, record->name, record->id, record->node, record->epoch,
-                              record->state, pair->revision, record->owner, record->egress_version },
-                    runner.arena);
+    runner.active = copy_active((Active){ record->tenant, record->name, record->id, record->node,
+                                          record->epoch, record->state, pair->revision, record->owner,
+                                          record->egress_version, record->swap != NULL },
+                                runner.arena);
     g_hash_table_insert(fleet->runners, g_strdup(path), arena_copy(runner.arena, &runner, sizeof runner));
     add_to_count(fleet, record->node, 1);
 }

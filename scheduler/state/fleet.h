@@ -24,6 +24,7 @@ typedef struct {
     int64_t revision;
     const char *owner;
     uint64_t egress_version;
+    gboolean is_swapping;
 } Active;
 
 /* Yields until the picture is complete. */

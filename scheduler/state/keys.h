@@ -11,6 +11,8 @@
 #define KEYS_MAILBOXES KEYS_ENTRIES "mailbox/"
 #define KEYS_ACTIVE "torpor/active/"
 #define KEYS_TEMPLATES "torpor/templates/"
+#define KEYS_ROLLOUTS "torpor/rollouts/"
+#define KEYS_ROLLING "torpor/rolling/"
 #define KEYS_CODE "torpor/code/"       /* And /VERSION. */
 #define KEYS_SECRETS "torpor/secrets/" /* And /, then the digest of the owner if there is one. */
 #define KEYS_BUDGETS "torpor/budgets/"

@@ -16,5 +16,6 @@ typedef struct {
     HttpClient *outward;   /* To tenants' servers, */
     Reach reach;           /* which must be within this. */
     GHashTable *entries;   /* Those in use, by TENANT/NAME. */
+    gboolean is_sweeper;   /* See sweeper.h. */
     int64_t receipt_lease, receipt_lease_deadline;
 } Region;

@@ -66,12 +66,12 @@ static void put_as_newest(Change *change, const Stored__Snapshot *snapshot, uint
 void snapshot_add(Change *change, const Stored__Snapshot *snapshot)
 {
     Stored__Runner *runner = &change->runner;
-    uint64_t oldest = runner->n_automatic_snapshots >= MAX(runner->spec->keep_snapshots, 1)
-                          ? runner->automatic_snapshots[0]
-                          : 0;
-    if (oldest)
-        txn_delete(change->txn, key_of(runner, oldest, change->arena), NULL);
-    change_automatic(change, oldest, ++runner->last_snapshot_id);
+    /* If the limit has been lowered, one more goes each time, which keeps the transaction small. */
+    for (int i = 0; i < 2 && runner->n_automatic_snapshots >= MAX(runner->spec->keep_snapshots, 1); i++) {
+        txn_delete(change->txn, key_of(runner, runner->automatic_snapshots[0], change->arena), NULL);
+        change_automatic(change, runner->automatic_snapshots[0], 0);
+    }
+    change_automatic(change, 0, ++runner->last_snapshot_id);
     put_as_newest(change, snapshot, runner->last_snapshot_id, FALSE);
 }
 

@@ -6,6 +6,7 @@
 #include "common/store/layout.h"
 #include "scheduler/core/lifecycle.h"
 #include "scheduler/state/vaults.h"
+#include "scheduler/storage/bundles.h"
 #include "scheduler/storage/family.h"
 #include "snapshot/snapshot.h"
 
@@ -258,5 +259,6 @@ gboolean collect_all(Region *region, const char *tenant, CollectedFunc report, v
         if (!coro_check(error) || !report(arg, &tally, error))
             return FALSE;
     }
-    return TRUE;
+    tally.n_problems = 0;
+    return bundles_collect(region, tenant, &tally, error) && report(arg, &tally, error);
 }

@@ -1,10 +1,12 @@
-#include "scheduler/control/sweeper.h"
+#include "scheduler/server/sweeper.h"
 
 #include "common/base/log.h"
 #include "scheduler/audit/trail.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/mailbox/timers.h"
+#include "scheduler/rollout/rollout.h"
 #include "scheduler/state/fleet.h"
+#include "scheduler/storage/bundles.h"
 #include "scheduler/storage/collect.h"
 
 #define OFFICE_LEASE_S 3
@@ -14,7 +16,6 @@
 typedef struct {
     Region *region;
     int64_t lease;
-    gboolean in_office;
     GHashTable *grace_ends; /* By the name of a node that has no lease. */
     int64_t old_revision;
 } Sweeper;
@@ -57,13 +58,13 @@ static void keep_standing(void *arg)
     do {
         g_autoptr(GError) error = NULL;
         gboolean elected = stand_for_office(sweeper, &error);
-        if (elected != sweeper->in_office) {
+        if (elected != sweeper->region->is_sweeper) {
             log_info("%s the sweeper%s%s", elected ? "now" : "no longer", error ? ": " : "",
                      error ? error->message : "");
             /* No node could renew its lease during an outage, so each gets its full grace afterwards. */
             g_hash_table_remove_all(sweeper->grace_ends);
         }
-        sweeper->in_office = elected;
+        sweeper->region->is_sweeper = elected;
     } while (coro_sleep(ELECTION_MS));
 }
 
@@ -109,7 +110,7 @@ static gboolean drive_runners(Sweeper *sweeper, GError **error)
     g_autoptr(GArray) runners = fleet_list_active(sweeper->region->fleet, NULL, arena);
     for (guint i = 0; i < runners->len; i++) {
         const Active *runner = &g_array_index(runners, Active, i);
-        if (runner->state != STATE_RUNNING ||
+        if (runner->state != STATE_RUNNING || runner->is_swapping ||
             fleet_member(sweeper->region->fleet, runner->node).state == NODE_LOST) {
             g_autoptr(Entry) entry = entry_open(sweeper->region, runner->tenant, runner->name);
             reconcile_soon(entry);
@@ -143,6 +144,16 @@ static gboolean clear_litter(Sweeper *sweeper, GError **error)
     return collect_litter(sweeper->region, error);
 }
 
+static gboolean collect_code(Sweeper *sweeper, GError **error)
+{
+    return bundles_collect_all(sweeper->region, error);
+}
+
+static gboolean drive_rollouts(Sweeper *sweeper, GError **error)
+{
+    return rollouts_drive(sweeper->region, error);
+}
+
 static gboolean fire_timers(Sweeper *sweeper, GError **error)
 {
     return timers_fire(sweeper->region, TIMERS_MS, reconcile_if_due, error);
@@ -167,7 +178,8 @@ static void keep_sweeping(void *arg)
     const Sweep *sweep = arg;
     while (coro_sleep(sweep->interval_ms)) {
         g_autoptr(GError) error = NULL;
-        if (sweep->sweeper->in_office && !sweep->run(sweep->sweeper, &error) && !error_is(error, ERR_ABORTED))
+        if (sweep->sweeper->region->is_sweeper && !sweep->run(sweep->sweeper, &error) &&
+            !error_is(error, ERR_ABORTED))
             log_warning("%s: %s", sweep->name, error->message);
     }
 }
@@ -187,6 +199,9 @@ void sweeper_start(Region *region)
           CLAMP((int64_t)region->config->audit_retention_ms / 4, 500, 600000), sweeper },
         { "empty the trash", empty_trash, 2000, sweeper },
         { "collect garbage", clear_litter, (int64_t)region->config->gc_interval_ms, sweeper },
+        { "collect code", collect_code, MIN((int64_t)region->config->code_retention_ms / 4, 3600000),
+          sweeper },
+        { "drive rollouts", drive_rollouts, 500, sweeper },
         { "fire timers", fire_timers, TIMERS_MS, sweeper },
         { "compact etcd", compact, 30000, sweeper },
     };

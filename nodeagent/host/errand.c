@@ -1,0 +1,69 @@
+#include "nodeagent/host/errand.h"
+
+#include "common/base/file.h"
+#include "common/base/log.h"
+#include "common/loop/sync.h"
+#include "nodeagent/host/blank.h"
+#include "nodeagent/host/link.h"
+
+#define CHECKS_AT_ONCE 4
+/* init enforces the timeout. This is for a sandbox that is frozen meanwhile. */
+#define SLACK_MS 10000
+
+static gboolean run(const char *folder, WireType type, const Stored__Assignment *assignment,
+                    GByteArray *output, GError **error)
+{
+    const Api__Template *spec = assignment->spec;
+    gboolean is_purge = type == WIRE_RUN_PURGE;
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(Link) link = link_open(folder, error);
+    WireExit exit;
+    return link &&
+           link_run(link, type, assignment, is_purge ? spec->purge : spec->check,
+                    is_purge ? spec->n_purge : spec->n_check, spec->swap_timeout_ms, error) &&
+           link_send(link, WIRE_STDIN_END, NO_BINARY, NO_BINARY, error) &&
+           link_await_exit(link, deadline_in((int64_t)spec->swap_timeout_ms + SLACK_MS), output,
+                           WIRE_OUTPUT_BYTES, &exit, error) &&
+           (!exit.wait_status || fail(error, ERR_PRECONDITION, "%s", link_describe_exit(exit, arena)));
+}
+
+gboolean errand_purge(const char *folder, const Stored__Assignment *assignment, GByteArray *output,
+                      GError **error)
+{
+    return !assignment->spec->n_purge || run(folder, WIRE_RUN_PURGE, assignment, output, error) ||
+           fail_in(error, "the purge failed: ");
+}
+
+static gboolean make_disk(const Host *host, const Api__Template *spec, const char *folder, GError **error)
+{
+    auto_fd image = folder_make(folder, 0700, error) ? volume_open_image(folder, error) : -1;
+    return image >= 0 && blank_copy(host->blanks_dir, spec->resources->disk_bytes, image, error);
+}
+
+/* Its folder is among the runners' and has no assignment, so if this agent dies, the next clears it away. */
+gboolean errand_check(const Host *host, const Stored__Assignment *assignment, GByteArray *output,
+                      GError **error)
+{
+    static Semaphore checks = { CHECKS_AT_ONCE };
+    static unsigned count;
+    if (!assignment->spec->n_check)
+        return TRUE;
+    g_autoptr(Permit) permit = semaphore_take(&checks);
+    if (!permit)
+        return coro_check(error);
+    g_autofree char *id = g_strdup_printf("check-%u", ++count),
+                    *folder = g_build_filename(host->runners_dir, id, NULL);
+    Stored__Assignment scratch = *assignment;
+    scratch.id = id;
+    Volume *volume = make_disk(host, scratch.spec, folder, error) ? volume_attach(folder, NULL, error) : NULL;
+    gboolean ok = volume && sandbox_launch(host, &scratch, folder, &volume, error) &&
+                  run(folder, WIRE_RUN_COMMAND, &scratch, output, error);
+
+    g_autoptr(GError) remains = NULL;
+    gboolean is_empty =
+        cgroup_kill(host->cgroups, id, &remains) && cgroup_remove(host->cgroups, id, &remains);
+    g_clear_pointer(&volume, volume_free);
+    if (!is_empty || !loop_remove_tree(folder, &remains))
+        log_error("clear away the check of %s: %s", assignment->name, remains->message);
+    return ok || fail_in(error, "the check failed: ");
+}

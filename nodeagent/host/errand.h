@@ -1,0 +1,12 @@
+/* The short jobs of a swap that run inside a sandbox. Each yields, is bounded by the assignment's
+ * swap_timeout, and leaves the end of what it has printed in `output`. One that runs and fails is
+ * ERR_PRECONDITION. */
+#pragma once
+#include "nodeagent/host/sandbox.h"
+
+/* In a sandbox that is made for it: the assignment's image, code and limits, an empty disk and no network. */
+gboolean errand_check(const Host *host, const Stored__Assignment *assignment, GByteArray *output,
+                      GError **error);
+/* In the runner's own, whose folder that is. */
+gboolean errand_purge(const char *folder, const Stored__Assignment *assignment, GByteArray *output,
+                      GError **error);

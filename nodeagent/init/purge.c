@@ -1,0 +1,54 @@
+#include "nodeagent/init/purge.h"
+
+#include <errno.h>
+#include <fts.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Background processes go on meanwhile, and may remove or add files. */
+static bool forgive(const char *path, int cause)
+{
+    if (cause == ENOENT || cause == ENOTDIR || cause == ENOTEMPTY)
+        return true;
+    dprintf(STDERR_FILENO, "%s: %s\n", path, strerror(cause));
+    return false;
+}
+
+static bool remove_entry(const FTSENT *entry)
+{
+    if (entry->fts_info == FTS_D || (entry->fts_info == FTS_DP && entry->fts_level == FTS_ROOTLEVEL))
+        return true;
+    if (entry->fts_info == FTS_ERR || entry->fts_info == FTS_DNR)
+        return forgive(entry->fts_path, entry->fts_errno);
+    return remove(entry->fts_accpath) == 0 || forgive(entry->fts_path, errno);
+}
+
+static bool empty(char *path)
+{
+    char real[PATH_MAX];
+    if (!realpath(path, real))
+        return forgive(path, errno);
+    if (strcmp(path, real) != 0) {
+        dprintf(STDERR_FILENO, "%s leads through a link, to %s\n", path, real);
+        return false;
+    }
+    FTS *walk = fts_open((char *[]){ path, NULL }, FTS_PHYSICAL, NULL);
+    if (!walk)
+        return forgive(path, errno);
+    bool ok = true;
+    for (const FTSENT *entry; ok && (entry = fts_read(walk));)
+        ok = remove_entry(entry);
+    fts_close(walk);
+    return ok;
+}
+
+bool purge(char *const *paths)
+{
+    bool ok = true;
+    for (; *paths; paths++)
+        ok &= empty(*paths);
+    return ok;
+}

@@ -1,0 +1,7 @@
+/* Empties folders, in a child of init. */
+#pragma once
+#include <stdbool.h>
+
+/* The paths are absolute and clean, and end with NULL. A missing one is no error, and a file is removed. No
+ * link is followed: it could lead to the user's files. What fails is said on stderr. */
+bool purge(char *const *paths);

@@ -1,0 +1,32 @@
+/* Which code a runner has and should have, as pure functions of its record and its template's. They replace
+ * what the runner points to and never edit it; the results borrow from their arguments. */
+#pragma once
+#include "common/base/message.h"
+#include "torpor/stored/v1/records.pb-c.h"
+
+#define SWAP_KIND(name) STORED__SWAP_KIND__SWAP_KIND_##name
+
+/* The part of a spec that a swap replaces. */
+Stored__Release *release_of(const Api__Template *spec, const char *bundle, Arena *arena);
+/* The runner's whole spec, as it would be with the release. */
+Api__Template *release_spec(const Stored__Runner *runner, const Stored__Release *release, Arena *arena);
+
+/* For a caller's swap, which replaces any that is under way. Returns its id, or zero if the runner has that
+ * release already. `template` may be NULL. */
+uint64_t release_ask(Stored__Runner *runner, const Stored__Template *template, Stored__Release *release,
+                     gboolean pin, Arena *arena);
+void release_pin(Stored__Runner *runner, gboolean pinned);
+
+/* Begins or drops a swap, as the template's rollouts call for, and returns whether it has. The open rollout
+ * counts only if `rollout` names it. */
+gboolean release_follow(Stored__Runner *runner, const Stored__Template *template, int64_t rollout,
+                        Arena *arena);
+/* For a runner that is about to be placed. It takes the template's settings too. `template` may be NULL. */
+void release_follow_at_start(Stored__Runner *runner, const Stored__Template *template, Arena *arena);
+
+/* These end the swap that is under way. With `may_pass`, one that a wake has brought is tried at the next. */
+void release_accept(Stored__Runner *runner, Arena *arena);
+void release_reject(Stored__Runner *runner, char *problem, gboolean may_pass);
+
+/* For an exit of the process. TRUE if the runner is on its way back to its earlier code. */
+gboolean release_note_exit(Stored__Runner *runner, const char *cause, Arena *arena);

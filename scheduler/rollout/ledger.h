@@ -1,0 +1,26 @@
+/* A rollout's record with its template's, as read at one moment and changed together. */
+#pragma once
+#include "scheduler/state/region.h"
+
+#define ROLLOUT(name) API__ROLLOUT_STATE__ROLLOUT_STATE_##name
+
+typedef struct {
+    Region *region;
+    Arena *arena;
+    const char *tenant, *name;
+    Stored__Template *template;
+    Stored__Rollout *rollout; /* NULL if the template has had none. */
+    int64_t template_revision, rollout_revision;
+    gboolean template_has_changed;
+} Ledger;
+
+/* Yields. The first four fields must be set. ERR_NOT_FOUND if there is no such template. */
+gboolean ledger_read(Ledger *ledger, GError **error);
+/* Yields. ERR_ABORTED if either record has changed. */
+gboolean ledger_write(Ledger *ledger, GError **error);
+
+gboolean ledger_is_going(const Ledger *ledger);
+/* The changes of phase. */
+void ledger_settle(Ledger *ledger);
+void ledger_turn_back(Ledger *ledger, char *problem);
+void ledger_close(Ledger *ledger);

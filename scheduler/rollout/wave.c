@@ -1,0 +1,143 @@
+#include "scheduler/rollout/wave.h"
+
+#include "common/base/failpoint.h"
+#include "scheduler/control/await.h"
+#include "scheduler/core/release.h"
+#include "scheduler/state/catalog.h"
+
+#define RECHECK_MS 250
+#define PARALLEL_READS 16
+#define LIMIT_LISTED_FAILURES 10
+
+/* One that is not placed follows when it is. A rollout that has been taken back since begins no swap, as the
+ * template is compared. */
+static gboolean follow(Change *change, void *arg, GError **error)
+{
+    const Ledger *ledger = arg;
+    Stored__Runner *runner = &change->runner;
+    const Stored__Template *template =
+        *runner->node && g_str_equal(runner->spec->name, ledger->name)
+            ? catalog_template_of(change->region, runner, change->txn, change->arena, error)
+            : NULL;
+    if (template)
+        release_follow(runner, template, ledger->rollout->status->start_time_us, change->arena);
+    return !*error;
+}
+
+static gboolean check_unchanged(const Ledger *ledger, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Ledger now = { ledger->region, arena, ledger->tenant, ledger->name };
+    return ledger_read(&now, error) && (now.rollout_revision == ledger->rollout_revision ||
+                                        fail(error, ERR_ABORTED, "the rollout has changed"));
+}
+
+static gboolean is_swapping(const Entry *entry, const Stored__Runner *runner)
+{
+    return runner->swap && (runner->state == STATE_RUNNING || runner->state == STATE_STARTING) &&
+           node_is_ready(entry, runner);
+}
+
+static gboolean swap_member(void *arg, size_t index, GError **error)
+{
+    Ledger *ledger = arg;
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(Entry) entry = entry_open(ledger->region, ledger->tenant, ledger->rollout->wave[index]);
+    g_autoptr(View) view = entry_change(entry, follow, ledger, &cause);
+    for (int64_t look_at = deadline_in(RECHECK_MS); !cause && is_swapping(entry, view->runner);) {
+        if (await_progress(entry, &view, &cause) && deadline_passed(look_at)) {
+            if (!check_unchanged(ledger, error))
+                return FALSE;
+            look_at = deadline_in(4L * RECHECK_MS);
+        }
+    }
+    return !cause || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
+}
+
+static gboolean pause_for(const Ledger *ledger, uint64_t ms, GError **error)
+{
+    for (int64_t deadline = deadline_in((int64_t)ms); !deadline_passed(deadline);) {
+        coro_park(MIN(deadline, deadline_in(RECHECK_MS)));
+        if (!check_unchanged(ledger, error))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+static void list_failure(const Ledger *ledger, const Stored__Runner *runner)
+{
+    Api__Rollout *status = ledger->rollout->status;
+    if (status->n_failures >= LIMIT_LISTED_FAILURES)
+        return;
+    Api__RolloutFailure **failures =
+        arena_array(ledger->arena, Api__RolloutFailure *, status->n_failures + 1);
+    for (size_t i = 0; i < status->n_failures; i++)
+        failures[i] = status->failures[i];
+    Api__RolloutFailure *failure = message_new(ledger->arena, &api__rollout_failure__descriptor);
+    failure->runner = arena_strdup(ledger->arena, runner->name);
+    failure->problem = arena_strdup(ledger->arena, runner->swap_problem);
+    failures[status->n_failures++] = failure;
+    status->failures = failures;
+}
+
+static void count_forward(const Ledger *ledger, const Stored__Runner *runner)
+{
+    Api__Rollout *status = ledger->rollout->status;
+    gboolean has_tried = runner->tried_rollout == status->start_time_us;
+    if (has_tried && *runner->swap_problem) {
+        status->failed++;
+        list_failure(ledger, runner);
+    } else if (runner->source_rollout == status->start_time_us) {
+        status->swapped++;
+    } else if (!has_tried && !runner->pinned) {
+        status->deferred++;
+    }
+}
+
+static void count_back(const Ledger *ledger, const Stored__Runner *runner)
+{
+    Api__Rollout *status = ledger->rollout->status;
+    if (runner->source_rollout == status->start_time_us) {
+        status->deferred++;
+    } else if (runner->failed_swap == runner->last_swap && g_str_equal(runner->spec->code, status->code)) {
+        status->stuck++;
+        list_failure(ledger, runner);
+    } else {
+        status->restored++;
+    }
+}
+
+static gboolean count_member(void *arg, size_t index, GError **error)
+{
+    const Ledger *ledger = arg;
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(Entry) entry = entry_open(ledger->region, ledger->tenant, ledger->rollout->wave[index]);
+    g_autoptr(View) view = entry_read(entry, &cause);
+    if (view)
+        (ledger->rollout->status->state == ROLLOUT(ROLLING) ? count_forward : count_back)(ledger,
+                                                                                          view->runner);
+    return view || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
+}
+
+gboolean wave_run(Ledger *ledger, GError **error)
+{
+    Api__Rollout *status = ledger->rollout->status;
+    size_t size = ledger->rollout->n_wave;
+    gboolean is_forward = status->state == ROLLOUT(ROLLING),
+             is_canary = status->swapped < status->pace->canary;
+    if (!parallel_for(size, size, swap_member, ledger, error))
+        return FALSE;
+    failpoint("rollout-swapped");
+    if (!pause_for(ledger, is_forward ? status->pace->pause_ms : 0, error) ||
+        !parallel_for(size, PARALLEL_READS, count_member, ledger, error))
+        return FALSE;
+    ledger->rollout->n_wave = 0;
+    status->remaining -= MIN(status->remaining, size);
+    if (is_forward && is_canary && status->failed)
+        ledger_turn_back(ledger, "the canary has failed");
+    else if (is_forward && status->failed > status->pace->max_failures)
+        ledger_turn_back(ledger,
+                         arena_printf(ledger->arena, "it has failed on %u runners, and at most %u may fail",
+                                      status->failed, status->pace->max_failures));
+    return TRUE;
+}

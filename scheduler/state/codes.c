@@ -1,0 +1,141 @@
+#include "scheduler/state/codes.h"
+
+#include "common/store/layout.h"
+#include "scheduler/core/spec.h"
+#include "scheduler/state/vaults.h"
+
+char *code_reference(const Api__Code *code, Arena *arena)
+{
+    return arena_printf(arena, "%s@%" PRIu64, code->name, code->version);
+}
+
+int64_t code_upload_time_us(const char *bundle)
+{
+    const char *dash = strrchr(bundle, '-');
+    return dash ? g_ascii_strtoll(dash + 1, NULL, 10) : 0;
+}
+
+static char *code_folder(Arena *arena, const char *tenant, const char *name)
+{
+    return arena_printf(arena, KEYS_CODE "%s/%s/", tenant, name);
+}
+
+gboolean code_touch(const Region *region, const char *key, int64_t revision, Stored__Code *record,
+                    GError **error)
+{
+    int64_t now_us = g_get_real_time();
+    if ((now_us - record->use_time_us) / 1000 < (int64_t)region->config->code_retention_ms / 10)
+        return TRUE;
+    record->use_time_us = now_us;
+    g_autoptr(Txn) txn = txn_new();
+    txn_require(txn, key, revision);
+    txn_put(txn, key, record, 0);
+    return txn_commit(txn, region->etcd, error) != 0;
+}
+
+/* Version zero is the newest. NULL with no error if there is none. */
+static Stored__Code *use_version(const Region *region, const char *folder, uint64_t version, Arena *arena,
+                                 GError **error)
+{
+    EtcdRange newest = { folder, etcd_prefix_end(arena, folder), 1, .descending = TRUE };
+    EtcdRange exact = { key_numbered(arena, folder, version) };
+    for (EtcdPage page;
+         etcd_read(region->etcd, version ? &exact : &newest, 1, arena, &page, error) && page.count;
+         g_clear_error(error)) {
+        Stored__Code *record = etcd_decode(page.pairs, &stored__code__descriptor, arena, error);
+        if (record && code_touch(region, page.pairs->key, page.pairs->revision, record, error))
+            return record;
+        if (!error_is(*error, ERR_ABORTED))
+            break;
+    }
+    return NULL;
+}
+
+gboolean code_find(const Region *region, const char *tenant, const char *reference, Stored__Release *release,
+                   Arena *arena, GError **error)
+{
+    uint64_t version = 0;
+    const char *name = spec_parse_code(reference, &version, arena, error);
+    const Stored__Code *record =
+        name ? use_version(region, code_folder(arena, tenant, name), version, arena, error) : NULL;
+    if (!record)
+        return !*error && fail(error, ERR_NOT_FOUND, "there is no code \"%s\"; push it first", reference);
+    release->spec->code = code_reference(record->code, arena);
+    release->bundle = record->bundle;
+    return TRUE;
+}
+
+/* ---- Pushing */
+
+typedef struct {
+    const Region *region;
+    const char *digest;
+    char *bundle; /* NULL until one is found. */
+    Arena *arena;
+} Search;
+
+static gboolean match_digest(void *arg, const EtcdPair *pair, GError **error)
+{
+    Search *search = arg;
+    g_autoptr(Arena) arena = arena_new();
+    Stored__Code *record = etcd_decode(pair, &stored__code__descriptor, arena, error);
+    if (record && !search->bundle && g_str_equal(record->code->digest, search->digest) &&
+        code_touch(search->region, pair->key, pair->revision, record, NULL))
+        search->bundle = arena_strdup(search->arena, record->bundle);
+    return record != NULL;
+}
+
+/* Content that the tenant has is put under the same name again, which also mends a damaged object. */
+static char *store_bundle(Region *region, const char *tenant, Binary archive, const char *digest,
+                          Arena *arena, GError **error)
+{
+    Search search = { region, digest, NULL, arena };
+    const Vault *vault = vaults_get(region->vaults, tenant, error);
+    if (!vault ||
+        !etcd_scan(region->etcd, key_named(arena, KEYS_CODE, tenant, ""), NULL, match_digest, &search, error))
+        return NULL;
+    char *bundle =
+        search.bundle ? search.bundle : arena_printf(arena, "%s-%" PRId64, digest, g_get_real_time());
+    g_autofree char *object = layout_code(tenant, bundle);
+    return object_put(vault, "code", object, archive, error) ? bundle : NULL;
+}
+
+/* Sets the version. ERR_ABORTED if another push took that number. */
+static gboolean add_version(const Region *region, Stored__Code *record, Arena *arena, GError **error)
+{
+    const char *folder = code_folder(arena, record->tenant, record->code->name);
+    const Stored__Code *newest = use_version(region, folder, 0, arena, error);
+    if (*error)
+        return FALSE;
+    if (newest && g_str_equal(newest->code->digest, record->code->digest)) {
+        record->code = newest->code;
+        return TRUE;
+    }
+    record->code->version = newest ? newest->code->version + 1 : 1;
+    g_autoptr(Txn) txn = txn_new();
+    const char *key = key_numbered(arena, folder, record->code->version);
+    txn_require(txn, key, 0);
+    txn_put(txn, key, record, 0);
+    return txn_commit(txn, region->etcd, error) != 0;
+}
+
+Api__Code *code_push(Region *region, const char *tenant, const char *name, Binary archive, const char *digest,
+                     Arena *arena, GError **error)
+{
+    Stored__Code record = STORED__CODE__INIT;
+    record.version = FORMAT_VERSION;
+    record.tenant = (char *)tenant;
+    if (!(record.bundle = store_bundle(region, tenant, archive, digest, arena, error)))
+        return NULL;
+    record.code = message_new(arena, &api__code__descriptor);
+    record.code->name = (char *)name;
+    record.code->digest = (char *)digest;
+    record.code->size_bytes = archive.len;
+    record.code->create_time_us = record.use_time_us = g_get_real_time();
+    while (!add_version(region, &record, arena, error)) {
+        if (!error_is(*error, ERR_ABORTED))
+            return NULL;
+        g_clear_error(error);
+    }
+    return record.code;
+}

@@ -1,0 +1,20 @@
+/* A tenant's versions of code. Whoever is about to name one in a record finds it here first, which keeps it
+ * from the collector for most of `code_retention`. Calls that take an error yield. */
+#pragma once
+#include "scheduler/state/region.h"
+
+/* NAME@VERSION. */
+char *code_reference(const Api__Code *code, Arena *arena);
+/* When the upload of a bundle has begun. */
+int64_t code_upload_time_us(const char *bundle);
+
+/* The reference may lack its version. Sets the release's code and bundle. */
+gboolean code_find(const Region *region, const char *tenant, const char *reference, Stored__Release *release,
+                   Arena *arena, GError **error);
+/* Notes that it is in use. ERR_ABORTED if the record is no longer at that revision. */
+gboolean code_touch(const Region *region, const char *key, int64_t revision, Stored__Code *record,
+                    GError **error);
+
+/* The archive must have been checked, and `digest` be its SHA-256. */
+Api__Code *code_push(Region *region, const char *tenant, const char *name, Binary archive, const char *digest,
+                     Arena *arena, GError **error);

@@ -1,0 +1,9 @@
+/* Deletes the versions of code that nothing has used for `code_retention`, and then their bundles. The newest
+ * version of each name stays. Both calls yield. */
+#pragma once
+#include "scheduler/state/region.h"
+
+gboolean bundles_collect(Region *region, const char *tenant, Api__CollectGarbageResponse *tally,
+                         GError **error);
+/* For every tenant. */
+gboolean bundles_collect_all(Region *region, GError **error);
