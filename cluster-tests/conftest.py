@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("harness")
 from harness import IS_SANITIZED, machine, stubs, until  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
 from harness.internet import NETWORK, Internet  # noqa: E402
+from harness.releases import App  # noqa: E402
 from harness.s3 import S3  # noqa: E402
 
 collect_ignore = [] if IS_SANITIZED else ["test_failpoints.py"]
@@ -67,6 +68,11 @@ def cluster(request, folder):
                *(f"--{key.replace('_', '-')}={value}" for key, value in options.items()))
     yield cluster
     cluster.close(lambda name, log: request.node.add_report_section("teardown", name, log))
+
+
+@pytest.fixture
+def app(cluster):
+    return App(cluster)
 
 
 @pytest.fixture(scope="session")

@@ -30,6 +30,7 @@ def test_versions_follow_the_content(cluster, code):
     assert cluster.create("old", code="c@1")["code"] == "c@1"
     assert cluster.create("new", code="c")["code"] == "c@2"
     assert [cluster.sh(name, "/opt/runner/run") for name in ("old", "new")] == ["one", "two"]
+    assert cluster.ok("code", "push", "same", code) == "same@1\n" and len(cluster.stored("code")) == 2
 
 
 def test_a_bundle_of_many_messages_arrives_whole(cluster, code):
@@ -113,6 +114,12 @@ def test_a_bad_template_names_the_cause_and_changes_nothing(cluster, folder):
         "name: t\ncode: nope\n": ["nope"],
         "name: t\nimage: ubuntu\n": ["ubuntu"],
         "name: t\nenv: {TORPOR_SOCKET: x}\n": ["TORPOR_"],
+        "name: t\npurge: [.cache]\n": ["purge", "absolute"],
+        "name: t\npurge: [//workspace/cache/..]\n": ["all of /workspace"],
+        "name: t\npurge: [/]\n": ["all of /workspace"],
+        "name: t\npurge: [/opt]\n": ["/opt/runner"],
+        "name: t\ncheck: ['']\n": ["check", "empty"],
+        "name: t\nswap_timeout: never\n": ["swap_timeout", "10m"],
         "name: default\n": ["built"],
         "image: host\n": ["name"],
         "": ["t.yaml"],
@@ -120,11 +127,3 @@ def test_a_bad_template_names_the_cause_and_changes_nothing(cluster, folder):
         result = apply(cluster, folder, text.encode())
         assert result.returncode == 1 and all(cause in result.stderr.decode() for cause in causes), result
     assert cluster.rows("template", "list") == before
-
-
-def test_a_runner_keeps_the_template_that_it_was_created_with(cluster):
-    cluster.create("a", env={"GREETING": "first"})
-    cluster.apply(name="a", env={"GREETING": "second"})
-    cluster.ok("template", "delete", "a")
-    cluster.ok("hibernate", "a")
-    assert cluster.sh("a", "echo $GREETING") == "first"

@@ -1,7 +1,9 @@
-"""A daemon is killed at each step of a snapshot, a restore and a collection. It needs the sanitized build."""
+"""A daemon is killed at each step of a snapshot, a restore, a collection, a swap and a rollout. It needs the
+sanitized build."""
 import pytest
 
 from harness import until
+from harness.releases import CRASH
 
 SNAPSHOT_STEPS = ["snapshot-opened", "snapshot-frozen", "snapshot-taken", "snapshot-pack-stored",
                   "snapshot-map-stored", "snapshot-committed"]
@@ -96,3 +98,58 @@ def test_a_collection(cluster):
     assert restored(cluster) == present
     crash(cluster, "scheduler-1", "collect-deleting", "delete", "a")
     until(lambda: not cluster.stored(), "the next collection")
+
+
+# Each start notes its own version, and the one that it finds mounted.
+NOTE_START = "open('starts', 'a').write(f'{VERSION} {open(\"/opt/runner/version\").read()}\\n')"
+
+
+def check_no_mix(cluster):
+    starts = [line.split() for line in cluster.sh("a", "cat starts").splitlines()]
+    assert starts and all(own == mounted for own, mounted in starts)
+    assert cluster.sh("a", "pgrep -fc '^python3 -S'") == "1" and cluster.get("a")["epoch"] == 1
+
+
+@pytest.mark.parametrize("member, steps", [
+    ("node-1", ["swap-checked", "swap-suspended", "swap-switched", "swap-ready", "swap-recorded"]),
+    ("scheduler-1", ["swap-asked", "swap-begun", "swap-ended"])])
+def test_a_swap(cluster, app, member, steps):
+    app.start("a", check=["true"])
+    for version, step in enumerate(steps, 2):
+        cluster.ask("a", "emit('delta', str(VERSION))")
+        crash(cluster, member, step, "swap", "a", app.push(NOTE_START))
+        until(lambda: cluster.get("a")["code"] == f"app@{version}", step)
+        assert app.version("a") == version
+    assert cluster.evaluate("a", "[data for _, data in replayed]") == [str(i) for i in range(1, version)]
+    assert app.swaps("a") == [("swapped", f"app@{i}") for i in range(2, version + 1)]
+    check_no_mix(cluster)
+
+
+def test_a_rollback(cluster, app):
+    app.start("a")
+    cluster.ok("swap", "a", app.push(NOTE_START))
+    for member, step in ("node-1", "swap-switched"), ("node-1", "swap-rolled-back"), ("scheduler-1", "swap-ended"):
+        crash(cluster, member, step, "swap", "a", code := app.push(f"{NOTE_START}\n{CRASH}"))
+        until(lambda: code in cluster.get("a")["swap_problem"], step)
+        assert app.version("a") == 2
+    check_no_mix(cluster)
+
+
+def test_a_swap_that_is_called_off_while_the_agent_is_dead(cluster, app):
+    app.start("a")
+    cluster.failpoints.mkdir()
+    (cluster.failpoints / "swap-ready").touch()
+    cluster.spawn("swap", "a", app.push())
+    until(lambda: cluster.members()["node-1"]["state"] != "running")
+    cluster.ok("swap", "a", "app@1")
+    cluster.restart("node-1")
+    assert app.version("a") == 1 and app.swaps("a") == []
+
+
+def test_a_rollout(cluster, app):
+    app.start("a", "b")
+    for version, step in enumerate(["rollout-stepped", "rollout-swapped", "rollout-turned"], 2):
+        crash(cluster, "scheduler-1", step, "rollout", "t", app.push())
+        until(lambda: cluster.rows("rollout", "status", "t")[0]["state"] == "complete", step)
+        assert app.codes() == {"a": version, "b": version}
+        assert cluster.rows("rollout", "status", "t")[0]["swapped"] == 2

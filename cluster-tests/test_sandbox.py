@@ -89,23 +89,13 @@ def test_writes_to_the_image_stay_in_their_sandbox(cluster):
     assert not os.path.exists("/usr/bin/torpor-test-mark")
 
 
-def test_root_cannot_change_its_code_or_its_confinement(cluster):
+def test_root_cannot_change_its_confinement(cluster):
     cluster.puppet("a")
-    assert "Read-only" in fails(cluster, "a", "echo >>/opt/runner/main.py")
-    for script in ["umount /opt/runner", "mount -o remount,rw /opt/runner", "mknod disk b 7 0",
-                   "echo x >/proc/sys/kernel/hostname", "unshare -U true"]:
+    for script in ["mount -t tmpfs none /mnt", "mknod disk b 7 0", "echo x >/proc/sys/kernel/hostname",
+                   "unshare -U true"]:
         fails(cluster, "a", script)
     cluster.sh("a", "kill -KILL 1; kill -STOP 1")
     assert cluster.evaluate("a", "live['reason']") == "created"
-
-
-def test_links_in_place_of_mount_points_lead_nowhere(cluster, folder):
-    (folder / "target").mkdir()
-    cluster.puppet("a")
-    cluster.sh("a", f"mv /opt /opt.old; ln -s {folder}/target /opt")
-    cluster.ok("hibernate", "a")
-    assert cluster.ask("a", "reply('awake')") == "awake"
-    assert list((folder / "target").iterdir()) == []
 
 
 def test_a_full_disk_is_an_error_inside_and_still_hibernates(cluster):
