@@ -17,7 +17,7 @@ def run_demo(folder, *options):
 def test_the_demo_checks_the_main_job_and_cleans_up(folder):
     story = run_demo(folder)
     assert "checked: the tally goes on" in story and "checked: it runs on the other node" in story
-    assert "checked: its history is back" in story
+    assert "checked: its history is back" in story and "was counted once, in order" in story
     assert "checked: the model got the key, and the runner did not" in story
     assert len(re.findall(r"^== ", story, re.M)) == len(re.findall(r"\(\d+ ms\)", story))
     assert list(folder.iterdir()) == []

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import bridge
 import hibernation
+import swap
 from narration import BIN, ROOT, Failed, step, torpor
 
 # The folder, for the copy of this program that runs in the namespaces.
@@ -24,6 +25,7 @@ def perform(folder: str) -> None:
             torpor("local", "up", "--dir", folder, "--allow-private", bridge.ADDRESS, show=False)
             torpor("node", "list")
         hibernation.show(folder)
+        swap.show()
         bridge.show()
     finally:
         if Path(folder, "etcd-1", "port").exists():

@@ -15,14 +15,14 @@ class Failed(Exception):
     pass
 
 
-def torpor(*words: str, stdin: str = "", show: bool = True) -> str:
+def torpor(*words: str, stdin: str = "", show: bool = True, fails: bool = False) -> str:
     if show:
         print(f"   $ torpor {shlex.join(words)}")
     result = subprocess.run([str(BIN / "torpor"), *words], input=stdin, capture_output=True, text=True,
                             cwd=ROOT)
-    if result.returncode:
-        raise Failed(result.stderr.strip())
-    for line in result.stdout.splitlines() if show else []:
+    if bool(result.returncode) != fails:
+        raise Failed(result.stderr.strip() or f"torpor {shlex.join(words)} should have failed")
+    for line in (result.stderr if fails else result.stdout).splitlines() if show else []:
         print(f"   {line}")
     return result.stdout.strip()
 
