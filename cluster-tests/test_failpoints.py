@@ -128,7 +128,8 @@ def test_a_swap(cluster, app, member, steps):
 def test_a_rollback(cluster, app):
     app.start("a")
     cluster.ok("swap", "a", app.push(NOTE_START))
-    for member, step in ("node-1", "swap-switched"), ("node-1", "swap-rolled-back"), ("scheduler-1", "swap-ended"):
+    steps = ("node-1", "swap-switched"), ("node-1", "swap-rolled-back"), ("scheduler-1", "swap-ended")
+    for member, step in steps:
         crash(cluster, member, step, "swap", "a", code := app.push(f"{NOTE_START}\n{CRASH}"))
         until(lambda: code in cluster.get("a")["swap_problem"], step)
         assert app.version("a") == 2

@@ -74,7 +74,8 @@ def test_failures_past_the_threshold_roll_everyone_back(cluster, app):
 
 def test_a_pause_catches_code_that_crashes_after_ready(cluster, app):
     app.start("a", "b")
-    cluster.ok("rollout", "t", app.push("def exec(script): script and os._exit(9)"), "--pause", "1h", "--detach")
+    cluster.ok("rollout", "t", app.push("def exec(script): script and os._exit(9)"), "--pause", "1h",
+               "--detach")
     until(lambda: app.codes() == {"a": 1, "b": 2})
     assert status(cluster, "state", "swapped") == ["rolling", 0]
     cluster.ok("rollout", "undo", "t")
@@ -95,7 +96,8 @@ def test_hibernated_runners_follow_when_they_wake_or_fall_back(cluster, app):
     assert [cluster.get(name) for name in ("good", "bad", "checked")] == before
 
     assert cluster.evaluate("good", "[VERSION, replayed]") == [2, [["checkpoint", "state"]]]
-    assert cluster.evaluate("bad", "[VERSION, replayed, live['reason']]") == [1, [["checkpoint", "state"]], "woke"]
+    assert cluster.evaluate("bad", "[VERSION, replayed, live['reason']]") == [
+        1, [["checkpoint", "state"]], "woke"]
     assert cluster.sh("checked", "cat /opt/runner/version") == "1"
     cluster.ok("hibernate", "bad")
     assert app.version("bad") == 1 and "no such module" in cluster.ok("output", "bad")
@@ -147,7 +149,8 @@ def test_a_pinned_runner_stays(cluster, app):
     app.start("a", "b")
     assert cluster.rows("pin", "a")[0]["pinned"]
     cluster.ok("rollout", "t", app.push())
-    assert status(cluster, "swapped", "pinned") == [1, 1] and "pinned" in cluster.refused("swap", "a", "app@2")
+    assert status(cluster, "swapped", "pinned") == [1, 1]
+    assert "pinned" in cluster.refused("swap", "a", "app@2")
     cluster.ok("hibernate", "a")
     assert app.version("a") == 1
     cluster.ok("unpin", "a")
@@ -172,7 +175,8 @@ def test_other_changes_reach_a_runner_when_it_wakes(cluster, app, internet):
     cluster.ok("egress", "a", "--allow", "own.web.test", "--remove", "cut.web.test")
     cluster.secret("key", "the-value")
     app.apply(code=app.push(), command=["false"], env={"MODE": "new"}, resources={"disk": "1GiB", "pids": 16},
-              egress=["new.web.test", "cut.web.test"], credentials=[{"secret": "key", "host": "api.web.test"}])
+              egress=["new.web.test", "cut.web.test"],
+              credentials=[{"secret": "key", "host": "api.web.test"}])
     about = "echo $MODE; cat file"
     many = ["exec", "a", "--", "sh", "-c", "for i in $(seq 20); do sleep 1 & done; wait"]
     assert cluster.sh("a", about) == "old\nmine" and cluster.run(*many).returncode == 0
@@ -181,7 +185,8 @@ def test_other_changes_reach_a_runner_when_it_wakes(cluster, app, internet):
     cluster.ok("hibernate", "a")
     assert cluster.sh("a", about) == "new\nmine" and cluster.sh("a", "df --output=size .") == size
     assert app.version("a") == 1
-    assert [cluster.curl("a", f"https://{host}.web.test")[0] > 0 for host in ("old", "cut", "own", "new")] == [
+    hosts = "old", "cut", "own", "new"
+    assert [cluster.curl("a", f"https://{host}.web.test")[0] > 0 for host in hosts] == [
         False, False, True, True]
     cluster.curl("a", "https://api.web.test")
     assert internet.requests[-1].headers["authorization"] == "Bearer the-value"

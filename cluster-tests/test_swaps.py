@@ -15,14 +15,16 @@ SAVE_ON_SUSPEND = {"AT_SUSPEND": "emit('checkpoint', f'by {VERSION}'); commit();
 def test_a_swap_keeps_the_sandbox_the_disk_and_the_state(cluster, app):
     app.start("a", env=SAVE_ON_SUSPEND, snapshot_every="never")
     cluster.sh("a", "echo mine >file; echo mine >/run/file; sleep 600 >/dev/null 2>&1 & echo $! >pid")
-    detached = cluster.evaluate("a", "__import__('subprocess').Popen(['sh', '-c', 'while echo on; do sleep .05;"
-                                     " done'], start_new_session=True).pid")
+    detached = cluster.evaluate("a",
+                                "__import__('subprocess').Popen(['sh', '-c', 'while echo on; do sleep .05;"
+                                " done'], start_new_session=True).pid")
     script = cluster.converse("a", "while True: input(); print(open('/opt/runner/version').read())")
     assert tell(script) == "1"
 
     [shown] = cluster.rows("swap", "a", app.push())
     assert (shown["code"], shown["epoch"], shown["next_code"]) == ("app@2", 1, "")
-    assert cluster.system_events("a") == [{"event": "swapped", "from": "app@1", "to": "app@2", "kind": "manual"}]
+    assert cluster.system_events("a") == [{"event": "swapped", "from": "app@1", "to": "app@2",
+                                           "kind": "manual"}]
     [snapshot] = until(lambda: cluster.snapshots("a"), "the snapshot")
     assert snapshot["log_seq"] == cluster.log("a")[-1]["seq"]
     assert app.version("a") == 2 and tell(script) == "2"
@@ -69,7 +71,8 @@ def test_a_failed_check_changes_nothing_and_tells_why(cluster, app):
     app.start("a", check=["sh", "/opt/runner/check"], purge=["/tmp"], swap_timeout="3s")
     cluster.sh("a", "echo mine >file; touch /tmp/cached")
     pid, log = cluster.evaluate("a", "os.getpid()"), cluster.log("a")
-    refusal = cluster.refused("swap", "a", app.push(check="echo damage >file; seq 9999; echo bad syntax >&2; exit 3"))
+    refusal = cluster.refused("swap", "a",
+                              app.push(check="echo damage >file; seq 9999; echo bad syntax >&2; exit 3"))
     assert all(part in refusal for part in ["stays on app@1", "check failed", "status 3", "  | bad syntax\n"])
     assert "did not end in time" in cluster.refused("swap", "a", app.push(check="sleep 600"))
     assert cluster.log("a") == log and "app@3" in cluster.get("a")["swap_problem"]
@@ -101,7 +104,8 @@ def test_code_that_crashes_on_every_input_costs_none(cluster, app):
     app.start("a")
     cluster.ok("swap", "a", app.push("def exec(script): script and os._exit(9)"))
     assert cluster.ask("a", "reply(VERSION)") == "1"
-    assert cluster.system_events("a")[-1]["kind"] == "revert" and "status 9" in cluster.get("a")["swap_problem"]
+    assert cluster.system_events("a")[-1]["kind"] == "revert"
+    assert "status 9" in cluster.get("a")["swap_problem"]
 
     cluster.ok("swap", "a", app.push())
     cluster.ask("a", "emit('checkpoint', 'in a new format')")
@@ -125,8 +129,9 @@ def test_root_cannot_write_replace_or_unmount_its_code(cluster, app):
     for code in "app@1", app.push():
         cluster.ok("swap", "a", code)
         attempts = ["echo >>/opt/runner/main.py", "touch /opt/runner/new", "chmod 777 /opt/runner",
-                    "mv /opt/runner /opt/old", "rmdir /opt/runner", "mv -T /opt /old", "umount -l /opt/runner",
-                    "umount -l /opt", "mount -o remount,rw /opt/runner", "mount --bind /tmp /opt/runner",
+                    "mv /opt/runner /opt/old", "rmdir /opt/runner", "mv -T /opt /old",
+                    "umount -l /opt/runner", "umount -l /opt", "mount -o remount,rw /opt/runner",
+                    "mount --bind /tmp /opt/runner",
                     "ln /opt/runner/main.py /opt/link", "echo >/opt/other"]
         script = "".join(f"if ({attempt}) 2>/dev/null; then echo '{attempt}'; fi;" for attempt in attempts)
         assert cluster.sh("a", script) == attempts[-1] and f"app@{app.version('a')}" == code
@@ -208,7 +213,8 @@ def test_bundles_that_nothing_uses_are_collected(cluster, app):
     def versions():
         return [row["version"] for row in cluster.rows("code", "list")]
 
-    until(lambda: versions() == [1, 3, 4, 6] and len(cluster.stored("code")) == 4, "the store to be collected")
+    until(lambda: versions() == [1, 3, 4, 6] and len(cluster.stored("code")) == 4,
+          "the store to be collected")
     until(lambda: len(list(cluster.folder.glob("node-1/state/code/*"))) == 2, "the node to be collected")
     cluster.ok("swap", "b", "app@1")
     assert (app.version("a"), app.version("b")) == (4, 1)

@@ -38,8 +38,8 @@ def test_swap(cluster, api, pb, folder):
         time.sleep(GAP_S)
         theirs.append(milliseconds(runc))
     log.cancel()
-    report("swap of the C example, to its next reply", ours[WARM_UP:], "runc run of /bin/true", theirs[WARM_UP:],
-           most=1)
+    report("swap of the C example, to its next reply", ours[WARM_UP:], "runc run of /bin/true",
+           theirs[WARM_UP:], most=1)
 
 
 def test_rollout(cluster, api, pb, folder):
@@ -71,6 +71,7 @@ def test_rollout(cluster, api, pb, folder):
             for template in sleepers:
                 time.sleep(2 * GAP_S)
                 samples[template].append(milliseconds(roll_out, template, f"echo@{2 - i % 2}"))
-        list(pool.map(lambda name: api.DeleteRunnerInstance(pb.DeleteRunnerInstanceRequest(name=name)), names))
+        list(pool.map(lambda name: api.DeleteRunnerInstance(pb.DeleteRunnerInstanceRequest(name=name)),
+                      names))
     report(f"rollout to {AWAKE} runners, beside {MANY} hibernated", samples["many"][WARM_UP:],
            f"the same beside {FEW}", samples["few"][WARM_UP:], most=1.1)

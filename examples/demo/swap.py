@@ -37,10 +37,11 @@ def show() -> None:
         count = send_during_swap(code)
         log = torpor("log", "clerk", "--kind", "output", "--json", show=False)
         replies = [json.loads(line)["data"] for line in log.splitlines()]
-        check(f"each of the {count} messages was counted once, in order", [reply.lower() for reply in replies],
+        check(f"each of the {count} messages was counted once, in order",
+              [reply.lower() for reply in replies],
               [f"notes: {number}, words: {number}" for number in range(1, count + 1)])
-        check("the old code gave the first reply, and the new code the last", (replies[0][:5], replies[-1][:5]),
-              ("notes", "NOTES"))
+        check("the old code gave the first reply, and the new code the last",
+              (replies[0][:5], replies[-1][:5]), ("notes", "NOTES"))
         check("the background process has gone on",
               torpor("exec", "clerk", "--", "cat", f"/proc/{pid}/comm", show=False), "sleep")
     with step("Try code that crashes: it is rolled back"):

@@ -37,7 +37,7 @@ static Api__RolloutPace *settle_pace(const Api__RolloutPace *wanted, Arena *aren
 
 static gboolean check_free(const Ledger *ledger, GError **error)
 {
-    if (ledger_is_going(ledger))
+    if (ledger->rollout && ledger_is_going(ledger))
         return fail(error, ERR_PRECONDITION,
                     "the rollout of %s to template \"%s\" has not ended; wait, or undo it",
                     ledger->rollout->status->code, ledger->name);
