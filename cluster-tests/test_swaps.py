@@ -112,6 +112,31 @@ def test_code_that_crashes_on_every_input_costs_none(cluster, app):
     assert "set aside" in cluster.refused("send", "a", "--wait", "os._exit(9)") and app.version("a") == 3
 
 
+def test_no_code_finds_the_caches_of_another(cluster, app):
+    fill = "import os; os.makedirs('/tmp/cache', exist_ok=True); open(f'/tmp/cache/{VERSION}', 'w')"
+    app.start("a")
+    app.apply(purge=["/tmp/cache"])
+    cluster.refused("swap", "a", app.push(f"{fill}; {CRASH}"))
+    assert cluster.sh("a", "ls /tmp/cache") == ""
+    cluster.ok("swap", "a", app.push(fill))
+    snapshot = cluster.snapshot("a")
+    cluster.ok("swap", "a", app.push(fill))
+    cluster.ok("rewind", "a", snapshot)
+    assert cluster.evaluate("a", "os.listdir('/tmp/cache')") == ["4"]
+    cluster.sh("a", "touch /tmp/cache/kept")
+    cluster.ok("hibernate", "a")
+    assert cluster.evaluate("a", "sorted(os.listdir('/tmp/cache'))") == ["4", "kept"]
+
+
+def test_nothing_waits_for_the_check_of_a_swap_that_is_replaced(cluster, app):
+    app.start("a", check=["sh", "/opt/runner/check"], swap_timeout="10m")
+    first = cluster.spawn("swap", "a", app.push(check="sleep 600"))
+    until(lambda: len(cluster.sandboxes()) == 2, "the check")
+    cluster.ok("hibernate", "a")
+    cluster.ok("swap", "a", app.push(check="true"))
+    assert first.wait() != 0 and app.version("a") == 3
+
+
 def test_purge_empties_its_paths_and_follows_no_link(cluster, app):
     app.start("a", purge=["/root/.cache//v8/", "/tmp/file", "/tmp/missing/too"])
     cluster.sh("a", "mkdir -p /root/.cache/v8/deep/er keep; touch keep/file /tmp/file /root/.cache/other;"

@@ -94,8 +94,9 @@ static void apply_freeze(void *id, void *instance, void *unused)
     instance_apply_freeze(instance);
 }
 
-void instances_apply_freeze(const Node *node)
+void instances_apply_freeze(Node *node)
 {
+    node->standstills++;
     g_hash_table_foreach(node->instances, apply_freeze, NULL);
 }
 

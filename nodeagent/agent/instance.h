@@ -25,6 +25,7 @@ typedef struct {
     char *mounted;           /* The bundle at /opt/runner, or NULL if that is not known. */
     char *staged;            /* One that is about to be needed, or NULL. */
     uint64_t checked, ended; /* The last swap whose check has passed, and the last that is over. */
+    uint64_t in_hand;        /* The one that the keeper is at, or zero. */
     unsigned setbacks;       /* Of the one under way. */
     gboolean is_switching;   /* The sandbox is frozen for that. */
     Cond settled;
@@ -87,5 +88,5 @@ gboolean instance_fetch_code(Instance *instance, const Cluster__DataKey *key, co
 gboolean instance_is_running(const Instance *instance, uint64_t epoch);
 /* Freezes or thaws the processes, as the node's and the instance's flags have it. */
 void instance_apply_freeze(const Instance *instance);
-void instances_apply_freeze(const Node *node);
+void instances_apply_freeze(Node *node);
 Cluster__Instance *instance_describe(const Instance *instance, Arena *arena);

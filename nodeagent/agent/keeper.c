@@ -4,6 +4,7 @@
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/swap.h"
 #include "nodeagent/agent/upload.h"
+#include "nodeagent/host/errand.h"
 #include "nodeagent/host/link.h"
 #include "nodeagent/runner/session.h"
 
@@ -61,12 +62,23 @@ static Link *reach_sandbox(Instance *instance, GError **error)
                : NULL;
 }
 
+static void purge_if_due(Instance *instance)
+{
+    if (!instance->assignment->purge_is_due)
+        return;
+    errand_try_purge(instance->folder, instance->assignment);
+    instance->assignment->purge_is_due = coro_cancelled();
+    instance_save(instance, NULL);
+}
+
 /* TRUE if the next round is to follow at once. */
 static gboolean run_once(Instance *instance, gboolean resume, SessionEnd *end)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Link) link = reach_sandbox(instance, &error);
     LinkFrame frame;
+    if (link)
+        purge_if_due(instance);
     if (!link) {
         log_error("start %s: %s", instance->assignment->name, error->message);
     } else if (instance->assignment->is_swapping) {

@@ -16,6 +16,7 @@ typedef struct {
     gboolean registered;     /* A scheduler has said which of the instances that were found still stand. */
     gboolean fenced;         /* The lease may run out, so every runner is frozen. */
     gboolean starved;        /* The host's disk is at its floor, so every runner is frozen. */
+    unsigned standstills;    /* Rises whenever one of those two changes. */
     uint64_t reserved_bytes; /* For the disks that are being restored. */
     Cond changed;
 } Node;

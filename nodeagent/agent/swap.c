@@ -90,19 +90,19 @@ static gboolean switch_code(Instance *instance, const Stored__Assignment *assign
     return ok || fail_in(error, "switch the code: ");
 }
 
-/* The new code may have filled the old one's caches. That they cannot be emptied must not keep it down. */
+/* The new code may have filled its own caches, and the old one's. */
 static gboolean go_back(const Attempt *attempt, GError **error)
 {
     Instance *instance = attempt->instance;
-    g_autoptr(GByteArray) unused = g_byte_array_new();
-    g_autoptr(GError) cause = NULL;
-    if (g_strcmp0(instance->swap.mounted, attempt->current->bundle) == 0)
-        return TRUE;
-    if (!instance_fetch_code(instance, attempt->plan->key, attempt->current->bundle, error) ||
-        !switch_code(instance, attempt->current, error))
+    gboolean is_in_place = g_strcmp0(instance->swap.mounted, attempt->current->bundle) == 0;
+    if (attempt->report.has_begun)
+        errand_try_purge(instance->folder, attempt->next);
+    if (!is_in_place &&
+        (!instance_fetch_code(instance, attempt->plan->key, attempt->current->bundle, error) ||
+         !switch_code(instance, attempt->current, error)))
         return FALSE;
-    if (!errand_purge(instance->folder, attempt->current, unused, &cause))
-        log_warning("%s: %s", attempt->current->name, cause->message);
+    if (!is_in_place || attempt->report.has_begun)
+        errand_try_purge(instance->folder, attempt->current);
     return TRUE;
 }
 
@@ -164,6 +164,9 @@ static gboolean try_code(Attempt *attempt, SessionEnd *end, GError **error)
         return FALSE;
     attempt->report.has_begun = TRUE;
     g_byte_array_set_size(attempt->output, 0);
+    if (attempt->plan->swap->kind == STORED__SWAP_KIND__SWAP_KIND_UNDO ||
+        attempt->plan->swap->kind == STORED__SWAP_KIND__SWAP_KIND_REVERT)
+        errand_try_purge(instance->folder, attempt->current);
     if (!switch_code(instance, attempt->next, error) ||
         !errand_purge(instance->folder, attempt->next, attempt->output, error))
         return FALSE;
@@ -198,9 +201,11 @@ static gboolean advance(Attempt *attempt, SessionEnd *end, GError **error)
             settle(instance, attempt->current, attempt->plan->last_swap);
         return !*error;
     }
+    unsigned standstills = instance->node->standstills;
     if (try_code(attempt, end, &cause))
         return !attempt->next->spec->n_command;
-    if (coro_cancelled() || instance->seat.suspending ||
+    /* Code that the node has frozen meanwhile has not had its time. */
+    if (coro_cancelled() || instance->seat.suspending || standstills != instance->node->standstills ||
         (!error_is(cause, ERR_PRECONDITION) && ++instance->swap.setbacks < ATTEMPTS))
         return fail_with(error, cause);
     return give_up(attempt, cause, error);
@@ -213,7 +218,9 @@ gboolean swap_advance(Instance *instance, SessionEnd *end)
     const Cluster__SwapPlan *plan =
         seat_call(&instance->seat, "BeginSwap", instance->seat.instance, arena, &error);
     g_autoptr(Attempt) attempt = plan ? attempt_new(instance, plan, &error) : NULL;
+    instance->swap.in_hand = attempt ? attempt->report.swap : 0;
     gboolean goes_on = attempt && advance(attempt, end, &error);
+    instance->swap.in_hand = 0;
     if (error && !error_is(error, ERR_CANCELLED))
         log_warning("swap %s: %s", instance->assignment->name, error->message);
     return goes_on;
@@ -247,9 +254,21 @@ static void hand_to_keeper(void *arg)
     keeper_start(instance, FALSE);
 }
 
+/* The keeper can be stopped at any step, and then asks afresh what to do. */
+static void drop_replaced(Instance *instance, const Cluster__SwapRunnerRequest *request)
+{
+    g_autoptr(Held) turn = lock_take(&instance->turn);
+    if (!instance_is_running(instance, request->instance->epoch) || !instance->assignment->is_swapping ||
+        !instance->swap.in_hand || !request->plan || instance->swap.in_hand >= request->plan->last_swap)
+        return;
+    keeper_stop(instance);
+    keeper_start(instance, FALSE);
+}
+
 gboolean swap_order(Instance *instance, const Cluster__SwapRunnerRequest *request, GError **error)
 {
     uint64_t epoch = request->instance->epoch;
+    drop_replaced(instance, request);
     g_autoptr(Held) turn = lock_take(&instance->swap.ordering);
     g_autoptr(Attempt) attempt =
         await_keeper(instance, epoch, error) ? attempt_new(instance, request->plan, error) : NULL;
@@ -258,7 +277,9 @@ gboolean swap_order(Instance *instance, const Cluster__SwapRunnerRequest *reques
     g_autoptr(GError) cause = NULL;
     if (!stage(attempt, &cause)) {
         g_clear_pointer(&instance->swap.staged, g_free);
-        return check_running(instance, epoch, error) && report_failure(attempt, cause, error);
+        if (check_running(instance, epoch, error) && report_failure(attempt, cause, error))
+            instance->swap.ended = MAX(instance->swap.ended, attempt->report.swap);
+        return !*error;
     }
     /* Out of reach of the call's cancellation, which would cut the old process's grace short. */
     coro_join(coro_start(hand_to_keeper, attempt));

@@ -34,6 +34,14 @@ gboolean errand_purge(const char *folder, const Stored__Assignment *assignment, 
            fail_in(error, "the purge failed: ");
 }
 
+void errand_try_purge(const char *folder, const Stored__Assignment *assignment)
+{
+    g_autoptr(GByteArray) unused = g_byte_array_new();
+    g_autoptr(GError) error = NULL;
+    if (!errand_purge(folder, assignment, unused, &error) && !error_is(error, ERR_CANCELLED))
+        log_warning("%s: %s", assignment->name, error->message);
+}
+
 static gboolean make_disk(const Host *host, const Api__Template *spec, const char *folder, GError **error)
 {
     auto_fd image = folder_make(folder, 0700, error) ? volume_open_image(folder, error) : -1;

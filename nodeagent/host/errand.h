@@ -10,3 +10,5 @@ gboolean errand_check(const Host *host, const Stored__Assignment *assignment, GB
 /* In the runner's own, whose folder that is. */
 gboolean errand_purge(const char *folder, const Stored__Assignment *assignment, GByteArray *output,
                       GError **error);
+/* For code that has to run, even if the caches of other code cannot be emptied. */
+void errand_try_purge(const char *folder, const Stored__Assignment *assignment);

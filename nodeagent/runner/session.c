@@ -294,14 +294,16 @@ static gboolean serve(Session *session, GError **error)
     return TRUE;
 }
 
-static void record_end(const Session *session, char *cause)
+static void record_end(const Session *session, const GError *trouble)
 {
+    char *cause = trouble ? trouble->message : session->exit_cause;
     g_autoptr(GError) error = NULL;
     Cluster__EndSessionRequest request = CLUSTER__END_SESSION_REQUEST__INIT;
     request.instance = session->seat->instance;
     request.session = session->number;
     request.cause = cause;
     request.output = session->output;
+    request.is_blameless = trouble && !error_is(trouble, ERR_INVALID);
     request.was_ready = session->process.state.ready;
     request.input_in_hand = session->process.state.input_in_hand;
     log_info("the process of %s has ended: %s", request.instance->name, cause);
@@ -347,7 +349,7 @@ static SessionEnd run(Seat *seat, gboolean resume, const Trial *trial, GError **
     } else if (!coro_cancelled() && !session.process.state.suspend_sent && !session.trial) {
         if (error)
             link_kill(seat->folder, (WireKill){ .delay_ms = ERROR_GRACE_MS });
-        record_end(&session, error ? error->message : session.exit_cause);
+        record_end(&session, error);
     }
     if (session.trial)
         fail_trial(&session, error, trial_error);

@@ -157,6 +157,7 @@ static gboolean inherit_settings(Change *change, const Stored__Runner *parent,
     runner->previous = parent->previous;
     runner->pinned = parent->pinned;
     runner->tried_rollout = parent->tried_rollout;
+    runner->tried_before = parent->tried_before;
     runner->source_rollout = parent->source_rollout;
     runner->start_reason = STORED__START_REASON__START_REASON_FORKED;
     for (size_t i = 0; i < parent->n_labels; i++)

@@ -166,6 +166,8 @@ static gboolean start(Work *work, const Stored__Runner *runner, Arena *arena, GE
     assignment.spec = runner->spec;
     assignment.bundle = runner->bundle;
     assignment.is_swapping = runner->swap != NULL;
+    assignment.purge_is_due =
+        runner->spec->n_purge && runner->snapshot && !g_str_equal(runner->snapshot->code, runner->spec->code);
     Cluster__StartRunnerRequest request = CLUSTER__START_RUNNER_REQUEST__INIT;
     request.assignment = &assignment;
     request.grant = token_grant(region, runner, arena);

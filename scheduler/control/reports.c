@@ -30,6 +30,7 @@ Cluster__Upload *report_upload(Entry *entry, const char *node, const Cluster__Op
     const Stored__Runner *runner = view->runner;
     Stored__Snapshot snapshot = STORED__SNAPSHOT__INIT;
     snapshot.upload = runner->upload;
+    snapshot.code = runner->swap ? "" : runner->spec->code;
     snapshot.ref = snapshot_newest(runner)->ref;
     Cluster__Upload *upload = message_new(arena, &cluster__upload__descriptor);
     upload->snapshot = message_clone(arena, snapshot_at(&snapshot, view->mailbox, arena));

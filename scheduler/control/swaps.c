@@ -9,6 +9,8 @@
 #include "scheduler/state/codes.h"
 #include "scheduler/state/fleet.h"
 
+#define RECHECK_MS 1000
+
 /* ---- For callers */
 
 typedef struct {
@@ -40,7 +42,8 @@ static gboolean ask(Change *change, void *arg, GError **error)
         !code_find(change->region, runner->tenant, asking->request->code, release, change->arena, error))
         return FALSE;
     asking->swap = release_ask(runner, template, release, asking->request->pin, change->arena);
-    return TRUE;
+    return !asking->swap || runner->state != STATE_FAILED ||
+           lifecycle_apply(runner, &(Cause){ CAUSE_WAKE }, error);
 }
 
 static gboolean is_under_way(const Stored__Runner *runner, uint64_t swap)
@@ -105,17 +108,49 @@ static Cluster__SwapPlan *plan_of(const Region *region, const View *view, Arena 
     return plan->key ? plan : NULL;
 }
 
+typedef struct {
+    Entry *entry;
+    const char *node;
+    Cluster__SwapRunnerRequest request;
+    gboolean has_ended;
+    GError *error;
+} Order;
+
+static void place_order(void *arg)
+{
+    Order *order = arg;
+    g_autoptr(Arena) arena = arena_new();
+    fleet_call(order->entry->region->fleet, order->node, "SwapRunner", &order->request, TRANSFER_TIMEOUT_MS,
+               arena, &order->error);
+    order->has_ended = TRUE;
+    cond_broadcast(&order->entry->changed);
+}
+
+static gboolean still_stands(const Order *order, const Stored__Runner *runner)
+{
+    return is_under_way(runner, order->request.plan->swap->id) && runner->state == STATE_RUNNING &&
+           runner->epoch == order->request.instance->epoch;
+}
+
+/* An order that no longer stands is cancelled, so that nothing waits for its check. */
 gboolean swap_dispatch(Entry *entry, const View *view, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    Cluster__SwapRunnerRequest request = CLUSTER__SWAP_RUNNER_REQUEST__INIT;
-    request.instance = instance_of(view->runner, arena);
-    if (!(request.plan = plan_of(entry->region, view, arena, error)) ||
-        !fleet_call(entry->region->fleet, view->runner->node, "SwapRunner", &request, TRANSFER_TIMEOUT_MS,
-                    arena, error))
+    Order order = { entry, view->runner->node, CLUSTER__SWAP_RUNNER_REQUEST__INIT };
+    order.request.instance = instance_of(view->runner, arena);
+    if (!(order.request.plan = plan_of(entry->region, view, arena, error)))
         return FALSE;
-    g_autoptr(View) after = entry_read(entry, error); /* The node may have told another scheduler. */
-    return after != NULL;
+    Coro *caller = coro_start(place_order, &order);
+    g_autoptr(View) now = g_rc_box_acquire((View *)view);
+    while (!order.has_ended && still_stands(&order, now->runner) &&
+           entry_await(entry, &now, deadline_in(RECHECK_MS), error))
+        ;
+    coro_stop(caller);
+    g_autoptr(GError) cause = order.error;
+    if (*error || !still_stands(&order, now->runner))
+        return !*error;
+    /* The node may have told another scheduler. */
+    return (!cause || fail_with(error, cause)) && view_replace(&now, entry_read(entry, error));
 }
 
 /* ---- For nodes */

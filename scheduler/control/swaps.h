@@ -11,7 +11,7 @@ View *swap_pin(Entry *entry, gboolean pinned, GError **error);
 
 /* For a change that places the runner: it takes its template's settings, and the code of its rollouts. */
 gboolean swap_follow_at_start(Change *change, GError **error);
-/* Returns when the node has ended the runner's swap. */
+/* Returns when the node has ended the runner's swap, or that no longer stands. */
 gboolean swap_dispatch(Entry *entry, const View *view, GError **error);
 
 /* ---- For nodes. Each is ERR_ABORTED unless the instance is the live one, and on that node. */

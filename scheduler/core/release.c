@@ -72,6 +72,7 @@ static Stored__Swap *swap_new(Stored__SwapKind kind, Stored__Release *release, i
 static void begin(Stored__Runner *runner, Stored__Swap *swap)
 {
     swap->id = ++runner->last_swap;
+    swap->at_start = runner->swap && runner->swap->at_start;
     runner->swap = swap;
     runner->swap_problem = "";
 }
@@ -79,6 +80,27 @@ static void begin(Stored__Runner *runner, Stored__Swap *swap)
 static int64_t rollout_of(const Stored__Target *target)
 {
     return target ? target->rollout : 0;
+}
+
+static gboolean is_undone(const Stored__Template *template, int64_t rollout)
+{
+    size_t count = template->n_undone;
+    while (count && template->undone[count - 1] != rollout)
+        count--;
+    return count > 0;
+}
+
+static void override(Stored__Runner *runner, int64_t rollout)
+{
+    runner->tried_rollout = MAX(runner->tried_rollout, rollout);
+    runner->tried_before = MAX(runner->tried_before, rollout);
+}
+
+static void note_try(Stored__Runner *runner, const Stored__Swap *swap, char *problem)
+{
+    runner->tried_rollout = swap->rollout;
+    runner->tried_before = swap->tried_before;
+    runner->rollout_problem = problem;
 }
 
 uint64_t release_ask(Stored__Runner *runner, const Stored__Template *template, Stored__Release *release,
@@ -92,7 +114,8 @@ uint64_t release_ask(Stored__Runner *runner, const Stored__Template *template, S
     if (has(runner, release, arena)) {
         runner->swap = NULL;
         runner->pinned |= pin;
-        runner->tried_rollout = MAX(runner->tried_rollout, overridden);
+        runner->spec = release_spec(runner, release, arena);
+        override(runner, overridden);
         runner->source_rollout = 0;
         return 0;
     }
@@ -125,24 +148,33 @@ static Stored__Swap *find_due(const Stored__Runner *runner, const Stored__Templa
     Stored__Swap *due = NULL;
     if (runner->pinned || !*runner->bundle)
         return NULL;
-    if (target && runner->tried_rollout < target->rollout)
+    int64_t tried = is_undone(template, runner->tried_rollout) ? runner->tried_before : runner->tried_rollout;
+    if (target && tried < target->rollout) {
         due = swap_new(SWAP_KIND(ROLLOUT), target->release, target->rollout, arena);
-    else if (runner->source_rollout > MAX(rollout_of(template->settled), template->create_time_us) &&
-             runner->source_rollout != rollout_of(template->open))
+        due->tried_before = tried;
+        due->leaves_undone = is_undone(template, runner->source_rollout);
+    } else if (is_undone(template, runner->source_rollout)) {
         due = swap_new(SWAP_KIND(UNDO),
                        runner->previous ? runner->previous
                                         : release_of(template->template_, template->bundle, arena),
                        runner->source_rollout, arena);
+    }
     if (due && at_start)
         due->release = with_env(due->release, template->template_, arena);
     return due && *due->release->bundle && !has(runner, due->release, arena) ? due : NULL;
+}
+
+gboolean release_is_occupied(const Stored__Runner *runner)
+{
+    return runner->swap &&
+           (runner->swap->kind == SWAP_KIND(MANUAL) || runner->swap->kind == SWAP_KIND(REVERT));
 }
 
 static gboolean follow(Stored__Runner *runner, const Stored__Template *template, int64_t rollout,
                        gboolean at_start, Arena *arena)
 {
     const Stored__Swap *pending = runner->swap;
-    if (pending && (pending->kind == SWAP_KIND(MANUAL) || pending->kind == SWAP_KIND(REVERT)))
+    if (release_is_occupied(runner))
         return FALSE;
     Stored__Swap *due = find_due(runner, template, rollout, at_start, arena);
     if (due && pending && due->kind == pending->kind && due->rollout == pending->rollout)
@@ -176,13 +208,17 @@ void release_accept(Stored__Runner *runner, Arena *arena)
 {
     const Stored__Swap *swap = g_steal_pointer(&runner->swap);
     gboolean is_forward = swap->kind == SWAP_KIND(MANUAL) || swap->kind == SWAP_KIND(ROLLOUT);
-    runner->previous = is_forward ? release_of(runner->spec, runner->bundle, arena) : NULL;
+    if (!swap->leaves_undone)
+        runner->previous = is_forward ? release_of(runner->spec, runner->bundle, arena) : NULL;
     runner->spec = release_spec(runner, swap->release, arena);
     runner->bundle = swap->release->bundle;
     runner->done_swap = swap->id;
-    runner->exits_left = is_forward ? EXITS_TO_REVERT : 0;
+    runner->exits_left = runner->previous ? EXITS_TO_REVERT : 0;
     runner->pinned |= swap->pin;
-    runner->tried_rollout = MAX(runner->tried_rollout, swap->rollout);
+    if (swap->kind == SWAP_KIND(MANUAL))
+        override(runner, swap->rollout);
+    if (swap->kind == SWAP_KIND(ROLLOUT))
+        note_try(runner, swap, "");
     runner->source_rollout = swap->kind == SWAP_KIND(ROLLOUT) ? swap->rollout : 0;
 }
 
@@ -194,7 +230,7 @@ void release_reject(Stored__Runner *runner, char *problem, gboolean may_pass)
     if (may_pass && swap->at_start)
         return;
     if (swap->kind == SWAP_KIND(ROLLOUT))
-        runner->tried_rollout = swap->rollout;
+        note_try(runner, swap, problem);
     if (swap->kind == SWAP_KIND(UNDO))
         runner->source_rollout = 0;
 }
@@ -205,6 +241,17 @@ gboolean release_note_exit(Stored__Runner *runner, const char *cause, Arena *are
         begin(runner, swap_new(SWAP_KIND(REVERT), runner->previous, 0, arena));
         runner->swap_problem = arena_printf(arena, "%s has ended %d times and committed nothing: %s",
                                             runner->spec->code, EXITS_TO_REVERT, cause);
+        if (runner->source_rollout == runner->tried_rollout)
+            runner->rollout_problem = runner->swap_problem;
     }
     return runner->swap && runner->swap->kind == SWAP_KIND(REVERT);
+}
+
+void release_note_commit(Stored__Runner *runner)
+{
+    runner->exits_left = 0;
+    if (runner->swap && runner->swap->kind == SWAP_KIND(REVERT)) {
+        runner->swap = NULL;
+        runner->swap_problem = "";
+    }
 }

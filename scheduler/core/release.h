@@ -17,6 +17,8 @@ uint64_t release_ask(Stored__Runner *runner, const Stored__Template *template, S
                      gboolean pin, Arena *arena);
 void release_pin(Stored__Runner *runner, gboolean pinned);
 
+/* Whether it has a swap under way that rollouts must wait for. */
+gboolean release_is_occupied(const Stored__Runner *runner);
 /* Begins or drops a swap, as the template's rollouts call for, and returns whether it has. The open rollout
  * counts only if `rollout` names it. */
 gboolean release_follow(Stored__Runner *runner, const Stored__Template *template, int64_t rollout,
@@ -30,3 +32,5 @@ void release_reject(Stored__Runner *runner, char *problem, gboolean may_pass);
 
 /* For an exit of the process. TRUE if the runner is on its way back to its earlier code. */
 gboolean release_note_exit(Stored__Runner *runner, const char *cause, Arena *arena);
+/* After a commit it stays: the earlier code may not understand the state any more. */
+void release_note_commit(Stored__Runner *runner);

@@ -130,7 +130,7 @@ static gboolean commit_all(Change *change, void *arg, GError **error)
     mailbox->n_last_commit_seqs = request->n_commits;
     mailbox->ready_epoch = change->runner.epoch;
     mailbox->last_exit = "";
-    change->runner.exits_left = 0; /* The earlier code may not understand the state any more. */
+    release_note_commit(&change->runner);
     return (!request->snapshot ||
             snapshot_commit(change, snapshot_at(request->snapshot, mailbox, change->arena), error)) &&
            log_flush(change, error);
@@ -199,7 +199,7 @@ static gboolean end(Change *change, void *arg, GError **error)
     mailbox->last_exit = request->cause;
     if (request->was_ready)
         mailbox->ready_epoch = change->runner.epoch;
-    if (release_note_exit(&change->runner, request->cause, change->arena))
+    if (!request->is_blameless && release_note_exit(&change->runner, request->cause, change->arena))
         mailbox->front_crashes = 0;
     return (!input || blame_input(change, input, request->cause, error)) && log_flush(change, error);
 }

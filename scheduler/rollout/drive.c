@@ -35,6 +35,8 @@ static gboolean consider(void *arg, const EtcdPair *pair, GError **error)
         return runner != NULL;
     ledger->rollout->status->pinned += runner->pinned;
     gboolean is_in_reach = fleet_member(ledger->region->fleet, runner->node).state == NODE_READY;
+    if (release_is_occupied(runner))
+        runner->swap = NULL;
     if (release_follow(runner, ledger->template, ledger->rollout->status->start_time_us, arena))
         (is_in_reach ? g_queue_push_head : g_queue_push_tail)(&search->drive->candidates,
                                                               g_strdup(runner->name));

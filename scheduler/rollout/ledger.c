@@ -2,6 +2,8 @@
 
 #include "common/base/text.h"
 
+#define LIMIT_UNDONE 256
+
 static char *key_of(const Ledger *ledger, const char *prefix)
 {
     return key_named(ledger->arena, prefix, ledger->tenant, ledger->name);
@@ -64,6 +66,17 @@ void ledger_settle(Ledger *ledger)
     ledger->template_has_changed = TRUE;
 }
 
+static void note_undone(Stored__Template *template, int64_t rollout, Arena *arena)
+{
+    size_t kept = MIN(template->n_undone, LIMIT_UNDONE - 1);
+    int64_t *undone = arena_array(arena, int64_t, kept + 1);
+    undone[0] = rollout;
+    for (size_t i = 0; i < kept; i++)
+        undone[i + 1] = template->undone[i];
+    template->undone = undone;
+    template->n_undone = kept + 1;
+}
+
 /* Other code that has been applied to the template since stays. */
 void ledger_turn_back(Ledger *ledger, char *problem)
 {
@@ -76,6 +89,7 @@ void ledger_turn_back(Ledger *ledger, char *problem)
     }
     template->settled = former ? former->settled : template->settled;
     template->open = NULL;
+    note_undone(template, status->start_time_us, ledger->arena);
     ledger->template_has_changed = TRUE;
     ledger->rollout->n_wave = 0;
     status->state = ROLLOUT(ROLLING_BACK);

@@ -45,7 +45,10 @@ static gboolean swap_member(void *arg, size_t index, GError **error)
     g_autoptr(Entry) entry = entry_open(ledger->region, ledger->tenant, ledger->rollout->wave[index]);
     g_autoptr(View) view = entry_change(entry, follow, ledger, &cause);
     for (int64_t look_at = deadline_in(RECHECK_MS); !cause && is_swapping(entry, view->runner);) {
-        if (await_progress(entry, &view, &cause) && deadline_passed(look_at)) {
+        gboolean was_occupied = release_is_occupied(view->runner);
+        if (await_progress(entry, &view, &cause) && was_occupied && !release_is_occupied(view->runner))
+            view_replace(&view, entry_change(entry, follow, ledger, &cause));
+        if (!cause && deadline_passed(look_at)) {
             if (!check_unchanged(ledger, error))
                 return FALSE;
             look_at = deadline_in(4L * RECHECK_MS);
@@ -64,7 +67,7 @@ static gboolean pause_for(const Ledger *ledger, uint64_t ms, GError **error)
     return TRUE;
 }
 
-static void list_failure(const Ledger *ledger, const Stored__Runner *runner)
+static void list_failure(const Ledger *ledger, const Stored__Runner *runner, const char *problem)
 {
     Api__Rollout *status = ledger->rollout->status;
     if (status->n_failures >= LIMIT_LISTED_FAILURES)
@@ -75,7 +78,7 @@ static void list_failure(const Ledger *ledger, const Stored__Runner *runner)
         failures[i] = status->failures[i];
     Api__RolloutFailure *failure = message_new(ledger->arena, &api__rollout_failure__descriptor);
     failure->runner = arena_strdup(ledger->arena, runner->name);
-    failure->problem = arena_strdup(ledger->arena, runner->swap_problem);
+    failure->problem = arena_strdup(ledger->arena, problem);
     failures[status->n_failures++] = failure;
     status->failures = failures;
 }
@@ -84,9 +87,9 @@ static void count_forward(const Ledger *ledger, const Stored__Runner *runner)
 {
     Api__Rollout *status = ledger->rollout->status;
     gboolean has_tried = runner->tried_rollout == status->start_time_us;
-    if (has_tried && *runner->swap_problem) {
+    if (has_tried && *runner->rollout_problem) {
         status->failed++;
-        list_failure(ledger, runner);
+        list_failure(ledger, runner, runner->rollout_problem);
     } else if (runner->source_rollout == status->start_time_us) {
         status->swapped++;
     } else if (!has_tried && !runner->pinned) {
@@ -101,7 +104,7 @@ static void count_back(const Ledger *ledger, const Stored__Runner *runner)
         status->deferred++;
     } else if (runner->failed_swap == runner->last_swap && g_str_equal(runner->spec->code, status->code)) {
         status->stuck++;
-        list_failure(ledger, runner);
+        list_failure(ledger, runner, runner->swap_problem);
     } else {
         status->restored++;
     }

@@ -90,6 +90,7 @@ static gboolean renew_newest(Change *change, const Stored__Snapshot *uploaded)
         runner->automatic_snapshots[runner->n_automatic_snapshots - 1] != renewed.id)
         return FALSE;
     renewed.upload = uploaded->upload;
+    renewed.code = uploaded->code;
     renewed.time_us = uploaded->time_us;
     put_as_newest(change, &renewed, renewed.id, FALSE);
     return TRUE;

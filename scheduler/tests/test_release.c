@@ -42,6 +42,17 @@ static Stored__Target *target(const World *world, int64_t rollout, char *code)
     return result;
 }
 
+static void undo(World *world, Stored__Target **which, Stored__Target *former)
+{
+    Stored__Template *template = &world->template;
+    int64_t *undone = arena_array(world->arena, int64_t, template->n_undone + 1);
+    for (size_t i = 0; i < template->n_undone; i++)
+        undone[i] = template->undone[i];
+    undone[template->n_undone++] = (*which)->rollout;
+    template->undone = undone;
+    *which = former;
+}
+
 /* Returns the code that it runs afterwards. */
 static const char *wake(World *world, gboolean code_works)
 {
@@ -85,7 +96,7 @@ static void test_a_runner_goes_back_to_its_own_earlier_code(void **state)
     assert_string_equal(wake(world, TRUE), "c@7");
     world->template.settled = target(world, 10, "c@2");
     assert_string_equal(wake(world, TRUE), "c@2");
-    world->template.settled = NULL;
+    undo(world, &world->template.settled, NULL);
     assert_string_equal(wake(world, TRUE), "c@7");
     assert_string_equal(wake(world, TRUE), "c@7");
 }
@@ -96,8 +107,55 @@ static void test_a_new_template_of_the_same_name_takes_nothing_back(void **state
     world->template.settled = target(world, 10, "c@2");
     assert_string_equal(wake(world, TRUE), "c@2");
     world->template.settled = NULL;
-    world->template.create_time_us = 11;
     assert_string_equal(wake(world, TRUE), "c@2");
+}
+
+static void test_undone_code_is_left_and_never_returned_to(void **state)
+{
+    World *world = *state;
+    world->template.settled = target(world, 10, "c@2");
+    assert_string_equal(wake(world, TRUE), "c@2");
+    undo(world, &world->template.settled, target(world, 20, "c@3"));
+    World unlucky = *world;
+    wake(&unlucky, FALSE);
+    assert_string_equal(wake(&unlucky, TRUE), "c@1");
+    assert_string_equal(wake(world, TRUE), "c@3");
+    undo(world, &world->template.settled, NULL);
+    assert_string_equal(wake(world, TRUE), "c@1");
+}
+
+static void test_a_rollout_that_was_slept_through_holds_once_the_next_is_undone(void **state)
+{
+    World *world = *state;
+    world->template.settled = target(world, 20, "c@3");
+    assert_string_equal(wake(world, FALSE), "c@1");
+    undo(world, &world->template.settled, target(world, 10, "c@2"));
+    assert_string_equal(wake(world, TRUE), "c@2");
+}
+
+static void test_a_commit_calls_off_a_revert(void **state)
+{
+    World *world = *state;
+    world->template.settled = target(world, 10, "c@2");
+    wake(world, TRUE);
+    while (!release_note_exit(&world->runner, "it exited", world->arena))
+        ;
+    World silent = *world;
+    assert_string_equal(wake(&silent, TRUE), "c@1");
+    release_note_commit(&world->runner);
+    assert_string_equal(wake(world, TRUE), "c@2");
+}
+
+static void test_another_swap_changes_no_verdict_on_a_rollout(void **state)
+{
+    World *world = *state;
+    for (gboolean works = FALSE; works <= TRUE; works++) {
+        world->template.settled = target(world, 10 + works, "c@2");
+        wake(world, works);
+        release_ask(&world->runner, &world->template, release_named(world, "c@7"), FALSE, world->arena);
+        release_reject(&world->runner, "also broken", FALSE);
+        assert_string_equal(world->runner.rollout_problem, works ? "" : "broken");
+    }
 }
 
 static void test_a_swap_overrides_the_rollouts_before_it(void **state)
@@ -131,7 +189,10 @@ static void take_random_step(World *world, GRand *random, int64_t now)
     char *code = arena_printf(world->arena, "c@%d", g_rand_int_range(random, 1, 5));
     switch (g_rand_int_range(random, 0, 10)) {
     case 0:
-        template->open = template->open ? NULL : target(world, now, code);
+        if (template->open)
+            undo(world, &template->open, NULL);
+        else
+            template->open = target(world, now, code);
         break;
     case 1:
         template->settled = g_steal_pointer(&template->open);
@@ -187,6 +248,10 @@ int main(void)
         TEST(test_code_that_has_failed_is_not_tried_again_unless_that_may_pass),
         TEST(test_a_runner_goes_back_to_its_own_earlier_code),
         TEST(test_a_new_template_of_the_same_name_takes_nothing_back),
+        TEST(test_undone_code_is_left_and_never_returned_to),
+        TEST(test_a_rollout_that_was_slept_through_holds_once_the_next_is_undone),
+        TEST(test_a_commit_calls_off_a_revert),
+        TEST(test_another_swap_changes_no_verdict_on_a_rollout),
         TEST(test_a_swap_overrides_the_rollouts_before_it),
         TEST(test_an_owners_credential_never_reaches_a_runner_that_has_no_owner),
         TEST(test_no_history_swaps_for_ever_or_moves_a_pinned_runner),
