@@ -163,6 +163,7 @@ static gboolean shut_down(Instance *instance, GError **error)
     upload_cancel(instance);
     idle_stop(instance);
     keeper_stop(instance);
+    lock_release(lock_take(&instance->saving));
     g_autoptr(Held) no_upload = lock_take(&instance->uploading);
     if (!instance->volume)
         instance->volume = volume_find(instance->folder, NULL);

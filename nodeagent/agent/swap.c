@@ -126,10 +126,17 @@ static gboolean report_failure(Attempt *attempt, const GError *cause, GError **e
     return send_report(attempt, error);
 }
 
-/* If the file keeps its mark, the next agent only asks once more. */
+/* Inputs do not wait for this. If the file keeps its mark, the next agent only asks once more. */
+static void save_settled(void *arg)
+{
+    g_autoptr(Instance) instance = arg;
+    g_autoptr(GError) error = NULL;
+    if (instance->is_open && !instance_save(instance, &error))
+        log_warning("%s", error->message);
+}
+
 static void settle(Instance *instance, const Stored__Assignment *assignment, uint64_t swap)
 {
-    g_autoptr(GError) error = NULL;
     instance->assignment->spec = message_clone(instance->arena, assignment->spec);
     instance->assignment->bundle = arena_strdup(instance->arena, assignment->bundle);
     instance->assignment->is_swapping = FALSE;
@@ -138,8 +145,7 @@ static void settle(Instance *instance, const Stored__Assignment *assignment, uin
     g_clear_pointer(&instance->swap.staged, g_free);
     idle_stir(instance);
     cond_broadcast(&instance->swap.settled);
-    if (!instance_save(instance, &error))
-        log_warning("%s", error->message);
+    coro_spawn(save_settled, g_rc_box_acquire(instance));
 }
 
 static gboolean accept_code(void *arg, uint64_t session, GError **error)
