@@ -1,3 +1,3 @@
 torpor_module(shell shell rpc config)
 torpor_module(local local shell store policy)
-torpor_program(torpor commands local bundle)
+torpor_program(torpor commands local bundle parts)

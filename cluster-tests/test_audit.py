@@ -14,6 +14,8 @@ from harness.cluster import hear
 from harness.etcd import Etcd
 from harness.internet import OTHER, WEB
 
+STREAMED = "Exec", "PushCode", "WriteFile", "Forward", "ImportImage"
+
 
 def now():
     return datetime.datetime.now(datetime.timezone.utc).isoformat()
@@ -102,7 +104,7 @@ def test_every_call_that_changes_something_or_reads_a_runners_data_is_recorded(c
         request = getattr(pb, method.input_type.name)()
         with contextlib.suppress(grpc.RpcError):
             response = getattr(api, method.name)(iter([request])
-                                                 if method.name in ("Exec", "PushCode") else request)
+                                                 if method.name in STREAMED else request)
             list(response) if hasattr(response, "cancel") else None
     assert {method.name for method in methods} - {event["method"]
                                                   for event in cluster.audit(caller="admin")} == {

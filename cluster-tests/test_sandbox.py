@@ -2,7 +2,10 @@ import errno
 import json
 import os
 
+import pytest
+
 from harness import ROOT, machine, until
+from harness.cluster import hear
 
 NAMESPACES = ["cgroup", "ipc", "mnt", "net", "pid", "user", "uts"]
 
@@ -109,11 +112,65 @@ def test_a_full_disk_is_an_error_inside_and_still_hibernates(cluster):
     assert cluster.sh("a", "sha256sum big; rm big; echo room >/etc/again") == digest
 
 
-def test_memory_is_limited_and_the_sandbox_survives(cluster):
+def test_memory_is_limited_and_a_kill_for_that_is_named(cluster):
     cluster.puppet("a", resources={"memory": "96MiB"})
     assert cluster.run("exec", "a", "--", "python3", "-c", "x = b'x' * (32 << 20)").returncode == 0
-    assert cluster.run("exec", "a", "--", "python3", "-c", "x = b'x' * (256 << 20)").returncode == 137
+    result = cluster.run("exec", "a", "--", "python3", "-c", "x = b'x' * (256 << 20)")
+    assert result.returncode == 137 and b"out of memory" in result.stderr
+    assert cluster.run("exec", "a", "--", "sh", "-c", "kill -KILL $$").stderr == b""
+    for path in "/dev/shm", "/run":
+        assert "No space left" in fails(cluster, "a", f"head -c 96M /dev/zero >{path}/big")
     assert cluster.evaluate("a", "live['reason']") == "created"
+    use = cluster.get("a")["use"]
+    assert use["out_of_memory_kills"] == 1 and use["pids"] == 2 and 60 << 20 < use["memory_bytes"] < 96 << 20
+
+    cluster.ok("send", "a", "os.path.exists('tried') or open('tried', 'w') and b'x' * (256 << 20)")
+    assert "ran out of memory, of which the runner has 96MiB" in until(lambda: cluster.system_events("a"))[0]["cause"]
+    cluster.sh("a", "head -c 20M /dev/zero >file; sync file")
+    assert cluster.get("a")["use"]["disk_bytes"] - use["disk_bytes"] >= 20 << 20
+    assert "of 96.0" in cluster.ok("get", "a")
+    cluster.ok("hibernate", "a")
+    assert "use" not in cluster.get("a") and cluster.get("a")["state"] == "hibernated"
+
+
+@pytest.mark.cluster(nodes=1)
+def test_a_runner_that_exhausts_all_its_limits_hurts_neither_its_neighbour_nor_the_agent(cluster):
+    cluster.puppet("neighbour")
+    cluster.create("a", resources={"cpu": 0.5, "memory": "64MiB", "disk": "32MiB", "pids": 40})
+    cluster.ok("exec", "a", "-d", "--id", "hog", "--", "python3", "-c", """if True:
+        import os, subprocess, time
+        subprocess.run("cat /dev/zero >full; tail /dev/zero", shell=True)
+        try:
+            while os.fork():
+                pass
+        except BlockingIOError:
+            print("exhausted", flush=True)
+            while True:
+                pass
+        time.sleep(600)""")
+    assert hear(cluster.spawn("attach", "a", "hog")) == "exhausted"
+    assert "limit of processes" in cluster.refused("exec", "a", "--", "true")
+    assert cluster.get("a")["use"]["out_of_memory_kills"] and cluster.get("a")["use"]["pids"] == 40
+    assert cluster.evaluate("neighbour", "live['reason']") == "created"
+    cluster.sh("neighbour", "head -c 40M /dev/zero >file; sync file")
+    cluster.ok("kill", "a", "hog")
+    until(lambda: cluster.get("a")["use"]["pids"] == 1)
+    assert cluster.sh("a", "rm full; echo well") == "well"
+
+
+def test_a_hardened_runner_is_not_root_has_no_capability_and_cannot_write_its_root(cluster):
+    cluster.puppet("a", run_as="nobody", read_only_root=True, purge=["/tmp/cache"])
+    status = cluster.evaluate("a", "dict(line.split(':') for line in open('/proc/self/status'))")
+    assert status["Uid"].split() == status["Gid"].split() == ["65534"] * 4
+    assert {int(value, 16) for key, value in status.items() if key.startswith("Cap")} == {0}
+    cluster.ok("file", "write", "a:note", stdin=b"mine")
+    assert cluster.sh("a", "cp note /tmp; cp note /dev/shm; id -un; stat -c %U note").split() == ["nobody"] * 2
+    assert cluster.ok("exec", "a", "-u", "root", "--", "sh", "-c", """
+        for path in / /etc /usr/bin /opt /opt/runner /var/tmp /run /dev /root /tmp /workspace; do
+            touch $path/mark 2>&- && echo $path
+        done""").split() == ["/tmp", "/workspace"]
+    cluster.ok("hibernate", "a")
+    assert cluster.sh("a", "cat note /tmp/note") == "minemine"
 
 
 def test_processes_are_limited(cluster):
@@ -126,7 +183,7 @@ try:
         children.append(subprocess.Popen(["sleep", "600"]))
 except BlockingIOError:
     print(len(children))
-""") == 18
+""") == 17  # Beside init, the command and its shepherd.
 
 
 def test_cpu_is_limited(cluster):

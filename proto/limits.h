@@ -10,6 +10,9 @@
 #define LIMIT_COMMIT_EVENTS 1024
 #define LIMIT_COMMITS_PER_REQUEST 64
 #define LIMIT_COMMAND_BYTES (256 * KIB)
+#define LIMIT_SERVICES 32
+/* Of the ids of their commands. */
+#define SERVICE_PREFIX "service-"
 #define LIMIT_BUNDLE_BYTES (256 * MIB)
 #define LIMIT_BUNDLE_ENTRIES 100000
 /* Of what a sandbox's runner processes print, and of the part of it that an error carries. */

@@ -7,7 +7,7 @@ torpor_module(audit audit state outbox)
 torpor_module(storage storage mailbox snapshot)
 torpor_module(control control storage secrets audit)
 torpor_module(rollout rollout control)
-torpor_program(torpor-scheduler server rollout bundle config)
+torpor_program(torpor-scheduler server rollout bundle parts config)
 
 torpor_test(lifecycle core)
 torpor_test(placement core)

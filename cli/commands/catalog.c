@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "cli/commands/commands.h"
-#include "cli/shell/client.h"
+#include "cli/commands/runners.h"
 #include "cli/shell/output.h"
 #include "common/base/text.h"
 #include "common/bundle/bundle.h"
@@ -84,25 +84,26 @@ static json_t *describe_credential(const Api__Credential *credential)
 
 static json_t *describe_template(const Api__Template *template)
 {
-    const Api__Resources *resources = template->resources;
-    json_t *env = json_object(), *credentials = json_array();
+    json_t *env = json_object(), *credentials = json_array(), *services = json_array();
+    for (size_t i = 0; i < template->n_services; i++)
+        json_array_append_new(services,
+                              json_texts(template->services[i]->command, template->services[i]->n_command));
     for (size_t i = 0; i < template->n_env; i++)
         json_object_set_new(env, template->env[i]->key, json_string(template->env[i]->value));
     for (size_t i = 0; i < template->n_credentials; i++)
         json_array_append_new(credentials, describe_credential(template->credentials[i]));
-    return json_pack("{ss ss ss so ss so s{sf sI sI sI} ss so so s{sI sI} sI sI so so sI}", "name",
-                     template->name, "image", template->image, "code", template->code, "command",
-                     json_texts(template->command, template->n_command), "mode", template->mode, "env", env,
-                     "resources", "cpu", resources->cpu, "memory_bytes", (json_int_t)resources->memory_bytes,
-                     "disk_bytes", (json_int_t)resources->disk_bytes, "pids", (json_int_t)resources->pids,
-                     "pool", template->pool, "egress", json_texts(template->egress, template->n_egress),
-                     "credentials", credentials, "idle", "freeze_ms", (json_int_t) template->idle->freeze_ms,
-                     "hibernate_ms", (json_int_t) template->idle->hibernate_ms, "snapshot_every_ms",
-                     (json_int_t) template->snapshot_every_ms, "keep_snapshots",
-                     (json_int_t) template->keep_snapshots, "check",
-                     json_texts(template->check, template->n_check), "purge",
-                     json_texts(template->purge, template->n_purge), "swap_timeout_ms",
-                     (json_int_t) template->swap_timeout_ms);
+    return json_pack(
+        "{ss ss ss so ss so so ss so so s{sI sI} sI sI so so sI so ss sb}", "name", template->name, "image",
+        template->image, "code", template->code, "command",
+        json_texts(template->command, template->n_command), "mode", template->mode, "env", env, "resources",
+        describe_resources(template->resources), "pool", template->pool, "egress",
+        json_texts(template->egress, template->n_egress), "credentials", credentials, "idle", "freeze_ms",
+        (json_int_t) template->idle->freeze_ms, "hibernate_ms", (json_int_t) template->idle->hibernate_ms,
+        "snapshot_every_ms", (json_int_t) template->snapshot_every_ms, "keep_snapshots",
+        (json_int_t) template->keep_snapshots, "check", json_texts(template->check, template->n_check),
+        "purge", json_texts(template->purge, template->n_purge), "swap_timeout_ms",
+        (json_int_t) template->swap_timeout_ms, "services", services, "run_as", template->run_as,
+        "read_only_root", template->read_only_root);
 }
 
 static gboolean apply_template(Cli *cli, GError **error)

@@ -1,119 +1,163 @@
-#include <errno.h>
-#include <poll.h>
-#include <unistd.h>
+/* Commands in a runner. */
+#include <signal.h>
 
 #include "cli/commands/commands.h"
-#include "cli/shell/client.h"
+#include "cli/commands/console.h"
 #include "cli/shell/output.h"
+#include "cli/shell/terminal.h"
+#include "common/base/text.h"
 
-/* As `docker run` and `env` have it. */
-#define STATUS_TORPOR_FAILED 125
-
-typedef struct {
-    RpcCall *call;
-    ssize_t size;
-    uint8_t data[64 * 1024];
-} Input;
-
-static gboolean read_stdin(void *arg, GError **error)
+static void add_variable(Cli *cli, Api__ExecStart *start, char *key, const char *value)
 {
-    Input *input = arg;
-    while ((input->size = read(STDIN_FILENO, input->data, sizeof input->data)) < 0) {
-        if (errno != EAGAIN && errno != EINTR)
-            return fail_errno(error, "read stdin");
-        poll(&(struct pollfd){ STDIN_FILENO, POLLIN }, 1, -1);
+    Api__ExecStart__EnvEntry *entry = message_new(cli->arena, &api__exec_start__env_entry__descriptor);
+    entry->key = key;
+    entry->value = (char *)value;
+    message_append(cli->arena, start, env, entry);
+}
+
+static gboolean read_variables(Cli *cli, Api__ExecStart *start, GError **error)
+{
+    for (char *const *option = cli_options(cli, "env"); *option; option++) {
+        const char *equals = strchr(*option, '=');
+        if (!equals)
+            return fail(error, ERR_INVALID, "--env: \"%s\" is not NAME=VALUE", *option);
+        add_variable(cli, start, arena_printf(cli->arena, "%.*s", (int)(equals - *option), *option),
+                     equals + 1);
     }
     return TRUE;
 }
 
-/* It is never joined, since a terminal may have nothing to say until long after the command has ended. */
-static void relay_stdin(void *arg)
+static gboolean start_once(Cli *cli, const Api__ExecRequest *request, GError **error)
 {
-    Input *input = arg;
-    Api__ExecRequest request = API__EXEC_REQUEST__INIT;
-    request.message_case = API__EXEC_REQUEST__MESSAGE_STDIN;
-    g_autoptr(GError) error = NULL;
-    while (loop_offload(read_stdin, input, &error) && input->size) {
-        request.stdin = (Binary){ input->size, input->data };
-        if (!rpc_send(input->call, &request, NULL))
-            return;
-    }
-    if (error) { /* Leaving cancels the call, so that the command does not take the input for complete. */
-        output_notice("%s", error->message);
-        loop_exit(STATUS_TORPOR_FAILED);
-    }
-    rpc_close_send(input->call);
+    g_autoptr(RpcCall) call = rpc_open(cli->channel, "Exec", request, 0);
+    return rpc_receive(call, cli->arena, error) ||
+           (!*error && fail(error, ERR_INTERNAL, "the call has ended with no response"));
 }
 
-static void note_exit(Cli *cli, const Api__ExecExit *exit)
+/* The id keeps a repeated request from starting it twice. */
+static gboolean start_detached(Cli *cli, const Api__ExecRequest *request, GError **error)
 {
-    if (exit->timed_out)
-        output_notice("the command was killed at its timeout of %s", cli_option(cli, "timeout"));
-    cli->status = exit->status;
+    Api__ExecStart *start = request->start;
+    Retry retry = { 0 };
+    if (!*start->id)
+        start->id = arena_printf(cli->arena, "%08x", g_random_int());
+    if (!client_connect(cli, error))
+        return FALSE;
+    progress_begin("Waking %s", start->name);
+    while (!start_once(cli, request, error) && client_retry(&retry, error))
+        ;
+    if (retry.deadline && error_is(*error, ERR_EXISTS))
+        g_clear_error(error);
+    if (!*error)
+        output_result(cli, json_pack("{ss ss}", "name", start->name, "id", start->id), start->id);
+    return !*error;
 }
 
-static void show_output(const Cli *cli, int fd, Binary data)
-{
-    if (cli->json)
-        output_result(cli,
-                      json_with_payload(json_pack("{ss}", "kind", fd == STDOUT_FILENO ? "stdout" : "stderr"),
-                                        data, SIZE_MAX),
-                      NULL);
-    else
-        output_bytes(fd, data.data, data.len);
-}
-
-static gboolean relay_output(Cli *cli, RpcCall *call, GError **error)
-{
-    for (;;) {
-        g_autoptr(Arena) arena = arena_new();
-        const Api__ExecResponse *response = rpc_receive(call, arena, error);
-        if (!response)
-            return !*error && fail(error, ERR_INTERNAL, "the call has ended without the command's status");
-        progress_end();
-        if (response->message_case == API__EXEC_RESPONSE__MESSAGE_STDOUT) {
-            show_output(cli, STDOUT_FILENO, response->stdout);
-        } else if (response->message_case == API__EXEC_RESPONSE__MESSAGE_STDERR) {
-            show_output(cli, STDERR_FILENO, response->stderr);
-        } else if (response->message_case == API__EXEC_RESPONSE__MESSAGE_EXIT) {
-            note_exit(cli, response->exit);
-            output_result(cli,
-                          json_pack("{ss si sb}", "kind", "exit", "status", response->exit->status,
-                                    "timed_out", response->exit->timed_out),
-                          NULL);
-            return TRUE;
-        }
-    }
-}
-
-/* Never repeated: a command that may have started must not run twice. */
 static gboolean exec(Cli *cli, GError **error)
 {
-    static Input input;
+    Api__TerminalSize size = terminal_size();
     Api__ExecStart start = API__EXEC_START__INIT;
     start.name = cli->operands[0];
     start.command = cli->operands + 1;
     start.n_command = cli->operand_count - 1;
+    start.folder = cli_option(cli, "workdir");
+    start.user = cli_option(cli, "user");
+    start.id = cli_option(cli, "id");
+    start.terminal = cli_flag(cli, "tty") ? &size : NULL;
+    start.detached = cli_flag(cli, "detach");
+    start.keep_stdin = start.detached && cli_flag(cli, "interactive");
     Api__ExecRequest request = API__EXEC_REQUEST__INIT;
     request.message_case = API__EXEC_REQUEST__MESSAGE_START;
     request.start = &start;
-    if (!cli_duration(cli, "timeout", &start.timeout_ms, error) || !client_get_runner(cli, start.name, error))
-        return FALSE;
+    return cli_duration(cli, "timeout", &start.timeout_ms, error) && read_variables(cli, &start, error) &&
+           (start.detached ? start_detached : console_run)(cli, &request, error);
+}
 
-    progress_begin("Waking %s", start.name);
-    input.call = rpc_open(cli->channel, "Exec", NULL, 0);
-    if (rpc_send(input.call, &request, NULL) && cli_flag(cli, "interactive"))
-        coro_spawn(relay_stdin, &input);
-    else
-        rpc_close_send(input.call);
-    return relay_output(cli, input.call, error);
+static gboolean attach(Cli *cli, GError **error)
+{
+    Api__ExecAttach wanted = API__EXEC_ATTACH__INIT;
+    wanted.name = cli->operands[0];
+    wanted.id = cli->operands[1];
+    wanted.from_case =
+        *cli_options(cli, "from") ? API__EXEC_ATTACH__FROM_OFFSET : API__EXEC_ATTACH__FROM__NOT_SET;
+    Api__ExecRequest request = API__EXEC_REQUEST__INIT;
+    request.message_case = API__EXEC_REQUEST__MESSAGE_ATTACH;
+    request.attach = &wanted;
+    return cli_number(cli, "from", 0, INT64_MAX, &wanted.offset, error) && console_run(cli, &request, error);
+}
+
+static json_t *describe(const Api__Command *command)
+{
+    const Api__ExecExit *exit = command->exit;
+    return json_pack("{ss ss ss so* so* so* so sI sI so}", "id", command->id, "kind",
+                     command->service    ? "service"
+                     : command->detached ? "detached"
+                                         : "attached",
+                     "state", exit ? "ended" : "running", "status", exit ? json_integer(exit->status) : NULL,
+                     "timed_out", exit ? json_boolean(exit->timed_out) : NULL, "out_of_memory",
+                     exit ? json_boolean(exit->out_of_memory) : NULL, "started",
+                     json_time(command->start_time_us), "first_offset", (json_int_t)command->first_offset,
+                     "end_offset", (json_int_t)command->end_offset, "command",
+                     json_texts(command->command, command->n_command));
+}
+
+static gboolean list(Cli *cli, GError **error)
+{
+    Api__ListCommandsRequest request = API__LIST_COMMANDS_REQUEST__INIT;
+    request.name = cli->operands[0];
+    const Api__ListCommandsResponse *response = client_call(cli, "ListCommands", &request, error);
+    g_autoptr(Table) table = table_new(cli, "id kind state status started command");
+    for (size_t i = 0; response && i < response->n_commands; i++)
+        table_add(table, describe(response->commands[i]));
+    return response && table_print(table);
+}
+
+static gboolean parse_signal(const char *text, uint32_t *number, GError **error)
+{
+    const char *name = g_ascii_strncasecmp(text, "SIG", strlen("SIG")) == 0 ? text + strlen("SIG") : text;
+    guint64 found = 0;
+    g_ascii_string_to_unsigned(text, 10, 1, NSIG - 1, &found, NULL);
+    for (int known = 1; known < NSIG; known++)
+        if (sigabbrev_np(known) && g_ascii_strcasecmp(sigabbrev_np(known), name) == 0)
+            found = known;
+    *number = found;
+    return found || fail(error, ERR_INVALID, "--signal: \"%s\" is not a signal, such as TERM or 15", text);
+}
+
+static gboolean kill_command(Cli *cli, GError **error)
+{
+    Api__KillCommandRequest request = API__KILL_COMMAND_REQUEST__INIT;
+    request.name = cli->operands[0];
+    request.id = cli->operands[1];
+    request.signal = SIGKILL;
+    if ((*cli_options(cli, "signal") && !parse_signal(cli_option(cli, "signal"), &request.signal, error)) ||
+        !client_call(cli, "KillCommand", &request, error))
+        return FALSE;
+    output_result(
+        cli, json_pack("{ss ss si}", "name", request.name, "id", request.id, "signal", (int)request.signal),
+        NULL);
+    return TRUE;
 }
 
 const Command exec_commands[] = {
     { "exec", "NAME -- COMMAND...", 2, SIZE_MAX, "Run a command in /workspace, and exit with its status",
       exec,
-      OPTIONS({ "interactive", NULL, "Pass stdin on to the command", 'i' },
-              { "timeout", "DURATION", "Kill the command after this long" }),
+      OPTIONS(
+          { "interactive", NULL, "Pass stdin on to the command; with -d, keep that open for `attach`", 'i' },
+          { "tty", NULL, "Give it a terminal", 't' },
+          { "detach", NULL, "Print its id, and leave it running", 'd' },
+          { "env", "NAME=VALUE", "Set a variable; may be repeated", 'e' },
+          { "workdir", "FOLDER", "Start it there", 'w' },
+          { "user", "USER[:GROUP]", "Run it as this user", 'u' },
+          { "timeout", "DURATION", "After this long, kill it and all that it has started" },
+          { "id", "ID", "A name for it" }),
       STATUS_TORPOR_FAILED },
+    { "ps", "NAME", 1, 1, "List a runner's commands and services", list },
+    { "attach", "NAME ID", 2, 2, "Follow a detached command's output, and exit with its status", attach,
+      OPTIONS({ "from", "OFFSET", "Leave out this many bytes" },
+              { "interactive", NULL, "Pass stdin on; on a terminal, Ctrl-] leaves", 'i' }),
+      STATUS_TORPOR_FAILED },
+    { "kill", "NAME ID", 2, 2, "Kill a command and all that it has started", kill_command,
+      OPTIONS({ "signal", "SIGNAL", "Send its process group this instead", 's' }) },
     { NULL },
 };

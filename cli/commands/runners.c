@@ -2,6 +2,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/shell/output.h"
+#include "common/base/text.h"
 
 #define COLUMNS "name state node epoch template code"
 #define PAGE_SIZE 1000
@@ -69,12 +70,50 @@ static gboolean create(Cli *cli, GError **error)
     return call_and_show_runner(cli, "CreateRunnerInstance", &request, error);
 }
 
+static char *size_of(uint64_t bytes, Arena *arena)
+{
+    return arena_take(arena, g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS));
+}
+
+/* For people, each is one line. */
+static json_t *describe_use(const Cli *cli, const Api__Use *use, const Api__Resources *limits)
+{
+    Arena *arena = cli->arena;
+    if (cli->json)
+        return json_pack("{s{sf sI sI sI sI}}", "use", "cpu", use->cpu, "memory_bytes",
+                         (json_int_t)use->memory_bytes, "disk_bytes", (json_int_t)use->disk_bytes, "pids",
+                         (json_int_t)use->pids, "out_of_memory_kills", (json_int_t)use->out_of_memory_kills);
+    return json_pack(
+        "{so so so so sI}", "cpu", json_sprintf("%.2f of %g", use->cpu, limits->cpu), "memory",
+        json_sprintf("%s of %s", size_of(use->memory_bytes, arena), size_of(limits->memory_bytes, arena)),
+        "disk", json_sprintf("%s of %s", size_of(use->disk_bytes, arena), size_of(limits->disk_bytes, arena)),
+        "pids", json_sprintf("%u of %u", use->pids, limits->pids), "oom_kills",
+        (json_int_t)use->out_of_memory_kills);
+}
+
+json_t *describe_resources(const Api__Resources *resources)
+{
+    return json_pack("{sf sI sI sI}", "cpu", resources->cpu, "memory_bytes",
+                     (json_int_t)resources->memory_bytes, "disk_bytes", (json_int_t)resources->disk_bytes,
+                     "pids", (json_int_t)resources->pids);
+}
+
 static gboolean get(Cli *cli, GError **error)
 {
-    const Api__Runner *runner = client_get_runner(cli, cli->operands[0], error);
-    if (runner)
-        output_fields(cli, describe_in_full(runner));
-    return runner != NULL;
+    Api__GetRunnerRequest request = API__GET_RUNNER_REQUEST__INIT;
+    request.name = cli->operands[0];
+    request.with_use = TRUE;
+    const Api__Runner *runner =
+        name_check("runner", request.name, error) ? client_call(cli, "GetRunner", &request, error) : NULL;
+    if (!runner)
+        return FALSE;
+    json_t *object = describe_in_full(runner);
+    if (runner->resources && cli->json)
+        json_object_set_new(object, "resources", describe_resources(runner->resources));
+    if (runner->resources && runner->use)
+        json_object_update_new(object, describe_use(cli, runner->use, runner->resources));
+    output_fields(cli, object);
+    return TRUE;
 }
 
 static gboolean list(Cli *cli, GError **error)
@@ -179,7 +218,7 @@ const Command runner_commands[] = {
       OPTIONS({ "node", "NODE", "Only those on this node" },
               { "label", "KEY=VALUE", "Only those with this label; may be repeated" }) },
     { "hibernate", "NAME", 1, 1, "End a runner's processes, and store its disk", hibernate },
-    { "wake", "NAME", 1, 1, "Wake a runner; send and exec do so by themselves", wake,
+    { "wake", "NAME", 1, 1, "Wake a runner; send, exec, cp and forward do so by themselves", wake,
       OPTIONS({ "node", "NODE", "Wake it on this node" }) },
     { "fork", "NAME NEW", 2, 2, "Create a runner with the disk and log of another", fork_runner,
       OPTIONS({ "snapshot", "ID", "From this snapshot, and not from the present" },

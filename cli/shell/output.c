@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "cli/shell/terminal.h"
 #include "common/base/text.h"
 
 #define PROGRESS_TICK_MS 250
@@ -75,6 +76,7 @@ void output_notice(const char *format, ...)
     va_end(args);
     g_autofree char *line = text_printable(text, strlen(text));
     progress_end();
+    terminal_restore();
     fprintf(stderr, "torpor: %s\n", line);
 }
 
@@ -137,7 +139,9 @@ static void append_value(GString *out, json_t *value)
     const char *key = NULL;
     size_t index = 0;
     json_t *part = NULL;
-    if (json_is_string(value))
+    if (json_is_boolean(value))
+        g_string_append(out, json_is_true(value) ? "yes" : "");
+    else if (json_is_string(value))
         g_string_append(out, json_string_value(value));
     else if (json_is_number(value))
         g_string_append_printf(out, "%.16g", json_number_value(value));
@@ -149,7 +153,7 @@ static void append_value(GString *out, json_t *value)
 
 static char *cell_of(const char *key, json_t *value)
 {
-    if (g_str_has_suffix(key, "_bytes"))
+    if (g_str_has_suffix(key, "_bytes") && value)
         return g_format_size_full(json_integer_value(value), G_FORMAT_SIZE_IEC_UNITS);
     g_autoptr(GString) text = g_string_new(NULL);
     append_value(text, value);

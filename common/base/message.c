@@ -145,3 +145,22 @@ int enum_from_word(const ProtobufCEnumDescriptor *type, const char *word)
             return type->values[i].value;
     return -1;
 }
+
+static size_t envelope_offset(const ProtobufCMessage *envelope, const MessageType *type)
+{
+    const ProtobufCFieldDescriptor *field = envelope->descriptor->fields;
+    for (; field->descriptor != type; field++)
+        g_assert(field + 1 < envelope->descriptor->fields + envelope->descriptor->n_fields);
+    return field->offset;
+}
+
+void envelope_put(void *envelope, const void *message)
+{
+    const MessageType *type = ((const ProtobufCMessage *)message)->descriptor;
+    G_STRUCT_MEMBER(const void *, envelope, envelope_offset(envelope, type)) = message;
+}
+
+void *envelope_get(const void *envelope, const MessageType *type)
+{
+    return G_STRUCT_MEMBER(void *, envelope, envelope_offset(envelope, type));
+}

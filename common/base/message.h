@@ -27,6 +27,11 @@ void *record_decode(Arena *arena, const MessageType *type, const void *data, siz
     (*(typeof((message)->field))message_grow(arena, &(message)->field, &(message)->n_##field) = (item))
 void *message_grow(Arena *arena, void *field, size_t *count);
 
+/* For a message that carries one of several others, each type in a field of its own. Both borrow. */
+void envelope_put(void *envelope, const void *message);
+/* NULL unless it has one of that type. */
+void *envelope_get(const void *envelope, const MessageType *type);
+
 /* Both borrow. */
 Binary binary_from_bytes(GBytes *bytes);
 Binary binary_from_string(const char *text);

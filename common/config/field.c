@@ -13,3 +13,8 @@ gboolean field_is_map(const Field *field)
     return field->type == PROTOBUF_C_TYPE_MESSAGE && field->label == PROTOBUF_C_LABEL_REPEATED &&
            g_str_has_suffix(((const MessageType *)field->descriptor)->name, "Entry");
 }
+
+const Field *only_list_of(const MessageType *type)
+{
+    return type->n_fields == 1 && type->fields->label == PROTOBUF_C_LABEL_REPEATED ? type->fields : NULL;
+}

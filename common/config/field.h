@@ -6,3 +6,5 @@ typedef ProtobufCFieldDescriptor Field;
 
 char *field_key(const Field *field);
 gboolean field_is_map(const Field *field);
+/* A message that has nothing but a list is written as that. Returns the list's field, or NULL. */
+const Field *only_list_of(const MessageType *type);

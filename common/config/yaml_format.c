@@ -68,12 +68,16 @@ static int add_field(yaml_document_t *document, const ProtobufCMessage *message,
         return *slot ? add_message(document, *slot) : 0;
     if (field->type == PROTOBUF_C_TYPE_STRING)
         return *(const char *)*slot ? add_text(document, *slot) : 0;
+    if (field->type == PROTOBUF_C_TYPE_BOOL)
+        return *(const protobuf_c_boolean *)slot ? add_text(document, "true") : 0;
     return add_number(document, field, slot);
 }
 
 static int add_message(yaml_document_t *document, const ProtobufCMessage *message)
 {
     const MessageType *type = message->descriptor;
+    if (only_list_of(type))
+        return add_field(document, message, type->fields);
     int mapping = yaml_document_add_mapping(document, NULL, YAML_BLOCK_MAPPING_STYLE);
     for (const Field *field = type->fields; field < type->fields + type->n_fields; field++) {
         g_autofree char *key = field_key(field);

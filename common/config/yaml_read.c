@@ -25,6 +25,9 @@ typedef struct {
 static gboolean read_message(Reader *reader, const yaml_node_t *node, const char *what, void *message,
                              GError **error);
 
+static gboolean read_list(Reader *reader, const yaml_node_t *node, const Field *field, const char *what,
+                          void *message, GError **error);
+
 /* Turns the error that is set into one about a line. */
 static gboolean at_line(const Reader *reader, yaml_mark_t mark, GError **error)
 {
@@ -85,6 +88,13 @@ static gboolean parse_scalar(const Reader *reader, const Field *field, const cha
         return TRUE;
     }
     g_autofree char *shown = text_excerpt(text);
+    if (field->type == PROTOBUF_C_TYPE_BOOL) {
+        g_autofree char *word = g_ascii_strdown(text, -1);
+        *(protobuf_c_boolean *)slot = g_strv_contains((const char *[]){ "true", "yes", "on", NULL }, word);
+        return *(protobuf_c_boolean *)slot ||
+               g_strv_contains((const char *[]){ "false", "no", "off", NULL }, word) ||
+               fail(error, ERR_INVALID, "\"%s\" is neither true nor false", shown);
+    }
     if (field->type == PROTOBUF_C_TYPE_DOUBLE) {
         char *end;
         *(double *)slot = g_ascii_strtod(text, &end);
@@ -108,7 +118,9 @@ static gboolean read_value(Reader *reader, const yaml_node_t *node, const Field 
 {
     if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
         *(void **)slot = message_new(reader->arena, field->descriptor);
-        return read_message(reader, node, what, *(void **)slot, error);
+        const Field *list = only_list_of(field->descriptor);
+        return list ? read_list(reader, node, list, what, *(void **)slot, error)
+                    : read_message(reader, node, what, *(void **)slot, error);
     }
     const char *text = read_text(reader, node, what, error);
     if (!text)
@@ -125,15 +137,15 @@ static void *append_slot(const Reader *reader, void *message, const Field *field
                         G_STRUCT_MEMBER_P(message, field->quantifier_offset));
 }
 
-static gboolean read_list(Reader *reader, const yaml_node_t *node, const Field *field, void *message,
-                          GError **error)
+static gboolean read_list(Reader *reader, const yaml_node_t *node, const Field *field, const char *what,
+                          void *message, GError **error)
 {
     if (node->type != YAML_SEQUENCE_NODE)
-        return fail_at(reader, node->start_mark, error, "%s must be a list, such as [a, b]", field->name);
-    g_autofree char *what = g_strconcat("an item of ", field->name, NULL);
+        return fail_at(reader, node->start_mark, error, "%s must be a list, such as [a, b]", what);
+    g_autofree char *of_item = g_strconcat("an item of ", what, NULL);
     for (yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top;
          item++)
-        if (!read_value(reader, yaml_document_get_node(reader->document, *item), field, what,
+        if (!read_value(reader, yaml_document_get_node(reader->document, *item), field, of_item,
                         append_slot(reader, message, field), error))
             return FALSE;
     return TRUE;
@@ -201,7 +213,7 @@ static gboolean read_field(Reader *reader, const Pair *pair, ProtobufCMessage *m
         if (field_is_map(field))
             return read_map(reader, pair->value, field, message, error);
         if (field->label == PROTOBUF_C_LABEL_REPEATED)
-            return read_list(reader, pair->value, field, message, error);
+            return read_list(reader, pair->value, field, key, message, error);
         return read_value(reader, pair->value, field, key, G_STRUCT_MEMBER_P(message, field->offset), error);
     }
     g_autofree char *shown = text_excerpt(pair->key);

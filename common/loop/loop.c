@@ -115,6 +115,20 @@ static void on_stop_signal(evutil_socket_t number, short events, void *stop)
     cond_broadcast(stop);
 }
 
+static void on_signal(evutil_socket_t number, short events, void *arg)
+{
+    const Post *handler = arg;
+    coro_spawn(handler->func, handler->arg);
+}
+
+void loop_on_signal(int number, LoopFunc func, void *arg)
+{
+    struct sigaction old;
+    if (sigaction(number, NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+        event_add(evsignal_new(loop.base, number, on_signal, g_memdup2(&(Post){ func, arg }, sizeof(Post))),
+                  NULL);
+}
+
 static gboolean remove_tree(void *path, GError **error)
 {
     return tree_remove(path, error);

@@ -21,6 +21,8 @@ gboolean loop_remove_tree(const char *path, GError **error);
 
 /* Yields until SIGINT or SIGTERM arrives. */
 void loop_wait_for_stop(void);
+/* From now on, each such signal spawns a coroutine, unless the process was started with it ignored. */
+void loop_on_signal(int number, LoopFunc func, void *arg);
 
 /* Ends the process without running library destructors, which would race with gRPC's threads. */
 G_GNUC_NORETURN void loop_exit(int status);

@@ -28,6 +28,23 @@ struct linux_binprm {
 };
 #pragma clang attribute pop
 
+#define CGROUP_LEVELS 32
+
+/* The cgroup that a sandbox is known by. Its services are one level below that. */
+static __always_inline __u64 sandbox_cgroup(void)
+{
+    __u64 own = bpf_get_current_cgroup_id(), parent = 0;
+    if (bpf_map_lookup_elem(&runners, &own))
+        return own;
+    for (int level = 0; level < CGROUP_LEVELS; level++) {
+        __u64 ancestor = bpf_get_current_ancestor_cgroup_id(level);
+        if (ancestor == own)
+            return parent;
+        parent = ancestor;
+    }
+    return 0;
+}
+
 /* Processors can race here, and then a few more records pass. */
 static __always_inline int is_within_rate(struct runner *runner, enum rate rate)
 {
@@ -59,7 +76,7 @@ static __always_inline struct record *record_begin(struct runner *runner, enum r
     struct task_struct *task = (void *)bpf_get_current_task(); // NOLINT(performance-no-int-to-ptr)
     __builtin_memset(record, 0, sizeof *record);
     record->boot_ns = bpf_ktime_get_boot_ns();
-    record->cgroup = bpf_get_current_cgroup_id();
+    record->cgroup = sandbox_cgroup();
     record->pid = innermost_pid(task);
     record->host_pid = bpf_get_current_pid_tgid() >> 32;
     record->kind = kind;

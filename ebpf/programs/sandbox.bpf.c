@@ -30,7 +30,7 @@ struct attempt {
 
 static __always_inline struct runner *current_runner(void)
 {
-    __u64 cgroup = bpf_get_current_cgroup_id();
+    __u64 cgroup = sandbox_cgroup();
     return bpf_map_lookup_elem(&runners, &cgroup);
 }
 
@@ -115,7 +115,7 @@ static __always_inline int decide4(struct attempt *attempt)
 
 static __always_inline int decide(struct bpf_sock_addr *call, int is_ipv6, int is_connect)
 {
-    struct attempt attempt = { .contact = { bpf_get_current_cgroup_id(), { 0, 0, V4_MAPPED } },
+    struct attempt attempt = { .contact = { sandbox_cgroup(), { 0, 0, V4_MAPPED } },
                                .source = call->sk->src_ip4,
                                .protocol = call->protocol,
                                .port = bpf_ntohs(call->user_port),

@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "nodeagent/agent/room.h"
 #include "nodeagent/agent/upload.h"
+#include "nodeagent/visits/visit.h"
 
 /* Of one core. A timer that ticks in an idle interpreter stays well below it. */
 #define BUSY_CPU 0.02
@@ -97,8 +98,8 @@ void idle_stir(Instance *instance)
 
 static gboolean is_working(const Instance *instance)
 {
-    return instance->idle.execs || instance->seat.has_work || instance->seat.is_committing ||
-           instance->seat.suspending || instance->assignment->is_swapping;
+    return instance->idle.visits || instance->idle.detachments || instance->seat.has_work ||
+           instance->seat.is_committing || instance->seat.suspending || instance->assignment->is_swapping;
 }
 
 static gboolean has_been_idle(const Instance *instance, uint64_t ms)
@@ -136,7 +137,7 @@ typedef struct {
     Instance *instance;
     const Api__Template *spec;
     int64_t tick_ms;
-    uint64_t cpu_us;
+    uint64_t cpu_us, services_us;
     int64_t sampled_at;
     gboolean is_computing;
     int64_t save_at, ask_at;
@@ -147,17 +148,30 @@ typedef struct {
 /* While the node has frozen it for reasons of its own, it counts as it last did. */
 static void sample_cpu(Watch *watch)
 {
-    const Instance *instance = watch->instance;
+    Instance *instance = watch->instance;
+    const Cgroups *cgroups = instance->node->host->cgroups;
     int64_t now = g_get_monotonic_time();
     if (now - watch->sampled_at < watch->tick_ms * 1000 / 2)
         return;
-    uint64_t cpu_us = cgroup_cpu_us(instance->node->host->cgroups, instance->id);
-    double share = (double)(cpu_us - MIN(cpu_us, watch->cpu_us)) / (double)(now - watch->sampled_at);
+    uint64_t cpu_us = cgroup_cpu_us(cgroups, instance->id);
+    uint64_t services_us = watch->spec->n_services ? cgroup_services_cpu_us(cgroups, instance->id) : 0;
+    double elapsed_us = (double)(now - watch->sampled_at);
+    instance->idle.cpu = (double)(cpu_us - MIN(cpu_us, watch->cpu_us)) / elapsed_us;
+    double share =
+        instance->idle.cpu - (double)(services_us - MIN(services_us, watch->services_us)) / elapsed_us;
     if (!instance->node->fenced && !instance->node->starved)
         watch->is_computing =
             !instance->idle.dozing && share > MIN(BUSY_CPU, watch->spec->resources->cpu / 2);
     watch->cpu_us = cpu_us;
+    watch->services_us = services_us;
     watch->sampled_at = now;
+}
+
+static void look_for_commands(Instance *instance)
+{
+    unsigned known = instance->idle.detachments;
+    if (known && !commands_are_running(instance->folder) && instance->idle.detachments == known)
+        instance->idle.detachments = 0;
 }
 
 /* The bridge is asked only when its answer can matter. */
@@ -168,6 +182,7 @@ static void look_for_activity(Watch *watch)
     sample_cpu(watch);
     if (watch->is_computing || is_working(instance))
         idle_stir(instance);
+    look_for_commands(instance);
     if (!idle->crowded_out &&
         !has_been_idle(instance, MIN(watch->spec->idle->freeze_ms, watch->spec->idle->hibernate_ms)))
         return;
@@ -264,6 +279,7 @@ void idle_start(Instance *instance, gboolean announce)
     g_clear_pointer(&idle->problem, g_free);
     idle_stir(instance);
     idle->report_is_due = FALSE;
+    idle->detachments = announce; /* A sandbox that has run before may have some. */
     idle->watcher = coro_start(keep_watching, instance);
     if (announce || instance->node->starved)
         idle_report(instance);

@@ -9,7 +9,9 @@
 typedef struct {
     Coro *watcher;
     int64_t active_at;
-    unsigned execs;
+    unsigned visits;
+    unsigned detachments; /* Of commands, since init last said that none runs. */
+    double cpu;           /* Cores, lately. */
     gboolean dozing;      /* It is frozen for being idle. */
     gboolean crowded_out; /* The node needs its room. */
     gboolean is_leaving;  /* It has asked to hibernate, and nothing has happened since. */
@@ -39,6 +41,7 @@ typedef struct {
     Arena *arena; /* Of the assignment. */
     Lock turn;
     Volume *volume;
+    int64_t launched_at;
     Coro *keeper;
     Seat seat;
     Idle idle;

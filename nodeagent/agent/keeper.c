@@ -7,6 +7,7 @@
 #include "nodeagent/host/errand.h"
 #include "nodeagent/host/link.h"
 #include "nodeagent/runner/session.h"
+#include "nodeagent/visits/visit.h"
 
 #define FIRST_PAUSE_MS 100L
 #define LONGEST_PAUSE_MS 30000L
@@ -38,6 +39,7 @@ gboolean keeper_launch(Instance *instance, const Cluster__Grant *grant, GError *
         instance->broken |= error_is(*error, ERR_DAMAGED);
         return FALSE;
     }
+    instance->launched_at = g_get_monotonic_time();
     g_free(instance->swap.mounted);
     instance->swap.mounted = g_strdup(instance->assignment->bundle);
     if (instance->node->fenced || instance->node->starved || instance->stale || instance->idle.dozing)
@@ -66,9 +68,16 @@ static void purge_if_due(Instance *instance)
 {
     if (!instance->assignment->purge_is_due)
         return;
-    errand_try_purge(instance->folder, instance->assignment);
+    errand_try_purge(instance->node->host, instance->folder, instance->assignment);
     instance->assignment->purge_is_due = coro_cancelled();
     instance_save(instance, NULL);
+}
+
+void keeper_start_services(const Instance *instance)
+{
+    g_autoptr(GError) error = NULL;
+    if (!services_start(instance->folder, instance->assignment, instance->node->host->cgroups, &error))
+        log_warning("start the services of %s: %s", instance->assignment->name, error->message);
 }
 
 /* TRUE if the next round is to follow at once. */
@@ -79,6 +88,8 @@ static gboolean run_once(Instance *instance, gboolean resume, SessionEnd *end)
     LinkFrame frame;
     if (link)
         purge_if_due(instance);
+    if (link && !instance->assignment->is_swapping)
+        keeper_start_services(instance);
     if (!link) {
         log_error("start %s: %s", instance->assignment->name, error->message);
     } else if (instance->assignment->is_swapping) {
@@ -146,6 +157,7 @@ void keeper_start(Instance *instance, gboolean resume)
                              instance->assignment,
                              instance_describe(instance, instance->arena),
                              instance->folder,
+                             node->host->cgroups,
                              (int64_t)node->config->grace_ms,
                              instance,
                              stir,

@@ -1,16 +1,18 @@
 #include "nodeagent/agent/service.h"
 
 #include "common/base/text.h"
-#include "nodeagent/agent/exec.h"
 #include "nodeagent/agent/hibernate.h"
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/output.h"
 #include "nodeagent/agent/room.h"
 #include "nodeagent/agent/swap.h"
 #include "nodeagent/agent/upload.h"
+#include "nodeagent/visits/visit.h"
 
 /* A scheduler can know that the node is ready a moment before the node does. */
 #define READY_PATIENCE_MS 2000
+/* Other visits are bounded inside the sandbox. */
+#define LIMIT_FORWARDS 1024
 
 static const Cluster__Empty empty = CLUSTER__EMPTY__INIT;
 
@@ -147,21 +149,41 @@ static gboolean flush_audit(RpcCall *call, void *node, GError **error)
     return rpc_reply(call, &empty);
 }
 
-static gboolean exec(RpcCall *call, void *node, GError **error)
+static gboolean visit(RpcCall *call, void *context, GError **error)
 {
-    const Cluster__NodeExecRequest *first = rpc_receive(call, rpc_arena(call), error);
-    if (!first || !first->request || first->request->message_case != API__EXEC_REQUEST__MESSAGE_START ||
-        !first->request->start->n_command)
-        return !*error && fail(error, ERR_INVALID, "the first message must start a command");
+    const Node *node = context;
+    const Cluster__VisitRequest *first = rpc_receive(call, rpc_arena(call), error);
+    if (!first)
+        return !*error && fail(error, ERR_INVALID, "the call has no request");
     g_autoptr(Instance) instance = find_running(node, first->instance, error);
     if (!instance || !room_check_disk(node, error))
         return FALSE;
-    instance->idle.execs++;
+    if (first->forward && instance->idle.visits >= LIMIT_FORWARDS)
+        return fail(error, ERR_EXHAUSTED, "the runner has its limit of %d open calls", LIMIT_FORWARDS);
+    Visit visit = { call, node->host->cgroups, instance->folder,
+                    message_clone(rpc_arena(call), instance->assignment), instance->launched_at };
+    instance->idle.visits++;
     idle_stir(instance);
-    gboolean ok = exec_run(call, instance, first->request->start, error);
-    instance->idle.execs--;
+    gboolean ok = visit_serve(&visit, first, error);
+    instance->idle.visits--;
+    instance->idle.detachments += visit.may_leave_command;
     idle_stir(instance);
     return ok;
+}
+
+static gboolean get_use(RpcCall *call, void *context, GError **error)
+{
+    const Cgroups *cgroups = ((Node *)context)->host->cgroups;
+    g_autoptr(Instance) instance = find_running(context, rpc_request(call), error);
+    if (!instance)
+        return FALSE;
+    Api__Use use = API__USE__INIT;
+    use.cpu = instance->idle.dozing ? 0 : instance->idle.cpu;
+    use.memory_bytes = cgroup_memory_bytes(cgroups, instance->id);
+    use.disk_bytes = instance->volume ? volume_used_bytes(instance->volume) : 0;
+    use.pids = cgroup_pids(cgroups, instance->id);
+    use.out_of_memory_kills = cgroup_out_of_memory_kills(cgroups, instance->id);
+    return rpc_reply(call, &use);
 }
 
 const RpcRoute service_routes[] = {
@@ -172,7 +194,8 @@ const RpcRoute service_routes[] = {
     { "SwapRunner", swap_runner },
     { "ReadOutput", read_output },
     { "StopRunner", stop_runner },
-    { "Exec", exec, .streamed_requests = TRUE },
+    { "Visit", visit, .streamed_requests = TRUE },
+    { "GetUse", get_use },
     { "RefreshGrant", refresh_grant },
     { "FlushAudit", flush_audit },
     { NULL },

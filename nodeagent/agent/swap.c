@@ -96,13 +96,13 @@ static gboolean go_back(const Attempt *attempt, GError **error)
     Instance *instance = attempt->instance;
     gboolean is_in_place = g_strcmp0(instance->swap.mounted, attempt->current->bundle) == 0;
     if (attempt->report.has_begun)
-        errand_try_purge(instance->folder, attempt->next);
+        errand_try_purge(instance->node->host, instance->folder, attempt->next);
     if (!is_in_place &&
         (!instance_fetch_code(instance, attempt->plan->key, attempt->current->bundle, error) ||
          !switch_code(instance, attempt->current, error)))
         return FALSE;
     if (!is_in_place || attempt->report.has_begun)
-        errand_try_purge(instance->folder, attempt->current);
+        errand_try_purge(instance->node->host, instance->folder, attempt->current);
     return TRUE;
 }
 
@@ -127,10 +127,12 @@ static gboolean report_failure(Attempt *attempt, const GError *cause, GError **e
 }
 
 /* Inputs do not wait for this. If the file keeps its mark, the next agent only asks once more. */
-static void save_settled(void *arg)
+static void finish_settling(void *arg)
 {
     g_autoptr(Instance) instance = arg;
     g_autoptr(GError) error = NULL;
+    if (instance->is_open)
+        keeper_start_services(instance);
     if (instance->is_open && !instance_save(instance, &error))
         log_warning("%s", error->message);
 }
@@ -145,7 +147,7 @@ static void settle(Instance *instance, const Stored__Assignment *assignment, uin
     g_clear_pointer(&instance->swap.staged, g_free);
     idle_stir(instance);
     cond_broadcast(&instance->swap.settled);
-    coro_spawn(save_settled, g_rc_box_acquire(instance));
+    coro_spawn(finish_settling, g_rc_box_acquire(instance));
 }
 
 static gboolean accept_code(void *arg, uint64_t session, GError **error)
@@ -172,9 +174,9 @@ static gboolean try_code(Attempt *attempt, SessionEnd *end, GError **error)
     g_byte_array_set_size(attempt->output, 0);
     if (attempt->plan->swap->kind == STORED__SWAP_KIND__SWAP_KIND_UNDO ||
         attempt->plan->swap->kind == STORED__SWAP_KIND__SWAP_KIND_REVERT)
-        errand_try_purge(instance->folder, attempt->current);
+        errand_try_purge(instance->node->host, instance->folder, attempt->current);
     if (!switch_code(instance, attempt->next, error) ||
-        !errand_purge(instance->folder, attempt->next, attempt->output, error))
+        !errand_purge(instance->node->host, instance->folder, attempt->next, attempt->output, error))
         return FALSE;
     if (!attempt->next->spec->n_command)
         return accept_code(attempt, attempt->plan->session, error);

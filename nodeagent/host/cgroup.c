@@ -142,6 +142,8 @@ Cgroups *cgroups_open(const char *state_dir, Arena *arena, GError **error)
 gboolean cgroup_remove(const Cgroups *cgroups, const char *id, GError **error)
 {
     const char *roots[] = ROOTS(cgroups);
+    g_autofree char *services = g_build_filename(cgroups->unified, id, CGROUP_OF_SERVICES, NULL);
+    rmdir(services); /* If it stays, so does its parent. */
     for (int i = HIERARCHIES - 1; i >= 0; i--) {
         g_autofree char *path = g_build_filename(roots[i], id, NULL);
         if (*roots[i] && rmdir(path) < 0 && errno != ENOENT)
@@ -194,6 +196,16 @@ gboolean cgroup_create(const Cgroups *cgroups, const char *id, const Api__Resour
     return limit_cpu(cgroups, id, limits->cpu, error) &&
            limit_memory(cgroups, id, limits->memory_bytes, error) &&
            set(*cgroups->pids ? cgroups->pids : cgroups->unified, id, "pids.max", error, "%u", limits->pids);
+}
+
+int cgroup_create_for_services(const Cgroups *cgroups, const char *id, GError **error)
+{
+    g_autofree char *folder = g_build_filename(cgroups->unified, id, CGROUP_OF_SERVICES, NULL),
+                    *path = g_build_filename(folder, "cgroup.procs", NULL);
+    int fd = g_mkdir_with_parents(folder, 0755) == 0 ? open(path, O_WRONLY | O_CLOEXEC) : -1;
+    if (fd < 0)
+        error_set_errno(error, "make the cgroup %s", folder);
+    return fd;
 }
 
 gboolean cgroup_set_frozen(const Cgroups *cgroups, const char *id, gboolean frozen, GError **error)

@@ -2,9 +2,13 @@
  * set in whichever hierarchy has its controller. */
 #pragma once
 #include "common/base/message.h"
+#include "common/loop/loop.h"
 #include "torpor/stored/v1/records.pb-c.h"
 
 typedef Stored__CgroupRoots Cgroups;
+
+/* Below a sandbox's own, in the unified hierarchy, so that their processor time is counted apart. */
+#define CGROUP_OF_SERVICES "services"
 
 /* Finds the roots that the state folder names, or makes them below this process's own cgroups. */
 Cgroups *cgroups_open(const char *state_dir, Arena *arena, GError **error);
@@ -15,11 +19,22 @@ gboolean cgroups_remove(const Cgroups *cgroups, GError **error);
 gboolean cgroup_create(const Cgroups *cgroups, const char *id, const Api__Resources *limits, GArray *fds,
                        GError **error);
 
+/* Blocks. Makes the cgroup of its services, and opens the file that a process joins by. */
+int cgroup_create_for_services(const Cgroups *cgroups, const char *id, GError **error);
+
 /* Blocks. A descriptor of one of the namespaces that its processes share, such as "net". */
 int cgroup_open_namespace(const Cgroups *cgroups, const char *id, const char *name, GError **error);
+/* Yields. Runs `func` on a thread of the pool that is in the sandbox's network namespace. */
+gboolean cgroup_run_in_network(const Cgroups *cgroups, const char *id, BlockingFunc func, void *arg,
+                               GError **error);
 /* What eBPF programs know it by, and the processor time that it has had. Zero if it does not exist. */
 uint64_t cgroup_number(const Cgroups *cgroups, const char *id);
 uint64_t cgroup_cpu_us(const Cgroups *cgroups, const char *id);
+/* Likewise: the part of that time which its services have had, and its counts. */
+uint64_t cgroup_services_cpu_us(const Cgroups *cgroups, const char *id);
+uint64_t cgroup_out_of_memory_kills(const Cgroups *cgroups, const char *id);
+uint64_t cgroup_memory_bytes(const Cgroups *cgroups, const char *id);
+uint32_t cgroup_pids(const Cgroups *cgroups, const char *id);
 /* What all sandboxes have written that is still on its way to their images. */
 uint64_t cgroups_unwritten_bytes(const Cgroups *cgroups);
 /* A few bytes that last as long as the cgroup, for the next agent. Reading leaves them alone if there are

@@ -1,5 +1,6 @@
 /* What a sandbox's cgroup tells of it. */
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
@@ -39,6 +40,39 @@ int cgroup_open_namespace(const Cgroups *cgroups, const char *id, const char *na
     return -1;
 }
 
+typedef struct {
+    const Cgroups *cgroups;
+    const char *id;
+    BlockingFunc func;
+    void *arg;
+} Excursion;
+
+static gboolean run_in_network(void *arg, GError **error)
+{
+    const Excursion *job = arg;
+    auto_fd home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+    auto_fd inside = cgroup_open_namespace(job->cgroups, job->id, "net", error);
+    struct stat of_home, of_inside;
+    if (inside < 0)
+        return FALSE;
+    if (fstat(home, &of_home) < 0 || fstat(inside, &of_inside) < 0)
+        return fail_errno(error, "look at the network namespaces");
+    if (of_home.st_ino == of_inside.st_ino)
+        return fail(error, ERR_ABORTED, "the sandbox has no network namespace yet");
+    if (setns(inside, CLONE_NEWNET) < 0)
+        return fail_errno(error, "enter the sandbox's network namespace");
+    gboolean ok = job->func(job->arg, error);
+    if (setns(home, CLONE_NEWNET) < 0)
+        g_error("cannot leave a sandbox's network namespace: %s", g_strerror(errno));
+    return ok;
+}
+
+gboolean cgroup_run_in_network(const Cgroups *cgroups, const char *id, BlockingFunc func, void *arg,
+                               GError **error)
+{
+    return loop_offload(run_in_network, &(Excursion){ cgroups, id, func, arg }, error);
+}
+
 uint64_t cgroup_number(const Cgroups *cgroups, const char *id)
 {
     g_autofree char *path = g_build_filename(cgroups->unified, id, NULL);
@@ -54,12 +88,42 @@ static uint64_t find_number(const char *text, const char *key)
     return line ? g_ascii_strtoull(line + strlen(start), NULL, 10) : 0;
 }
 
+/* With no key, the file has just the number. */
+static uint64_t read_number(const char *root, const char *id, const char *file, const char *key)
+{
+    g_autofree char *path = g_build_filename(root, id, file, NULL), *text = file_read_text(path, NULL);
+    return key ? find_number(text, key) : text ? g_ascii_strtoull(text, NULL, 10) : 0;
+}
+
 /* The unified hierarchy counts this even without the controller. */
 uint64_t cgroup_cpu_us(const Cgroups *cgroups, const char *id)
 {
-    g_autofree char *path = g_build_filename(cgroups->unified, id, "cpu.stat", NULL),
-                    *text = file_read_text(path, NULL);
-    return find_number(text, "usage_usec");
+    return read_number(cgroups->unified, id, "cpu.stat", "usage_usec");
+}
+
+uint64_t cgroup_services_cpu_us(const Cgroups *cgroups, const char *id)
+{
+    return read_number(cgroups->unified, id, CGROUP_OF_SERVICES "/cpu.stat", "usage_usec");
+}
+
+uint64_t cgroup_out_of_memory_kills(const Cgroups *cgroups, const char *id)
+{
+    return *cgroups->memory ? read_number(cgroups->memory, id, "memory.oom_control", "oom_kill")
+                            : read_number(cgroups->unified, id, "memory.events", "oom_kill");
+}
+
+uint64_t cgroup_memory_bytes(const Cgroups *cgroups, const char *id)
+{
+    gboolean is_v1 = *cgroups->memory != '\0';
+    const char *root = is_v1 ? cgroups->memory : cgroups->unified;
+    uint64_t all = read_number(root, id, is_v1 ? "memory.usage_in_bytes" : "memory.current", NULL);
+    uint64_t spare = read_number(root, id, "memory.stat", "inactive_file");
+    return all - MIN(all, spare);
+}
+
+uint32_t cgroup_pids(const Cgroups *cgroups, const char *id)
+{
+    return read_number(*cgroups->pids ? cgroups->pids : cgroups->unified, id, "pids.current", NULL);
 }
 
 /* Each is asked by itself: the sum that their parent shows can be seconds old. */

@@ -4,41 +4,39 @@
 #include "common/base/log.h"
 #include "common/loop/sync.h"
 #include "nodeagent/host/blank.h"
-#include "nodeagent/host/link.h"
+#include "nodeagent/host/invocation.h"
 
 #define CHECKS_AT_ONCE 4
 /* init enforces the timeout. This is for a sandbox that is frozen meanwhile. */
 #define SLACK_MS 10000
 
-static gboolean run(const char *folder, WireType type, const Stored__Assignment *assignment,
-                    GByteArray *output, GError **error)
+static gboolean run(const Host *host, const char *folder, WireType type, const Api__ExecStart *start,
+                    const Stored__Assignment *assignment, GByteArray *output, GError **error)
 {
-    const Api__Template *spec = assignment->spec;
-    gboolean is_purge = type == WIRE_RUN_PURGE;
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(Link) link = link_open(folder, error);
     WireExit exit;
-    return link &&
-           link_run(link, type, assignment, is_purge ? spec->purge : spec->check,
-                    is_purge ? spec->n_purge : spec->n_check, spec->swap_timeout_ms, error) &&
-           link_send(link, WIRE_STDIN_END, NO_BINARY, NO_BINARY, error) &&
-           link_await_exit(link, deadline_in((int64_t)spec->swap_timeout_ms + SLACK_MS), output,
+    return link && invocation_send(link, type, WIRE_NO_INPUT, start, assignment, host->cgroups, error) &&
+           link_await_exit(link, deadline_in((int64_t)start->timeout_ms + SLACK_MS), output,
                            WIRE_OUTPUT_BYTES, &exit, error) &&
-           (!exit.wait_status || fail(error, ERR_PRECONDITION, "%s", link_describe_exit(exit, arena)));
+           (!exit.wait_status ||
+            fail(error, ERR_PRECONDITION, "%s", exit_describe(exit, assignment, host->cgroups, arena)));
 }
 
-gboolean errand_purge(const char *folder, const Stored__Assignment *assignment, GByteArray *output,
-                      GError **error)
+gboolean errand_purge(const Host *host, const char *folder, const Stored__Assignment *assignment,
+                      GByteArray *output, GError **error)
 {
-    return !assignment->spec->n_purge || run(folder, WIRE_RUN_PURGE, assignment, output, error) ||
+    const Api__Template *spec = assignment->spec;
+    Api__ExecStart start = invocation_of(spec->purge, spec->n_purge, spec->swap_timeout_ms);
+    return !spec->n_purge || run(host, folder, WIRE_RUN_PURGE, &start, assignment, output, error) ||
            fail_in(error, "the purge failed: ");
 }
 
-void errand_try_purge(const char *folder, const Stored__Assignment *assignment)
+void errand_try_purge(const Host *host, const char *folder, const Stored__Assignment *assignment)
 {
     g_autoptr(GByteArray) unused = g_byte_array_new();
     g_autoptr(GError) error = NULL;
-    if (!errand_purge(folder, assignment, unused, &error) && !error_is(error, ERR_CANCELLED))
+    if (!errand_purge(host, folder, assignment, unused, &error) && !error_is(error, ERR_CANCELLED))
         log_warning("%s: %s", assignment->name, error->message);
 }
 
@@ -63,9 +61,11 @@ gboolean errand_check(const Host *host, const Stored__Assignment *assignment, GB
                     *folder = g_build_filename(host->runners_dir, id, NULL);
     Stored__Assignment scratch = *assignment;
     scratch.id = id;
+    Api__ExecStart start =
+        invocation_of(scratch.spec->check, scratch.spec->n_check, scratch.spec->swap_timeout_ms);
     Volume *volume = make_disk(host, scratch.spec, folder, error) ? volume_attach(folder, NULL, error) : NULL;
     gboolean ok = volume && sandbox_launch(host, &scratch, folder, &volume, error) &&
-                  run(folder, WIRE_RUN_COMMAND, &scratch, output, error);
+                  run(host, folder, WIRE_RUN_COMMAND, &start, &scratch, output, error);
 
     g_autoptr(GError) remains = NULL;
     gboolean is_empty =

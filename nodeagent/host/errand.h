@@ -8,7 +8,7 @@
 gboolean errand_check(const Host *host, const Stored__Assignment *assignment, GByteArray *output,
                       GError **error);
 /* In the runner's own, whose folder that is. */
-gboolean errand_purge(const char *folder, const Stored__Assignment *assignment, GByteArray *output,
-                      GError **error);
+gboolean errand_purge(const Host *host, const char *folder, const Stored__Assignment *assignment,
+                      GByteArray *output, GError **error);
 /* For code that has to run, even if the caches of other code cannot be emptied. */
-void errand_try_purge(const char *folder, const Stored__Assignment *assignment);
+void errand_try_purge(const Host *host, const char *folder, const Stored__Assignment *assignment);

@@ -2,23 +2,22 @@
 
 #include <event2/event.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/loop/stream.h"
 #include "common/loop/sync.h"
-#include "nodeagent/host/environment.h"
+#include "common/parts/parts.h"
 
 #define SOCKET_FILE "init.sock"
-/* init sends no frame larger than one read of its own. */
-#define LIMIT_FRAME_BYTES (64 * 1024)
+#define LIMIT_REFUSAL_BYTES 1024
 
 struct Link {
     int fd;
     Lock sending;
     GByteArray *received;
-    size_t consumed; /* By the frame that was returned last. */
+    size_t consumed; /* By the frames that have been returned. */
 };
 
 int link_listen(const char *folder, GError **error)
@@ -53,48 +52,38 @@ static gboolean fail_as_ended(GError **error)
     return fail(error, ERR_UNAVAILABLE, "the sandbox has ended");
 }
 
-gboolean link_send(Link *link, WireType type, Binary first, Binary second, GError **error)
+void link_pack(GByteArray *frames, WireType type, Binary first, Binary second)
 {
     WireHeader header = { type, first.len + second.len };
     g_assert(header.size <= WIRE_LIMIT_BYTES);
-    g_autoptr(GByteArray) frame = g_byte_array_sized_new(sizeof header + header.size);
     const Binary parts[] = { binary_of(header), first, second };
     for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
         if (parts[i].len)
-            g_byte_array_append(frame, parts[i].data, parts[i].len);
-
-    g_autoptr(Held) held = lock_take(&link->sending);
-    for (size_t sent = 0; sent < frame->len;) {
-        ssize_t count = send(link->fd, frame->data + sent, frame->len - sent, MSG_NOSIGNAL);
-        if (count >= 0) {
-            sent += count;
-        } else if (errno != EAGAIN) {
-            return fail_as_ended(error);
-        } else if (!coro_wait_fd(link->fd, EV_WRITE, FOREVER)) {
-            shutdown(link->fd, SHUT_WR); /* Nothing may follow half a frame. */
-            return coro_check(error);
-        }
-    }
-    return TRUE;
+            g_byte_array_append(frames, parts[i].data, parts[i].len);
 }
 
-gboolean link_run(Link *link, WireType type, const Stored__Assignment *assignment, char *const *command,
-                  size_t count, uint64_t timeout_ms, GError **error)
+gboolean link_send_packed(Link *link, const GByteArray *frames, GError **error)
 {
-    g_auto(GStrv) variables = environment_of(assignment, type == WIRE_RUN_RUNNER);
-    WireRun run = { timeout_ms, count, g_strv_length(variables) };
-    g_autoptr(GByteArray) strings = g_byte_array_new();
-    for (size_t i = 0; i < count + run.variable_count; i++) {
-        const char *string = i < count ? command[i] : variables[i - count];
-        g_byte_array_append(strings, (const uint8_t *)string, strlen(string) + 1);
-    }
-    return link_send(link, type, binary_of(run), (Binary){ strings->len, strings->data }, error);
+    g_autoptr(Held) held = lock_take(&link->sending);
+    if (stream_write(link->fd, (Binary){ frames->len, frames->data }, NULL))
+        return TRUE;
+    shutdown(link->fd, SHUT_WR); /* Nothing may follow half a frame. */
+    return coro_check(error) && fail_as_ended(error);
+}
+
+gboolean link_send(Link *link, WireType type, Binary first, Binary second, GError **error)
+{
+    g_autoptr(GByteArray) frame = g_byte_array_sized_new(sizeof(WireHeader) + first.len + second.len);
+    link_pack(frame, type, first, second);
+    return link_send_packed(link, frame, error);
 }
 
 static gboolean receive_at_least(Link *link, size_t size, int64_t deadline, GError **error)
 {
-    static uint8_t chunk[LIMIT_FRAME_BYTES + sizeof(WireHeader)];
-    while (link->received->len < size) {
+    static uint8_t chunk[WIRE_ANSWER_BYTES];
+    while (link->received->len - link->consumed < size) {
+        g_byte_array_remove_range(link->received, 0, link->consumed);
+        link->consumed = 0;
         ssize_t count = recv(link->fd, chunk, sizeof chunk, 0);
         if (count > 0)
             g_byte_array_append(link->received, chunk, count);
@@ -109,28 +98,30 @@ static gboolean receive_at_least(Link *link, size_t size, int64_t deadline, GErr
 gboolean link_receive(Link *link, int64_t deadline, LinkFrame *frame, GError **error)
 {
     WireHeader header;
-    g_byte_array_remove_range(link->received, 0, link->consumed);
-    link->consumed = 0;
+    int32_t cause = 0;
     if (!coro_check(error) || !receive_at_least(link, sizeof header, deadline, error))
         return FALSE;
-    memcpy(&header, link->received->data, sizeof header);
-    if (header.size > LIMIT_FRAME_BYTES)
+    memcpy(&header, link->received->data + link->consumed, sizeof header);
+    if (header.size > WIRE_ANSWER_BYTES)
         return fail(error, ERR_UNAVAILABLE, "the sandbox's init has sent a frame of %u bytes", header.size);
     if (!receive_at_least(link, sizeof header + header.size, deadline, error))
         return FALSE;
-    link->consumed = sizeof header + header.size;
-    *frame = (LinkFrame){ header.type, { header.size, link->received->data + sizeof header } };
-    if (header.type != WIRE_REFUSED)
-        return TRUE;
-    g_autofree char *reason = text_printable(frame->body.data, MIN(frame->body.len, 200));
-    return fail(error, ERR_EXHAUSTED, "cannot start the process: %s", reason);
+    *frame =
+        (LinkFrame){ header.type, { header.size, link->received->data + link->consumed + sizeof header } };
+    link->consumed += sizeof header + header.size;
+    if (header.type != WIRE_REFUSED || !link_unpack(frame, WIRE_REFUSED, &cause, sizeof cause, error))
+        return header.type != WIRE_REFUSED;
+    g_autofree char *reason = text_printable(frame->body.data + sizeof cause,
+                                             MIN(frame->body.len - sizeof cause, LIMIT_REFUSAL_BYTES));
+    return fail(error, code_of_cause(cause), "%s", reason);
 }
 
 gboolean link_unpack(const LinkFrame *frame, WireType type, void *value, size_t size, GError **error)
 {
     if (frame->type != type || frame->body.len < size)
         return fail(error, ERR_UNAVAILABLE, "the sandbox's init has sent frame %u out of turn", frame->type);
-    memcpy(value, frame->body.data, size);
+    if (size)
+        memcpy(value, frame->body.data, size);
     return TRUE;
 }
 
@@ -150,22 +141,13 @@ gboolean link_await_exit(Link *link, int64_t deadline, GByteArray *output, size_
     return FALSE;
 }
 
-char *link_describe_exit(WireExit exit, Arena *arena)
+Link *link_ask(const char *folder, WireType type, Binary request, GError **error)
 {
-    if (exit.kill_reason == WIRE_KILLED_AT_TIMEOUT)
-        return "it did not end in time";
-    if (exit.kill_reason == WIRE_KILLED_FOR_HANGING_UP)
-        return "it closed its socket";
-    if (exit.kill_reason == WIRE_KILLED_FOR_NOT_READING)
-        return "it left more than " G_STRINGIFY(WIRE_UNREAD_MIB) " MiB of its socket unread";
-    if (WIFSIGNALED(exit.wait_status))
-        return arena_printf(arena, "it was killed by signal %d", WTERMSIG(exit.wait_status));
-    return arena_printf(arena, "it exited with status %d", WEXITSTATUS(exit.wait_status));
+    g_autoptr(Link) link = link_open(folder, error);
+    return link && link_send(link, type, request, NO_BINARY, error) ? g_steal_pointer(&link) : NULL;
 }
 
-void link_kill(const char *folder, WireKill order)
+void link_kill_runner(const char *folder, uint32_t delay_ms)
 {
-    g_autoptr(Link) link = link_open(folder, NULL);
-    if (link) /* A new connection has room for this much. */
-        link_send(link, WIRE_KILL, binary_of(order), NO_BINARY, NULL);
+    g_autoptr(Link) link = link_ask(folder, WIRE_KILL_RUNNER, binary_of(delay_ms), NULL);
 }

@@ -3,7 +3,6 @@
 #include "common/base/message.h"
 #include "common/loop/coro.h"
 #include "nodeagent/wire/frames.h"
-#include "torpor/stored/v1/records.pb-c.h"
 
 typedef struct Link Link;
 
@@ -18,17 +17,17 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Link, link_free)
 /* Yields until the kernel has the frame, which init then gets even if this process dies. The body is the two
  * parts, joined. Frames go out in the order of the calls. */
 gboolean link_send(Link *link, WireType type, Binary first, Binary second, GError **error);
-/* Sends a request that has a WireRun, with the runner's environment. */
-gboolean link_run(Link *link, WireType type, const Stored__Assignment *assignment, char *const *command,
-                  size_t count, uint64_t timeout_ms, GError **error);
+/* The same in two steps, for several frames at once. */
+void link_pack(GByteArray *frames, WireType type, Binary first, Binary second);
+gboolean link_send_packed(Link *link, const GByteArray *frames, GError **error);
 
 typedef struct {
     WireType type;
     Binary body; /* Lasts until the next call. */
 } LinkFrame;
 
-/* Yields, unless the deadline has passed: then, with no frame, it is ERR_TIMEOUT. WIRE_REFUSED is
- * ERR_EXHAUSTED, and the end of the connection ERR_UNAVAILABLE. */
+/* Yields, unless the deadline has passed: then, with no frame, it is ERR_TIMEOUT. WIRE_REFUSED has
+ * the code of its cause, and the end of the connection is ERR_UNAVAILABLE. */
 gboolean link_receive(Link *link, int64_t deadline, LinkFrame *frame, GError **error);
 /* Copies the start of a body. Fails unless the frame has that type, and is long enough. */
 gboolean link_unpack(const LinkFrame *frame, WireType type, void *value, size_t size, GError **error);
@@ -36,11 +35,11 @@ gboolean link_unpack(const LinkFrame *frame, WireType type, void *value, size_t 
 /* Yields until WIRE_EXIT. Of what is printed before that, the last `limit_bytes` are kept. */
 gboolean link_await_exit(Link *link, int64_t deadline, GByteArray *output, size_t limit_bytes, WireExit *exit,
                          GError **error);
-/* As in "it exited with status 1". */
-char *link_describe_exit(WireExit exit, Arena *arena);
 
-/* Has init kill a process group. Never yields. */
-void link_kill(const char *folder, WireKill order);
+/* Opens a connection and sends its request. It never yields if that is small. */
+Link *link_ask(const char *folder, WireType type, Binary request, GError **error);
+/* Has init kill the runner process's group. Never yields. */
+void link_kill_runner(const char *folder, uint32_t delay_ms);
 
 #define binary_of(value) ((Binary){ sizeof(value), (uint8_t *)&(value) })
 #define NO_BINARY ((Binary){ 0 })

@@ -104,12 +104,17 @@ static gboolean gather_fds(void *arg, GError **error)
 {
     Launch *launch = arg;
     const Host *host = launch->host;
+    const Stored__Assignment *assignment = launch->assignment;
     return add_fd(launch->fds, link_listen(launch->folder, error), error) &&
+           add_fd(launch->fds,
+                  assignment->spec->n_services
+                      ? cgroup_create_for_services(host->cgroups, assignment->id, error)
+                      : open("/dev/null", O_WRONLY | O_CLOEXEC),
+                  error) &&
            add_fd(launch->fds, fcntl(host->init_program, F_DUPFD_CLOEXEC, 0), error) &&
            add_fd(launch->fds, fcntl(host->syscall_filter, F_DUPFD_CLOEXEC, 0), error) &&
            add_fd(launch->fds, g_steal_fd(&launch->theirs), error) &&
-           cgroup_create(host->cgroups, launch->assignment->id, launch->assignment->spec->resources,
-                         launch->fds, error);
+           cgroup_create(host->cgroups, assignment->id, assignment->spec->resources, launch->fds, error);
 }
 
 static void run_launcher(void *arg)
@@ -128,8 +133,13 @@ static void run_launcher(void *arg)
                                     : g_strdup("");
         g_autofree char *v1_count =
             g_strdup_printf("%u", fds->len - (LAUNCH_FD_V1_TASKS - LAUNCH_FD_CONTROL));
-        const char *argv[LAUNCH_ARG_COUNT + 1] = { host->launcher,  host->stage_dir, host->image_dir, code,
-                                                   host->trust_dir, token,           v1_count };
+        g_autofree char *memory =
+            g_strdup_printf("%" G_GUINT64_FORMAT, assignment->spec->resources->memory_bytes);
+        const char *argv[LAUNCH_ARG_COUNT + 1] = {
+            host->launcher, host->stage_dir, host->image_dir,
+            code,           host->trust_dir, token,
+            v1_count,       memory,          assignment->spec->read_only_root ? "yes" : ""
+        };
         process_run(argv, &g_array_index(fds, int, 0), fds->len, &launch->error);
     }
     fd_clear(&launch->theirs);

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "common/base/file.h"
@@ -215,6 +216,12 @@ void volume_free(Volume *volume)
     g_free(volume->link_path);
     g_free(volume->device_path);
     g_free(volume);
+}
+
+uint64_t volume_used_bytes(const Volume *volume)
+{
+    struct statvfs status;
+    return fstatvfs(volume->root, &status) == 0 ? (status.f_blocks - status.f_bfree) * status.f_frsize : 0;
 }
 
 unsigned volume_number(const Volume *volume)

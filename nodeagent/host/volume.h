@@ -27,6 +27,8 @@ void volume_free(Volume *volume);
 unsigned volume_number(const Volume *volume);
 /* Unique among all that have been since the host was booted. */
 uint64_t volume_sequence(const Volume *volume);
+/* Never yields. What its files take. Zero if that cannot be told. */
+uint64_t volume_used_bytes(const Volume *volume);
 /* Blocks. A new mount, attached nowhere. */
 int volume_mount(const Volume *volume, GError **error);
 

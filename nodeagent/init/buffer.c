@@ -1,12 +1,16 @@
 #include "nodeagent/init/buffer.h"
 
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 #include "nodeagent/init/events.h"
+
+#define REFUSAL_BYTES 1024
 
 char *buffer_front(const Buffer *buffer)
 {
@@ -97,6 +101,27 @@ void peer_send(Peer *peer, WireType type, const void *first, size_t first_size, 
     buffer_append(&peer->out, &(WireHeader){ type, first_size + second_size }, sizeof(WireHeader));
     buffer_append(&peer->out, first, first_size);
     buffer_append(&peer->out, second, second_size);
+}
+
+void peer_refuse(Peer *peer, int cause, const char *format, ...)
+{
+    char text[REFUSAL_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    peer_send(peer, WIRE_REFUSED, &(int32_t){ cause }, sizeof(int32_t), text, strlen(text));
+}
+
+void peer_move(Peer *to, Peer *from, const Frame *request, bool *due)
+{
+    peer_drop(from, request);
+    peer_close(to);
+    *to = *from;
+    *from = (Peer){ .fd = -1 };
+    if (to->fd >= 0)
+        events_watch(to->fd, due);
+    *due = true;
 }
 
 bool peer_has_room(const Peer *peer)

@@ -2,18 +2,39 @@
  * that it left in the background nor the death of the agent costs anyone a SIGPIPE. */
 #pragma once
 #include "nodeagent/init/child.h"
+#include "nodeagent/init/spool.h"
 
-typedef struct {
+typedef struct Command {
+    struct Command *next;
+    WireRun run;
+    Buffer title;
+    int64_t start_time_us;
+    bool due;
     Child child;
+
     int input, outputs[2];
     Buffer unwritten;
+    bool input_ended, is_in_a_line;
     size_t owed[2]; /* What the pipes held when the process ended. */
-    bool input_ended, exit_sent;
+    Spool spool;
+
+    Peer peer; /* Its reader. */
+    uint64_t position;
+    bool exit_sent;
+    int64_t held_until_ms; /* For a reader that has gone, and may be back. */
 } Command;
 
-/* False, with errno set, on failure. */
-bool command_start(Command *command, const Frame *run, Peer *peer, bool *due);
-/* Returns whether anything happened. */
-bool command_advance(Command *command, Peer *peer);
-bool command_note_exit(Command *command, pid_t pid, int wait_status);
+/* NULL, with errno set, on failure. */
+Command *command_start(const Program *program);
+void command_free(Command *command);
+
+/* Takes the connection over, and answers its request. */
+void command_attach(Command *command, Peer *peer, const Frame *request, uint64_t offset);
+/* Does what can be done, and returns when to call again at the latest. */
+int64_t command_advance(Command *command);
+void command_note_exit(Command *command, pid_t pid, int wait_status);
+
+/* Whether its status and all of its own output are in. */
+bool command_has_ended(const Command *command);
+/* Whether, besides, nothing is connected to it any more. */
 bool command_is_over(const Command *command);

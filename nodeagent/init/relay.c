@@ -67,26 +67,22 @@ static bool listen_for_process(void)
 
 static void take_over(Peer *peer, const Frame *request)
 {
-    peer_drop(peer, request);
-    peer_close(&relay.peer);
-    relay.peer = *peer;
-    *peer = (Peer){ .fd = -1 };
+    peer_move(&relay.peer, peer, request, &relay.due);
     relay.forwarded = 0;
     relay.exit_sent = false;
-    if (relay.peer.fd >= 0)
-        events_watch(relay.peer.fd, &relay.due);
     peer_send(&relay.peer, WIRE_ATTACHED, &relay.state, sizeof relay.state, NULL, 0);
 }
 
 bool relay_start(Peer *peer, const Frame *run)
 {
+    Program program = program_read(run);
     reset();
     int output =
-        listen_for_process() ? output_begin(child_variable(run, WIRE_CODE_VARIABLE), &relay.due) : -1;
+        listen_for_process() ? output_begin(program_variable(&program, WIRE_CODE_VARIABLE), &relay.due) : -1;
     if (output < 0)
         return false;
     int stdio[] = { open("/dev/null", O_RDONLY | O_CLOEXEC), output, fcntl(output, F_DUPFD_CLOEXEC, 0) };
-    if (!child_start(&relay.child, run, stdio))
+    if (!child_start(&relay.child, &program, stdio))
         return false;
     events_watch(relay.listener, &relay.due);
     relay.started = true;
@@ -125,7 +121,7 @@ static bool take_frame(void)
 bool relay_attach(Peer *peer, const Frame *request)
 {
     if (!relay.started) {
-        errno = ESRCH;
+        peer_refuse(peer, EAGAIN, "no runner process has been started");
         return false;
     }
     /* The last agent may have acted on what it sent, so all of that counts. */

@@ -3,7 +3,8 @@
 #pragma once
 #include "nodeagent/init/child.h"
 
-/* Both take the peer over, with the request dropped. On failure they leave it, and set errno. */
+/* Both take the peer over, with the request dropped. On failure they leave it: the first sets errno,
+ * and the second answers. */
 bool relay_start(Peer *peer, const Frame *run);
 bool relay_attach(Peer *peer, const Frame *request);
 

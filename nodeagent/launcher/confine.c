@@ -18,7 +18,8 @@
 #include "nodeagent/launcher/launcher.h"
 #include "nodeagent/wire/frames.h"
 
-_Static_assert(LAUNCH_FD_CONTROL == WIRE_CONTROL_FD, "init inherits the control socket in place");
+_Static_assert(LAUNCH_FD_CONTROL == WIRE_CONTROL_FD && LAUNCH_FD_SERVICES == WIRE_SERVICES_FD,
+               "init inherits them in place");
 
 #define BIT(capability) (1ULL << (capability))
 /* What a package manager needs, and only over the sandbox's own ids. */
@@ -81,7 +82,7 @@ static void enter_root(bool has_code)
     mount_proc();
     must(syscall(SYS_pivot_root, ".", "."), "pivot_root");
     must(umount2(".", MNT_DETACH), "detach the host's root");
-    must(chdir("/workspace"), "enter /workspace");
+    must(chdir(WIRE_WORKSPACE), "enter " WIRE_WORKSPACE);
 }
 
 static void load_seccomp(void)
@@ -112,7 +113,7 @@ void confine_and_run(bool has_code)
     /* stderr is the agent's until the last moment. */
     int null = open("/dev/null", O_RDWR), complaints = dup(STDERR_FILENO);
     must(null, "open /dev/null");
-    must(close_range(WIRE_CONTROL_FD + 1, ~0U, CLOSE_RANGE_CLOEXEC), "close descriptors");
+    must(close_range(WIRE_SERVICES_FD + 1, ~0U, CLOSE_RANGE_CLOEXEC), "close descriptors");
     for (int fd = 0; fd < 3; fd++)
         dup2(null, fd);
     fexecve(LAUNCH_FD_INIT, (char *[]){ "torpor-init", NULL }, (char *[]){ NULL });

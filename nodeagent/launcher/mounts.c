@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <linux/securebits.h>
 #include <sched.h>
+#include <stdio.h>
 #include <sys/fsuid.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -15,6 +16,8 @@
 #define OVERLAY(lower, upper, work)                                                                          \
     "lowerdir=" lower ",upperdir=volume/" upper ",workdir=volume/" work                                      \
     ",redirect_dir=on,index=off,metacopy=off,xino=off"
+
+#define MEMORY_BYTES_PER_FILE 16384
 
 void mounts_enter_stage(const char *stage)
 {
@@ -73,7 +76,23 @@ static void mount_new(const char *type, const char *target, unsigned long flags,
     must(mount(type, folder(target), type, flags, options), "mount %s on %s", type, target);
 }
 
-static void build_dev(void)
+/* What is written there cannot be reclaimed, and must leave room for init. */
+static void mount_memory(const char *target, mode_t mode, unsigned long long size_bytes)
+{
+    char options[96];
+    snprintf(options, sizeof options, "mode=%o,size=%llu,nr_inodes=%llu", mode, size_bytes,
+             size_bytes / MEMORY_BYTES_PER_FILE + 16);
+    mount_new("tmpfs", target, MS_NOSUID | MS_NODEV, options);
+}
+
+static void make_read_only(const char *target)
+{
+    must(mount_setattr(AT_FDCWD, target, AT_SYMLINK_NOFOLLOW, &(struct mount_attr){ MOUNT_ATTR_RDONLY },
+                       sizeof(struct mount_attr)),
+         "make %s read-only", target);
+}
+
+static void build_dev(unsigned long long memory_bytes)
 {
     static const struct {
         const char *path;
@@ -87,13 +106,13 @@ static void build_dev(void)
         { "/proc/self/fd/1", NEW_ROOT "/dev/stdout" }, { "/proc/self/fd/2", NEW_ROOT "/dev/stderr" },
         { "pts/ptmx", NEW_ROOT "/dev/ptmx" },
     };
-    mount_new("tmpfs", NEW_ROOT "/dev", MS_NOSUID, "mode=755");
+    mount_new("tmpfs", NEW_ROOT "/dev", MS_NOSUID, "mode=755,size=64k,nr_inodes=256");
     for (size_t i = 0; i < sizeof devices / sizeof *devices; i++)
         must(mknod(devices[i].path, S_IFCHR | 0666, makedev(devices[i].major, devices[i].minor)), "make %s",
              devices[i].path);
     for (size_t i = 0; i < sizeof links / sizeof *links; i++)
         must(symlink(links[i][0], links[i][1]), "make %s", links[i][1]);
-    must(mkdir(NEW_ROOT "/dev/shm", 01777), "make /dev/shm");
+    mount_memory(NEW_ROOT "/dev/shm", 01777, memory_bytes / 2);
     mount_new("devpts", NEW_ROOT "/dev/pts", MS_NOSUID | MS_NOEXEC,
               "newinstance,ptmxmode=666,mode=620,max=256");
 }
@@ -105,9 +124,7 @@ static void build_sys(void)
     folder(NEW_ROOT "/sys/devices");
     folder(NEW_ROOT "/sys/devices/system");
     bind_read_only("/sys/devices/system/cpu", folder(NEW_ROOT "/sys/devices/system/cpu"), 0);
-    must(mount(NULL, NEW_ROOT "/sys", NULL,
-               MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL),
-         "make /sys read-only");
+    make_read_only(NEW_ROOT "/sys");
 }
 
 /* A mount point cannot be renamed or removed, so /opt is made one too. What lies under the code is read-only
@@ -119,9 +136,23 @@ static void build_code(const char *code, int user_namespace)
     bind_read_only(code, STAGED_CODE, user_namespace);
 }
 
+/* The sandbox cannot undo this, as it can mount nothing. init needs a folder for the runner's socket. */
+static void protect_root(bool has_code)
+{
+    must(mount(folder(NEW_ROOT "/tmp"), NEW_ROOT "/tmp", NULL, MS_BIND, NULL), "mount /tmp");
+    mount_memory(NEW_ROOT "/run/torpor", 0755, MEMORY_BYTES_PER_FILE);
+    make_read_only(NEW_ROOT);
+    make_read_only(NEW_ROOT "/usr");
+    make_read_only(NEW_ROOT "/run");
+    make_read_only(NEW_ROOT "/dev");
+    if (has_code)
+        make_read_only(NEW_ROOT "/opt");
+}
+
 void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t first_id)
 {
     const char *code = arguments[LAUNCH_ARG_CODE], *token = arguments[LAUNCH_ARG_TOKEN];
+    unsigned long long memory_bytes = strtoull(arguments[LAUNCH_ARG_MEMORY_BYTES], NULL, 10);
     attach(configure(volume, "the volume",
                      (struct mount_attr){ MOUNT_ATTR_IDMAP | MOUNT_ATTR_NODEV, .userns_fd = user_namespace }),
            "volume");
@@ -136,15 +167,17 @@ void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t 
     mount_new("overlay", NEW_ROOT "/usr", MS_NODEV, OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_USR_WORK));
     must(mount("volume/" VOLUME_WORKSPACE, folder(NEW_ROOT "/workspace"), NULL, MS_BIND, NULL),
          "mount /workspace");
-    mount_new("tmpfs", NEW_ROOT "/run", MS_NOSUID | MS_NODEV, "mode=755");
+    mount_memory(NEW_ROOT "/run", 0755, memory_bytes / 8);
     bind_read_only(arguments[LAUNCH_ARG_TRUST], folder(NEW_ROOT SANDBOX_TRUST), user_namespace);
     if (*token)
         bind_read_only(token, folder(NEW_ROOT SANDBOX_TOKEN), user_namespace);
-    build_dev();
+    build_dev(memory_bytes);
     build_sys();
     folder(NEW_ROOT "/proc");
     if (*code)
         build_code(code, user_namespace);
+    if (*arguments[LAUNCH_ARG_READ_ONLY])
+        protect_root(*code != '\0');
 }
 
 void mounts_switch_code(const char *code)

@@ -4,8 +4,6 @@
 #include <libmnl/libmnl.h>
 #include <linux/rtnetlink.h>
 #include <netinet/in.h>
-#include <sched.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/file.h"
@@ -21,7 +19,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Netlink, mnl_socket_close)
 
 typedef struct {
     const Network *network;
-    const char *id;
     unsigned slot;
     Descriptors *fds;
 } Job;
@@ -84,8 +81,10 @@ static gboolean add_socket(Descriptors *fds, int type, uint16_t port)
 }
 
 /* In the order of the bridge's GUEST_FD_ names. */
-static gboolean build_inside(const Job *job, int namespace, GError **error)
+static gboolean build_inside(void *arg, GError **error)
 {
+    const Job *job = arg;
+    auto_fd namespace = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
     g_autoptr(Netlink) netlink = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
     Descriptors *fds = job->fds;
     if (!netlink || !add_address(netlink, NET_SANDBOXES + job->slot) ||
@@ -99,29 +98,9 @@ static gboolean build_inside(const Job *job, int namespace, GError **error)
     return fds->list[GUEST_FD_STEERING] >= 0;
 }
 
-/* Runs on a thread of the pool, which alone changes its namespace. */
-static gboolean install(void *arg, GError **error)
-{
-    const Job *job = arg;
-    auto_fd home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-    auto_fd inside = cgroup_open_namespace(job->network->host->cgroups, job->id, "net", error);
-    struct stat of_home, of_inside;
-    if (inside < 0)
-        return FALSE;
-    if (fstat(home, &of_home) < 0 || fstat(inside, &of_inside) < 0)
-        return fail_errno(error, "look at the network namespaces");
-    if (of_home.st_ino == of_inside.st_ino)
-        return fail(error, ERR_ABORTED, "the sandbox has no network namespace yet");
-    if (setns(inside, CLONE_NEWNET) < 0)
-        return fail_errno(error, "enter the sandbox's network namespace");
-    gboolean ok = build_inside(job, inside, error);
-    if (setns(home, CLONE_NEWNET) < 0)
-        g_error("cannot leave a sandbox's network namespace: %s", g_strerror(errno));
-    return ok;
-}
-
 gboolean plumbing_install(const Network *network, const char *id, unsigned slot, Descriptors *fds,
                           GError **error)
 {
-    return loop_offload(install, &(Job){ network, id, slot, fds }, error);
+    return cgroup_run_in_network(network->host->cgroups, id, build_inside, &(Job){ network, slot, fds },
+                                 error);
 }

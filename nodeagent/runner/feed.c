@@ -93,7 +93,7 @@ static int64_t enforce_cancel(Feed *feed)
     }
     if (!deadline_passed(feed->overdue_at))
         return feed->overdue_at;
-    link_kill(feed->seat->folder, (WireKill){ 0 });
+    link_kill_runner(feed->seat->folder, 0);
     return FOREVER;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 #include "common/loop/sync.h"
 #include "common/rpc/rpc.h"
+#include "nodeagent/host/cgroup.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
 typedef struct {
@@ -9,6 +10,7 @@ typedef struct {
     const Stored__Assignment *assignment;
     Cluster__Instance *instance;
     const char *folder;
+    const Cgroups *cgroups;
     int64_t grace_ms;
     void *owner;
     /* Tells the owner of activity, for which it thaws the sandbox. Never yields. */

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "nodeagent/host/invocation.h"
 #include "nodeagent/runner/feed.h"
 #include "nodeagent/runner/protocol.h"
 #include "proto/limits.h"
@@ -110,7 +111,7 @@ static void enforce_readiness(void *arg)
     Session *session = arg;
     session->is_overdue = coro_sleep((int64_t)session->trial->assignment->spec->swap_timeout_ms);
     if (session->is_overdue)
-        link_kill(session->seat->folder, (WireKill){ 0 });
+        link_kill_runner(session->seat->folder, 0);
 }
 
 /* The process starts up while the previous one is fenced off. */
@@ -119,11 +120,11 @@ static gboolean start_process(Session *session, GError **error)
     Seat *seat = session->seat;
     Process *process = &session->process;
     const Stored__Assignment *assignment = session->trial ? session->trial->assignment : seat->assignment;
-    const Api__Template *spec = assignment->spec;
+    Api__ExecStart start = invocation_of(assignment->spec->command, assignment->spec->n_command, 0);
     const Cluster__Live *live = NULL;
     session->feed = feed_start(seat, process); /* If the sandbox is frozen, an input must thaw it. */
     if (!(process->link = link_open(seat->folder, error)) ||
-        !link_run(process->link, WIRE_RUN_RUNNER, assignment, spec->command, spec->n_command, 0, error))
+        !invocation_send(process->link, WIRE_RUN_RUNNER, 0, &start, assignment, seat->cgroups, error))
         return FALSE;
     g_autoptr(RpcCall) call = begin(session, &live, error);
     if (!call || !await_attached(session, error))
@@ -265,9 +266,10 @@ static gboolean receive_frame(Session *session, int64_t deadline, GError **error
     g_autofree char *output = g_utf8_make_valid((char *)frame.body.data + sizeof exit,
                                                 (gssize)MIN(frame.body.len - sizeof exit, WIRE_OUTPUT_BYTES));
     session->output = arena_strdup(session->arena, output);
-    session->exit_cause = exit.kill_reason == WIRE_KILLED_ON_REQUEST
-                              ? "it did not acknowledge a cancelled input in time"
-                              : link_describe_exit(exit, session->arena);
+    session->exit_cause =
+        exit.kill_reason == WIRE_KILLED_ON_REQUEST
+            ? "it did not acknowledge a cancelled input in time"
+            : exit_describe(exit, session->seat->assignment, session->seat->cgroups, session->arena);
     return TRUE;
 }
 
@@ -348,7 +350,7 @@ static SessionEnd run(Seat *seat, gboolean resume, const Trial *trial, GError **
         cond_broadcast(&seat->changed);
     } else if (!coro_cancelled() && !session.process.state.suspend_sent && !session.trial) {
         if (error)
-            link_kill(seat->folder, (WireKill){ .delay_ms = ERROR_GRACE_MS });
+            link_kill_runner(seat->folder, ERROR_GRACE_MS);
         record_end(&session, error);
     }
     if (session.trial)
@@ -373,7 +375,7 @@ gboolean session_kill(const Seat *seat, GByteArray *output, GError **error)
     g_autoptr(GString) nothing = g_string_new(NULL);
     g_autoptr(Link) link = link_open(seat->folder, error);
     Process process = { link, STORED__SESSION_STATE__INIT };
-    link_kill(seat->folder, (WireKill){ 0 });
+    link_kill_runner(seat->folder, 0);
     gboolean ok = link && link_send(link, WIRE_ATTACH_RUNNER, NO_BINARY, NO_BINARY, error);
     for (LinkFrame frame; ok && link_receive(link, FOREVER, &frame, error);) {
         if (frame.type == WIRE_EXIT) {

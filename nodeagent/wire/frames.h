@@ -14,8 +14,18 @@
 #define WIRE_CODE_VARIABLE "TORPOR_CODE"
 #define WIRE_RUNNER_SOCKET "/run/torpor/runner.sock"
 
-/* What torpor-init is started with. */
+#define WIRE_WORKSPACE "/workspace"
+/* Of a frame from the sandbox. */
+#define WIRE_ANSWER_BYTES (256U << 10)
+#define WIRE_ID_BYTES 64
+/* Commands that run at once, and detached ones that are remembered after their end. */
+#define WIRE_RUNNING_COMMANDS 1024
+#define WIRE_ENDED_COMMANDS 256
+#define WIRE_TITLE_BYTES 1024
+
+/* What torpor-init is started with. A process joins the services' cgroup by writing to the second. */
 #define WIRE_CONTROL_FD 3
+#define WIRE_SERVICES_FD 4
 
 typedef struct {
     uint32_t type, size; /* Of the body that follows. */
@@ -23,40 +33,81 @@ typedef struct {
 
 typedef enum {
     /* Requests. */
-    WIRE_RUN_COMMAND = 1, /* WireRun. */
+    WIRE_RUN_COMMAND = 1, /* WireRun. Answered by WIRE_STARTED, output and WIRE_EXIT. */
+    WIRE_RUN_PURGE,       /* The same, but the arguments are folders for the process to empty. */
+    WIRE_ATTACH_COMMAND,  /* WireAttach. Answered likewise. */
+    WIRE_SIGNAL_COMMAND,  /* WireSignal. Answered by WIRE_END. */
+    WIRE_LIST_COMMANDS,   /* Answered by WIRE_COMMAND frames and WIRE_END. */
     WIRE_RUN_RUNNER,      /* WireRun. The previous runner process is killed. */
     WIRE_ATTACH_RUNNER,   /* Answered by WIRE_ATTACHED, and then by all bytes that have not been released. */
-    WIRE_KILL,            /* WireKill. It has no answer. */
+    WIRE_KILL_RUNNER,     /* A delay in milliseconds, as a uint32_t. It has no answer. */
+    WIRE_READ_OUTPUT,     /* Answered by WIRE_STDOUT frames and WIRE_EXIT. */
+    WIRE_FILES, /* WireFiles. Answered by WIRE_STARTED, any entries with their data, and WIRE_END. */
     /* To a command. */
     WIRE_STDIN,
     WIRE_STDIN_END,
+    WIRE_RESIZE, /* WireSize. */
     /* To the runner process. */
     WIRE_REPLAY, /* Lines. It waits until the process has read most of the earlier ones. */
     WIRE_UPDATE, /* WireUpdate, then lines. */
     /* From init. */
-    WIRE_REFUSED,  /* Text. */
-    WIRE_STARTED,  /* The pid, as an int32_t. */
+    WIRE_REFUSED,  /* An errno as an int32_t, then text. */
+    WIRE_STARTED,  /* WireStarted. */
     WIRE_ATTACHED, /* WireState. */
     WIRE_STDOUT,
     WIRE_STDERR,
-    WIRE_LINES, /* Bytes from the runner's socket. */
-    WIRE_EXIT,  /* WireExit. */
-    /* More requests. */
-    WIRE_RUN_PURGE,   /* As WIRE_RUN_COMMAND, but the arguments are folders for the process to empty. */
-    WIRE_READ_OUTPUT, /* Answered by WIRE_STDOUT frames and WIRE_EXIT. */
+    WIRE_LINES,   /* Bytes from the runner's socket. */
+    WIRE_EXIT,    /* WireExit. */
+    WIRE_COMMAND, /* WireCommand. */
+    /* Either way. */
+    WIRE_ENTRY, /* WireEntry. */
+    WIRE_DATA,
+    WIRE_END,
 } WireType;
 
-/* Followed by the arguments and then the environment, each ended by a NUL. */
+enum {
+    WIRE_TERMINAL = 1 << 0,
+    WIRE_DETACHED = 1 << 1,
+    WIRE_SERVICE = 1 << 2, /* It is started again when it fails. Only the start is answered. */
+    WIRE_NO_INPUT = 1 << 3,
+    WIRE_OWN_USER = 1 << 4, /* The user is the runner's, who gets the workspace if root still has that. */
+    /* For files. */
+    WIRE_RECURSIVE = 1 << 5,
+    WIRE_FOLLOW = 1 << 6,
+    WIRE_PARENTS = 1 << 7,
+};
+
 typedef struct {
-    uint64_t timeout_ms; /* Zero for none. */
+    uint16_t rows, columns;
+} WireSize;
+
+/* Followed by the user, the folder, the arguments and then the environment, each ended by a NUL. */
+typedef struct {
+    char id[WIRE_ID_BYTES]; /* A command that has none is not listed. */
+    uint64_t timeout_ms;    /* Zero for none. */
+    uint64_t mark;          /* Opaque to init, which gives it back with the exit. */
     uint32_t argument_count, variable_count;
+    uint32_t flags;
+    uint32_t spool_bytes; /* How much output init may keep, of all commands together. */
+    WireSize size;
+    uint32_t unused;
 } WireRun;
 
-/* Kills a process group. */
+#define WIRE_OLDEST UINT64_MAX
+
 typedef struct {
-    int32_t pid; /* Zero for the runner process. */
-    uint32_t delay_ms;
-} WireKill;
+    char id[WIRE_ID_BYTES];
+    uint64_t offset;
+} WireAttach;
+
+typedef struct {
+    uint64_t offset, flags;
+} WireStarted;
+
+typedef struct {
+    char id[WIRE_ID_BYTES];
+    int32_t signal; /* SIGKILL is for all that the command has started, and any other for its group. */
+} WireSignal;
 
 /* Opaque to init, which keeps it for the next agent. */
 typedef struct {
@@ -82,4 +133,38 @@ typedef enum {
 typedef struct {
     int32_t wait_status;
     uint32_t kill_reason;
+    uint64_t mark;
 } WireExit;
+
+/* Followed by the start of its arguments. */
+typedef struct {
+    char id[WIRE_ID_BYTES];
+    int64_t start_time_us;
+    uint64_t first_offset, end_offset;
+    uint32_t flags, has_ended;
+    WireExit exit;
+} WireCommand;
+
+typedef enum {
+    WIRE_FILE_READ,
+    WIRE_FILE_WRITE, /* After WIRE_STARTED, the agent sends entries with their data, and WIRE_END. */
+    WIRE_FILE_STAT,
+    WIRE_FILE_LIST,
+    WIRE_FILE_MAKE_FOLDER,
+    WIRE_FILE_RENAME,
+    WIRE_FILE_REMOVE,
+} WireFileJob;
+
+/* Followed by the user and two paths, each ended by a NUL. The second path is a rename's new one, or a
+ * write's name in a folder. */
+typedef struct {
+    uint32_t job, flags;
+    uint64_t offset;
+} WireFiles;
+
+/* Followed by the path and the target, each ended by a NUL. The fields are those of a FileEntry. */
+typedef struct {
+    uint32_t kind, mode, uid, gid;
+    uint64_t size_bytes;
+    int64_t modify_time_ns;
+} WireEntry;

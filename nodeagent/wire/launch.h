@@ -13,11 +13,14 @@ enum {
     LAUNCH_ARG_TRUST,
     LAUNCH_ARG_TOKEN, /* Or empty. */
     LAUNCH_ARG_V1_COUNT,
+    LAUNCH_ARG_MEMORY_BYTES,
+    LAUNCH_ARG_READ_ONLY, /* Empty for no. */
     LAUNCH_ARG_COUNT,
 };
 
 enum {
     LAUNCH_FD_CONTROL = 3, /* Listening. */
+    LAUNCH_FD_SERVICES,    /* See WIRE_SERVICES_FD. */
     LAUNCH_FD_INIT,        /* The program. */
     LAUNCH_FD_SECCOMP,     /* The compiled filter. */
     LAUNCH_FD_AGENT,       /* A socket: see LaunchVolume. */

@@ -7,6 +7,7 @@
 
 #define LIMIT_TEMPLATE_BYTES (64 * KIB)
 #define LIMIT_ARGUMENTS 16384
+#define LIMIT_VARIABLES 1024
 #define LIMIT_LABELS 64
 #define LIMIT_KEPT_SNAPSHOTS 100
 #define LIMIT_PURGE_PATHS 64
@@ -181,6 +182,16 @@ static gboolean settle_swaps(Api__Template *template, Arena *arena, GError **err
            fail_in(error, "check: ");
 }
 
+static gboolean check_services(const Api__Template *template, GError **error)
+{
+    if (template->n_services > LIMIT_SERVICES)
+        return fail(error, ERR_INVALID, "a template has at most %d services", LIMIT_SERVICES);
+    for (size_t i = 0; i < template->n_services; i++)
+        if (!spec_check_command(template->services[i]->command, template->services[i]->n_command, error))
+            return fail_in(error, "service %zu: ", i + 1);
+    return TRUE;
+}
+
 gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
 {
     if (protobuf_c_message_get_packed_size(&template->base) > LIMIT_TEMPLATE_BYTES)
@@ -194,7 +205,8 @@ gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
            settle_word("mode", &template->mode, "protocol", error) &&
            settle_resources(template->resources, error) && check_env(template, error) &&
            settle_network(template, arena, error) && settle_sleep(template, arena, error) &&
-           settle_swaps(template, arena, error) &&
+           settle_swaps(template, arena, error) && check_services(template, error) &&
+           (spec_check_user(template->run_as, error) || fail_in(error, "run_as: ")) &&
            (!template->n_command || spec_check_command(template->command, template->n_command, error));
 }
 
@@ -287,6 +299,10 @@ void spec_take_settings(Stored__Runner *runner, const Api__Template *template, A
     spec->idle = template->idle;
     spec->snapshot_every_ms = template->snapshot_every_ms;
     spec->keep_snapshots = template->keep_snapshots;
+    spec->services = template->services;
+    spec->n_services = template->n_services;
+    spec->run_as = template->run_as;
+    spec->read_only_root = template->read_only_root;
     spec->credentials = NULL;
     spec->n_credentials = 0;
     for (size_t i = 0; i < template->n_credentials; i++)
@@ -322,6 +338,33 @@ gboolean spec_check_command(char *const *command, size_t count, GError **error)
     return (bytes <= LIMIT_COMMAND_BYTES && count <= LIMIT_ARGUMENTS) ||
            fail(error, ERR_INVALID, "the command is past the limit of 256 KiB, or of %d arguments",
                 LIMIT_ARGUMENTS);
+}
+
+gboolean spec_check_user(const char *user, GError **error)
+{
+    g_autofree char *shown = text_excerpt(user);
+    return !*user || g_regex_match_simple("^[\\w.$@-]{1,64}(:[\\w.$@-]{1,64})?\\z", user, G_REGEX_RAW, 0) ||
+           fail(error, ERR_INVALID, "\"%s\" is not USER or USER:GROUP", shown);
+}
+
+gboolean spec_check_start(const Api__ExecStart *start, GError **error)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < start->n_env; i++) {
+        bytes += strlen(start->env[i]->key) + strlen(start->env[i]->value);
+        if (!check_variable(start->env[i]->key, error))
+            return FALSE;
+    }
+    if (bytes > LIMIT_COMMAND_BYTES || start->n_env > LIMIT_VARIABLES)
+        return fail(error, ERR_INVALID, "env is past the limit of 256 KiB, or of %d variables",
+                    LIMIT_VARIABLES);
+    if (strlen(start->folder) >= PATH_MAX)
+        return fail(error, ERR_INVALID, "the folder is past the limit of %d bytes", PATH_MAX - 1);
+    if (g_str_has_prefix(start->id, SERVICE_PREFIX))
+        return fail(error, ERR_INVALID,
+                    "ids that start with \"" SERVICE_PREFIX "\" are those of the template's services");
+    return spec_check_command(start->command, start->n_command, error) &&
+           spec_check_user(start->user, error) && (!*start->id || name_check("command", start->id, error));
 }
 
 gboolean spec_check_key(const char *idempotency_key, GError **error)

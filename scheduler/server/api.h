@@ -45,8 +45,22 @@ API_HANDLER(api_start_rollout);
 API_HANDLER(api_get_rollout);
 API_HANDLER(api_undo_rollout);
 
-/* api_exec.c */
+/* api_commands.c */
 API_HANDLER(api_exec);
+API_HANDLER(api_list_commands);
+API_HANDLER(api_kill_command);
+
+/* api_files.c */
+API_HANDLER(api_read_file);
+API_HANDLER(api_write_file);
+API_HANDLER(api_stat_file);
+API_HANDLER(api_list_files);
+API_HANDLER(api_make_folder);
+API_HANDLER(api_rename_file);
+API_HANDLER(api_remove_file);
+
+/* api_ports.c */
+API_HANDLER(api_forward);
 
 /* api_catalog.c */
 API_HANDLER(api_push_code);

@@ -1,8 +1,11 @@
 #include "common/base/text.h"
 #include "scheduler/control/history.h"
+#include "scheduler/control/reconcile.h"
 #include "scheduler/control/runners.h"
 #include "scheduler/server/api.h"
 #include "scheduler/state/fleet.h"
+
+#define USE_TIMEOUT_MS 1000
 
 static char *describe_problem(const Region *region, const Stored__Runner *record,
                               const Stored__Mailbox *mailbox, Arena *arena)
@@ -34,6 +37,7 @@ static Api__Runner *describe(const Region *region, const Stored__Runner *record,
     runner->next_code = record->swap ? record->swap->release->spec->code : "";
     runner->swap_problem = record->swap_problem;
     runner->pinned = record->pinned;
+    runner->resources = record->spec->resources;
     runner->template_ = record->spec->name;
     runner->owner = record->owner;
     runner->create_time_us = record->create_time_us;
@@ -88,7 +92,16 @@ API_HANDLER(api_get_runner)
 {
     const Api__GetRunnerRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    return entry && api_reply_with_runner(call, region, entry_read(entry, error));
+    g_autoptr(View) view = entry ? entry_read(entry, error) : NULL;
+    if (!view)
+        return FALSE;
+    Arena *arena = rpc_arena(call);
+    Api__Runner *runner = describe(region, view->runner, view->mailbox, arena);
+    g_autoptr(GError) silence = NULL;
+    if (request->with_use && view->runner->state == STATE_RUNNING)
+        runner->use = fleet_call(entry->region->fleet, view->runner->node, "GetUse",
+                                 instance_of(view->runner, arena), USE_TIMEOUT_MS, arena, &silence);
+    return rpc_reply(call, runner);
 }
 
 API_HANDLER(api_hibernate_runner)

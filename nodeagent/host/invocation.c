@@ -1,0 +1,124 @@
+#include "nodeagent/host/invocation.h"
+
+#include <sys/wait.h>
+
+#include "common/base/text.h"
+#include "nodeagent/wire/launch.h"
+#include "proto/limits.h"
+
+#define PLACEHOLDER "torpor-placeholder"
+#define LIMIT_SPOOL_BYTES (32 * MIB)
+
+/* init adds HOME and USER. */
+static const char *const usual[] = {
+    "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LANG=C.UTF-8",
+    /* For programs that bring roots of their own. */
+    "SSL_CERT_FILE=" SANDBOX_TRUST "/" TRUST_BUNDLE,
+    "REQUESTS_CA_BUNDLE=" SANDBOX_TRUST "/" TRUST_BUNDLE,
+    "GIT_SSL_CAINFO=" SANDBOX_TRUST "/" TRUST_BUNDLE,
+    "NODE_EXTRA_CA_CERTS=" SANDBOX_TRUST "/" TRUST_EXTRA,
+    NULL,
+};
+
+static GStrv environment_of(const Stored__Assignment *assignment, gboolean is_runner_process)
+{
+    const Api__Template *spec = assignment->spec;
+    GStrv variables = g_environ_setenv(g_strdupv((GStrv)usual), "TORPOR_RUNNER", assignment->name, TRUE);
+    if (is_runner_process)
+        variables = g_environ_setenv(variables, "TORPOR_SOCKET", WIRE_RUNNER_SOCKET, TRUE);
+    if (is_runner_process && *spec->code)
+        variables = g_environ_setenv(variables, WIRE_CODE_VARIABLE, spec->code, TRUE);
+    if (spec->n_credentials)
+        variables = g_environ_setenv(variables, "TORPOR_TOKEN_FILE", SANDBOX_TOKEN "/" TOKEN_FILE, TRUE);
+    for (size_t i = 0; i < spec->n_credentials; i++)
+        if (*spec->credentials[i]->env)
+            variables = g_environ_setenv(variables, spec->credentials[i]->env, PLACEHOLDER, TRUE);
+    for (size_t i = 0; i < spec->n_env; i++)
+        variables = g_environ_setenv(variables, spec->env[i]->key, spec->env[i]->value, TRUE);
+    return variables;
+}
+
+Api__ExecStart invocation_of(char **command, size_t count, uint64_t timeout_ms)
+{
+    Api__ExecStart start = API__EXEC_START__INIT;
+    start.command = command;
+    start.n_command = count;
+    start.timeout_ms = timeout_ms;
+    return start;
+}
+
+WireSize terminal_size_of(const Api__TerminalSize *size)
+{
+    return (WireSize){ size && size->rows ? MIN(size->rows, UINT16_MAX) : 24,
+                       size && size->columns ? MIN(size->columns, UINT16_MAX) : 80 };
+}
+
+const char *user_of(const Stored__Assignment *assignment, const char *asked, uint32_t *flags)
+{
+    const char *own = *assignment->spec->run_as ? assignment->spec->run_as : "root";
+    *flags |= !*asked || g_str_equal(asked, own) ? WIRE_OWN_USER : 0;
+    return *asked ? asked : own;
+}
+
+static void append_string(GByteArray *strings, const char *string)
+{
+    g_byte_array_append(strings, (const uint8_t *)string, strlen(string) + 1);
+}
+
+gboolean invocation_send(Link *link, WireType type, uint32_t flags, const Api__ExecStart *start,
+                         const Stored__Assignment *assignment, const Cgroups *cgroups, GError **error)
+{
+    g_auto(GStrv) variables = environment_of(assignment, type == WIRE_RUN_RUNNER);
+    if (start->terminal)
+        variables = g_environ_setenv(variables, "TERM", "xterm-256color", FALSE);
+    for (size_t i = 0; i < start->n_env; i++)
+        variables = g_environ_setenv(variables, start->env[i]->key, start->env[i]->value, TRUE);
+    WireRun run = { "",
+                    start->timeout_ms,
+                    cgroup_out_of_memory_kills(cgroups, assignment->id),
+                    start->n_command,
+                    g_strv_length(variables),
+                    flags | (start->terminal ? WIRE_TERMINAL : 0) | (start->detached ? WIRE_DETACHED : 0) |
+                        (start->detached && !start->keep_stdin ? WIRE_NO_INPUT : 0),
+                    MIN(assignment->spec->resources->memory_bytes / 8, LIMIT_SPOOL_BYTES),
+                    terminal_size_of(start->terminal) };
+    g_strlcpy(run.id, start->id, sizeof run.id);
+    g_autoptr(GByteArray) strings = g_byte_array_new();
+    append_string(strings, user_of(assignment, start->user, &run.flags));
+    append_string(strings, start->folder);
+    for (size_t i = 0; i < start->n_command; i++)
+        append_string(strings, start->command[i]);
+    for (char **variable = variables; *variable; variable++)
+        append_string(strings, *variable);
+    return link_send(link, type, binary_of(run), (Binary){ strings->len, strings->data }, error);
+}
+
+/* The kernel does not tell whom it has killed. A parent that passes the failure on is just as well named. */
+Api__ExecExit exit_convert(WireExit exit, const Stored__Assignment *assignment, const Cgroups *cgroups)
+{
+    Api__ExecExit result = API__EXEC_EXIT__INIT;
+    result.status =
+        WIFSIGNALED(exit.wait_status) ? 128 + WTERMSIG(exit.wait_status) : WEXITSTATUS(exit.wait_status);
+    result.timed_out = exit.kill_reason == WIRE_KILLED_AT_TIMEOUT;
+    result.out_of_memory =
+        result.status && !exit.kill_reason && cgroup_out_of_memory_kills(cgroups, assignment->id) > exit.mark;
+    return result;
+}
+
+char *exit_describe(WireExit exit, const Stored__Assignment *assignment, const Cgroups *cgroups, Arena *arena)
+{
+    if (exit.kill_reason == WIRE_KILLED_AT_TIMEOUT)
+        return "it did not end in time";
+    if (exit.kill_reason == WIRE_KILLED_FOR_HANGING_UP)
+        return "it closed its socket";
+    if (exit.kill_reason == WIRE_KILLED_FOR_NOT_READING)
+        return "it left more than " G_STRINGIFY(WIRE_UNREAD_MIB) " MiB of its socket unread";
+    Api__ExecExit result = exit_convert(exit, assignment, cgroups);
+    if (result.out_of_memory && result.status == 128 + SIGKILL)
+        return arena_printf(arena, "it ran out of memory, of which the runner has %s",
+                            arena_take(arena, size_format(assignment->spec->resources->memory_bytes)));
+    if (WIFSIGNALED(exit.wait_status))
+        return arena_printf(arena, "it was killed by signal %d", WTERMSIG(exit.wait_status));
+    return arena_printf(arena, "it exited with status %d", WEXITSTATUS(exit.wait_status));
+}

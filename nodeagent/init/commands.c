@@ -1,0 +1,140 @@
+#include "nodeagent/init/commands.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "nodeagent/init/command.h"
+#include "nodeagent/init/events.h"
+#include "nodeagent/init/shepherd.h"
+
+/* Newest first. */
+static Command *commands;
+
+static bool is_listed(const Command *command)
+{
+    return *command->run.id && (command->run.flags & WIRE_DETACHED || !command_has_ended(command));
+}
+
+static Command *find(const char *id)
+{
+    Command *command = commands;
+    while (command && !(is_listed(command) && strcmp(command->run.id, id) == 0))
+        command = command->next;
+    return command;
+}
+
+static Command *find_or_refuse(Peer *peer, const char *id)
+{
+    Command *command = find(id);
+    if (!command)
+        peer_refuse(peer, ENOENT, "there is no command \"%s\"", id);
+    return command;
+}
+
+static size_t count_busy(void)
+{
+    size_t count = 0;
+    for (const Command *command = commands; command; command = command->next)
+        count += !command_is_over(command);
+    return count;
+}
+
+bool commands_start(Peer *peer, const Frame *request)
+{
+    Program program = program_read(request);
+    Command *command = NULL;
+    spools_set_budget(program.run.spool_bytes);
+    if (find(program.run.id))
+        peer_refuse(peer, EEXIST, "there is a command \"%s\" already", program.run.id);
+    else if (count_busy() >= WIRE_RUNNING_COMMANDS)
+        peer_refuse(peer, EAGAIN, "the runner has its limit of %d commands", WIRE_RUNNING_COMMANDS);
+    else if (!(command = command_start(&program)))
+        child_refuse(peer);
+    if (!command)
+        return false;
+    command->next = commands;
+    commands = command;
+    if (program.run.flags & WIRE_SERVICE) {
+        peer_send(peer, WIRE_STARTED, &(WireStarted){ 0 }, sizeof(WireStarted), NULL, 0);
+        return false;
+    }
+    command_attach(command, peer, request, 0);
+    return true;
+}
+
+bool commands_attach(Peer *peer, const Frame *request)
+{
+    WireAttach attach;
+    memcpy(&attach, request->body, sizeof attach);
+    Command *command = find_or_refuse(peer, attach.id);
+    if (!command)
+        return false;
+    const Spool *spool = &command->spool;
+    uint64_t offset = attach.offset == WIRE_OLDEST ? spool->start : attach.offset;
+    if (!(command->run.flags & WIRE_DETACHED)) {
+        peer_refuse(peer, EINVAL, "command \"%s\" is not detached", attach.id);
+    } else if (offset < spool->start || offset > spool->end) {
+        peer_refuse(peer, EINVAL, "of the output of \"%s\", offsets %" PRIu64 " to %" PRIu64 " are kept",
+                    attach.id, spool->start, spool->end);
+    } else {
+        command_attach(command, peer, request, offset);
+        return true;
+    }
+    return false;
+}
+
+void commands_signal(Peer *peer, const Frame *request)
+{
+    WireSignal order;
+    memcpy(&order, request->body, sizeof order);
+    const Command *command = find_or_refuse(peer, order.id);
+    if (command && command->child.pid)
+        shepherd_order(command->child.pid, order.signal);
+    if (command)
+        peer_send(peer, WIRE_END, NULL, 0, NULL, 0);
+}
+
+void commands_list(Peer *peer)
+{
+    for (const Command *command = commands; command; command = command->next) {
+        WireCommand about = { "",
+                              command->start_time_us,
+                              command->spool.start,
+                              command->spool.end,
+                              command->run.flags,
+                              !command->child.pid,
+                              command->child.exit };
+        memcpy(about.id, command->run.id, sizeof about.id);
+        if (is_listed(command))
+            peer_send(peer, WIRE_COMMAND, &about, sizeof about, buffer_front(&command->title),
+                      command->title.size);
+    }
+    peer_send(peer, WIRE_END, NULL, 0, NULL, 0);
+}
+
+/* A service is remembered for good, so that no later agent starts it again. */
+int64_t commands_advance(void)
+{
+    int64_t next_ms = NEVER;
+    size_t ended = 0;
+    for (Command **link = &commands, *command; (command = *link);) {
+        int64_t due_ms = command_advance(command);
+        if (command_is_over(command) && !(command->run.flags & WIRE_SERVICE) &&
+            (!is_listed(command) || ++ended > WIRE_ENDED_COMMANDS)) {
+            *link = command->next;
+            command_free(command);
+        } else {
+            next_ms = MIN(next_ms, due_ms);
+            link = &command->next;
+        }
+    }
+    return next_ms;
+}
+
+void commands_note_exit(pid_t pid, int wait_status)
+{
+    for (Command *command = commands; command; command = command->next)
+        command_note_exit(command, pid, wait_status);
+}

@@ -1,0 +1,155 @@
+#include "nodeagent/init/shepherd.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "nodeagent/init/events.h"
+
+#define FIRST_PAUSE_MS 100
+#define LONGEST_PAUSE_MS 30000
+/* A service that has lived this long was not in a crash loop. */
+#define STEADY_MS 10000
+
+static sigset_t awaited;
+
+void shepherd_order(pid_t shepherd, int signal)
+{
+    sigqueue(shepherd, SHEPHERD_SIGNAL, (union sigval){ signal });
+    kill(shepherd, SIGCONT); /* Any process of the sandbox can stop it. */
+}
+
+/* A process's name may hold anything, so the fields are counted from its last bracket. */
+static pid_t parent_of(long pid)
+{
+    char path[32], text[256] = "";
+    snprintf(path, sizeof path, "/proc/%ld/stat", pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const char *end = fd >= 0 && read(fd, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
+    if (fd >= 0)
+        close(fd);
+    return end && strlen(end) > strlen(") S ") ? (pid_t)strtol(end + strlen(") S "), NULL, 10) : 0;
+}
+
+/* A group is killed at once, so no fork outruns that. */
+static void kill_children(void)
+{
+    DIR *processes = must_have(opendir("/proc"));
+    for (const struct dirent *entry; (entry = readdir(processes));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (pid <= 0 || parent_of(pid) != getpid())
+            continue;
+        pid_t group = getpgid(pid);
+        if (group > 1 && group != getpid())
+            kill(-group, SIGKILL);
+        kill(pid, SIGKILL);
+    }
+    closedir(processes);
+}
+
+/* Each death hands up the next generation. */
+static void kill_all(void)
+{
+    for (kill_children(); wait(NULL) > 0; kill_children())
+        while (waitpid(-1, NULL, WNOHANG) > 0)
+            ;
+}
+
+static _Noreturn void end_as(int wait_status)
+{
+    if (WIFSIGNALED(wait_status)) {
+        sigset_t fatal;
+        sigemptyset(&fatal);
+        sigaddset(&fatal, WTERMSIG(wait_status));
+        signal(WTERMSIG(wait_status), SIG_DFL);
+        kill(getpid(), WTERMSIG(wait_status));
+        sigprocmask(SIG_UNBLOCK, &fatal, NULL);
+    }
+    _exit(WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status));
+}
+
+/* The signal that init has ordered, or zero. An order to kill is carried out here. */
+static int await_order(const struct timespec *timeout)
+{
+    siginfo_t info;
+    if (sigtimedwait(&awaited, &info, timeout) != SHEPHERD_SIGNAL || info.si_pid != 1)
+        return 0;
+    if (info.si_value.sival_int != SIGKILL)
+        return info.si_value.sival_int;
+    kill_all();
+    end_as(W_EXITCODE(0, SIGKILL));
+}
+
+static bool is_to_stop(int signal)
+{
+    return signal == SIGTERM || signal == SIGINT;
+}
+
+/* Returns the wait status. */
+static int run_once(const Program *program, bool *is_stopped)
+{
+    pid_t child = fork();
+    if (child == 0)
+        program_run(program);
+    if (child < 0) {
+        dprintf(STDERR_FILENO, "torpor: cannot start the process: %s\n",
+                errno == EAGAIN ? "the runner has its limit of processes" : strerror(errno));
+        return W_EXITCODE(STATUS_TORPOR_FAILED, 0);
+    }
+    for (;;) {
+        int signal = await_order(NULL), status = 0;
+        *is_stopped |= is_to_stop(signal);
+        if (signal && kill(-child, signal) < 0)
+            kill(child, signal); /* It has not made its group yet. */
+        for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
+            if (pid == child)
+                return status;
+    }
+}
+
+/* False if it is told to stop. */
+static bool pause_for(int64_t pause_ms)
+{
+    for (int64_t end_ms = now_ms() + pause_ms, rest_ms; (rest_ms = end_ms - now_ms()) > 0;)
+        if (is_to_stop(await_order(&(struct timespec){ rest_ms / 1000, rest_ms % 1000 * 1000000 })))
+            return false;
+    return true;
+}
+
+static int keep_running(const Program *program)
+{
+    for (int64_t pause_ms = 0;;) {
+        bool is_stopped = false;
+        int64_t steady_ms = now_ms() + STEADY_MS;
+        int status = run_once(program, &is_stopped);
+        if (!status || is_stopped)
+            return status;
+        kill_all();
+        pause_ms = !pause_ms || now_ms() >= steady_ms ? FIRST_PAUSE_MS : MIN(2 * pause_ms, LONGEST_PAUSE_MS);
+        dprintf(STDERR_FILENO, "torpor: the service has ended with status %d, and starts again in %.1f s\n",
+                WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), (double)pause_ms / 1000);
+        if (!pause_for(pause_ms))
+            return status;
+    }
+}
+
+void shepherd_run(const Program *program)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    sigemptyset(&awaited);
+    sigaddset(&awaited, SIGCHLD);
+    sigaddset(&awaited, SHEPHERD_SIGNAL);
+    setsid();
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_SET_NAME, "torpor-shepherd");
+    end_as(program->run.flags & WIRE_SERVICE ? keep_running(program) : run_once(program, &(bool){ false }));
+}

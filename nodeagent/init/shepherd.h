@@ -1,0 +1,14 @@
+/* The parent of a command. Whatever the command orphans becomes its child, so it can kill all of that, in any
+ * session. It ends as the command does; then what is left in the background passes to init. */
+#pragma once
+#include <signal.h>
+
+#include "nodeagent/init/program.h"
+
+/* Carries an order from init, which must have it blocked when it forks. */
+#define SHEPHERD_SIGNAL SIGRTMAX
+
+/* In a child of init that has the command's stdio. */
+_Noreturn void shepherd_run(const Program *program);
+/* Has it pass a signal on, as WireSignal describes. */
+void shepherd_order(pid_t shepherd, int signal);

@@ -1,0 +1,157 @@
+#include <signal.h>
+
+#include "nodeagent/visits/visit.h"
+#include "proto/limits.h"
+
+/* init holds one frame of input in the sandbox's memory. */
+#define STDIN_FRAME_BYTES (64 * KIB)
+
+typedef struct {
+    const Visit *visit;
+    Link *link;
+    WireStarted started;
+    Coro *handler;
+    GError *error; /* Of the coroutine that is beside the handler. */
+} Relay;
+
+static gboolean send_stdin(Link *link, Binary data)
+{
+    for (size_t sent = 0; sent < data.len; sent += STDIN_FRAME_BYTES)
+        if (!link_send(link, WIRE_STDIN,
+                       (Binary){ MIN(data.len - sent, STDIN_FRAME_BYTES), data.data + sent }, NO_BINARY,
+                       NULL))
+            return FALSE;
+    return TRUE;
+}
+
+/* If the sandbox takes no more, the handler hears why. */
+static gboolean pass_on(Relay *relay, const Api__ExecRequest *request)
+{
+    if (request->message_case == API__EXEC_REQUEST__MESSAGE_STDIN)
+        return send_stdin(relay->link, request->stdin);
+    if (request->message_case == API__EXEC_REQUEST__MESSAGE_END_STDIN)
+        return link_send(relay->link, WIRE_STDIN_END, NO_BINARY, NO_BINARY, NULL);
+    if (request->message_case == API__EXEC_REQUEST__MESSAGE_RESIZE) {
+        WireSize size = terminal_size_of(request->resize);
+        return link_send(relay->link, WIRE_RESIZE, binary_of(size), NO_BINARY, NULL);
+    }
+    coro_cancel(relay->handler);
+    return fail(&relay->error, ERR_INVALID, "only stdin, its end and a size may follow the first message");
+}
+
+static void relay_input(void *arg)
+{
+    Relay *relay = arg;
+    for (;;) {
+        g_autoptr(Arena) arena = arena_new();
+        g_autoptr(GError) error = NULL;
+        const Api__ExecRequest *request = visit_receive(relay->visit, arena, &error);
+        if (!request && !error && !(relay->started.flags & WIRE_DETACHED))
+            link_send(relay->link, WIRE_STDIN_END, NO_BINARY, NO_BINARY, NULL);
+        if (!request || !pass_on(relay, request))
+            return;
+    }
+}
+
+static gboolean send_exit(const Visit *visit, const LinkFrame *frame, Api__ExecResponse response,
+                          GError **error)
+{
+    WireExit wire;
+    if (!link_unpack(frame, WIRE_EXIT, &wire, sizeof wire, error))
+        return FALSE;
+    Api__ExecExit exit = exit_convert(wire, visit->assignment, visit->cgroups);
+    response.message_case = API__EXEC_RESPONSE__MESSAGE_EXIT;
+    response.exit = &exit;
+    return visit_reply(visit, &response);
+}
+
+static gboolean relay_output(const Relay *relay, char *id, GError **error)
+{
+    Api__ExecResponse response = API__EXEC_RESPONSE__INIT;
+    response.message_case = API__EXEC_RESPONSE__MESSAGE_STARTED;
+    response.started = TRUE;
+    response.id = id;
+    response.has_terminal = (relay->started.flags & WIRE_TERMINAL) != 0;
+    uint64_t offset = response.offset = relay->started.offset;
+    for (LinkFrame frame;
+         visit_send(relay->visit, &response, error) && link_receive(relay->link, FOREVER, &frame, error);
+         offset += frame.body.len) {
+        response = (Api__ExecResponse)API__EXEC_RESPONSE__INIT;
+        response.offset = offset;
+        if (frame.type != WIRE_STDOUT && frame.type != WIRE_STDERR)
+            return send_exit(relay->visit, &frame, response, error);
+        response.message_case = frame.type == WIRE_STDOUT ? API__EXEC_RESPONSE__MESSAGE_STDOUT
+                                                          : API__EXEC_RESPONSE__MESSAGE_STDERR;
+        response.stdout = frame.body; /* The two share a union. */
+    }
+    return FALSE;
+}
+
+static void await_start(void *arg)
+{
+    Relay *relay = arg;
+    LinkFrame frame;
+    if (link_receive(relay->link, FOREVER, &frame, &relay->error))
+        link_unpack(&frame, WIRE_STARTED, &relay->started, sizeof relay->started, &relay->error);
+}
+
+static gboolean send_request(const Visit *visit, Link *link, const Api__ExecRequest *request, GError **error)
+{
+    if (request->message_case == API__EXEC_REQUEST__MESSAGE_START)
+        return invocation_send(link, WIRE_RUN_COMMAND, 0, request->start, visit->assignment, visit->cgroups,
+                               error);
+    WireAttach attach = { "", request->attach->from_case ? MIN(request->attach->offset, WIRE_OLDEST - 1)
+                                                         : WIRE_OLDEST };
+    g_strlcpy(attach.id, request->attach->id, sizeof attach.id);
+    return link_send(link, WIRE_ATTACH_COMMAND, binary_of(attach), NO_BINARY, error);
+}
+
+static Link *send_signal(const Visit *visit, const char *id, int signal, GError **error)
+{
+    WireSignal order = { "", signal };
+    g_strlcpy(order.id, id, sizeof order.id);
+    return link_ask(visit->folder, WIRE_SIGNAL_COMMAND, binary_of(order), error);
+}
+
+VISIT_HANDLER(visit_exec)
+{
+    const Api__ExecRequest *request = first;
+    gboolean starts = request->message_case == API__EXEC_REQUEST__MESSAGE_START;
+    if (!starts && request->message_case != API__EXEC_REQUEST__MESSAGE_ATTACH)
+        return fail(error, ERR_INVALID, "the first message must be `start` or `attach`");
+    char *id = starts ? request->start->id : request->attach->id;
+    g_autoptr(Link) link = link_open(visit->folder, error);
+    if (!link || !send_request(visit, link, request, error))
+        return FALSE;
+    visit->may_leave_command = starts && request->start->detached;
+    /* Out of reach of the call's cancellation, whose kill must not come first. */
+    Relay relay = { visit, link, .handler = coro_self() };
+    coro_join(coro_start(await_start, &relay));
+    if (relay.error) {
+        g_propagate_error(error, relay.error);
+        return FALSE;
+    }
+
+    Coro *input = coro_start(relay_input, &relay);
+    gboolean ok = relay_output(&relay, id, error);
+    if (!ok && starts && !request->start->detached) {
+        g_autoptr(Link) order = send_signal(visit, id, SIGKILL, NULL);
+    }
+    coro_stop(input);
+    g_autoptr(GError) input_error = relay.error;
+    if (ok || !input_error)
+        return ok;
+    g_clear_error(error);
+    return fail_with(error, input_error);
+}
+
+VISIT_HANDLER(visit_kill_command)
+{
+    const Api__KillCommandRequest *request = first;
+    g_autoptr(Link) link =
+        send_signal(visit, request->id, request->signal ? (int)request->signal : SIGKILL, error);
+    LinkFrame frame;
+    return link && link_receive(link, FOREVER, &frame, error) &&
+           link_unpack(&frame, WIRE_END, NULL, 0, error) &&
+           visit_reply(visit, &(Api__KillCommandResponse)API__KILL_COMMAND_RESPONSE__INIT);
+}
