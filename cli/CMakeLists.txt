@@ -1,3 +1,4 @@
 torpor_module(shell shell rpc config)
 torpor_module(local local shell store policy)
-torpor_program(torpor commands local bundle parts)
+torpor_module(importer importer rootfs http crypto)
+torpor_program(torpor commands local bundle parts importer)

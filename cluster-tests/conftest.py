@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import IS_SANITIZED, machine, stubs, until  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
+from harness.images import Registry  # noqa: E402
 from harness.internet import NETWORK, Internet  # noqa: E402
 from harness.releases import App  # noqa: E402
 from harness.s3 import S3  # noqa: E402
@@ -48,6 +49,14 @@ def s3(folder):
     with s3.undo:
         s3.open()
         yield s3
+
+
+@pytest.fixture
+def registry(folder):
+    registry = Registry(folder / "registry")
+    with registry.undo:
+        registry.open()
+        yield registry
 
 
 @pytest.fixture

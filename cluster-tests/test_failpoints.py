@@ -3,6 +3,7 @@ sanitized build."""
 import pytest
 
 from harness import until
+from harness.images import import_root
 from harness.releases import CRASH
 
 SNAPSHOT_STEPS = ["snapshot-opened", "snapshot-frozen", "snapshot-taken", "snapshot-pack-stored",
@@ -154,3 +155,11 @@ def test_a_rollout(cluster, app):
         until(lambda: cluster.rows("rollout", "status", "t")[0]["state"] == "complete", step)
         assert app.codes() == {"a": version, "b": version}
         assert cluster.rows("rollout", "status", "t")[0]["swapped"] == 2
+
+
+def test_the_fetch_of_an_image(cluster):
+    import_root(cluster, "app")
+    cluster.apply(name="app", image="app")
+    crash(cluster, "node-1", "image-unpacked", "create", "a", "--template", "app")
+    assert cluster.sh("a", "cat /etc/hostname") == "runner"
+    assert not any(cluster.folder.glob("node-1/state/images/drafts/*"))

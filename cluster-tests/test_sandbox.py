@@ -60,15 +60,17 @@ def test_seccomp_refuses_with_errors_that_programs_expect(cluster):
     assert "Seccomp:\t2" in status and "NoNewPrivs:\t1" in status
     calls = python(cluster, "a", """
 libc, seccomp = ctypes.CDLL(None, use_errno=True), ctypes.CDLL("libseccomp.so.2")
-def error_of(number, first=0):
-    return ctypes.get_errno() if libc.syscall(number, first, 0, 0, 0, 0, 0) < 0 else 0
+def error_of(number, *arguments):
+    return ctypes.get_errno() if libc.syscall(number, *arguments, 0, 0, 0, 0, 0, 0) < 0 else 0
 number = lambda name: seccomp.seccomp_syscall_resolve_name(name.encode())
 names = ["getpid", "mount", "bpf", "keyctl", "io_uring_setup", "setns", "clone3", "perf_event_open"]
 print(json.dumps({**{name: error_of(number(name)) for name in names}, "unknown": error_of(1000),
+                  "audit": error_of(number("socket"), 16, 3, 9), "vsock": error_of(number("socket"), 40, 1),
                   "unshare": error_of(number("unshare"), 0x10000000),
                   "clone": error_of(number("clone"), 0x10000000)}))
 """)
     assert calls.pop("getpid") == 0 and calls["unknown"] == calls["clone3"] == errno.ENOSYS
+    assert (calls.pop("audit"), calls.pop("vsock")) == (errno.EPROTONOSUPPORT, errno.EAFNOSUPPORT)
     assert set(calls.values()) <= {errno.EPERM, errno.ENOSYS}
 
 

@@ -7,7 +7,7 @@ target_sources(torpor-init PRIVATE $<TARGET_PROPERTY:transfer,SOURCES>)
 target_include_directories(torpor-init PRIVATE ${PROJECT_BINARY_DIR}/include/transfer)
 torpor_static_program(torpor-launch launcher wire)
 
-torpor_module(host host wire bundle parts snapshot ebpf PkgConfig::seccomp)
+torpor_module(host host wire bundle parts rootfs snapshot ebpf PkgConfig::seccomp)
 torpor_module(runner runner host rpc)
 torpor_module(network network host rpc channel ebpf outbox PkgConfig::mnl)
 torpor_module(visits visits host rpc)

@@ -15,6 +15,12 @@
 #define SERVICE_PREFIX "service-"
 #define LIMIT_BUNDLE_BYTES (256 * MIB)
 #define LIMIT_BUNDLE_ENTRIES 100000
+#define LIMIT_IMAGE_BYTES (32 * GIB)
+#define LIMIT_IMAGE_ENTRIES 2000000
+/* Of its paths, link targets and extended attributes, which are held in memory. */
+#define LIMIT_IMAGE_NAME_BYTES (256 * MIB)
+#define IMAGE_PART_BYTES (8 * MIB)
+#define HOST_IMAGE "host"
 /* Of what a sandbox's runner processes print, and of the part of it that an error carries. */
 #define LIMIT_OUTPUT_BYTES (256 * KIB)
 #define LIMIT_ERROR_OUTPUT_BYTES KIB

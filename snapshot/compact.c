@@ -14,6 +14,7 @@ typedef struct {
     GHashTable *doomed; /* The names of packs. */
     GArray *pages;      /* Those that use one. */
     Draft *draft;
+    gboolean is_strict; /* Damage is an error. */
 } Compaction;
 
 /* Returns whether it is worth the work. */
@@ -70,7 +71,22 @@ static gboolean move_page(void *arg, size_t slot, GError **error)
                      g_hash_table_contains(compaction->doomed, table->packs[table->frames[i]->pack]));
     if (table && table_fetch(compaction->vault, table, &moving, take_frames, &page, &cause))
         return draft_put_page(compaction->draft, &page, error);
-    return error_is(cause, ERR_DAMAGED) || fail_with(error, cause);
+    return (error_is(cause, ERR_DAMAGED) && !compaction->is_strict) || fail_with(error, cause);
+}
+
+static const Stored__DiskMap *move_packs(Compaction compaction, const char *prefix, uint64_t moved_bytes,
+                                         uint64_t *added_bytes, Arena *arena, GError **error)
+{
+    const Stored__DiskMap *map = compaction.map;
+    g_autoptr(GArray) pages = compaction.pages = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+    g_autoptr(Draft) draft = compaction.draft =
+        draft_new(compaction.vault, prefix, map, map->size_bytes, moved_bytes, error);
+    for (size_t i = 0; i < map->n_pages; i++)
+        if (uses_doomed(&compaction, map->pages[i]))
+            g_array_append_val(pages, map->pages[i]->frame->index);
+    return draft && pages_write_each(pages->len, move_page, &compaction, error)
+               ? draft_finish(draft, added_bytes, arena, error)
+               : NULL;
 }
 
 const Stored__DiskMap *map_compact(const Vault *vault, const char *prefix, const Stored__DiskMap *map,
@@ -78,15 +94,21 @@ const Stored__DiskMap *map_compact(const Vault *vault, const char *prefix, const
 {
     g_autoptr(GHashTable) doomed = g_hash_table_new(g_str_hash, g_str_equal);
     uint64_t moved_bytes = 0;
-    if (!choose_packs(map, doomed, &moved_bytes))
-        return map;
-    g_autoptr(GArray) pages = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    g_autoptr(Draft) draft = draft_new(vault, prefix, map, map->size_bytes, moved_bytes, error);
-    Compaction compaction = { vault, map, doomed, pages, draft };
-    for (size_t i = 0; i < map->n_pages; i++)
-        if (uses_doomed(&compaction, map->pages[i]))
-            g_array_append_val(pages, map->pages[i]->frame->index);
-    return draft && pages_write_each(pages->len, move_page, &compaction, error)
-               ? draft_finish(draft, added_bytes, arena, error)
-               : NULL;
+    return choose_packs(map, doomed, &moved_bytes) ? move_packs((Compaction){ vault, map, doomed }, prefix,
+                                                                moved_bytes, added_bytes, arena, error)
+                                                   : map;
+}
+
+Stored__SnapshotRef *snapshot_copy(const Vault *vault, const Stored__SnapshotRef *snapshot,
+                                   const char *prefix, Arena *arena, GError **error)
+{
+    g_autoptr(Arena) scratch = arena_new();
+    g_autoptr(GHashTable) doomed = g_hash_table_new(g_str_hash, g_str_equal);
+    const Stored__DiskMap *map = map_load(vault, snapshot, scratch, error);
+    for (size_t i = 0; map && i < map->n_packs; i++)
+        g_hash_table_add(doomed, map->packs[i]->name);
+    if (map)
+        map = move_packs((Compaction){ vault, map, doomed, .is_strict = TRUE }, prefix,
+                         snapshot->stored_bytes, &(uint64_t){ 0 }, scratch, error);
+    return map ? map_store(vault, prefix, map, arena, error) : NULL;
 }

@@ -25,6 +25,10 @@ Stored__SnapshotRef *snapshot_write(const Vault *vault, int image, Likeness like
 gboolean snapshot_restore(const Vault *vault, const Stored__SnapshotRef *snapshot, int image, Likeness like,
                           GError **error);
 
+/* The result names only objects under `prefix`. */
+Stored__SnapshotRef *snapshot_copy(const Vault *vault, const Stored__SnapshotRef *snapshot,
+                                   const char *prefix, Arena *arena, GError **error);
+
 /* Adds the name of each object that the snapshot needs to a set, which is to free them. */
 gboolean snapshot_mark(const Vault *vault, const Stored__SnapshotRef *snapshot, GHashTable *names,
                        GError **error);

@@ -93,8 +93,8 @@ static json_t *describe_template(const Api__Template *template)
     for (size_t i = 0; i < template->n_credentials; i++)
         json_array_append_new(credentials, describe_credential(template->credentials[i]));
     return json_pack(
-        "{ss ss ss so ss so so ss so so s{sI sI} sI sI so so sI so ss sb}", "name", template->name, "image",
-        template->image, "code", template->code, "command",
+        "{ss ss ss so ss so so ss so so s{sI sI} sI sI so so sI so ss sb ss}", "name", template->name,
+        "image", template->image, "code", template->code, "command",
         json_texts(template->command, template->n_command), "mode", template->mode, "env", env, "resources",
         describe_resources(template->resources), "pool", template->pool, "egress",
         json_texts(template->egress, template->n_egress), "credentials", credentials, "idle", "freeze_ms",
@@ -103,7 +103,7 @@ static json_t *describe_template(const Api__Template *template)
         (json_int_t) template->keep_snapshots, "check", json_texts(template->check, template->n_check),
         "purge", json_texts(template->purge, template->n_purge), "swap_timeout_ms",
         (json_int_t) template->swap_timeout_ms, "services", services, "run_as", template->run_as,
-        "read_only_root", template->read_only_root);
+        "read_only_root", template->read_only_root, "snapshot", template->snapshot);
 }
 
 static gboolean apply_template(Cli *cli, GError **error)
@@ -114,6 +114,7 @@ static gboolean apply_template(Cli *cli, GError **error)
                                   g_str_equal(path, "-") ? "/dev/stdin" : path, error);
     if (!request.template_)
         return FALSE;
+    progress_begin("Applying %s", path);
     const Api__Template *template = client_call(cli, "ApplyTemplate", &request, error);
     if (!template)
         return error_is(*error, ERR_INVALID) && fail_in(error, "%s: ", path);

@@ -24,7 +24,8 @@ static json_t *describe(const Api__Runner *runner)
 static json_t *describe_in_full(const Api__Runner *runner)
 {
     json_t *object = describe(runner);
-    json_object_update_new(object, json_pack("{sI sI sI}", "log_seq", (json_int_t)runner->log_seq,
+    json_object_update_new(object, json_pack("{ss ss sI sI sI}", "image", runner->image, "image_digest",
+                                             runner->image_digest, "log_seq", (json_int_t)runner->log_seq,
                                              "pending_inputs", (json_int_t)runner->pending_inputs,
                                              "stored_bytes", (json_int_t)runner->stored_bytes));
     return object;

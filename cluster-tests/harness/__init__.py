@@ -4,6 +4,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TORPOR_BUILD", ROOT / "build"))
+DEBIAN_IMAGE = ROOT / "build/debian.tar"
 # Only this build has failpoints.
 IS_SANITIZED = BUILD.name == "sanitized"
 # Nothing is timed by it: it only keeps a broken test from hanging.

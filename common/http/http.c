@@ -7,6 +7,8 @@
 #include "common/loop/sync.h"
 
 #define CONNECT_TIMEOUT_MS 2000L
+#define BROWSING_TIMEOUT_MS 30000L
+#define LIMIT_REDIRECTS 10L
 #define KEPT_CONNECTIONS 64L
 #define KEEPALIVE_SECONDS 5L
 #define STALL_BYTES_PER_SECOND 100L
@@ -171,6 +173,14 @@ static void set_request(CURL *easy, const HttpRequest *request)
     }
     if (request->limit_bytes > BULK_BUFFER_BYTES && request->method)
         curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, BULK_BUFFER_BYTES);
+    if (request->is_browsing) { /* libcurl keeps an Authorization header from any other host. */
+        curl_easy_setopt(easy, CURLOPT_PROXY, NULL);
+        curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, BROWSING_TIMEOUT_MS);
+        curl_easy_setopt(easy, CURLOPT_FOLLOWLOCATION, 1L);
+        curl_easy_setopt(easy, CURLOPT_MAXREDIRS, LIMIT_REDIRECTS);
+        curl_easy_setopt(easy, CURLOPT_REDIR_PROTOCOLS_STR,
+                         g_str_has_prefix(request->url, "https:") ? "https" : "http,https");
+    }
     if (request->signature_scope) {
         curl_easy_setopt(easy, CURLOPT_AWS_SIGV4, request->signature_scope);
         curl_easy_setopt(easy, CURLOPT_USERNAME, request->access_key);
@@ -266,6 +276,29 @@ GBytes *http_read_line(HttpCall *call, int64_t deadline, GError **error)
             return NULL;
         }
     }
+}
+
+GBytes *http_read_some(HttpCall *call, GError **error)
+{
+    if (call->paused && !call->received->len) {
+        call->paused = FALSE;
+        curl_easy_pause(call->easy, CURLPAUSE_CONT);
+    }
+    while (!call->received->len && !call->done)
+        if (!cond_wait(&call->progress, FOREVER) && !coro_check(error))
+            return NULL;
+    if (!call->received->len && call->result != CURLE_OK)
+        return fail_transfer(call, error);
+    gsize size = 0;
+    guint8 *data = g_byte_array_steal(call->received, &size);
+    return g_bytes_new_take(data, size);
+}
+
+const char *http_header(const HttpCall *call, const char *name)
+{
+    struct curl_header *header = NULL;
+    return curl_easy_header(call->easy, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value
+                                                                                         : NULL;
 }
 
 long http_status(const HttpCall *call)

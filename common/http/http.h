@@ -1,4 +1,4 @@
-/* HTTP/1.1 requests through libcurl, on the loop. Connections are kept and shared. No proxy is used. */
+/* HTTP/1.1 requests through libcurl, on the loop. Connections are kept and shared. */
 #pragma once
 #include "common/base/message.h"
 #include "common/loop/coro.h"
@@ -19,6 +19,8 @@ typedef struct {
     int64_t stall_ms;   /* If not zero, the call fails once next to nothing has moved for so long. */
     /* If set, the request is signed with SigV4, for "aws:amz:REGION:SERVICE". */
     const char *signature_scope, *access_key, *secret_key;
+    /* For a server that a person has named: redirects are followed, and the environment's proxy is used. */
+    gboolean is_browsing;
 } HttpRequest;
 
 /* Each path may be empty. */
@@ -34,7 +36,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpCall, http_call_free)
 GBytes *http_read_all(HttpCall *call, GError **error);
 /* The next line. The end of the response is an error too. Yields; the server is held back in between. */
 GBytes *http_read_line(HttpCall *call, int64_t deadline, GError **error);
+/* What has come, which is empty at the end. Yields, likewise. */
+GBytes *http_read_some(HttpCall *call, GError **error);
 
+/* Of the last response, or NULL. It lasts until the next such call. */
+const char *http_header(const HttpCall *call, const char *name);
 long http_status(const HttpCall *call);
 /* How often the request went out: never if no connection could be made, and twice if libcurl found that a
  * kept connection had died under it. */

@@ -8,6 +8,14 @@ static inline char *layout_code(const char *tenant, const char *bundle)
     return g_strdup_printf("%s/code/%s", tenant, bundle);
 }
 
+/* The folder of an image, or of a template's seed. With an empty id, that of all. */
+static inline char *layout_image(const char *tenant, const char *id)
+{
+    return g_strdup_printf("%s/images/%s%s", tenant, id, *id ? "/" : "");
+}
+
+#define LAYOUT_MANIFEST "manifest"
+
 /* A family is a runner and all its forks. `area` is one of these two. */
 #define LAYOUT_DISKS "disks"
 #define LAYOUT_LOGS "logs"

@@ -7,6 +7,7 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "nodeagent/agent/idle.h"
+#include "nodeagent/agent/images.h"
 #include "nodeagent/agent/keeper.h"
 #include "nodeagent/agent/room.h"
 #include "nodeagent/agent/upload.h"
@@ -293,13 +294,21 @@ static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunne
 
 static gboolean prepare(Instance *instance, const Cluster__StartRunnerRequest *request, GError **error)
 {
-    const char *bundle = request->assignment->bundle;
+    g_autoptr(Arena) arena = arena_new();
+    Stored__Assignment assignment = *request->assignment;
     g_auto(Vault) vault = { 0 };
     instance->cached_bytes = instance->cached_time_us = 0;
-    return instance_open_vault(instance, request->key, &vault, error) &&
-           folder_make(instance->folder, 0700, error) &&
-           (!*bundle || instance_fetch_code(instance, request->key, bundle, error)) &&
-           prepare_disk(instance, request, &vault, error);
+    instance->next_assignment = &assignment;
+    gboolean ok =
+        instance_open_vault(instance, request->key, &vault, error) &&
+        folder_make(instance->folder, 0700, error) &&
+        (!*assignment.bundle || instance_fetch_code(instance, request->key, assignment.bundle, error)) &&
+        (!assignment.image || images_fetch(instance->node, &vault, &assignment, arena, error)) &&
+        prepare_disk(instance, request, &vault, error);
+    instance->next_assignment = NULL;
+    if (ok)
+        assign(instance, &assignment, assignment.epoch);
+    return ok;
 }
 
 gboolean instance_start(Instance *instance, const Cluster__StartRunnerRequest *request, GError **error)
@@ -314,8 +323,6 @@ gboolean instance_start(Instance *instance, const Cluster__StartRunnerRequest *r
         return TRUE;
     if ((instance->assignment->epoch && !end(instance, TRUE, error)) || !prepare(instance, request, error))
         return FALSE;
-
-    assign(instance, request->assignment, epoch);
     if (!save_quickly(instance, error) || !keeper_launch(instance, request->grant, error)) {
         end(instance, TRUE, NULL);
         return FALSE;

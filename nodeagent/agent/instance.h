@@ -38,7 +38,8 @@ typedef struct {
     Node *node;
     char *id, *folder;
     Stored__Assignment *assignment;
-    Arena *arena; /* Of the assignment. */
+    Arena *arena;                              /* Of the assignment. */
+    const Stored__Assignment *next_assignment; /* While a start prepares for it. */
     Lock turn;
     Volume *volume;
     int64_t launched_at;

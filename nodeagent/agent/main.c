@@ -9,7 +9,7 @@
 #include "common/crypto/pki.h"
 #include "common/loop/daemon.h"
 #include "nodeagent/agent/heartbeat.h"
-#include "nodeagent/agent/instance.h"
+#include "nodeagent/agent/images.h"
 #include "nodeagent/agent/room.h"
 #include "nodeagent/agent/service.h"
 #include "nodeagent/host/image.h"
@@ -61,8 +61,9 @@ static gboolean has_sandbox(void *id, void *instance, void *unused)
 static gboolean refresh_originals(const Node *node, GError **error)
 {
     const Host *host = node->host;
-    return tree_remove(host->blanks_dir, error) && (g_hash_table_find(node->instances, has_sandbox, NULL) ||
-                                                    image_build_host(host->image_dir, error));
+    return images_clear_drafts(node, error) && tree_remove(host->blanks_dir, error) &&
+           (g_hash_table_find(node->instances, has_sandbox, NULL) ||
+            image_build_host(host->images_dir, error));
 }
 
 static void stop(void *network)

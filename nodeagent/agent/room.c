@@ -7,11 +7,14 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "nodeagent/agent/idle.h"
+#include "nodeagent/host/cache.h"
 #include "nodeagent/host/code.h"
+#include "nodeagent/host/image.h"
 #include "proto/limits.h"
 
 #define LIMIT_CACHED_DISKS 10000
 #define TIDY_MS 500
+#define COLLECT_MS 10000
 /* The guard looks again before writers this fast can have reached the floor. */
 #define FASTEST_BYTES_PER_MS ((int64_t)(4 * MIB))
 
@@ -27,6 +30,8 @@ gboolean room_complete_config(Config__Node *config, GError **error)
         config->cache_size_bytes = disk_bytes / 4;
     if (!config->code_retention_ms)
         config->code_retention_ms = 600000;
+    if (!config->image_retention_ms)
+        config->image_retention_ms = 24 * 3600000ULL;
     if (!config->memory_floor_bytes)
         config->memory_floor_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 20;
     return TRUE;
@@ -192,15 +197,40 @@ static void mark_code(void *arg, GHashTable *paths)
     }
 }
 
+static void mark_images(void *arg, GHashTable *paths)
+{
+    const Node *node = arg;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, node->instances);
+    for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
+        const Instance *instance = value;
+        g_hash_table_add(paths, image_path(node->host->images_dir, instance->assignment));
+        if (instance->next_assignment)
+            g_hash_table_add(paths, image_path(node->host->images_dir, instance->next_assignment));
+    }
+}
+
+static void keep_collecting(Node *node, Cache cache, uint64_t retention_ms)
+{
+    int64_t keep_ms = (int64_t)MIN(retention_ms, NEVER_MS);
+    while (coro_sleep(CLAMP(keep_ms / 4, 100, COLLECT_MS))) {
+        g_autoptr(GError) error = NULL;
+        if (!cache_collect(&cache, has_headroom(node, node->config->disk_floor_bytes) ? keep_ms : 0, &error))
+            log_warning("tidy %s: %s", cache.folder, error->message);
+    }
+}
+
 static void keep_collecting_code(void *arg)
 {
     Node *node = arg;
-    int64_t keep_ms = (int64_t)MIN(node->config->code_retention_ms, NEVER_MS);
-    while (coro_sleep(CLAMP(keep_ms / 4, 100, 60000))) {
-        g_autoptr(GError) error = NULL;
-        if (!code_collect(node->host->code_dir, mark_code, node, keep_ms, &error))
-            log_warning("collect code: %s", error->message);
-    }
+    keep_collecting(node, (Cache){ node->host->code_dir, mark_code, node }, node->config->code_retention_ms);
+}
+
+static void keep_collecting_images(void *arg)
+{
+    Node *node = arg;
+    keep_collecting(node, (Cache){ node->host->images_dir, mark_images, node },
+                    node->config->image_retention_ms);
 }
 
 static void report(void *id, void *instance, void *unused)
@@ -231,4 +261,5 @@ void room_start(Node *node)
     coro_spawn(guard_floor, node);
     coro_spawn(keep_tidy, node);
     coro_spawn(keep_collecting_code, node);
+    coro_spawn(keep_collecting_images, node);
 }

@@ -1,6 +1,6 @@
-/* Keeps room on the node. Unused code is removed. When something is short, cached disks are evicted, and then
- * idle runners hibernate early. At the floor of the host's disk every runner is frozen, since a write that
- * fails under a sparse image ruins its file system. */
+/* Keeps room on the node. Unused code and images are removed. When something is short, cached disks are
+ * evicted, and then idle runners hibernate early. At the floor of the host's disk every runner is frozen,
+ * since a write that fails under a sparse image ruins its file system. */
 #pragma once
 #include "nodeagent/agent/node.h"
 

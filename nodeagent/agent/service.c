@@ -8,6 +8,7 @@
 #include "nodeagent/agent/swap.h"
 #include "nodeagent/agent/upload.h"
 #include "nodeagent/visits/visit.h"
+#include "nodeagent/wire/launch.h"
 
 /* A scheduler can know that the node is ready a moment before the node does. */
 #define READY_PATIENCE_MS 2000
@@ -186,6 +187,26 @@ static gboolean get_use(RpcCall *call, void *context, GError **error)
     return rpc_reply(call, &use);
 }
 
+/* The launcher has just written the file, if there is one. */
+static gboolean list_resets(RpcCall *call, void *node, GError **error)
+{
+    g_autoptr(Instance) instance = find_running(node, rpc_request(call), error);
+    if (!instance || !instance->volume)
+        return !*error && fail(error, ERR_ABORTED, "the runner's disk is not attached");
+    g_autoptr(GBytes) file = volume_read_file(instance->volume, VOLUME_RESETS, 2 * RESETS_BYTES, NULL);
+    Binary text = file ? binary_from_bytes(file) : binary_from_string("");
+    const char *start = (const char *)text.data;
+    Api__RebaseRunnerResponse response = API__REBASE_RUNNER_RESPONSE__INIT;
+    response.reset_count = g_ascii_strtoull(start, NULL, 10);
+    for (size_t at = strlen(start) + 1; at < text.len && start[at]; at += strlen(start + at) + 1) {
+        Api__Reset *reset = message_new(rpc_arena(call), &api__reset__descriptor);
+        reset->was_deleted = start[at] == RESET_DELETED;
+        reset->path = binary_from_string(start + at + 1);
+        message_append(rpc_arena(call), &response, resets, reset);
+    }
+    return rpc_reply(call, &response);
+}
+
 const RpcRoute service_routes[] = {
     { "StartRunner", start_runner },
     { "HibernateRunner", hibernate_runner },
@@ -196,6 +217,7 @@ const RpcRoute service_routes[] = {
     { "StopRunner", stop_runner },
     { "Visit", visit, .streamed_requests = TRUE },
     { "GetUse", get_use },
+    { "ListResets", list_resets },
     { "RefreshGrant", refresh_grant },
     { "FlushAudit", flush_audit },
     { NULL },

@@ -13,7 +13,6 @@
 #define DIGEST_LENGTH 64
 /* No bundle's folder has a name without a dot. */
 #define DRAFT "draft"
-#define TRASH "trash"
 
 typedef struct {
     Binary archive;
@@ -59,27 +58,4 @@ gboolean code_fetch(const char *cache, const Vault *vault, const char *bundle, G
     return (archive &&
             loop_offload(unpack, &(Unpacking){ binary_from_bytes(archive), bundle, draft, path }, error)) ||
            fail_in(error, "fetch the code: ");
-}
-
-/* A folder goes by a rename, before anything can yield, so no one finds half of one or starts to use it. */
-gboolean code_collect(const char *cache, CodeMarkFunc mark, void *arg, int64_t keep_ms, GError **error)
-{
-    static GHashTable *deadlines;
-    g_autoptr(GHashTable) earlier = deadlines;
-    g_autoptr(GHashTable) used = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    deadlines = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    g_autofree char *trash = g_build_filename(cache, TRASH, NULL);
-    g_auto(GStrv) names = folder_list(cache, error);
-    mark(arg, used);
-    for (char **name = names; name && *name; name++) {
-        g_autofree char *path = g_build_filename(cache, *name, NULL),
-                        *gone = g_build_filename(trash, *name, NULL);
-        if (!strchr(*name, '.') || g_hash_table_contains(used, path))
-            continue;
-        const int64_t *known = earlier ? g_hash_table_lookup(earlier, *name) : NULL;
-        int64_t deadline = known ? *known : deadline_in(keep_ms);
-        if (!deadline_passed(deadline) || !folder_make(trash, 0700, NULL) || rename(path, gone) < 0)
-            g_hash_table_insert(deadlines, g_strdup(*name), g_memdup2(&deadline, sizeof deadline));
-    }
-    return names && (!g_file_test(trash, G_FILE_TEST_EXISTS) || loop_remove_tree(trash, error));
 }

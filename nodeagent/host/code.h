@@ -6,8 +6,3 @@ gboolean code_is_bundle(const char *name);
 char *code_path(const char *cache, const char *tenant, const char *bundle);
 /* Yields. Makes sure that the bundle is at that path, whole and durable. */
 gboolean code_fetch(const char *cache, const Vault *vault, const char *bundle, GError **error);
-
-/* Yields. Removes the bundles that have been unused at every call for `keep_ms`. `mark` adds the paths of
- * those in use to a set, and never yields. */
-typedef void (*CodeMarkFunc)(void *arg, GHashTable *paths);
-gboolean code_collect(const char *cache, CodeMarkFunc mark, void *arg, int64_t keep_ms, GError **error);

@@ -1,6 +1,19 @@
-/* The `host` image: the node's /usr, and a small root around it that has none of the node's own settings. */
+/* An image on this node: a folder with its root, and what Torpor has put in that for it to run here. */
 #pragma once
-#include "common/base/error.h"
+#include "common/base/message.h"
+#include "torpor/stored/v1/records.pb-c.h"
 
-/* Yields. Builds that root afresh; no sandbox may be using it. */
-gboolean image_build_host(const char *path, GError **error);
+#define IMAGE_ROOT "root"
+#define IMAGE_TRUST "trust"
+
+/* The folder of the assignment's. Only those of imported images have a dot in their names. */
+char *image_path(const char *images_dir, const Stored__Assignment *assignment);
+
+/* Yields. The `host` image is the node's /usr, and a small root around it that has none of the node's own
+ * settings. This builds that root afresh; no sandbox may be using it. */
+gboolean image_build_host(const char *images_dir, GError **error);
+
+/* Both block. The first is for a root that has just been unpacked. The second gives an imported image the
+ * roots to trust, its own and the node's, unless it has the latest. */
+gboolean image_furnish(const char *path, GError **error);
+gboolean image_update_trust(const char *path, const char *trust_dir, GError **error);

@@ -13,18 +13,36 @@
 static const char *const usual[] = {
     "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "LANG=C.UTF-8",
-    /* For programs that bring roots of their own. */
+    NULL,
+};
+
+/* For programs that bring roots of their own. */
+static const char *const trust[] = {
     "SSL_CERT_FILE=" SANDBOX_TRUST "/" TRUST_BUNDLE,
     "REQUESTS_CA_BUNDLE=" SANDBOX_TRUST "/" TRUST_BUNDLE,
     "GIT_SSL_CAINFO=" SANDBOX_TRUST "/" TRUST_BUNDLE,
     "NODE_EXTRA_CA_CERTS=" SANDBOX_TRUST "/" TRUST_EXTRA,
-    NULL,
 };
+
+static GStrv add_variables(GStrv variables, const char *const *pairs, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        g_auto(GStrv) parts = g_strsplit(pairs[i], "=", 2);
+        if (parts[0] && *parts[0] && parts[1])
+            variables = g_environ_setenv(variables, parts[0], parts[1], TRUE);
+    }
+    return variables;
+}
 
 static GStrv environment_of(const Stored__Assignment *assignment, gboolean is_runner_process)
 {
     const Api__Template *spec = assignment->spec;
-    GStrv variables = g_environ_setenv(g_strdupv((GStrv)usual), "TORPOR_RUNNER", assignment->name, TRUE);
+    const Api__ImageSettings *image = assignment->image_settings;
+    GStrv variables = g_strdupv((GStrv)usual);
+    if (image)
+        variables = add_variables(variables, (const char *const *)image->env, image->n_env);
+    variables = add_variables(variables, trust, G_N_ELEMENTS(trust));
+    variables = g_environ_setenv(variables, "TORPOR_RUNNER", assignment->name, TRUE);
     if (is_runner_process)
         variables = g_environ_setenv(variables, "TORPOR_SOCKET", WIRE_RUNNER_SOCKET, TRUE);
     if (is_runner_process && *spec->code)
@@ -56,7 +74,10 @@ WireSize terminal_size_of(const Api__TerminalSize *size)
 
 const char *user_of(const Stored__Assignment *assignment, const char *asked, uint32_t *flags)
 {
-    const char *own = *assignment->spec->run_as ? assignment->spec->run_as : "root";
+    const Api__ImageSettings *image = assignment->image_settings;
+    const char *own = *assignment->spec->run_as ? assignment->spec->run_as
+                      : image && *image->user   ? image->user
+                                                : "root";
     *flags |= !*asked || g_str_equal(asked, own) ? WIRE_OWN_USER : 0;
     return *asked ? asked : own;
 }

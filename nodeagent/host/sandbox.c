@@ -11,6 +11,7 @@
 #include "common/loop/process.h"
 #include "common/loop/sync.h"
 #include "nodeagent/host/code.h"
+#include "nodeagent/host/image.h"
 #include "nodeagent/host/link.h"
 #include "nodeagent/host/syscalls.h"
 #include "nodeagent/wire/launch.h"
@@ -53,12 +54,10 @@ Host *host_open(const char *state_dir, Arena *arena, GError **error)
 {
     g_autofree char *launcher = sibling_program("torpor-launch");
     Host *host = arena_alloc(arena, sizeof *host);
-    *host = (Host){
-        arena_printf(arena, "%s/runners", state_dir), arena_printf(arena, "%s/code", state_dir),
-        arena_printf(arena, "%s/blanks", state_dir),  arena_printf(arena, "%s/images/host", state_dir),
-        arena_printf(arena, "%s/stage", state_dir),   arena_printf(arena, "%s/trust", state_dir),
-        .launcher = arena_strdup(arena, launcher)
-    };
+    *host = (Host){ arena_printf(arena, "%s/runners", state_dir), arena_printf(arena, "%s/code", state_dir),
+                    arena_printf(arena, "%s/blanks", state_dir),  arena_printf(arena, "%s/images", state_dir),
+                    arena_printf(arena, "%s/stage", state_dir),   arena_printf(arena, "%s/trust", state_dir),
+                    .launcher = arena_strdup(arena, launcher) };
     gboolean ok = claim_state(host, state_dir, error) && (host->init_program = load_init(error)) >= 0 &&
                   (host->syscall_filter = syscall_filter_compile(error)) >= 0 &&
                   (host->cgroups = cgroups_open(state_dir, arena, error));
@@ -135,10 +134,20 @@ static void run_launcher(void *arg)
             g_strdup_printf("%u", fds->len - (LAUNCH_FD_V1_TASKS - LAUNCH_FD_CONTROL));
         g_autofree char *memory =
             g_strdup_printf("%" G_GUINT64_FORMAT, assignment->spec->resources->memory_bytes);
+        g_autofree char *image = image_path(host->images_dir, assignment);
+        g_autofree char *root = g_build_filename(image, IMAGE_ROOT, NULL),
+                        *trust = g_build_filename(image, IMAGE_TRUST, NULL);
         const char *argv[LAUNCH_ARG_COUNT + 1] = {
-            host->launcher, host->stage_dir, host->image_dir,
-            code,           host->trust_dir, token,
-            v1_count,       memory,          assignment->spec->read_only_root ? "yes" : ""
+            host->launcher,
+            [LAUNCH_ARG_STAGE] = host->stage_dir,
+            [LAUNCH_ARG_IMAGE] = root,
+            [LAUNCH_ARG_DIGEST] = assignment->image ? assignment->image->digest : "",
+            [LAUNCH_ARG_CODE] = code,
+            [LAUNCH_ARG_TRUST] = assignment->image ? trust : host->trust_dir,
+            [LAUNCH_ARG_TOKEN] = token,
+            [LAUNCH_ARG_V1_COUNT] = v1_count,
+            [LAUNCH_ARG_MEMORY_BYTES] = memory,
+            [LAUNCH_ARG_READ_ONLY] = assignment->spec->read_only_root ? "yes" : "",
         };
         process_run(argv, &g_array_index(fds, int, 0), fds->len, &launch->error);
     }

@@ -93,15 +93,21 @@ static int add_without_namespaces(scmp_filter_ctx filter, int number, uint64_t f
     return result;
 }
 
-/* Other families load kernel modules, or like vsock reach past the network namespace. */
+/* Other families load kernel modules, or like vsock reach past the network namespace. They look absent, as
+ * useradd and su give up on any other refusal of the audit socket. */
 static int add_sockets(scmp_filter_ctx filter)
 {
-    static const int families[] = { AF_UNIX, AF_INET, AF_INET6 };
-    int result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2,
-                                  SCMP_A0(SCMP_CMP_EQ, AF_NETLINK), SCMP_A2(SCMP_CMP_EQ, NETLINK_ROUTE));
-    for (size_t i = 0; i < G_N_ELEMENTS(families) && !result; i++)
-        result =
-            seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1, SCMP_A0(SCMP_CMP_EQ, families[i]));
+    int result =
+        seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2, SCMP_A0(SCMP_CMP_EQ, AF_NETLINK),
+                         SCMP_A2(SCMP_CMP_EQ, NETLINK_ROUTE))
+            ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPROTONOSUPPORT), SCMP_SYS(socket), 2,
+                                SCMP_A0(SCMP_CMP_EQ, AF_NETLINK), SCMP_A2(SCMP_CMP_NE, NETLINK_ROUTE));
+    for (int family = 0; family < AF_MAX && !result; family++) {
+        gboolean is_allowed = family == AF_UNIX || family == AF_INET || family == AF_INET6;
+        if (family != AF_NETLINK)
+            result = seccomp_rule_add(filter, is_allowed ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(EAFNOSUPPORT),
+                                      SCMP_SYS(socket), 1, SCMP_A0(SCMP_CMP_EQ, family));
+    }
     return result
                ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 1,
                                    SCMP_A0(SCMP_CMP_EQ, AF_UNIX));

@@ -224,6 +224,14 @@ uint64_t volume_used_bytes(const Volume *volume)
     return fstatvfs(volume->root, &status) == 0 ? (status.f_blocks - status.f_bfree) * status.f_frsize : 0;
 }
 
+GBytes *volume_read_file(const Volume *volume, const char *name, size_t limit_bytes, GError **error)
+{
+    auto_fd file = openat(volume->root, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (file < 0)
+        error_set_errno(error, "open %s on the disk", name);
+    return file < 0 ? NULL : fd_read_to_end(file, name, limit_bytes, error);
+}
+
 unsigned volume_number(const Volume *volume)
 {
     return volume->number;

@@ -29,6 +29,8 @@ unsigned volume_number(const Volume *volume);
 uint64_t volume_sequence(const Volume *volume);
 /* Never yields. What its files take. Zero if that cannot be told. */
 uint64_t volume_used_bytes(const Volume *volume);
+/* Blocks. A file at its top, which no sandbox can reach. */
+GBytes *volume_read_file(const Volume *volume, const char *name, size_t limit_bytes, GError **error);
 /* Blocks. A new mount, attached nowhere. */
 int volume_mount(const Volume *volume, GError **error);
 

@@ -137,12 +137,13 @@ static void build_code(const char *code, int user_namespace)
 }
 
 /* The sandbox cannot undo this, as it can mount nothing. init needs a folder for the runner's socket. */
-static void protect_root(bool has_code)
+static void protect_root(bool is_host, bool has_code)
 {
     must(mount(folder(NEW_ROOT "/tmp"), NEW_ROOT "/tmp", NULL, MS_BIND, NULL), "mount /tmp");
     mount_memory(NEW_ROOT "/run/torpor", 0755, MEMORY_BYTES_PER_FILE);
     make_read_only(NEW_ROOT);
-    make_read_only(NEW_ROOT "/usr");
+    if (is_host)
+        make_read_only(NEW_ROOT "/usr");
     make_read_only(NEW_ROOT "/run");
     make_read_only(NEW_ROOT "/dev");
     if (has_code)
@@ -152,19 +153,22 @@ static void protect_root(bool has_code)
 void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t first_id)
 {
     const char *code = arguments[LAUNCH_ARG_CODE], *token = arguments[LAUNCH_ARG_TOKEN];
+    bool is_host = !*arguments[LAUNCH_ARG_DIGEST];
     unsigned long long memory_bytes = strtoull(arguments[LAUNCH_ARG_MEMORY_BYTES], NULL, 10);
     attach(configure(volume, "the volume",
                      (struct mount_attr){ MOUNT_ATTR_IDMAP | MOUNT_ATTR_NODEV, .userns_fd = user_namespace }),
            "volume");
     bind_read_only(arguments[LAUNCH_ARG_IMAGE], "image", user_namespace);
-    bind_read_only("/usr", "usr", user_namespace);
+    if (is_host)
+        bind_read_only("/usr", "usr", user_namespace);
 
     /* An overlay writes as whoever mounted it, and only mapped ids can write to an idmapped layer. */
     must(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "keep capabilities");
     setfsgid(first_id);
     setfsuid(first_id);
     mount_new("overlay", NEW_ROOT, MS_NODEV, OVERLAY("image", VOLUME_ROOT_UPPER, VOLUME_ROOT_WORK));
-    mount_new("overlay", NEW_ROOT "/usr", MS_NODEV, OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_USR_WORK));
+    if (is_host)
+        mount_new("overlay", NEW_ROOT "/usr", MS_NODEV, OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_USR_WORK));
     must(mount("volume/" VOLUME_WORKSPACE, folder(NEW_ROOT "/workspace"), NULL, MS_BIND, NULL),
          "mount /workspace");
     mount_memory(NEW_ROOT "/run", 0755, memory_bytes / 8);
@@ -177,7 +181,7 @@ void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t 
     if (*code)
         build_code(code, user_namespace);
     if (*arguments[LAUNCH_ARG_READ_ONLY])
-        protect_root(*code != '\0');
+        protect_root(is_host, *code != '\0');
 }
 
 void mounts_switch_code(const char *code)

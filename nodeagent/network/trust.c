@@ -6,7 +6,7 @@
 #include "nodeagent/wire/launch.h"
 #include "proto/limits.h"
 
-/* Certificates alone, since a PEM file may have a key as well. Those that the image has are not added to
+/* Certificates alone, since a PEM file may have a key as well. Those that the system has are not added to
  * `extra`. */
 static gboolean append_roots(const char *path, gboolean must_exist, GString *bundle, GString *extra,
                              GError **error)

@@ -9,7 +9,8 @@
 enum {
     LAUNCH_ARG_STAGE = 1, /* An empty folder. */
     LAUNCH_ARG_IMAGE,
-    LAUNCH_ARG_CODE, /* Or empty. */
+    LAUNCH_ARG_DIGEST, /* Of the image. Empty for `host`, whose /usr is the node's. */
+    LAUNCH_ARG_CODE,   /* Or empty. */
     LAUNCH_ARG_TRUST,
     LAUNCH_ARG_TOKEN, /* Or empty. */
     LAUNCH_ARG_V1_COUNT,
@@ -45,12 +46,22 @@ typedef union {
     char space[CMSG_SPACE(sizeof(int))];
 } LaunchRights;
 
-/* The folders at the top of every volume: a stored format. */
+/* What is at the top of every volume: a stored format. */
 #define VOLUME_ROOT_UPPER "root-upper"
 #define VOLUME_ROOT_WORK "root-work"
 #define VOLUME_USR_UPPER "usr-upper"
 #define VOLUME_USR_WORK "usr-work"
 #define VOLUME_WORKSPACE "workspace"
+/* A link whose target is the digest of the image that the upper layers belong to. For `host` there is none.
+ */
+#define VOLUME_IMAGE "image"
+/* What the last change of image has reset: the number, and then paths that each follow one of two letters.
+ * A NUL ends each. */
+#define VOLUME_RESETS "resets"
+#define RESET_CHANGED 'c'
+#define RESET_DELETED 'd'
+#define RESETS_LISTED 10000
+#define RESETS_BYTES (2 << 20)
 
 #define SANDBOX_HOSTNAME "runner"
 #define SANDBOX_CODE "/opt/runner"

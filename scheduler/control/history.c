@@ -154,6 +154,7 @@ static gboolean inherit_settings(Change *change, const Stored__Runner *parent,
     runner->template_egress = parent->template_egress;
     runner->n_template_egress = parent->n_template_egress;
     runner->bundle = parent->bundle;
+    runner->seed_id = parent->seed_id;
     runner->previous = parent->previous;
     runner->pinned = parent->pinned;
     runner->tried_rollout = parent->tried_rollout;
@@ -194,6 +195,7 @@ static gboolean draft_fork(Change *change, void *arg, GError **error)
     first->upload = 0;
     if (first->ref)
         first->ref->added_bytes = 0;
+    change->runner.image = snapshot->ref || forking->request->snapshot ? snapshot->image : parent->image;
     snapshot_add(change, first);
     return log_go_back(
         change, snapshot,

@@ -1,6 +1,7 @@
 #include "scheduler/control/reconcile.h"
 
 #include "common/base/log.h"
+#include "scheduler/control/rebase.h"
 #include "scheduler/control/swaps.h"
 #include "scheduler/core/placement.h"
 #include "scheduler/secrets/tokens.h"
@@ -77,7 +78,7 @@ static gboolean apply_finding(Change *change, void *arg, GError **error)
     if (!lifecycle_apply(&change->runner, cause, error))
         return FALSE;
     if (cause->kind == CAUSE_PLACED)
-        return swap_follow_at_start(change, error);
+        return swap_follow_at_start(change, error) && rebase_at_start(change, error);
     if (cause->kind == CAUSE_UPLOADED)
         return finish_hibernation(change, cause->snapshot, error);
     if (cause->kind == CAUSE_LOST)
@@ -165,6 +166,7 @@ static gboolean start(Work *work, const Stored__Runner *runner, Arena *arena, GE
     assignment.owner = runner->owner;
     assignment.spec = runner->spec;
     assignment.bundle = runner->bundle;
+    assignment.image = runner->image && *runner->image->id ? runner->image : NULL;
     assignment.is_swapping = runner->swap != NULL;
     assignment.purge_is_due =
         runner->spec->n_purge && runner->snapshot && !g_str_equal(runner->snapshot->code, runner->spec->code);

@@ -6,11 +6,25 @@
 #include "scheduler/core/spec.h"
 #include "scheduler/state/catalog.h"
 #include "scheduler/state/fleet.h"
+#include "scheduler/state/images.h"
+#include "scheduler/state/snapshots.h"
 #include "scheduler/state/vaults.h"
 
 /* The name may be taken and freed, or what a fork starts from may change. */
 #define CREATE_ATTEMPTS 20
 #define THAW_TIMEOUT_MS 10000
+
+static gboolean take_image(Change *change, const Stored__Template *template, GError **error)
+{
+    Stored__Runner *runner = &change->runner;
+    if (!template->seed)
+        return (runner->image = image_find(change->region, runner->tenant, runner->spec->image, change->txn,
+                                           change->arena, error)) != NULL;
+    runner->seed_id = template->seed->id;
+    runner->image = template->seed->snapshot->image;
+    snapshot_add(change, template->seed->snapshot);
+    return TRUE;
+}
 
 static gboolean draft_from_template(Change *change, void *arg, GError **error)
 {
@@ -34,7 +48,7 @@ static gboolean draft_from_template(Change *change, void *arg, GError **error)
     for (size_t i = 0; i < request->n_labels; i++)
         if (!spec_put_label(runner, request->labels[i]->key, request->labels[i]->value, change->arena, error))
             return FALSE;
-    return TRUE;
+    return take_image(change, template, error);
 }
 
 static gboolean draft_runner(Change *change, void *arg, GError **error)

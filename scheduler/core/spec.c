@@ -200,8 +200,10 @@ gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
         template->resources = message_new(arena, &api__resources__descriptor);
     if (!*template->pool)
         template->pool = "general";
+    if (!*template->image)
+        template->image = HOST_IMAGE;
     return name_check("template", template->name, error) && name_check("pool", template->pool, error) &&
-           settle_word("image", &template->image, "host", error) &&
+           name_check("image", template->image, error) &&
            settle_word("mode", &template->mode, "protocol", error) &&
            settle_resources(template->resources, error) && check_env(template, error) &&
            settle_network(template, arena, error) && settle_sleep(template, arena, error) &&
@@ -365,6 +367,13 @@ gboolean spec_check_start(const Api__ExecStart *start, GError **error)
                     "ids that start with \"" SERVICE_PREFIX "\" are those of the template's services");
     return spec_check_command(start->command, start->n_command, error) &&
            spec_check_user(start->user, error) && (!*start->id || name_check("command", start->id, error));
+}
+
+gboolean spec_check_image(const Api__Image *image, GError **error)
+{
+    if (protobuf_c_message_get_packed_size(&image->base) > LIMIT_TEMPLATE_BYTES)
+        return fail(error, ERR_INVALID, "the image's settings are larger than the limit of 64 KiB");
+    return spec_check_user(image->settings->user, error) || fail_in(error, "the image's user: ");
 }
 
 gboolean spec_check_key(const char *idempotency_key, GError **error)

@@ -22,6 +22,7 @@ gboolean spec_check_command(char *const *command, size_t count, GError **error);
 gboolean spec_check_start(const Api__ExecStart *start, GError **error);
 /* USER or USER:GROUP, or empty. */
 gboolean spec_check_user(const char *user, GError **error);
+gboolean spec_check_image(const Api__Image *image, GError **error);
 gboolean spec_check_key(const char *idempotency_key, GError **error);
 gboolean spec_check_owner(const char *owner, GError **error);
 /* Replaces the list of rules, and edits nothing that the template points to. */

@@ -19,6 +19,9 @@ API_HANDLER(api_wake_runner);
 API_HANDLER(api_fork_runner);
 API_HANDLER(api_rewind_runner);
 API_HANDLER(api_list_nodes);
+/* It borrows from the record. `mailbox` may be NULL. */
+Api__Runner *api_describe_runner(const Region *region, const Stored__Runner *record,
+                                 const Stored__Mailbox *mailbox, Arena *arena);
 /* Takes the view, which is NULL after an error. */
 gboolean api_reply_with_runner(RpcCall *call, const Region *region, View *taken);
 
@@ -62,6 +65,12 @@ API_HANDLER(api_remove_file);
 /* api_ports.c */
 API_HANDLER(api_forward);
 
+/* api_images.c */
+API_HANDLER(api_import_image);
+API_HANDLER(api_list_images);
+API_HANDLER(api_delete_image);
+API_HANDLER(api_rebase_runner);
+
 /* api_catalog.c */
 API_HANDLER(api_push_code);
 API_HANDLER(api_list_code);
@@ -104,6 +113,9 @@ typedef struct {
     size_t n_records;
     char *next_token;
 } Listing;
+
+/* Sorts before every name. */
+#define TOKEN_AFTER_BUILT_IN "!"
 
 uint32_t api_page_size(uint32_t requested);
 /* Both yield. One page of the records in a folder, or of the caller's under a prefix. */

@@ -1,14 +1,13 @@
 #include "common/base/text.h"
 #include "common/bundle/bundle.h"
 #include "proto/limits.h"
+#include "scheduler/control/prepared.h"
 #include "scheduler/server/api.h"
 #include "scheduler/state/catalog.h"
 #include "scheduler/state/codes.h"
 
 /* Each push is held in memory, so they take turns. */
 #define PUSHES_AT_ONCE 4
-/* Sorts before every name. */
-#define TOKEN_AFTER_BUILT_IN "!"
 
 typedef struct {
     Binary archive;
@@ -94,8 +93,11 @@ API_HANDLER(api_apply_template)
     if (!request->template_)
         return fail(error, ERR_INVALID, "the request has no template");
     api_note_target(call, request->template_->name, "");
-    return catalog_apply_template(region, rpc_caller(call), request->template_, rpc_arena(call), error) &&
-           rpc_reply(call, request->template_);
+    Api__Template *template = request->template_;
+    return (*template->snapshot ? prepared_apply(region, rpc_caller(call), template, rpc_arena(call), error)
+                                : catalog_apply_template(region, rpc_caller(call), template, NULL, NULL,
+                                                         rpc_arena(call), error)) &&
+           rpc_reply(call, template);
 }
 
 API_HANDLER(api_get_template)

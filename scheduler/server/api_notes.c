@@ -12,10 +12,9 @@
 
 /* These change nothing, and read nothing that a runner was sent or has made. */
 static const char *const unrecorded[] = {
-    "GetRunner",      "ListRunners", "ListCode",  "GetTemplate",
-    "ListTemplates",  "ListNodes",   "GetEgress", "ListSecrets",
-    "GetSigningKeys", "Check",       "Watch",     "ServerReflectionInfo",
-    "ListSnapshots",  "GetRollout",  NULL,
+    "GetRunner",     "ListRunners", "ListCode",       "GetTemplate", "ListTemplates", "ListNodes",
+    "GetEgress",     "ListSecrets", "GetSigningKeys", "Check",       "Watch",         "ServerReflectionInfo",
+    "ListSnapshots", "GetRollout",  "ListImages",     NULL,
 };
 
 typedef struct {

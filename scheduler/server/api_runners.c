@@ -4,6 +4,7 @@
 #include "scheduler/control/runners.h"
 #include "scheduler/server/api.h"
 #include "scheduler/state/fleet.h"
+#include "scheduler/state/images.h"
 
 #define USE_TIMEOUT_MS 1000
 
@@ -21,9 +22,8 @@ static char *describe_problem(const Region *region, const Stored__Runner *record
     return record->problem;
 }
 
-/* It borrows from the record. `mailbox` may be NULL. */
-static Api__Runner *describe(const Region *region, const Stored__Runner *record,
-                             const Stored__Mailbox *mailbox, Arena *arena)
+Api__Runner *api_describe_runner(const Region *region, const Stored__Runner *record,
+                                 const Stored__Mailbox *mailbox, Arena *arena)
 {
     Api__Runner *runner = message_new(arena, &api__runner__descriptor);
     runner->name = record->name;
@@ -37,6 +37,8 @@ static Api__Runner *describe(const Region *region, const Stored__Runner *record,
     runner->next_code = record->swap ? record->swap->release->spec->code : "";
     runner->swap_problem = record->swap_problem;
     runner->pinned = record->pinned;
+    runner->image = image_name(record->image);
+    runner->image_digest = image_digest(record->image);
     runner->resources = record->spec->resources;
     runner->template_ = record->spec->name;
     runner->owner = record->owner;
@@ -62,7 +64,7 @@ gboolean api_reply_with_runner(RpcCall *call, const Region *region, View *taken)
     g_autoptr(View) view = taken;
     if (view)
         api_note_runner(call, view->runner);
-    return view && rpc_reply(call, describe(region, view->runner, view->mailbox, rpc_arena(call)));
+    return view && rpc_reply(call, api_describe_runner(region, view->runner, view->mailbox, rpc_arena(call)));
 }
 
 API_HANDLER(api_create_runner)
@@ -96,7 +98,7 @@ API_HANDLER(api_get_runner)
     if (!view)
         return FALSE;
     Arena *arena = rpc_arena(call);
-    Api__Runner *runner = describe(region, view->runner, view->mailbox, arena);
+    Api__Runner *runner = api_describe_runner(region, view->runner, view->mailbox, arena);
     g_autoptr(GError) silence = NULL;
     if (request->with_use && view->runner->state == STATE_RUNNING)
         runner->use = fleet_call(entry->region->fleet, view->runner->node, "GetUse",
@@ -164,7 +166,7 @@ API_HANDLER(api_list_runners)
     for (size_t i = 0; i < listing.n_records; i++)
         if (matches(listing.records[i], request))
             message_append(rpc_arena(call), &response, runners,
-                           describe(region, listing.records[i], NULL, rpc_arena(call)));
+                           api_describe_runner(region, listing.records[i], NULL, rpc_arena(call)));
     return rpc_reply(call, &response);
 }
 

@@ -8,10 +8,12 @@
 #include "scheduler/state/fleet.h"
 #include "scheduler/storage/bundles.h"
 #include "scheduler/storage/collect.h"
+#include "scheduler/storage/originals.h"
 
 #define OFFICE_LEASE_S 3
 #define ELECTION_MS 1000
 #define TIMERS_MS 250
+#define IMAGES_MS 3600000
 
 typedef struct {
     Region *region;
@@ -149,6 +151,11 @@ static gboolean collect_code(Sweeper *sweeper, GError **error)
     return bundles_collect_all(sweeper->region, error);
 }
 
+static gboolean collect_images(Sweeper *sweeper, GError **error)
+{
+    return originals_collect_all(sweeper->region, error);
+}
+
 static gboolean drive_rollouts(Sweeper *sweeper, GError **error)
 {
     return rollouts_drive(sweeper->region, error);
@@ -201,6 +208,7 @@ void sweeper_start(Region *region)
         { "collect garbage", clear_litter, (int64_t)region->config->gc_interval_ms, sweeper },
         { "collect code", collect_code, MIN((int64_t)region->config->code_retention_ms / 4, 3600000),
           sweeper },
+        { "collect images", collect_images, IMAGES_MS, sweeper },
         { "drive rollouts", drive_rollouts, 500, sweeper },
         { "fire timers", fire_timers, TIMERS_MS, sweeper },
         { "compact etcd", compact, 30000, sweeper },

@@ -3,6 +3,7 @@
 #include "common/base/text.h"
 #include "scheduler/core/spec.h"
 #include "scheduler/state/codes.h"
+#include "scheduler/state/images.h"
 
 static gboolean check_not_built_in(const char *name, GError **error)
 {
@@ -25,12 +26,18 @@ static Stored__Template *find(const Region *region, const char *tenant, const ch
 
 /* What its rollouts have written stays. */
 static gboolean replace(const Region *region, const char *tenant, const Stored__Release *release,
-                        Arena *arena, GError **error)
+                        Stored__Seed *seed, const Import *import, Arena *arena, GError **error)
 {
     g_autoptr(Txn) txn = txn_new();
+    if (import && !import_check(import, error))
+        return FALSE;
+    if (import)
+        import_end(import, txn);
     Stored__Template *record = find(region, tenant, release->spec->name, txn, arena, error);
     if (*error)
         return FALSE;
+    if (seed && !import && !(record && record->seed && g_str_equal(record->seed->id, seed->id)))
+        return fail(error, ERR_UNAVAILABLE, "the template has been changed meanwhile; try again");
     if (!record) {
         record = message_new(arena, &stored__template__descriptor);
         record->create_time_us = g_get_real_time();
@@ -39,19 +46,21 @@ static gboolean replace(const Region *region, const char *tenant, const Stored__
     record->tenant = (char *)tenant;
     record->template_ = release->spec;
     record->bundle = release->bundle;
+    record->seed = seed;
     txn_put(txn, key_named(arena, KEYS_TEMPLATES, tenant, release->spec->name), record, 0);
     return txn_commit(txn, region->etcd, error) != 0;
 }
 
-gboolean catalog_apply_template(Region *region, const char *tenant, Api__Template *template, Arena *arena,
-                                GError **error)
+gboolean catalog_apply_template(Region *region, const char *tenant, Api__Template *template,
+                                Stored__Seed *seed, const Import *import, Arena *arena, GError **error)
 {
     Stored__Release release = STORED__RELEASE__INIT;
     release.spec = template;
     if (!spec_complete(template, arena, error) || !check_not_built_in(template->name, error) ||
+        (!seed && !image_find(region, tenant, template->image, NULL, arena, error)) ||
         (*template->code && !code_find(region, tenant, template->code, &release, arena, error)))
         return FALSE;
-    while (!replace(region, tenant, &release, arena, error) && error_is(*error, ERR_ABORTED))
+    while (!replace(region, tenant, &release, seed, import, arena, error) && error_is(*error, ERR_ABORTED))
         g_clear_error(error);
     return !*error;
 }

@@ -1,12 +1,13 @@
 /* A tenant's templates. Everything here yields. */
 #pragma once
-#include "scheduler/state/region.h"
+#include "scheduler/state/imports.h"
 
 #define DEFAULT_TEMPLATE "default"
 
-/* Checks and completes the template, and pins its code to a version. */
-gboolean catalog_apply_template(Region *region, const char *tenant, Api__Template *template, Arena *arena,
-                                GError **error);
+/* Checks and completes the template, and pins its code to a version. `seed` is NULL, or what its snapshot
+ * stands for: either from `import`, or if that is NULL, the one that the template has now. */
+gboolean catalog_apply_template(Region *region, const char *tenant, Api__Template *template,
+                                Stored__Seed *seed, const Import *import, Arena *arena, GError **error);
 /* Unless `txn` is NULL, it lands only while the template is as it was found, or as missing. */
 Stored__Template *catalog_get_template(const Region *region, const char *tenant, const char *name, Txn *txn,
                                        Arena *arena, GError **error);

@@ -59,6 +59,7 @@ static void put_as_newest(Change *change, const Stored__Snapshot *snapshot, uint
     record->tenant = change->runner.tenant;
     record->id = id;
     record->manual = manual;
+    record->image = record->ref ? record->image : change->runner.image; /* An empty disk fits any. */
     record->time_us = record->time_us ? record->time_us : g_get_real_time();
     txn_put(change->txn, key_of(&change->runner, id, change->arena), record, 0);
 }
@@ -108,8 +109,10 @@ gboolean snapshot_commit(Change *change, const Stored__Snapshot *uploaded, GErro
     if (!ref || uploaded->log_seq > change->mailbox.last_seq ||
         !(g_str_has_prefix(ref->map, prefix) || (parent && g_str_equal(ref->map, parent->map))))
         return fail(error, ERR_INVALID, "the snapshot is neither of its upload nor the same as its parent");
+    Stored__Snapshot complete = *uploaded;
+    complete.image = runner->image;
     if (!renew_newest(change, uploaded))
-        snapshot_add(change, uploaded);
+        snapshot_add(change, &complete);
     leave_litter(change, KEYS_LITTER);
     return TRUE;
 }
@@ -120,15 +123,20 @@ void snapshot_abandon_upload(Change *change)
         leave_litter(change, KEYS_LITTER);
 }
 
+gboolean snapshot_check_room(const Stored__Runner *runner, GError **error)
+{
+    return runner->manual_snapshots < LIMIT_MANUAL_SNAPSHOTS ||
+           fail(error, ERR_EXHAUSTED, "runner \"%s\" has its limit of %d manual snapshots; delete one",
+                runner->name, LIMIT_MANUAL_SNAPSHOTS);
+}
+
 const Stored__Snapshot *snapshot_pin(Change *change, GError **error)
 {
     Stored__Runner *runner = &change->runner;
     const Stored__Snapshot *newest = snapshot_newest(runner);
-    if (runner->manual_snapshots++ >= LIMIT_MANUAL_SNAPSHOTS) {
-        error_set(error, ERR_EXHAUSTED, "runner \"%s\" has its limit of %d manual snapshots; delete one",
-                  runner->name, LIMIT_MANUAL_SNAPSHOTS);
+    if (!snapshot_check_room(runner, error))
         return NULL;
-    }
+    runner->manual_snapshots++;
     put_as_newest(change, newest,
                   change_automatic(change, newest->id, 0) ? newest->id : ++runner->last_snapshot_id, TRUE);
     return runner->snapshot;
@@ -137,6 +145,9 @@ const Stored__Snapshot *snapshot_pin(Change *change, GError **error)
 void snapshot_return_to(Change *change, const Stored__Snapshot *snapshot)
 {
     change->runner.snapshot = (Stored__Snapshot *)snapshot;
+    change->runner.image = snapshot->image;
+    change->runner.next_image = NULL;
+    change->runner.rebase_snapshot = 0;
     leave_litter(change, KEYS_LITTER);
 }
 

@@ -17,7 +17,9 @@ void snapshot_abandon_upload(Change *change);
 void snapshot_add(Change *change, const Stored__Snapshot *snapshot);
 /* Keeps the newest as a manual one, under its id if it is not one yet, and returns it. */
 const Stored__Snapshot *snapshot_pin(Change *change, GError **error);
-/* Makes one that it has the newest. */
+/* Fails if that would. */
+gboolean snapshot_check_room(const Stored__Runner *runner, GError **error);
+/* Makes one that it has the newest, and gives the runner the image of that. */
 void snapshot_return_to(Change *change, const Stored__Snapshot *snapshot);
 
 /* Both yield. With the first, the transaction lands only while the snapshot exists. */

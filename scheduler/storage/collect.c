@@ -8,6 +8,7 @@
 #include "scheduler/state/vaults.h"
 #include "scheduler/storage/bundles.h"
 #include "scheduler/storage/family.h"
+#include "scheduler/storage/originals.h"
 #include "snapshot/snapshot.h"
 
 /* Lets most writes to the store that were under way at a deletion come to their end. */
@@ -260,5 +261,6 @@ gboolean collect_all(Region *region, const char *tenant, CollectedFunc report, v
             return FALSE;
     }
     tally.n_problems = 0;
-    return bundles_collect(region, tenant, &tally, error) && report(arg, &tally, error);
+    return bundles_collect(region, tenant, &tally, error) &&
+           originals_collect(region, tenant, &tally, error) && report(arg, &tally, error);
 }

@@ -7,7 +7,7 @@
 gboolean collect_trash(Region *region, GError **error);
 gboolean collect_litter(Region *region, GError **error);
 
-/* For every family that the tenant has objects of, and for its code. `report` is called after each, and may
- * yield. */
+/* For every family that the tenant has objects of, and for its code and images. `report` is called after
+ * each, and may yield. */
 typedef gboolean (*CollectedFunc)(void *arg, const Api__CollectGarbageResponse *progress, GError **error);
 gboolean collect_all(Region *region, const char *tenant, CollectedFunc report, void *arg, GError **error);

@@ -1,0 +1,211 @@
+#include "cli/importer/oci.h"
+
+#include "proto/limits.h"
+
+#define LIMIT_JSON_BYTES (8 * MIB)
+#define LIMIT_LAYERS 500
+#define LIMIT_INDEX_DEPTH 4
+#define LIMIT_CHOICES_BYTES 400
+#define TAG_ANNOTATION "org.opencontainers.image.ref.name"
+
+static const char *text_of(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key)) ?: "";
+}
+
+json_t *oci_read_json(Stream *stream, GError **error)
+{
+    g_autoptr(Stream) taken = stream;
+    g_autoptr(GBytes) text = stream ? stream_read_all(stream, LIMIT_JSON_BYTES, error) : NULL;
+    json_error_t problem;
+    json_t *value = text ? json_loadb(g_bytes_get_data(text, NULL) ?: "", g_bytes_get_size(text),
+                                      JSON_ALLOW_NUL, &problem)
+                         : NULL;
+    if (text && !value)
+        error_set(error, ERR_INVALID, "a manifest or a config is not JSON: %s", problem.text);
+    return value;
+}
+
+static Stream *open_blob(const Origin *origin, const json_t *descriptor, gboolean is_manifest, GError **error)
+{
+    const char *digest = text_of(descriptor, "digest");
+    if (!digest_check_form(digest, error))
+        return NULL;
+    g_autofree char *path = g_strdelimit(g_strconcat("blobs/", digest, NULL), ":", '/');
+    Stream *stream = origin->open_blob ? origin->open_blob(origin->context, digest, is_manifest, error)
+                                       : origin->open_file(origin->context, path, error);
+    return stream ? stream_verified(stream, digest) : NULL;
+}
+
+static void add_choice(GString *choices, const char *choice)
+{
+    if (*choice && choices->len < LIMIT_CHOICES_BYTES)
+        g_string_append_printf(choices, "%s%s", choices->len ? ", " : "", choice);
+}
+
+/* ---- One image */
+
+/* `about` is a config, or the platform of a descriptor. */
+static char *platform_of(const json_t *about, Arena *arena)
+{
+    const char *variant = text_of(about, "variant");
+    return arena_printf(arena, "%s/%s%s%s", text_of(about, "os"), text_of(about, "architecture"),
+                        *variant ? "/" : "", variant);
+}
+
+static gboolean fits_platform(const Loading *loading, const json_t *about)
+{
+    const char *own = arena_printf(loading->arena, "%s/", platform_of(about, loading->arena));
+    const char *wanted = arena_printf(loading->arena, "%s/", loading->options->platform);
+    return !*text_of(about, "architecture") || g_str_has_prefix(own, wanted) || g_str_has_prefix(wanted, own);
+}
+
+static gboolean take_config(const Loading *loading, const json_t *config, size_t layer_count, GError **error)
+{
+    const json_t *process = json_object_get(config, "config"), *variables = json_object_get(process, "Env");
+    if (!fits_platform(loading, config))
+        return fail(error, ERR_INVALID, "the image is for %s, and not for %s; see --platform",
+                    platform_of(config, loading->arena), loading->options->platform);
+    if (layer_count > LIMIT_LAYERS)
+        return fail(error, ERR_INVALID, "the image is past the limit of %d layers", LIMIT_LAYERS);
+    if (json_array_size(json_object_get(json_object_get(config, "rootfs"), "diff_ids")) != layer_count)
+        return fail(error, ERR_INVALID, "it is no container image: its config does not list its %zu layers",
+                    layer_count);
+    loading->settings->user = arena_strdup(loading->arena, text_of(process, "User"));
+    for (size_t i = 0; i < json_array_size(variables); i++)
+        message_append(loading->arena, loading->settings, env,
+                       arena_strdup(loading->arena, json_string_value(json_array_get(variables, i)) ?: ""));
+    return TRUE;
+}
+
+/* Takes the stream, which is NULL after an error. */
+static gboolean add_layer(const Loading *loading, const json_t *config, size_t index, Stream *stream,
+                          GError **error)
+{
+    const json_t *digests = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
+    const char *digest = json_string_value(json_array_get(digests, index));
+    g_autoptr(Stream) layer = stream ? stream_decompressed(stream) : NULL;
+    loading->options->report(index + 1, json_array_size(digests));
+    return (layer && digest_check_form(digest, error) &&
+            tree_add_archive(loading->tree, layer = stream_verified(layer, digest), TRUE, error)) ||
+           fail_in(error, "layer %zu: ", index + 1);
+}
+
+static gboolean load_manifest(const Loading *loading, const json_t *manifest, GError **error)
+{
+    const json_t *layers = json_object_get(manifest, "layers");
+    if (!json_object_get(manifest, "config"))
+        return fail(error, ERR_INVALID, "the manifest is neither OCI's nor of Docker's schema 2");
+    g_autoptr(json_t) config =
+        oci_read_json(open_blob(&loading->origin, json_object_get(manifest, "config"), FALSE, error), error);
+    gboolean ok = config ? take_config(loading, config, json_array_size(layers), error)
+                         : fail_in(error, "the config: ");
+    for (size_t i = 0; ok && i < json_array_size(layers); i++)
+        ok = add_layer(loading, config, i,
+                       open_blob(&loading->origin, json_array_get(layers, i), FALSE, error), error);
+    return ok;
+}
+
+/* ---- Choosing one */
+
+static gboolean load_document(const Loading *loading, const json_t *document, int depth, GError **error)
+{
+    const json_t *manifests = json_object_get(document, "manifests");
+    if (!manifests)
+        return load_manifest(loading, document, error);
+    if (depth == LIMIT_INDEX_DEPTH)
+        return fail(error, ERR_INVALID, "indexes are nested deeper than the limit of %d", LIMIT_INDEX_DEPTH);
+    g_autoptr(GString) choices = g_string_new(NULL);
+    for (size_t i = 0; i < json_array_size(manifests); i++) {
+        const json_t *descriptor = json_array_get(manifests, i),
+                     *platform = json_object_get(descriptor, "platform");
+        if (fits_platform(loading, platform)) {
+            g_autoptr(json_t) inner =
+                oci_read_json(open_blob(&loading->origin, descriptor, TRUE, error), error);
+            return inner ? load_document(loading, inner, depth + 1, error) : fail_in(error, "the manifest: ");
+        }
+        add_choice(choices, platform_of(platform, loading->arena));
+    }
+    return fail(error, ERR_NOT_FOUND, "there is no image for %s; see --platform. There is: %s",
+                loading->options->platform, choices->str);
+}
+
+gboolean oci_load(const Loading *loading, const json_t *document, GError **error)
+{
+    return load_document(loading, document, 0, error);
+}
+
+/* `tag` may leave out the repository, or the registry. */
+static gboolean is_tagged(const char *full, const char *tag)
+{
+    size_t start = strlen(full) - MIN(strlen(full), strlen(tag));
+    return g_str_has_suffix(full, tag) && (!start || full[start - 1] == ':' || full[start - 1] == '/');
+}
+
+static gboolean fail_for_tag(const char *tag, const GString *choices, GError **error)
+{
+    if (*tag)
+        return fail(error, ERR_NOT_FOUND, "there is no tag \"%s\". There is: %s", tag, choices->str);
+    return fail(error, ERR_INVALID,
+                "it does not hold just one image; put a colon and a tag after the path. There is: %s",
+                choices->str);
+}
+
+gboolean oci_load_layout(const Loading *loading, const char *tag, GError **error)
+{
+    g_autoptr(json_t) index =
+        oci_read_json(loading->origin.open_file(loading->origin.context, "index.json", error), error);
+    g_autoptr(json_t) chosen = json_pack("{s[]}", "manifests");
+    g_autoptr(GString) choices = g_string_new(NULL);
+    json_t *all = json_object_get(index, "manifests"), *list = json_object_get(chosen, "manifests");
+    const char *first = NULL;
+    gboolean is_ambiguous = FALSE;
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        const char *own = text_of(json_object_get(json_array_get(all, i), "annotations"), TAG_ANNOTATION);
+        add_choice(choices, own);
+        if (*tag && !is_tagged(own, tag))
+            continue;
+        first = first ? first : own;
+        is_ambiguous |= !g_str_equal(first, own);
+        json_array_append(list, json_array_get(all, i));
+    }
+    return index && (first && !is_ambiguous ? oci_load(loading, chosen, error)
+                                            : fail_for_tag(first ? "" : tag, choices, error));
+}
+
+static const json_t *choose_saved(const json_t *manifest, const char *tag, GError **error)
+{
+    g_autoptr(GString) choices = g_string_new(NULL);
+    if (!*tag && json_array_size(manifest) == 1)
+        return json_array_get(manifest, 0);
+    for (size_t i = 0; i < json_array_size(manifest); i++) {
+        const json_t *tags = json_object_get(json_array_get(manifest, i), "RepoTags");
+        for (size_t k = 0; k < json_array_size(tags); k++) {
+            const char *own = json_string_value(json_array_get(tags, k)) ?: "";
+            if (*tag && is_tagged(own, tag))
+                return json_array_get(manifest, i);
+            add_choice(choices, own);
+        }
+    }
+    fail_for_tag(tag, choices, error);
+    return NULL;
+}
+
+/* Only the config's name tells its digest. */
+gboolean oci_load_saved(const Loading *loading, const json_t *manifest, const char *tag, GError **error)
+{
+    const Origin *origin = &loading->origin;
+    const json_t *image = choose_saved(manifest, tag, error), *layers = json_object_get(image, "Layers");
+    Stream *stream = image ? origin->open_file(origin->context, text_of(image, "Config"), error) : NULL;
+    g_autofree char *name = g_path_get_basename(text_of(image, "Config"));
+    const char *digest = arena_printf(loading->arena, "sha256:%.64s", name);
+    g_autoptr(json_t) config = oci_read_json(
+        stream && digest_check_form(digest, NULL) ? stream_verified(stream, digest) : stream, error);
+    gboolean ok = config && take_config(loading, config, json_array_size(layers), error);
+    for (size_t i = 0; ok && i < json_array_size(layers); i++)
+        ok = add_layer(
+            loading, config, i,
+            origin->open_file(origin->context, json_string_value(json_array_get(layers, i)) ?: "", error),
+            error);
+    return ok;
+}

@@ -1,0 +1,30 @@
+/* Manifests, indexes and configs, of OCI and of Docker. Calls yield. */
+#pragma once
+#include "cli/importer/importer.h"
+#include "common/base/json.h"
+
+/* Where their parts come from. A digest has been checked for its form, but the content has not. */
+typedef struct {
+    Stream *(*open_file)(void *context, const char *path, GError **error);
+    /* If this is NULL, blobs are files, as in a layout. */
+    Stream *(*open_blob)(void *context, const char *digest, gboolean is_manifest, GError **error);
+    void *context;
+} Origin;
+
+typedef struct {
+    Origin origin;
+    const ImportOptions *options;
+    Tree *tree;
+    Api__ImageSettings *settings;
+    Arena *arena;
+} Loading;
+
+/* Takes the stream, which is NULL after an error. */
+json_t *oci_read_json(Stream *stream, GError **error);
+
+/* From a manifest, or an index of them. */
+gboolean oci_load(const Loading *loading, const json_t *document, GError **error);
+/* `tag` may be empty, if there is one image. */
+gboolean oci_load_layout(const Loading *loading, const char *tag, GError **error);
+/* From the manifest.json of `docker save`. */
+gboolean oci_load_saved(const Loading *loading, const json_t *manifest, const char *tag, GError **error);

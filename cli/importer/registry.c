@@ -1,0 +1,197 @@
+#include "cli/importer/registry.h"
+
+#include "common/crypto/pki.h"
+#include "common/http/http.h"
+#include "proto/limits.h"
+
+#define DOCKER_HUB "registry-1.docker.io"
+#define STALL_MS 60000
+#define REFERENCE                                                                                            \
+    "^(?:(?<host>(?:[\\w-]+(?:\\.[\\w-]+)+|localhost|\\[[0-9a-fA-F:]+\\])(?::\\d+)?|[\\w-]+:\\d+)/)?"        \
+    "(?<repository>[a-z0-9][a-z0-9._-]*(?:/"                                                                 \
+    "[a-z0-9][a-z0-9._-]*)*)(?::(?<tag>\\w[\\w.-]*))?(?:@(?<digest>.+))?\\z"
+#define LOOPBACK "^(localhost|127(\\.\\d+){3}|\\[::1\\])(:\\d+)?\\z"
+#define MANIFEST_TYPES                                                                                       \
+    "Accept: application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "          \
+    "application/vnd.docker.distribution.manifest.list.v2+json, "                                            \
+    "application/vnd.docker.distribution.manifest.v2+json"
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpClient, http_client_free)
+
+typedef struct {
+    const ImportOptions *options;
+    Arena *arena;
+    HttpClient *http;
+    const char *scheme, *host, *repository;
+    const char *authorization; /* The whole header, or NULL. */
+} Registry;
+
+typedef struct {
+    Stream stream;
+    HttpCall *call;
+    GBytes *chunk;
+    gboolean is_unread; /* The first chunk, with which the status has come. */
+} Response;
+
+static gboolean read_response(Stream *stream, Binary *data, GError **error)
+{
+    Response *response = (Response *)stream;
+    if (!response->is_unread) {
+        g_clear_pointer(&response->chunk, g_bytes_unref);
+        response->chunk = http_read_some(response->call, error);
+    }
+    response->is_unread = FALSE;
+    *data = response->chunk ? binary_from_bytes(response->chunk) : (Binary){ 0 };
+    return response->chunk != NULL;
+}
+
+static void clear_response(Stream *stream)
+{
+    http_call_free(((Response *)stream)->call);
+    g_clear_pointer(&((Response *)stream)->chunk, g_bytes_unref);
+}
+
+static Stream *get(const Registry *registry, const char *url, const char *authorization, GError **error)
+{
+    HttpRequest request = { url,
+                            (const char *[]){ MANIFEST_TYPES ", */*", "User-Agent: torpor/" TORPOR_VERSION,
+                                              authorization, NULL },
+                            .limit_bytes = MIB,
+                            .method = "GET",
+                            .stall_ms = STALL_MS,
+                            .is_browsing = TRUE };
+    Response response = {
+        { read_response, clear_response }, http_send(registry->http, &request), NULL, TRUE
+    };
+    response.chunk = http_read_some(response.call, error);
+    g_autoptr(Stream) stream = g_memdup2(&response, sizeof response);
+    return response.chunk ? g_steal_pointer(&stream) : NULL;
+}
+
+static long status_of(const Stream *stream)
+{
+    return http_status(((const Response *)stream)->call);
+}
+
+/* Takes the stream, and returns it if it is a success. */
+static Stream *check_status(Stream *stream, const char *server, GError **error)
+{
+    long status = stream ? status_of(stream) : 200;
+    if (status == 200)
+        return stream;
+    g_autoptr(GError) not_json = NULL;
+    g_autoptr(json_t) body = oci_read_json(stream, &not_json);
+    const char *message =
+        json_string_value(json_object_get(json_array_get(json_object_get(body, "errors"), 0), "message"));
+    error_set(error, status == 404 ? ERR_NOT_FOUND : ERR_PRECONDITION, "%s answered %ld%s%.200s%s", server,
+              status, message ? ": " : "", message ? message : "",
+              status == 401 || status == 403 ? "; check the name, and see --username" : "");
+    return NULL;
+}
+
+/* ---- Logging in */
+
+static char *parameter_of(const char *challenge, const char *name, Arena *arena)
+{
+    g_autoptr(GRegex) pattern = g_regex_new(arena_printf(arena, "[ ,]%s=(?|\"([^\"]*)\"|([^ ,]*))", name),
+                                            G_REGEX_CASELESS | G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    return g_regex_match(pattern, challenge, 0, &match) ? arena_take(arena, g_match_info_fetch(match, 1))
+                                                        : "";
+}
+
+static const char *basic_header(const Registry *registry)
+{
+    const char *pair =
+        arena_printf(registry->arena, "%s:%s", registry->options->username, registry->options->password);
+    g_autofree char *encoded = g_base64_encode((const guchar *)pair, strlen(pair));
+    return *registry->options->username ? arena_printf(registry->arena, "Authorization: Basic %s", encoded)
+                                        : NULL;
+}
+
+static gboolean fetch_token(Registry *registry, const char *challenge, GError **error)
+{
+    const char *realm = parameter_of(challenge, "realm", registry->arena);
+    if (!g_str_has_prefix(realm, "https://") &&
+        !g_str_has_prefix(realm, arena_printf(registry->arena, "%s://", registry->scheme)))
+        return fail(error, ERR_PRECONDITION, "the registry's token server is not at an https address");
+    g_autofree char *service =
+        g_uri_escape_string(parameter_of(challenge, "service", registry->arena), NULL, FALSE);
+    const char *url = arena_printf(registry->arena, "%s%cservice=%s&scope=repository:%s:pull", realm,
+                                   strchr(realm, '?') ? '&' : '?', service, registry->repository);
+    g_autoptr(json_t) answer =
+        oci_read_json(check_status(get(registry, url, basic_header(registry), error), "it", error), error);
+    const char *token =
+        json_string_value(json_object_get(answer, "token") ?: json_object_get(answer, "access_token"));
+    if (!token || strpbrk(token, "\r\n"))
+        return *error ? fail_in(error, "the registry's token server: ")
+                      : fail(error, ERR_PRECONDITION, "the registry's token server has sent no token");
+    registry->authorization = arena_printf(registry->arena, "Authorization: Bearer %s", token);
+    return TRUE;
+}
+
+/* A token may expire in the middle of an image, so any request may have to log in. */
+static Stream *open_blob(void *context, const char *name, gboolean is_manifest, GError **error)
+{
+    Registry *registry = context;
+    const char *url = arena_printf(registry->arena, "%s://%s/v2/%s/%s/%s", registry->scheme, registry->host,
+                                   registry->repository, is_manifest ? "manifests" : "blobs", name);
+    g_autoptr(Stream) first = get(registry, url, registry->authorization, error);
+    const char *challenge =
+        first && status_of(first) == 401 ? http_header(((Response *)first)->call, "WWW-Authenticate") : NULL;
+    if (!challenge)
+        return check_status(g_steal_pointer(&first), "the registry", error);
+    if (g_ascii_strncasecmp(challenge, "Bearer ", strlen("Bearer ")) != 0)
+        registry->authorization = basic_header(registry);
+    else if (!fetch_token(registry, challenge, error))
+        return NULL;
+    return check_status(get(registry, url, registry->authorization, error), "the registry", error);
+}
+
+static char *part_of(const GMatchInfo *match, const char *name, Arena *arena)
+{
+    g_autofree char *part = g_match_info_fetch_named(match, name);
+    return arena_strdup(arena, part ? part : "");
+}
+
+/* As with Docker, a registry on this machine need not have TLS. */
+static Stream *open_first(Registry *registry, const char *name, GError **error)
+{
+    Stream *stream = open_blob(registry, name, TRUE, error);
+    if (!error_is(*error, ERR_UNAVAILABLE) || *registry->options->ca_file || registry->options->plain_http ||
+        !g_regex_match_simple(LOOPBACK, registry->host, 0, 0) || strstr((*error)->message, "certificate"))
+        return stream;
+    g_clear_error(error);
+    registry->scheme = "http";
+    return open_blob(registry, name, TRUE, error);
+}
+
+gboolean registry_load(Loading loading, const char *reference, GError **error)
+{
+    Arena *arena = loading.arena;
+    g_autoptr(GRegex) pattern = g_regex_new(REFERENCE, G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    if (!g_regex_match(pattern, reference, 0, &match))
+        return fail(error, ERR_INVALID,
+                    "it is not docker://[HOST/]REPOSITORY[:TAG][@DIGEST], with the repository in lower case");
+    const char *tag = part_of(match, "tag", arena), *digest = part_of(match, "digest", arena);
+    if (*digest && !digest_check_form(digest, error))
+        return FALSE;
+    g_autoptr(HttpClient) http = http_client_new(pki_trust_file(loading.options->ca_file), "", "");
+    Registry registry = { loading.options,
+                          arena,
+                          http,
+                          loading.options->plain_http ? "http" : "https",
+                          part_of(match, "host", arena),
+                          part_of(match, "repository", arena) };
+    if (g_strv_contains((const char *[]){ "", "docker.io", "index.docker.io", NULL }, registry.host)) {
+        registry.host = DOCKER_HUB;
+        if (!strchr(registry.repository, '/'))
+            registry.repository = arena_printf(arena, "library/%s", registry.repository);
+    }
+    loading.origin = (Origin){ NULL, open_blob, &registry };
+    Stream *first = open_first(&registry, *digest ? digest : *tag ? tag : "latest", error);
+    g_autoptr(json_t) document =
+        oci_read_json(first && *digest ? stream_verified(first, digest) : first, error);
+    return document && oci_load(&loading, document, error);
+}

@@ -1,0 +1,92 @@
+#include "scheduler/control/rebase.h"
+
+#include "scheduler/control/await.h"
+#include "scheduler/control/reconcile.h"
+#include "scheduler/control/runners.h"
+#include "scheduler/state/fleet.h"
+#include "scheduler/state/images.h"
+#include "scheduler/state/snapshots.h"
+
+#define LIST_TIMEOUT_MS 10000
+
+typedef struct {
+    const char *name;
+    char *digest;
+    Arena *arena;
+} Wish;
+
+static gboolean record_wish(Change *change, void *arg, GError **error)
+{
+    Wish *wish = arg;
+    Stored__Runner *runner = &change->runner;
+    Stored__ImageRef *image =
+        check_kept(runner, error)
+            ? image_find(change->region, runner->tenant, wish->name, change->txn, change->arena, error)
+            : NULL;
+    if (!image)
+        return FALSE;
+    wish->digest = arena_strdup(wish->arena, image->digest);
+    gboolean is_same = g_str_equal(image->digest, image_digest(runner->image));
+    runner->next_image = is_same ? NULL : image;
+    runner->image = is_same ? image : runner->image; /* Its objects may be sounder. */
+    return is_same || snapshot_check_room(runner, error);
+}
+
+static gboolean drop_wish(Change *change, void *arg, GError **error)
+{
+    if (change->runner.next_image && g_str_equal(change->runner.next_image->digest, ((Wish *)arg)->digest))
+        change->runner.next_image = NULL;
+    return TRUE;
+}
+
+gboolean rebase_at_start(Change *change, GError **error)
+{
+    Stored__Runner *runner = &change->runner;
+    Stored__ImageRef *image = g_steal_pointer(&runner->next_image);
+    const Stored__Snapshot *snapshot = image ? snapshot_pin(change, NULL) : NULL;
+    if (!snapshot)
+        return TRUE;
+    json_t *event = json_pack("{ss ss ss sI}", "event", "rebased", "from", image_name(runner->image), "to",
+                              image->name, "snapshot", (json_int_t)snapshot->id);
+    runner->image = image;
+    runner->rebase_snapshot = snapshot->id;
+    return log_write_system(change, event, error);
+}
+
+/* If it cannot hibernate, it goes on as it is. */
+static gboolean leave_old_image(Entry *entry, const Stored__Runner *runner, Wish *wish, GError **error)
+{
+    if (!runner->next_image || !*runner->node)
+        return TRUE;
+    g_autoptr(View) view = runner_hibernate(entry, error);
+    g_autoptr(GError) unused = NULL;
+    g_autoptr(View) unchanged =
+        view || coro_cancelled() ? NULL : entry_change(entry, drop_wish, wish, &unused);
+    return view != NULL;
+}
+
+View *rebase_runner(Entry *entry, const char *image, Api__RebaseRunnerResponse **resets, Arena *arena,
+                    GError **error)
+{
+    Wish wish = { image, NULL, arena };
+    g_autoptr(View) view = entry_change(entry, record_wish, &wish, error);
+    if (!view || !leave_old_image(entry, view->runner, &wish, error))
+        return NULL;
+    for (int64_t delay_ms = 5; coro_check(error) && view_replace(&view, runner_wake(entry, "", error));
+         coro_back_off(&delay_ms, 250)) {
+        const Stored__Runner *runner = view->runner;
+        if (!g_str_equal(image_digest(runner->image), wish.digest)) {
+            error_set(error, ERR_ABORTED, "runner \"%s\" was not rebased: another call came between",
+                      entry->name);
+            break;
+        }
+        *resets = runner->rebase_snapshot
+                      ? fleet_call(entry->region->fleet, runner->node, "ListResets",
+                                   instance_of(runner, arena), LIST_TIMEOUT_MS, arena, error)
+                      : message_new(arena, &api__rebase_runner_response__descriptor);
+        if (!error_is(*error, ERR_ABORTED))
+            break;
+        g_clear_error(error); /* It has begun to hibernate. */
+    }
+    return *error ? NULL : g_steal_pointer(&view);
+}
