@@ -15,6 +15,7 @@ from harness.images import Registry  # noqa: E402
 from harness.internet import NETWORK, Internet  # noqa: E402
 from harness.releases import App  # noqa: E402
 from harness.s3 import S3  # noqa: E402
+from harness.workload import make_archive  # noqa: E402
 
 collect_ignore = [] if IS_SANITIZED else ["test_failpoints.py"]
 
@@ -99,3 +100,9 @@ def pb(generated):
 def api(cluster, generated):
     with stubs.open_channel(cluster) as channel:
         yield generated[1].TorporStub(channel)
+
+
+@pytest.fixture(scope="session")
+def archive():
+    with make_archive() as path:
+        yield path

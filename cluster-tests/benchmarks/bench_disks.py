@@ -1,55 +1,21 @@
 """Snapshots and wakes of a real workspace. Each side starts with nothing left to flush."""
 import os
-import re
 import statistics
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
 import pytest
 
-from harness import ROOT, machine, until
+from harness import machine, until
 from harness.cluster import TORPOR
 from harness.s3 import SERVER_PORT
 from harness.timing import make_runc, milliseconds, print_ratio, report
+from harness.workload import TEMPLATE, peak_mib, run, sh, timed
 
 RUNS, EDIT_RUNS, WARM_WAKES, UNTARS = 3, 9, 30, 5
-TEMPLATE = {"snapshot_every": "never", "idle": {"freeze": "never", "hibernate": "never"},
-            "resources": {"memory": "8GiB"}}
-# Ten files from all over the tree.
-CHOOSE = "find one/include one/python -type f -name '*.[hp]*' | sort | awk 'NR % 997 == 0' | head -10 >edited"
 EDIT = "while read -r file; do date +%N >>\"$file\"; done <edited"
 MIB = 1 << 20
-
-
-def sh(script, folder):
-    restic = {"RESTIC_PASSWORD": "bench", "RESTIC_REPOSITORY": f"{folder}.restic",
-              "RESTIC_CACHE_DIR": f"{folder}.cache"}
-    return subprocess.run(["sh", "-ec", script], cwd=folder, check=True, stdout=subprocess.PIPE, text=True,
-                          env={**os.environ, **restic}).stdout
-
-
-@pytest.fixture(scope="module")
-def archive():
-    """A git repository of /usr/include, Python packages, node_modules and three large libraries."""
-    with tempfile.TemporaryDirectory(prefix="torpor-bench-") as path:
-        print("\n" + sh(f"""
-            mkdir one; cd one; cp -r /usr/include include; cp -r /usr/lib/python3/dist-packages python
-            cp -r {ROOT}/build/clients/node_modules .
-            cp /usr/lib/*/libLLVM-14.so.1 /usr/lib/*/libclang-14.so.1 /usr/lib/*/libicudata.so.72 .
-            cd include; git init -q; git add .
-            git -c user.name=b -c user.email=b@b.test -c gc.auto=0 commit -qm all
-            cd ../..; {CHOOSE}; tar -cf workspace.tar one edited; zstd -q3 workspace.tar
-            echo "$(du -sm --apparent-size one | cut -f1) MiB in $(find one -type f | wc -l) files"
-            rm -r one""", path))
-        yield Path(path, "workspace.tar")
-
-
-def run(api, pb, name, script):
-    start = pb.ExecStart(name=name, command=["sh", "-ec", script])
-    responses = list(api.Exec(iter([pb.ExecRequest(start=start)])))
-    assert responses[-1].exit.status == 0, responses
 
 
 def pipe_in(cluster, name, path, *command):
@@ -70,11 +36,6 @@ def unpack(archive, folder):
     return folder
 
 
-def timed(action, *arguments):
-    os.sync()
-    return milliseconds(action, *arguments)
-
-
 def wake_elsewhere(cluster, api, pb, runner, node):
     api.HibernateRunner(pb.HibernateRunnerRequest(name=runner["name"]))
     assert not cluster.image(runner, node).exists()
@@ -87,8 +48,7 @@ def wake_elsewhere(cluster, api, pb, runner, node):
 
 
 def agent_peaks(cluster):
-    return [int(re.search(r"VmHWM:\s*(\d+)", machine.read(f"/proc/{member['pid']}/status"))[1]) / 1024
-            for name, member in cluster.members().items() if name.startswith("node")]
+    return [peak_mib(member["pid"]) for name, member in cluster.members().items() if name.startswith("node")]
 
 
 def first_snapshot_and_cold_wake(cluster, api, pb, folder, archive):

@@ -30,16 +30,23 @@ def report(title, samples, baseline_title, baseline, most=None, times_faster=Non
     print_ratio(1 / ratio, least=times_faster) if times_faster else print_ratio(ratio, most=most)
 
 
-def make_runc(folder):
-    """Returns a function that runs /bin/true, under runc's default config, on a root that has only that."""
+def configure_runc(folder, *command):
+    """runc's default config, on a root that has only /bin/true and /bin/sleep. Returns how to call runc."""
     (folder / "rootfs/bin").mkdir(parents=True)
-    shutil.copy(shutil.which("busybox"), folder / "rootfs/bin/true")
+    for name in "true", "sleep":
+        shutil.copy(shutil.which("busybox"), folder / "rootfs/bin" / name)
     subprocess.run(["runc", "spec"], cwd=folder, check=True)
     config = json.loads((folder / "config.json").read_text())
-    config["process"].update(args=["/bin/true"], terminal=False)
+    config["process"].update(args=command, terminal=False)
     # This machine's limits may not be raised. A relative path puts the cgroup below ours.
     del config["process"]["rlimits"]
     config["linux"]["cgroupsPath"] = f"torpor-bench-{os.getpid()}"
     (folder / "config.json").write_text(json.dumps(config))
-    command = ["runc", "--root", folder / "state", "run", "--bundle", folder, "bench"]
-    return lambda: subprocess.run(command, stdin=subprocess.DEVNULL, check=True)
+    return lambda *words: subprocess.run(["runc", "--root", folder / "state", *words],
+                                         stdin=subprocess.DEVNULL, check=True)
+
+
+def make_runc(folder):
+    """Returns a function that runs /bin/true in a new container."""
+    runc = configure_runc(folder, "/bin/true")
+    return lambda: runc("run", "--bundle", folder, "bench")
