@@ -29,7 +29,8 @@ def test_a_detached_command_is_listed_attached_from_an_offset_and_killed(cluster
     assert "offsets 0 to 11 are kept" in cluster.refused("attach", "a", id, "--from", "12")
     assert "already" in cluster.refused("exec", "a", "-d", "--id", id, "--", "true")
 
-    detach(cluster, "trap 'echo hup' HUP; setsid sleep 600 & echo ready; while :; do wait; done", "--id", "server")
+    detach(cluster, "trap 'echo hup' HUP; setsid sleep 600 & echo ready; while :; do wait; done",
+           "--id", "server")
     reader = cluster.spawn("attach", "a", "server")
     assert hear(reader) == "ready"
     cluster.ok("kill", "a", "server", "--signal", "hup")
@@ -40,7 +41,18 @@ def test_a_detached_command_is_listed_attached_from_an_offset_and_killed(cluster
 
     cluster.ok("hibernate", "a")
     assert cluster.rows("ps", "a") == [] and "hibernated" in cluster.refused("attach", "a", id)
+    assert f"--- command {id}, status 7 ---\nonetwothree\n--- command server" in cluster.ok("output", "a")
     assert cluster.get("a")["state"] == "hibernated"
+
+    id = detach(cluster, "(until test -e go; do sleep 0.01; done; echo late) & echo early")
+    assert cluster.ok("attach", "a", id) == "early\n" and b"had ended" in cluster.run("kill", "a", id).stderr
+    cluster.sh("a", "touch go")
+    until(lambda: cluster.ok("attach", "a", id) == "early\nlate\n")
+
+    id = detach(cluster, "seq 1 3000000")
+    backed_up = cluster.spawn("attach", "a", id)
+    assert hear(backed_up) == "1" and cluster.ok("attach", "a", id).endswith("\n3000000\n")
+    assert b"another client has attached" in backed_up.communicate()[1]
 
 
 def test_attach_loses_no_output_when_the_scheduler_and_the_agent_die(cluster):
@@ -56,9 +68,13 @@ def test_attach_loses_no_output_when_the_scheduler_and_the_agent_die(cluster):
 
 def test_output_past_the_budget_waits_for_a_reader_that_has_just_gone(cluster, api, pb):
     cluster.create("a", resources={"memory": "32MiB"})
+    quiet = detach(cluster, "echo first; read line; echo second", "-i")
+    reader = cluster.spawn("attach", "a", quiet)
+    assert hear(reader) == "first"
     id = detach(cluster, "seq 1 3000000")
     until(lambda: command(cluster, id)["end_offset"] >= 4 << 20)
     assert (command(cluster, id)["state"], command(cluster, id)["first_offset"]) == ("running", 0)
+    assert cluster.ok("attach", "a", quiet, "-i", "--from", "0", stdin=b"\n") == "first\nsecond\n"
     assert cluster.ok("attach", "a", id).split() == [str(i) for i in range(1, 3000001)]
 
     kept = command(cluster, id)

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from harness import until
+from harness import PATIENCE_S, until
 from harness.cluster import ENVIRONMENT, TORPOR, hear
 
 
@@ -37,12 +37,14 @@ def test_a_command_has_its_arguments_variables_folder_and_user_and_a_clean_state
     cluster.create("a", env={"KEPT": "1", "REPLACED": "old"})
     words = ["", "a b", "$HOME", "--json", "--", "é;*", "--help"]
     assert cluster.ok("exec", "a", "--", "printf", "%s\n", *words).split("\n")[:-1] == words
-    cluster.sh("a", "mkdir 'a b'; echo ann:x:1000:100::/home/ann:/bin/sh >>/etc/passwd; echo crew:x:7:ann >>/etc/group")
+    cluster.sh("a", "echo ann:x:1000:100::/home/ann:/bin/sh >>/etc/passwd; echo crew:x:7:ann >>/etc/group")
+    cluster.sh("a", "mkdir 'a b'")
     assert cluster.ok("exec", "a", "-e", "REPLACED=a=b", "-w", "a b", "-u", "ann", "--", "sh", "-c",
                       "echo $KEPT $REPLACED $PWD $HOME $USER $(id -u) $(id -G) >/dev/stdout"
                       ) == "1 a=b /workspace/a b /home/ann ann 1000 100 7\n"
     assert cluster.ok("exec", "a", "-u", "1234:crew", "--", "sh", "-c", "id -u; id -G") == "1234\n7\n"
-    status = dict(line.split(":\t") for line in cluster.ok("exec", "a", "--", "cat", "/proc/self/status").splitlines())
+    status = dict(line.split(":\t")
+                  for line in cluster.ok("exec", "a", "--", "cat", "/proc/self/status").splitlines())
     assert int(status["SigBlk"], 16) == int(status["SigIgn"], 16) == 0 and status["Umask"] == "0022"
     assert status["Pid"] == status["NSsid"] == status["NSpgid"]
     for options, cause in [(["-u", "bob"], "bob: there is no such user"), (["-u", "a b"], "is not USER"),
@@ -112,7 +114,7 @@ def test_input_that_breaks_off_never_looks_complete(cluster):
     assert cluster.sh("a", "ls") == ""
 
 
-def test_signals_reach_the_command_even_while_its_stdin_is_held_up(cluster):
+def test_signals_reach_the_command_even_while_its_stdin_or_stdout_is_held_up(cluster):
     cluster.create("a")
     command = cluster.spawn("exec", "a", "-i", "--", "sh", "-c",
                             "trap 'echo caught; exit 5' TERM; echo started; sleep 600 & wait")
@@ -121,6 +123,11 @@ def test_signals_reach_the_command_even_while_its_stdin_is_held_up(cluster):
     until(lambda: not all(command.stdin.write(bytes(1 << 16)) for _ in range(1000)))
     command.terminate()
     assert hear(command) == "caught" and command.wait() == 5
+
+    command = cluster.spawn("exec", "a", "--", "yes")
+    assert hear(command) == "y"
+    command.terminate()
+    until(lambda: "yes" not in processes(cluster, "a"))
 
 
 @pytest.fixture
@@ -140,8 +147,9 @@ def test_a_terminal_has_its_size_and_its_keys_and_is_given_back_as_it_was(cluste
 
     def type_and_await(keys, text):
         os.write(ours, keys)
-        until(lambda: select.select([ours], [], [], 0.1)[0] and (seen.extend(os.read(ours, 4096)) or text in seen),
-              f"{text} after {seen}")
+        while text not in seen:
+            assert select.select([ours], [], [], PATIENCE_S)[0], f"no {text} after {seen}"
+            seen.extend(os.read(ours, 4096))
 
     cluster.create("a")
     resize(31, 97)

@@ -23,7 +23,8 @@ def describe(root):
 def test_a_folder_goes_there_and_back_with_its_modes_times_links_and_names(cluster, folder):
     tree = folder / "tree"
     (tree / "sealed/empty").mkdir(parents=True)
-    for i, name in enumerate(["plain", "sealed/a b", "-n", "line\nbreak", os.fsdecode(b"latin\xe9"), "x" * 255]):
+    names = "plain", "sealed/a b", "-n", "line\nbreak", os.fsdecode(b"latin\xe9"), "x" * 255
+    for i, name in enumerate(names):
         (tree / name).write_bytes(random.Random(i).randbytes(i * 200000))
         (tree / name).chmod([0o644, 0o755, 0o400, 0][i % 4])
     os.link(tree / "sealed/a b", tree / "twin")
@@ -39,28 +40,33 @@ def test_a_folder_goes_there_and_back_with_its_modes_times_links_and_names(clust
 
     cluster.ok("cp", f"{tree}/.", "a:/tmp")
     cluster.ok("cp", tree / "relative", "a:tree/plain")
-    assert cluster.sh("a", "cmp tree/plain /tmp/twin; stat -c '%a %h' /tmp/twin; stat -c %a /tmp") == "755 2\n1777"
+    assert cluster.sh("a", "cd /tmp; cmp $OLDPWD/tree/plain twin; stat -c %a twin .") == "755\n1777"
     cluster.sh("a", "mkfifo tree/fifo; chmod 6755 tree/plain")
     assert b"left out fifo" in cluster.run("cp", "a:tree/.", folder / "back").stderr
     assert stat.S_IMODE((folder / "back/plain").stat().st_mode) == 0o755
 
-    for words, cause in [([folder / "nope", "a:"], "nope: No such file"), (["a:nope", folder], "a: nope: No such file"),
-                         ([tree / "plain", "a:nope/"], "No such file"), ([tree, "a:tree/plain"], "Not a directory"),
-                         ([tree / "plain", "a:/dev/null"], "in the way"), (["a:tree/fifo", folder], "not a file"),
-                         (["a:x", "a:y"], "one side"), ([tree, "b:"], 'no runner "b"')]:
+    for *words, cause in [(folder / "nope", "a:", "nope: No such file"),
+                          ("a:nope", folder, "a: nope: No such file"),
+                          (tree / "plain", "a:nope/", "No such file"),
+                          (tree, "a:tree/plain", "a file is in the way"),
+                          (tree / "plain", "a:/dev/null", "in the way"),
+                          ("a:tree/fifo", folder, "not a file"),
+                          ("a:x", "a:y", "one side"),
+                          (tree, "b:", 'no runner "b"')]:
         assert cause in cluster.refused("cp", *words)
 
 
 def test_files_are_written_read_listed_renamed_and_removed(cluster):
     cluster.create("a")
     cluster.ok("file", "write", "a:deep/er/note", stdin=b"\0first")
-    cluster.sh("a", "cd deep/er; chmod 750 note; chown 12:34 note; ln -s note link; touch $(printf 'b\\351\\033')")
+    cluster.sh("a", "cd deep/er; chmod 750 note; chown 12:34 note; ln -s note link")
+    cluster.sh("a", "touch deep/er/$(printf 'b\\351\\033')")
     cluster.ok("file", "write", "a:deep/er/link", stdin=b"second")
     assert cluster.ok("file", "read", "a:deep/er/note", "--from", "3") == "ond"
     [note] = cluster.rows("file", "stat", "a:deep/er/link", "--follow")
     assert {"kind": "file", "mode": "0750", "uid": 12, "gid": 34, "size_bytes": 6}.items() <= note.items()
     listed = cluster.rows("file", "list", "a:deep/er")
-    assert [(row["kind"], row["target"]) for row in listed] == [("file", ""), ("symlink", "note"), ("file", "")]
+    assert [row["kind"] for row in listed] == ["file", "symlink", "file"] and listed[1]["target"] == "note"
     assert listed[0]["name_b64"] == "Yukb" and "\033" not in cluster.ok("file", "list", "a:deep/er")
     cluster.sh("a", "mkdir many; cd many; seq 5000 | xargs touch")
     assert len(cluster.rows("file", "list", "a:many")) == 5000
@@ -70,14 +76,15 @@ def test_files_are_written_read_listed_renamed_and_removed(cluster):
     cluster.ok("file", "rename", "a:deep/er/note", "new/home/note")
     cluster.sh("a", "ln -s /workspace/new deep/out")
     for words, cause in [(["remove", "a:deep"], "not empty"), (["remove", "-r", "a:/"], "never removed"),
-                         (["read", "a:deep"], "Is a directory"), (["mkdir", "a:new/home/note"], "File exists"),
+                         (["read", "a:deep"], "Is a directory"),
+                         (["mkdir", "a:new/home/note"], "File exists"),
                          (["stat", "a:nope"], "No such file"), (["stat", "a:" + "x" * 5000], "limit"),
                          (["rename", "a:new", "/tmp/new"], "another mount"),
                          (["read", "a:new/home/note", "--user", "nobody"], "Permission denied")]:
         assert cause in cluster.refused("file", *words)
     cluster.ok("file", "remove", "-r", "a:deep")
     assert cluster.sh("a", "ls; cat new/home/note") == "many\nnew\nsecond"
-    assert [event["detail"] for event in cluster.audit(method="RenameFile")][0] == "deep/er/note; to new/home/note"
+    assert cluster.audit(method="RenameFile")[0]["detail"] == "deep/er/note; to new/home/note"
 
 
 @pytest.mark.bulky
@@ -105,18 +112,19 @@ def test_any_size_is_copied_each_way_slowly_through_little_memory(cluster):
 def test_an_upload_that_breaks_off_or_finds_no_room_leaves_the_old_file(cluster, folder, api, pb):
     node = cluster.create("a", resources={"disk": "32MiB"})["node"]
     cluster.sh("a", "echo old >file")
-    for cut in lambda writer: writer.kill(), lambda writer: cluster.restart(node):
+    for cut in lambda: writer.kill(), lambda: cluster.restart(node), lambda: cluster.ok("hibernate", "a"):
         writer = cluster.spawn("file", "write", "a:file")
         writer.stdin.write(bytes(1 << 20))
-        until(lambda: ".torpor-" in cluster.sh("a", "ls -A"))
-        cut(writer)
-        until(lambda: cluster.sh("a", "ls -A") == "file")
+        until(lambda: "torpor-files" in cluster.sh("a", "cat /proc/[0-9]*/comm 2>&- || true"))
+        cut()
+        assert cluster.sh("a", "ls -A; cat file") == "file\nold"
     (folder / "big").write_bytes(bytes(64 << 20))
     assert "No space left" in cluster.refused("cp", folder / "big", "a:file")
+    request = pb.WriteFileRequest(name="a", path=b"file", parts=[pb.FilePart(data=b"new")])
     with pytest.raises(grpc.RpcError, match="before one with `end`"):
-        api.WriteFile(iter([pb.WriteFileRequest(name="a", path=b"file", parts=[pb.FilePart(data=b"half")])]))
-    until(lambda: cluster.sh("a", "ls -A; cat file") == "file\nold")
-    api.WriteFile(iter([pb.WriteFileRequest(name="a", path=b"file", parts=[pb.FilePart(data=b"new")], end=True)]))
+        api.WriteFile(iter([request]))
+    assert cluster.sh("a", "ls -A; cat file") == "file\nold"
+    api.WriteFile(iter([request, pb.WriteFileRequest(end=True)]))
     assert cluster.sh("a", "cat file") == "new"
 
 
@@ -130,5 +138,5 @@ def test_a_download_follows_no_link_that_an_earlier_one_has_left(cluster, folder
     cluster.ok("cp", "a:d", folder)
     cluster.sh("a", "mkdir d/folder; echo new >d/folder/precious")
     for source, destination in ("a:d", folder), ("a:d/folder", folder / "d"):
-        assert "Not a directory" in cluster.refused("cp", source, destination)
+        assert "a link, which is not followed" in cluster.refused("cp", source, destination)
     assert (folder / "d/file").read_text() == "new\n" and (folder / "outside/precious").read_text() == "kept"

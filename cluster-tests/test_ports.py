@@ -72,7 +72,7 @@ def test_bytes_pass_both_ways_and_each_direction_ends_by_itself(cluster):
 
 
 def test_a_service_is_restarted_has_the_runners_network_and_is_no_activity(cluster, internet):
-    failing = "curl -sS http://a.web.test/ >/dev/null && ! curl -s http://b.web.test/ && echo x >>runs; exit 3"
+    failing = "curl -sS http://a.web.test/ && ! curl -s http://b.web.test/ && echo x >>runs; exit 3"
     cluster.create("a", services=[["sh", "-c", failing], ["sh", "-c", "while :; do :; done"]],
                    egress=["a.web.test"], resources={"cpu": 0.5})
     until(lambda: cluster.sh("a", "cat runs 2>&- | wc -l") not in "01")
@@ -81,8 +81,10 @@ def test_a_service_is_restarted_has_the_runners_network_and_is_no_activity(clust
     assert cluster.audit("--runner", "a", verdict="deny", target="b.web.test")
     until(lambda: cluster.get("a")["use"]["cpu"] > 0.02)
 
-    cluster.apply(name="a", services=[["sh", "-c", "while :; do :; done"]], idle={"freeze": "300ms", "hibernate": "600ms"})
+    cluster.apply(name="a", services=[["sh", "-c", "while :; do :; done"]],
+                  idle={"freeze": "300ms", "hibernate": "600ms"})
     cluster.ok("hibernate", "a")
     cluster.ok("wake", "a")
     cluster.await_state("a", "hibernated")
-    assert "must be a list" in cluster.refused("template", "apply", "-", stdin=b"name: b\nservices: [python3]")
+    assert "must be a list" in cluster.refused("template", "apply", "-",
+                                               stdin=b"name: b\nservices: [python3]")

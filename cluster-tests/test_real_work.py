@@ -30,7 +30,8 @@ def test_a_project_is_set_up_and_built_and_is_as_it_was_after_waking_elsewhere(c
         apt-get update; apt-get install -y greeter
         git clone -q https://git.web.test/git/repo.git .
         make
-        python3 -m venv venv; venv/bin/pip install --disable-pip-version-check --index-url {MIRROR}/pypi greeter
+        python3 -m venv venv
+        venv/bin/pip install --disable-pip-version-check --index-url {MIRROR}/pypi greeter
         npm install --no-audit --no-update-notifier --registry {MIRROR}/npm""")
     assert set(internet.sent_to("mirror.web.test", "authorization")) == {"Bearer the key"}
 

@@ -127,7 +127,8 @@ def test_memory_is_limited_and_a_kill_for_that_is_named(cluster):
     assert use["out_of_memory_kills"] == 1 and use["pids"] == 2 and 60 << 20 < use["memory_bytes"] < 96 << 20
 
     cluster.ok("send", "a", "os.path.exists('tried') or open('tried', 'w') and b'x' * (256 << 20)")
-    assert "ran out of memory, of which the runner has 96MiB" in until(lambda: cluster.system_events("a"))[0]["cause"]
+    [restart] = until(lambda: cluster.system_events("a"))
+    assert "ran out of memory, of which the runner has 96MiB" in restart["cause"]
     cluster.sh("a", "head -c 20M /dev/zero >file; sync file")
     assert cluster.get("a")["use"]["disk_bytes"] - use["disk_bytes"] >= 20 << 20
     assert "of 96.0" in cluster.ok("get", "a")
@@ -166,7 +167,7 @@ def test_a_hardened_runner_is_not_root_has_no_capability_and_cannot_write_its_ro
     assert status["Uid"].split() == status["Gid"].split() == ["65534"] * 4
     assert {int(value, 16) for key, value in status.items() if key.startswith("Cap")} == {0}
     cluster.ok("file", "write", "a:note", stdin=b"mine")
-    assert cluster.sh("a", "cp note /tmp; cp note /dev/shm; id -un; stat -c %U note").split() == ["nobody"] * 2
+    assert cluster.sh("a", "cp note /tmp; cp note /dev/shm; id -un; stat -c %U note") == "nobody\nnobody"
     assert cluster.ok("exec", "a", "-u", "root", "--", "sh", "-c", """
         for path in / /etc /usr/bin /opt /opt/runner /var/tmp /run /dev /root /tmp /workspace; do
             touch $path/mark 2>&- && echo $path

@@ -125,13 +125,26 @@ static void show(json_t *row)
     output_result(console.cli, row, NULL);
 }
 
+typedef struct {
+    int fd;
+    Binary data;
+} Output;
+
+/* Off the loop, so that signals are heard while the reader is slow. */
+static gboolean write_output(void *arg, GError **error)
+{
+    const Output *output = arg;
+    output_bytes(output->fd, output->data.data, output->data.len);
+    return TRUE;
+}
+
 static void show_output(int fd, Binary data)
 {
     if (console.cli->json)
         show(json_with_payload(json_pack("{ss}", "kind", fd == STDOUT_FILENO ? "stdout" : "stderr"), data,
                                SIZE_MAX));
     else
-        output_bytes(fd, data.data, data.len);
+        loop_offload(write_output, &(Output){ fd, data }, NULL);
     console.offset += data.len;
 }
 
@@ -197,7 +210,8 @@ gboolean console_run(Cli *cli, const Api__ExecRequest *first, GError **error)
     progress_begin("Waking %s", console.name);
     for (Retry retry = { 0 };;) {
         open_call(first);
-        if (!console.attaches && !is_interactive)
+        /* On a terminal that would be a key, which nobody has pressed. */
+        if (!console.attaches && !is_interactive && !first->start->terminal)
             end_stdin();
         if (relay_output(first, &retry, error))
             return TRUE;

@@ -130,9 +130,14 @@ static gboolean kill_command(Cli *cli, GError **error)
     request.name = cli->operands[0];
     request.id = cli->operands[1];
     request.signal = SIGKILL;
-    if ((*cli_options(cli, "signal") && !parse_signal(cli_option(cli, "signal"), &request.signal, error)) ||
-        !client_call(cli, "KillCommand", &request, error))
+    if (*cli_options(cli, "signal") && !parse_signal(cli_option(cli, "signal"), &request.signal, error))
         return FALSE;
+    const Api__KillCommandResponse *response = client_call(cli, "KillCommand", &request, error);
+    if (!response)
+        return FALSE;
+    if (response->had_ended)
+        output_notice("command %s had ended; anything that it has left in the background goes on",
+                      request.id);
     output_result(
         cli, json_pack("{ss ss si}", "name", request.name, "id", request.id, "signal", (int)request.signal),
         NULL);

@@ -93,8 +93,6 @@ static gboolean import(Cli *cli, GError **error)
     g_autoptr(Tree) tree = importer_load(cli->operands[1], &options, &settings, cli->arena, error);
     if (!tree)
         return fail_in(error, "%s: ", cli->operands[1]);
-    if (tree_count_names(tree, "/workspace"))
-        output_notice("what the image has in /workspace is hidden by each runner's own");
     Retry retry = { 0 };
     const Api__Image *image = NULL;
     do

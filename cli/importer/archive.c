@@ -21,6 +21,7 @@ gboolean tree_add_archive(Tree *tree, Stream *archive, gboolean is_layer, GError
     Intake intake = { archive };
     g_autoptr(Archive) reader = archive_read_new();
     archive_read_support_format_tar(reader);
+    archive_read_support_format_empty(reader);
     archive_read_set_format_option(reader, "tar", "mac-ext", NULL);
     tree->layer++;
     int result = intake_open(&intake, reader);
@@ -33,8 +34,12 @@ gboolean tree_add_archive(Tree *tree, Stream *archive, gboolean is_layer, GError
         g_clear_error(&intake.error);
         return rootfs_fail_in_entry(error, entry);
     }
-    return result == ARCHIVE_EOF && !intake.error ? stream_drain(archive, error)
-                                                  : intake_fail(&intake, reader, error);
+    if (result != ARCHIVE_EOF || intake.error)
+        return intake_fail(&intake, reader, error);
+    /* A layer has its digest, and some tools leave out the zeros that end an archive. */
+    if (!is_layer && archive_filter_bytes(reader, 0) == archive_read_header_position(reader))
+        return fail(error, ERR_INVALID, "the archive is cut short");
+    return stream_drain(archive, error);
 }
 
 gboolean tree_add_folder(Tree *tree, const char *path, GError **error)

@@ -99,7 +99,7 @@ Tree *importer_load(const char *source, const ImportOptions *options, Api__Image
                   "there is no such file or folder; an image in a registry starts with " REGISTRY_PREFIX);
     else
         load_local(&loading, path, tag, error);
-    if (!*error && !tree_count_names(loading.tree, "/"))
+    if (!*error && tree_is_empty(loading.tree))
         error_set(error, ERR_INVALID, "it has no files");
     if (*error)
         g_clear_pointer(&loading.tree, tree_free);

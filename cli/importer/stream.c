@@ -106,7 +106,7 @@ typedef struct {
     gboolean has_ended;
 } Decompressor;
 
-static gboolean open_decompressor(Decompressor *self)
+static int open_decompressor(Decompressor *self)
 {
     ArchiveEntry *entry = NULL;
     self->archive = archive_read_new();
@@ -115,8 +115,9 @@ static gboolean open_decompressor(Decompressor *self)
     archive_read_support_filter_xz(self->archive);
     archive_read_support_filter_bzip2(self->archive);
     archive_read_support_format_raw(self->archive);
-    return intake_open(&self->intake, self->archive) == ARCHIVE_OK &&
-           archive_read_next_header(self->archive, &entry) == ARCHIVE_OK;
+    archive_read_support_format_empty(self->archive);
+    int result = intake_open(&self->intake, self->archive);
+    return result == ARCHIVE_OK ? archive_read_next_header(self->archive, &entry) : result;
 }
 
 /* The inner stream is read to its end, where it may be verified. */
@@ -126,10 +127,10 @@ static gboolean read_decompressed(Stream *stream, Binary *data, GError **error)
     *data = (Binary){ 0 };
     if (self->has_ended)
         return TRUE;
-    int result =
-        self->archive || open_decompressor(self)
-            ? archive_read_data_block(self->archive, (const void **)&data->data, &data->len, &(int64_t){ 0 })
-            : ARCHIVE_FATAL;
+    int result = self->archive ? ARCHIVE_OK : open_decompressor(self);
+    if (result == ARCHIVE_OK)
+        result =
+            archive_read_data_block(self->archive, (const void **)&data->data, &data->len, &(int64_t){ 0 });
     if (self->intake.error || (result != ARCHIVE_OK && result != ARCHIVE_EOF))
         return intake_fail(&self->intake, self->archive, error);
     self->has_ended = result == ARCHIVE_EOF;

@@ -107,11 +107,9 @@ Stream *tree_open(Tree *tree, const char *path, GError **error)
     return NULL;
 }
 
-size_t tree_count_names(Tree *tree, const char *path)
+gboolean tree_is_empty(const Tree *tree)
 {
-    g_autoptr(GError) error = NULL;
-    const TreeNode *node = find(tree, path, TRUE, &error);
-    return node && node->children ? g_tree_nnodes(node->children) : 0;
+    return !g_tree_nnodes(tree->root->children);
 }
 
 /* Layers do put files under /bin where a lower one has made that a link. No tool writes through a link of the
@@ -159,6 +157,17 @@ static void hide(const Tree *tree, const TreeNode *folder, const char *name)
         g_tree_remove(folder->children, name);
     else if (node && node->children)
         hide_content(tree, node);
+}
+
+/* Where a layer has put a link or a file in place of a folder, umoci still lists what that held. */
+static void add_whiteout(Tree *tree, GStrv names, const char *name)
+{
+    g_autoptr(GError) no_folder = NULL;
+    const TreeNode *parent = make_parent(tree, names, &no_folder);
+    if (parent && g_str_equal(name, OPAQUE))
+        hide_content(tree, parent);
+    else if (parent)
+        hide(tree, parent, name + strlen(WHITEOUT));
 }
 
 /* ---- Entries */
@@ -221,17 +230,16 @@ gboolean tree_add_entry(Tree *tree, Archive *reader, ArchiveEntry *entry, gboole
     g_auto(GStrv) names = rootfs_count(&tree->tally, entry, error)
                               ? rootfs_split_path(archive_entry_pathname(entry), error)
                               : NULL;
-    TreeNode *parent = names && *names ? make_parent(tree, names, error) : NULL;
-    if (!parent)
-        return !*error;
+    if (!names || !*names)
+        return names != NULL;
     const char *name = names[g_strv_length(names) - 1];
     if (is_layer && g_str_has_prefix(name, WHITEOUT)) {
-        if (g_str_equal(name, OPAQUE))
-            hide_content(tree, parent);
-        else
-            hide(tree, parent, name + strlen(WHITEOUT));
+        add_whiteout(tree, names, name);
         return TRUE;
     }
+    TreeNode *parent = make_parent(tree, names, error);
+    if (!parent)
+        return FALSE;
     if (archive_entry_hardlink(entry))
         return add_hard_link(tree, parent, name, archive_entry_hardlink(entry), error);
     Inode *inode = read_inode(tree, entry);

@@ -16,8 +16,7 @@ gboolean tree_add_folder(Tree *tree, const char *path, GError **error);
 
 /* Links are followed. ERR_NOT_FOUND unless that leads to a file. */
 Stream *tree_open(Tree *tree, const char *path, GError **error);
-/* How many names a folder has; zero if there is none. */
-size_t tree_count_names(Tree *tree, const char *path);
+gboolean tree_is_empty(const Tree *tree);
 
 /* The same tree gives the same bytes. A FALSE from `write` ends it with no error. */
 typedef gboolean (*TreeWriteFunc)(void *arg, Binary data);

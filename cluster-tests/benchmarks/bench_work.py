@@ -1,18 +1,21 @@
 """Commands, copies and a build in a running runner."""
+import contextlib
+import json
 import os
 import shutil
+import socket
 import subprocess
 import time
 
 from harness import ROOT, machine, until
-from harness.cluster import TORPOR
+from harness.cluster import TORPOR, hear
 from harness.internet import make_certificates
 from harness.timing import configure_runc, milliseconds, print_ratio, report
 from harness.workload import TEMPLATE, peak_mib, run, sh, timed
 
-EXECS, WARM_UP, GAP_S, COPIES, BUILDS = 100, 5, 0.05, 5, 5
+EXECS, WARM_UP, GAP_S, COPIES, BUILDS, STALLED = 100, 5, 0.05, 5, 5, 40
 PORT = 9443
-BUILD = "rm -rf out; cmake -S source -B out -G Ninja -DCMAKE_BUILD_TYPE=Release >/dev/null; ninja -C out torpor >/dev/null"
+BUILD = "rm -rf out; cmake -S source -B out -G Ninja -DCMAKE_BUILD_TYPE=Release; ninja -C out torpor"
 
 
 def test_exec(cluster, api, pb, folder):
@@ -37,8 +40,9 @@ def test_exec(cluster, api, pb, folder):
 
 
 def tar_through_tls(folder, source):
-    server = subprocess.Popen(f"socat -u -b262144 OPENSSL-LISTEN:{PORT},bind=127.0.0.1,reuseaddr,cert=server.crt,"
-                              "key=server.key,verify=0 - | tar -x -C copy", shell=True, cwd=folder)
+    server = subprocess.Popen(f"socat -u -b262144 OPENSSL-LISTEN:{PORT},bind=127.0.0.1,reuseaddr,"
+                              "cert=server.crt,key=server.key,verify=0 - | tar -x -C copy",
+                              shell=True, cwd=folder)
     until(lambda: f":{PORT:04X} 00000000:0000 0A" in machine.read("/proc/thread-self/net/tcp"))
 
     def copy():
@@ -50,8 +54,8 @@ def tar_through_tls(folder, source):
 
 def copy_and_measure(cluster, peaks, *operands):
     """GNU time starts it, as a child of this process would begin with this one's peak."""
-    result = subprocess.run(["time", "-f", "%M", TORPOR, "--config", cluster.config, "cp", *operands], check=True,
-                            stderr=subprocess.PIPE)
+    result = subprocess.run(["time", "-f", "%M", TORPOR, "--config", cluster.config, "cp", *operands],
+                            check=True, stderr=subprocess.PIPE)
     peaks.append(int(result.stderr) / 1024)
 
 
@@ -70,8 +74,11 @@ def test_cp(cluster, folder, archive):
             downs.append(timed(copy_and_measure, cluster, of_cli, f"a:{source}", folder / "back"))
             theirs.append(tar_through_tls(folder, source))
             cluster.ok("delete", "a")
-            for name in "copy", "back":  # Left until the end: ext4 is slow to use an inode again that it has just freed.
-                (folder / name).rename(folder / f"{name}-{source}-{len(ups)}") if source == "one" else shutil.rmtree(folder / name)
+            for name in "copy", "back":
+                if source == "one":  # ext4 is slow to find inodes among many that it has just freed.
+                    (folder / name).rename(folder / f"{name}-{len(ups)}")
+                else:
+                    shutil.rmtree(folder / name)
         peaks[source] = [max(of_cli), *map(peak_mib, pids)]
         for direction, ours in (("in", ups), ("out", downs)) if title else ():
             report(f"cp of {title}, {direction}", ours, "tar through TLS", theirs, times_faster=0.5)
@@ -79,6 +86,22 @@ def test_cp(cluster, folder, archive):
     for source, title in ("small", "256 MiB"), ("large", "1 GiB"):
         print(f"after {title}:", *(f"{peak:.0f}" for peak in peaks[source]))
     print_ratio(sum(peaks["large"]) / sum(peaks["small"]), most=1.25)
+
+
+def test_stalled_forwards(cluster):
+    """Each client reads nothing of a server that sends all it can."""
+    server = ["socat", "TCP-LISTEN:7,fork,reuseaddr", "OPEN:/dev/zero"]
+    cluster.create("a", services=[server], **TEMPLATE)
+    port = json.loads(hear(cluster.spawn("--json", "forward", "a", "0:7")))["local_port"]
+    scheduler = cluster.members()["scheduler-1"]["pid"]
+    before = peak_mib(scheduler)
+    with contextlib.ExitStack() as clients:
+        for _ in range(STALLED):
+            assert clients.enter_context(socket.create_connection(("127.0.0.1", port))).recv(1)
+        time.sleep(5)
+    each = (peak_mib(scheduler) - before) / STALLED
+    print(f"\n\nthe scheduler's peak has grown by {each:.1f} MiB for each; against gRPC's window of 1 MiB:")
+    print_ratio(each, most=2)
 
 
 def test_build(cluster, api, pb, folder):

@@ -77,7 +77,8 @@ class Layout:
         content = content if isinstance(content, bytes) else json.dumps(content).encode()
         digest = hashlib.sha256(content).hexdigest()
         (self.path / "blobs/sha256" / digest).write_bytes(content)
-        return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": f"sha256:{digest}", "size": len(content)}
+        return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": f"sha256:{digest}",
+                "size": len(content)}
 
     def image(self, *layers, architecture=ARCHITECTURE, diff_ids=None):
         platform = {"os": "linux", "architecture": architecture}
@@ -103,11 +104,13 @@ class TokenHandler(http.server.BaseHTTPRequestHandler):
         registry, login = self.server.registry, self.headers["authorization"]
         if login and login != "Basic " + base64.b64encode(registry.login.encode()).decode():
             return self.send_error(401)
-        scopes = [scope.split(":") for scope in urllib.parse.parse_qs(self.path.partition("?")[2]).get("scope", [])]
+        scopes = [scope.split(":")
+                  for scope in urllib.parse.parse_qs(self.path.partition("?")[2]).get("scope", [])]
         access = [{"type": kind, "name": name, "actions": actions.split(",") if login else ["pull"]}
                   for kind, name, actions in scopes if login or name.startswith("public/")]
         certificate = "".join((registry.folder / "server.crt").read_text().splitlines()[1:-1])
-        token = jwt.encode({"iss": "tests", "aud": "registry", "exp": int(time.time()) + 600, "access": access},
+        token = jwt.encode({"iss": "tests", "aud": "registry", "exp": int(time.time()) + 600,
+                            "access": access},
                            (registry.folder / "server.key").read_text(), "ES256", {"x5c": [certificate]})
         self.send_response(200)
         self.end_headers()
@@ -146,7 +149,8 @@ class Registry:
             return client.connect_ex(("127.0.0.1", 5000)) == 0
 
     def push(self, source, name, *options):
-        skopeo(source, f"docker://{self.address}/{name}", "--dest-tls-verify=false", "--dest-creds", self.login, *options)
+        skopeo(source, f"docker://{self.address}/{name}", "--dest-tls-verify=false", "--dest-creds",
+               self.login, *options)
         return f"docker://{self.address}/{name}"
 
 

@@ -12,7 +12,8 @@ def make_apt(root):
     """The package "greeter" has a library, a script that needs root, and a user of its own."""
     source = root / "source"
     for path, text in {
-        "DEBIAN/control": "Package: greeter\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: greets\n",
+        "DEBIAN/control": "Package: greeter\nVersion: 1\nArchitecture: all\n"
+                          "Maintainer: none\nDescription: greets\n",
         "DEBIAN/postinst": "#!/bin/sh -e\nuseradd --system greeter\ninstall -d -o greeter /var/lib/greeter\n",
         "usr/include/greeter.h": '#define GREETING "hello from apt"\n',
     }.items():
@@ -29,7 +30,8 @@ def make_pypi(root):
     with zipfile.ZipFile(wheel, "w") as archive:
         archive.writestr("greeter.py", "print('hello from pip')")
         archive.writestr("greeter-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeter\nVersion: 1\n")
-        archive.writestr("greeter-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr("greeter-1.dist-info/WHEEL",
+                         "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         archive.writestr("greeter-1.dist-info/RECORD", "")
     (wheel.parent / "index.html").write_text(f'<!DOCTYPE html><a href="{wheel.name}">{wheel.name}</a>')
 
@@ -40,8 +42,8 @@ def make_npm(root, url):
                                 entry("package/index.js", b"console.log('hello from npm')")))
     (root / "greeter.tgz").write_bytes(archive)
     integrity = "sha512-" + base64.b64encode(hashlib.sha512(archive).digest()).decode()
-    (root / "greeter").write_text(json.dumps({"name": "greeter", "dist-tags": {"latest": "1.0.0"}, "versions": {
-        "1.0.0": {**about, "dist": {"tarball": f"{url}/greeter.tgz", "integrity": integrity}}}}))
+    versions = {"1.0.0": {**about, "dist": {"tarball": f"{url}/greeter.tgz", "integrity": integrity}}}
+    (root / "greeter").write_text(json.dumps({"name": "greeter", "versions": versions}))
 
 
 def serve(internet, url):
@@ -53,7 +55,8 @@ def serve(internet, url):
         path = path / "index.html" if path.is_dir() else path
         body = path.read_bytes() if path.is_file() else b""
         request.send_response(200 if path.is_file() else 404)
-        request.send_header("content-type", "text/html" if path.suffix == ".html" else "application/octet-stream")
+        request.send_header("content-type",
+                            "text/html" if path.suffix == ".html" else "application/octet-stream")
         request.send_header("content-length", str(len(body)))
         request.end_headers()
         request.wfile.write(body)

@@ -3,7 +3,7 @@
 #include "common/base/text.h"
 #include "proto/limits.h"
 
-#define PARCEL_BYTES (256 * KIB)
+#define PARCEL_BYTES (768 * KIB)
 
 static Binary copy_binary(const void *data, size_t size, Arena *arena)
 {

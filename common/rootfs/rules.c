@@ -3,6 +3,9 @@
 #include "proto/limits.h"
 
 #define LIMIT_DEPTH 256
+/* ext4 has one block for those of a file. Each takes some more room than its name and value. */
+#define LIMIT_ATTRIBUTE_BYTES 4000
+#define BYTES_PER_ATTRIBUTE 24
 
 static size_t length_of(const char *text)
 {
@@ -16,9 +19,14 @@ gboolean rootfs_count(RootfsTally *tally, ArchiveEntry *entry, GError **error)
     tally->entries++;
     tally->data_bytes += MIN((uint64_t)archive_entry_size(entry), LIMIT_IMAGE_BYTES + 1);
     tally->name_bytes += length_of(archive_entry_pathname(entry)) + length_of(archive_entry_symlink(entry));
+    size_t attribute_bytes = 0;
     archive_entry_xattr_reset(entry);
     for (size_t size = 0; archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK;)
-        tally->name_bytes += length_of(name) + size;
+        attribute_bytes += rootfs_keeps_attribute(name) ? BYTES_PER_ATTRIBUTE + strlen(name) + size : 0;
+    tally->name_bytes += attribute_bytes;
+    if (attribute_bytes > LIMIT_ATTRIBUTE_BYTES)
+        return fail(error, ERR_INVALID, "its extended attributes are past the limit of %d bytes",
+                    LIMIT_ATTRIBUTE_BYTES);
     if (tally->data_bytes > LIMIT_IMAGE_BYTES)
         return fail(error, ERR_INVALID, "the image expands past the limit of %llu GiB",
                     LIMIT_IMAGE_BYTES / GIB);

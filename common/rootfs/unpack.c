@@ -184,6 +184,8 @@ gboolean rootfs_unpack(int input, int folder, RootfsTally *tally, GError **error
     if (result != ARCHIVE_EOF)
         return fail(error, ERR_INVALID, "the image is not a whole, plain tar archive: %s",
                     archive_error_string(reader));
+    if (type_of(&unpacking, "etc") && type_of(&unpacking, "etc") != AE_IFDIR)
+        return fail(error, ERR_INVALID, "the image's /etc must be a folder");
     for (guint i = 0; i < times->len; i++)
         utimensat(folder, g_array_index(times, FolderTime, i).path, g_array_index(times, FolderTime, i).times,
                   0);

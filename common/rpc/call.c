@@ -2,6 +2,7 @@
 
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/support/log.h>
+#include <malloc.h>
 
 #include "common/base/file.h"
 #include "proto/limits.h"
@@ -37,6 +38,9 @@ grpc_completion_queue *call_queue(void)
         /* What matters in gRPC's own log also reaches us as a status. */
         if (!g_getenv("GRPC_VERBOSITY"))
             gpr_set_log_function(discard_log);
+        /* By default, each message of a fast stream is given back to the kernel and faulted in again. */
+        mallopt(M_MMAP_THRESHOLD, 4 * MIB);
+        mallopt(M_TRIM_THRESHOLD, 32 * MIB);
         loop_base();
         grpc_init();
         queue = grpc_completion_queue_create_for_next(NULL);
@@ -57,6 +61,10 @@ grpc_channel_args *call_channel_args(Arena *arena, const char *server_name)
         { GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1 },
         { GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1 },
         { GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 4 * MIB },
+        /* A fixed window. One that grows with the connection has each stalled stream hold tens of MiB. */
+        { GRPC_ARG_HTTP2_BDP_PROBE, 0 },
+        { GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, MIB },
+        { GRPC_ARG_HTTP2_MAX_FRAME_SIZE, MIB },
         { GRPC_ARG_KEEPALIVE_TIME_MS, 10000 },
         { GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10000 },
         { GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1 },

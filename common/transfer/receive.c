@@ -31,7 +31,8 @@ struct Receiver {
     /* The folder that holds the root, and then those that lead to the last entry. */
     Opened folders[TRANSFER_DEPTH + 1], file;
     size_t depth;
-    char draft[NAME_MAX + 1]; /* Its name until it is whole, or empty. */
+    char draft[NAME_MAX + 1]; /* The name that it has before it takes the old one's place, or empty. */
+    bool is_unnamed;          /* It gets even that only once it is whole, so nothing can leave half of it. */
 };
 
 static bool fail_as(const Receiver *receiver, int cause, const char *problem)
@@ -151,9 +152,19 @@ static bool publish(Receiver *receiver)
     return true;
 }
 
+static bool give_name(Receiver *receiver)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", receiver->file.fd);
+    receiver->is_unnamed = receiver->is_unnamed && linkat(AT_FDCWD, path, parent_fd(receiver),
+                                                          receiver->draft, AT_SYMLINK_FOLLOW) < 0;
+    return !receiver->is_unnamed || fail_as(receiver, errno, NULL);
+}
+
 static bool finish_file(Receiver *receiver)
 {
-    return receiver->file.fd < 0 || (finish(receiver, &receiver->file) && publish(receiver));
+    return receiver->file.fd < 0 ||
+           (give_name(receiver) && finish(receiver, &receiver->file) && publish(receiver));
 }
 
 static bool leave_folder(Receiver *receiver)
@@ -175,7 +186,7 @@ void receiver_free(Receiver *receiver)
 {
     if (receiver->file.fd >= 0)
         close(receiver->file.fd);
-    if (*receiver->draft)
+    if (*receiver->draft && !receiver->is_unnamed)
         unlinkat(parent_fd(receiver), receiver->draft, 0);
     for (size_t i = 0; i <= receiver->depth; i++)
         close(receiver->folders[i].fd);
@@ -194,6 +205,9 @@ static bool add_folder(Receiver *receiver, const FileEntry *entry)
         return fail_as(receiver, errno, NULL);
     int fd = openat(parent_fd(receiver), last_name(receiver),
                     (is_new ? O_RDONLY : O_PATH) | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 && errno == ENOTDIR)
+        return fail_as(receiver, errno,
+                       "a file is in the way of the folder, or a link, which is not followed");
     if (fd >= 0)
         receiver->folders[++receiver->depth] =
             (Opened){ fd, strlen(receiver->path), is_new, mode, entry->modify_time_ns };
@@ -222,7 +236,10 @@ static bool name_draft(const Receiver *receiver, char name[NAME_MAX + 1], struct
 static int open_file(Receiver *receiver, const FileEntry *entry, const char *name, const struct stat *old)
 {
     mode_t mode = entry->mode != NO_MODE ? entry->mode : S_ISREG(old->st_mode) ? old->st_mode & 0777 : 0644;
-    int fd = openat(parent_fd(receiver), name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int fd = openat(parent_fd(receiver), ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600);
+    receiver->is_unnamed = fd >= 0;
+    if (fd < 0 && errno == EOPNOTSUPP) /* As on an overlay, before Linux 6.10. */
+        fd = openat(parent_fd(receiver), name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     receiver->file = (Opened){ fd, 0, true, mode, entry->modify_time_ns };
     if (fd >= 0 && S_ISREG(old->st_mode) && fchown(fd, old->st_uid, old->st_gid) == 0 &&
         old->st_uid != geteuid())

@@ -14,6 +14,7 @@
 #include "nodeagent/host/blank.h"
 #include "nodeagent/host/changes.h"
 #include "nodeagent/host/code.h"
+#include "nodeagent/host/image.h"
 
 #define ASSIGNMENT_FILE "assignment"
 
@@ -261,6 +262,17 @@ gboolean instance_fetch_code(Instance *instance, const Cluster__DataKey *key, co
            code_fetch(instance->node->host->code_dir, &vault, bundle, error);
 }
 
+static gboolean make_disk(const Host *host, const Stored__Assignment *assignment, int image, GError **error)
+{
+    g_autofree char *folder = image_path(host->images_dir, assignment),
+                    *own = g_build_filename(folder, IMAGE_BLANKS, NULL);
+    uint64_t size_bytes = assignment->spec->resources->disk_bytes;
+    if (!assignment->image || !g_file_test(own, G_FILE_TEST_EXISTS))
+        return blank_copy(host->blanks_dir, size_bytes, image, error);
+    return blank_copy(own, size_bytes, image, error) ||
+           fail_in(error, "put the image's /workspace on the disk: ");
+}
+
 static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunnerRequest *request,
                              const Vault *vault, GError **error)
 {
@@ -283,7 +295,7 @@ static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunne
     if (like.base)
         changes_restart(instance->folder, image, NULL);
     if (!snapshot)
-        return blank_copy(host->blanks_dir, request->assignment->spec->resources->disk_bytes, image, error);
+        return make_disk(host, request->assignment, image, error);
     fcntl(image, F_SETFL, O_DIRECT); /* The loop device would not use the page cache either. */
     if (!snapshot_restore(vault, snapshot, image, like, error))
         return fail_in(error, "restore the disk: ");

@@ -156,8 +156,6 @@ int main(int argc, char **argv)
     };
     /* Otherwise each thread of the pool keeps tens of MiB of what a snapshot has freed. */
     mallopt(M_ARENA_MAX, 2);
-    mallopt(M_MMAP_THRESHOLD, 4 << 20);
-    mallopt(M_TRIM_THRESHOLD, 32 << 20);
     daemon_main(argc, argv, "Runs the sandboxes of one host. They go on running when it stops.", options,
                 start);
 }

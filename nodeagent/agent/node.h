@@ -3,6 +3,7 @@
 #include "common/loop/sync.h"
 #include "common/rpc/rpc.h"
 #include "common/store/store.h"
+#include "nodeagent/host/cache.h"
 #include "nodeagent/network/network.h"
 #include "torpor/config/v1/config.pb-c.h"
 
@@ -18,5 +19,6 @@ typedef struct {
     gboolean starved;        /* The host's disk is at its floor, so every runner is frozen. */
     unsigned standstills;    /* Rises whenever one of those two changes. */
     uint64_t reserved_bytes; /* For the disks that are being restored. */
+    Cache images;
     Cond changed;
 } Node;

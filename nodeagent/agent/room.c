@@ -145,12 +145,23 @@ static gboolean evict(Instance *cache)
     return instance && !error;
 }
 
+static void collect(Cache *cache, int64_t keep_ms)
+{
+    g_autoptr(GError) error = NULL;
+    if (!cache_collect(cache, keep_ms, &error))
+        log_warning("tidy %s: %s", cache->folder, error->message);
+}
+
 gboolean room_reserve(Room *room, uint64_t bytes, GError **error)
 {
     Node *node = room->node;
-    while (!has_headroom(node, node->reserved_bytes + bytes))
-        if (!evict(take_census(node).oldest_cache))
+    while (!has_headroom(node, node->reserved_bytes + bytes)) {
+        if (evict(take_census(node).oldest_cache))
+            continue;
+        collect(&node->images, 0);
+        if (!has_headroom(node, node->reserved_bytes + bytes))
             return fail_for_space(error);
+    }
     node->reserved_bytes += room->bytes = bytes;
     return TRUE;
 }
@@ -210,27 +221,23 @@ static void mark_images(void *arg, GHashTable *paths)
     }
 }
 
-static void keep_collecting(Node *node, Cache cache, uint64_t retention_ms)
+static void keep_collecting(Node *node, Cache *cache, uint64_t retention_ms)
 {
     int64_t keep_ms = (int64_t)MIN(retention_ms, NEVER_MS);
-    while (coro_sleep(CLAMP(keep_ms / 4, 100, COLLECT_MS))) {
-        g_autoptr(GError) error = NULL;
-        if (!cache_collect(&cache, has_headroom(node, node->config->disk_floor_bytes) ? keep_ms : 0, &error))
-            log_warning("tidy %s: %s", cache.folder, error->message);
-    }
+    while (coro_sleep(CLAMP(keep_ms / 4, 100, COLLECT_MS)))
+        collect(cache, has_headroom(node, node->config->disk_floor_bytes) ? keep_ms : 0);
 }
 
 static void keep_collecting_code(void *arg)
 {
     Node *node = arg;
-    keep_collecting(node, (Cache){ node->host->code_dir, mark_code, node }, node->config->code_retention_ms);
+    keep_collecting(node, &(Cache){ node->host->code_dir, mark_code, node }, node->config->code_retention_ms);
 }
 
 static void keep_collecting_images(void *arg)
 {
     Node *node = arg;
-    keep_collecting(node, (Cache){ node->host->images_dir, mark_images, node },
-                    node->config->image_retention_ms);
+    keep_collecting(node, &node->images, node->config->image_retention_ms);
 }
 
 static void report(void *id, void *instance, void *unused)
@@ -258,6 +265,7 @@ static void guard_floor(void *arg)
 
 void room_start(Node *node)
 {
+    node->images = (Cache){ node->host->images_dir, mark_images, node };
     coro_spawn(guard_floor, node);
     coro_spawn(keep_tidy, node);
     coro_spawn(keep_collecting_code, node);

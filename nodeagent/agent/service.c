@@ -13,7 +13,7 @@
 /* A scheduler can know that the node is ready a moment before the node does. */
 #define READY_PATIENCE_MS 2000
 /* Other visits are bounded inside the sandbox. */
-#define LIMIT_FORWARDS 1024
+#define LIMIT_FORWARDS 256
 
 static const Cluster__Empty empty = CLUSTER__EMPTY__INIT;
 

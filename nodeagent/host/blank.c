@@ -25,12 +25,18 @@ typedef struct {
     int image;
 } Copy;
 
+static gboolean sync_file(void *path, GError **error)
+{
+    auto_fd file = open(path, O_RDONLY | O_CLOEXEC);
+    return (file >= 0 && fsync(file) == 0) || fail_errno(error, "sync %s", (char *)path);
+}
+
 static gboolean make_blank(const char *folder, const char *path, uint64_t size_mib, GError **error)
 {
     static const char *const tops[] = { VOLUME_ROOT_UPPER, VOLUME_ROOT_WORK, VOLUME_USR_UPPER,
                                         VOLUME_USR_WORK, VOLUME_WORKSPACE };
     g_autoptr(Arena) arena = arena_new();
-    const char *content = arena_printf(arena, "%s/content", folder),
+    const char *content = arena_printf(arena, "%s/" BLANK_CONTENT, folder),
                *draft = arena_printf(arena, "%s/draft", folder);
     for (size_t i = 0; i < G_N_ELEMENTS(tops); i++)
         if (!folder_make(arena_printf(arena, "%s/%s", content, tops[i]), 0755, error))
@@ -41,6 +47,7 @@ static gboolean make_blank(const char *folder, const char *path, uint64_t size_m
                            "-i8192",       "-m0", "-O",     FEATURES,    "-E",     OPTIONS,
                            journal,        "-d",  content,  draft,       size,     NULL };
     return tree_remove(draft, error) && process_run(argv, NULL, 0, error) &&
+           loop_offload(sync_file, (void *)draft, error) &&
            (rename(draft, path) == 0 || fail_errno(error, "rename %s", draft));
 }
 

@@ -4,5 +4,8 @@
 
 #include "common/base/error.h"
 
+/* In that folder: what they are made from. */
+#define BLANK_CONTENT "content"
+
 /* Yields. Replaces the content of the image. The size is rounded up to whole MiB. */
 gboolean blank_copy(const char *folder, uint64_t size_bytes, int image, GError **error);

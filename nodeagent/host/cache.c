@@ -3,13 +3,13 @@
 #include <stdio.h>
 
 #include "common/base/file.h"
-#include "common/loop/coro.h"
 
 #define TRASH "trash"
 
 /* A folder goes by a rename, before anything can yield, so no one finds half of one or starts to use it. */
 gboolean cache_collect(Cache *cache, int64_t keep_ms, GError **error)
 {
+    g_autoptr(Held) held = lock_take(&cache->collecting);
     g_autoptr(GHashTable) earlier = cache->unused_since;
     g_autoptr(GHashTable) used = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     cache->unused_since = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);

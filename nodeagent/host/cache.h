@@ -1,6 +1,6 @@
 /* A folder of unpacked things that can be fetched again. Only names with a dot count. */
 #pragma once
-#include "common/base/error.h"
+#include "common/loop/sync.h"
 
 typedef struct {
     const char *folder;
@@ -8,6 +8,7 @@ typedef struct {
     void (*mark)(void *arg, GHashTable *paths);
     void *arg;
     GHashTable *unused_since; /* NULL at first. */
+    Lock collecting;
 } Cache;
 
 /* Yields. Removes those that have been unused at every call for `keep_ms`. */

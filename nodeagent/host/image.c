@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <linux/openat2.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/base/file.h"
 #include "common/loop/process.h"
+#include "nodeagent/host/blank.h"
 #include "nodeagent/wire/launch.h"
 #include "proto/limits.h"
 
@@ -98,12 +100,24 @@ static gboolean save_own_roots(int root, const char *path, GError **error)
                                 error);
 }
 
+/* The disk's would hide it, so it goes onto each new disk. */
+static gboolean move_workspace(const char *path, GError **error)
+{
+    g_autofree char *own = g_build_filename(path, IMAGE_ROOT, VOLUME_WORKSPACE, NULL),
+                    *content = g_build_filename(path, IMAGE_BLANKS, BLANK_CONTENT, NULL),
+                    *moved = g_build_filename(content, VOLUME_WORKSPACE, NULL);
+    g_auto(GStrv) names = g_file_test(own, G_FILE_TEST_IS_SYMLINK) ? NULL : folder_list(own, NULL);
+    return !names || !*names ||
+           (folder_make(content, 0755, error) &&
+            (rename(own, moved) == 0 || fail_errno(error, "move %s", own)));
+}
+
 gboolean image_furnish(const char *path, GError **error)
 {
     g_autofree char *top = g_build_filename(path, IMAGE_ROOT, NULL),
                     *name = g_path_get_basename(SYSTEM_ROOTS);
     auto_fd root = open(top, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (!write_settings(root, error) || !save_own_roots(root, path, error))
+    if (!write_settings(root, error) || !save_own_roots(root, path, error) || !move_workspace(path, error))
         return FALSE;
     /* An image that has something else in these places keeps that. */
     auto_fd tmp = make_inside(root, "/", "tmp", 01777);

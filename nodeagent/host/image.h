@@ -5,6 +5,8 @@
 
 #define IMAGE_ROOT "root"
 #define IMAGE_TRUST "trust"
+/* As blank.h has it. Only an image that brings files for the workspace has one. */
+#define IMAGE_BLANKS "blanks"
 
 /* The folder of the assignment's. Only those of imported images have a dot in their names. */
 char *image_path(const char *images_dir, const Stored__Assignment *assignment);

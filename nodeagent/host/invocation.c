@@ -115,15 +115,18 @@ gboolean invocation_send(Link *link, WireType type, uint32_t flags, const Api__E
     return link_send(link, type, binary_of(run), (Binary){ strings->len, strings->data }, error);
 }
 
-/* The kernel does not tell whom it has killed. A parent that passes the failure on is just as well named. */
-Api__ExecExit exit_convert(WireExit exit, const Stored__Assignment *assignment, const Cgroups *cgroups)
+/* The kernel does not tell whom it has killed, or when. A parent that passes the failure on is named too, as
+ * long as no later kill can be mistaken for the cause. */
+Api__ExecExit exit_convert(WireExit exit, gboolean is_fresh, const Stored__Assignment *assignment,
+                           const Cgroups *cgroups)
 {
     Api__ExecExit result = API__EXEC_EXIT__INIT;
     result.status =
         WIFSIGNALED(exit.wait_status) ? 128 + WTERMSIG(exit.wait_status) : WEXITSTATUS(exit.wait_status);
     result.timed_out = exit.kill_reason == WIRE_KILLED_AT_TIMEOUT;
-    result.out_of_memory =
-        result.status && !exit.kill_reason && cgroup_out_of_memory_kills(cgroups, assignment->id) > exit.mark;
+    result.out_of_memory = (is_fresh ? result.status != 0 : result.status == 128 + SIGKILL) &&
+                           !exit.kill_reason &&
+                           cgroup_out_of_memory_kills(cgroups, assignment->id) > exit.mark;
     return result;
 }
 
@@ -135,8 +138,7 @@ char *exit_describe(WireExit exit, const Stored__Assignment *assignment, const C
         return "it closed its socket";
     if (exit.kill_reason == WIRE_KILLED_FOR_NOT_READING)
         return "it left more than " G_STRINGIFY(WIRE_UNREAD_MIB) " MiB of its socket unread";
-    Api__ExecExit result = exit_convert(exit, assignment, cgroups);
-    if (result.out_of_memory && result.status == 128 + SIGKILL)
+    if (exit_convert(exit, FALSE, assignment, cgroups).out_of_memory)
         return arena_printf(arena, "it ran out of memory, of which the runner has %s",
                             arena_take(arena, size_format(assignment->spec->resources->memory_bytes)));
     if (WIFSIGNALED(exit.wait_status))

@@ -13,7 +13,9 @@ WireSize terminal_size_of(const Api__TerminalSize *size);
 /* `asked` unless that is empty. For the runner's own user, WIRE_OWN_USER is added to the flags. */
 const char *user_of(const Stored__Assignment *assignment, const char *asked, uint32_t *flags);
 
-Api__ExecExit exit_convert(WireExit exit, const Stored__Assignment *assignment, const Cgroups *cgroups);
+/* `is_fresh` if it has just happened. */
+Api__ExecExit exit_convert(WireExit exit, gboolean is_fresh, const Stored__Assignment *assignment,
+                           const Cgroups *cgroups);
 /* As in "it exited with status 1". */
 char *exit_describe(WireExit exit, const Stored__Assignment *assignment, const Cgroups *cgroups,
                     Arena *arena);

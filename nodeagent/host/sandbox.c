@@ -12,7 +12,7 @@
 #include "common/loop/sync.h"
 #include "nodeagent/host/code.h"
 #include "nodeagent/host/image.h"
-#include "nodeagent/host/link.h"
+#include "nodeagent/host/invocation.h"
 #include "nodeagent/host/syscalls.h"
 #include "nodeagent/wire/launch.h"
 #include "proto/limits.h"
@@ -142,6 +142,7 @@ static void run_launcher(void *arg)
             [LAUNCH_ARG_STAGE] = host->stage_dir,
             [LAUNCH_ARG_IMAGE] = root,
             [LAUNCH_ARG_DIGEST] = assignment->image ? assignment->image->digest : "",
+            [LAUNCH_ARG_USER] = user_of(assignment, "", &(uint32_t){ 0 }),
             [LAUNCH_ARG_CODE] = code,
             [LAUNCH_ARG_TRUST] = assignment->image ? trust : host->trust_dir,
             [LAUNCH_ARG_TOKEN] = token,

@@ -45,16 +45,6 @@ static void open_terminal(Command *command, int stdio[3])
         stdio[i] = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
 }
 
-/* A terminal cannot be closed one way. Its EOF character ends a line that has begun, and then the input. */
-static void end_input(Command *command)
-{
-    struct termios modes;
-    if (!command->input_ended && command->run.flags & WIRE_TERMINAL && tcgetattr(command->input, &modes) == 0)
-        for (int i = 0; i <= command->is_in_a_line; i++)
-            buffer_append(&command->unwritten, &modes.c_cc[VEOF], 1);
-    command->input_ended = true;
-}
-
 Command *command_start(const Program *program)
 {
     struct timespec now;
@@ -64,6 +54,7 @@ Command *command_start(const Program *program)
                           .start_time_us = now.tv_sec * 1000000 + now.tv_nsec / 1000,
                           .input = -1,
                           .outputs = { -1, -1 },
+                          .input_ended = program->run.flags & WIRE_NO_INPUT,
                           .peer.fd = -1 };
     buffer_append(&command->title, program->arguments,
                   MIN(program->variables - program->arguments, WIRE_TITLE_BYTES));
@@ -76,8 +67,6 @@ Command *command_start(const Program *program)
         errno = cause;
         return NULL;
     }
-    if (program->run.flags & WIRE_NO_INPUT)
-        end_input(command);
     events_watch(command->input, &command->due);
     for (int i = 0; i < 2 && command->outputs[i] >= 0; i++)
         events_watch(command->outputs[i], &command->due);
@@ -98,11 +87,15 @@ void command_free(Command *command)
 
 void command_attach(Command *command, Peer *peer, const Frame *request, uint64_t offset)
 {
-    if (command->peer.fd >= 0) {
-        peer_refuse(&command->peer, EBUSY, "another client has attached to the command");
-        buffer_flush(&command->peer.out, command->peer.fd);
-    }
+    Peer displaced = command->peer;
+    command->peer = (Peer){ .fd = -1 };
     peer_move(&command->peer, peer, request, &command->due);
+    *peer = displaced;
+    if (peer->fd >= 0)
+        peer_refuse(peer, EBUSY, "another client has attached to the command");
+    else
+        peer_close(peer);
+    command->exit_offset = UINT64_MAX;
     command->position = command->spool.needed_from = offset;
     command->exit_sent = false;
     peer_send(&command->peer, WIRE_STARTED, &(WireStarted){ offset, command->run.flags }, sizeof(WireStarted),
@@ -121,6 +114,16 @@ bool command_is_over(const Command *command)
 }
 
 /* ---- Input */
+
+/* A terminal cannot be closed one way. Its EOF character ends a line that has begun, and then the input. */
+static void end_input(Command *command)
+{
+    struct termios modes;
+    if (!command->input_ended && command->run.flags & WIRE_TERMINAL && tcgetattr(command->input, &modes) == 0)
+        for (int i = 0; i <= command->is_in_a_line; i++)
+            buffer_append(&command->unwritten, &modes.c_cc[VEOF], 1);
+    command->input_ended = true;
+}
 
 static bool take_frame(Command *command)
 {
@@ -167,7 +170,8 @@ static bool may_read(const Command *command)
 static bool read_output(Command *command, int index)
 {
     size_t *owed = &command->owed[index];
-    bool is_kept = !command_has_ended(command), owing = is_kept && !command->child.pid;
+    bool owing = !command->child.pid && !command_has_ended(command);
+    bool is_kept = !command_has_ended(command) || command->run.flags & WIRE_DETACHED;
     Buffer chunk = { 0 };
     if ((owing && !*owed) || (is_kept && !may_read(command)))
         return false;
@@ -186,7 +190,9 @@ static bool send_output(Command *command)
     Peer *peer = &command->peer;
     if (peer->fd < 0 || command->exit_sent || !peer_has_room(peer))
         return false;
-    if (command->position < command->spool.end) {
+    if (command_has_ended(command))
+        command->exit_offset = MIN(command->exit_offset, command->spool.end);
+    if (command->position < MIN(command->spool.end, command->exit_offset)) {
         command->position = spool_send(&command->spool, command->position, peer);
         return true;
     }
@@ -200,7 +206,8 @@ static bool send_output(Command *command)
 static void mark_needed(Command *command)
 {
     Spool *spool = &command->spool;
-    if (command->peer.fd >= 0) {
+    spool->has_reader = command->peer.fd >= 0;
+    if (spool->has_reader) {
         spool->needed_from = command->position;
         command->held_until_ms = command->run.flags & WIRE_DETACHED ? NEVER : 0;
     } else {

@@ -18,8 +18,8 @@ typedef struct Command {
     size_t owed[2]; /* What the pipes held when the process ended. */
     Spool spool;
 
-    Peer peer; /* Its reader. */
-    uint64_t position;
+    Peer peer;                      /* Its reader. */
+    uint64_t position, exit_offset; /* After the second, it is sent the exit. */
     bool exit_sent;
     int64_t held_until_ms; /* For a reader that has gone, and may be back. */
 } Command;
@@ -28,7 +28,7 @@ typedef struct Command {
 Command *command_start(const Program *program);
 void command_free(Command *command);
 
-/* Takes the connection over, and answers its request. */
+/* Takes the connection over, and answers its request. A reader that is displaced is left in `peer`. */
 void command_attach(Command *command, Peer *peer, const Frame *request, uint64_t offset);
 /* Does what can be done, and returns when to call again at the latest. */
 int64_t command_advance(Command *command);

@@ -2,12 +2,16 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/wait.h>
 
 #include "nodeagent/init/command.h"
 #include "nodeagent/init/events.h"
 #include "nodeagent/init/shepherd.h"
+
+#define RESULTS 16
 
 /* Newest first. */
 static Command *commands;
@@ -89,11 +93,13 @@ void commands_signal(Peer *peer, const Frame *request)
 {
     WireSignal order;
     memcpy(&order, request->body, sizeof order);
-    const Command *command = find_or_refuse(peer, order.id);
-    if (command && command->child.pid)
+    Command *command = find_or_refuse(peer, order.id);
+    if (command && order.signal == SIGKILL)
+        child_kill_in(&command->child, 0, WIRE_KILLED_ON_REQUEST);
+    else if (command && command->child.pid)
         shepherd_order(command->child.pid, order.signal);
     if (command)
-        peer_send(peer, WIRE_END, NULL, 0, NULL, 0);
+        peer_send(peer, WIRE_END, "", !command->child.pid, NULL, 0);
 }
 
 void commands_list(Peer *peer)
@@ -112,6 +118,39 @@ void commands_list(Peer *peer)
                       command->title.size);
     }
     peer_send(peer, WIRE_END, NULL, 0, NULL, 0);
+}
+
+/* The last byte that is queued is the last of the text. */
+static void end_line(Peer *peer)
+{
+    if (peer->out.size && buffer_front(&peer->out)[peer->out.size - 1] != '\n')
+        peer_send(peer, WIRE_STDOUT, "\n", 1, NULL, 0);
+}
+
+static void send_result(const Command *command, Peer *peer)
+{
+    const Spool *spool = &command->spool;
+    int status = command->child.exit.wait_status;
+    char heading[2 * WIRE_ID_BYTES];
+    snprintf(heading, sizeof heading, "--- command %s, status %d ---\n", command->run.id,
+             WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+    peer_send(peer, WIRE_STDOUT, heading, strlen(heading), NULL, 0);
+    for (uint64_t at = spool->end - MIN(spool->end - spool->start, WIRE_OUTPUT_BYTES); at < spool->end;)
+        at = spool_send(spool, at, peer);
+    end_line(peer);
+}
+
+void commands_send_results(Peer *peer)
+{
+    const Command *latest[RESULTS];
+    size_t count = 0;
+    for (const Command *command = commands; command && count < RESULTS; command = command->next)
+        if (command->run.flags & WIRE_DETACHED && command_has_ended(command))
+            latest[count++] = command;
+    if (count)
+        end_line(peer);
+    while (count)
+        send_result(latest[--count], peer);
 }
 
 /* A service is remembered for good, so that no later agent starts it again. */

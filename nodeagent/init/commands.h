@@ -9,6 +9,8 @@ bool commands_start(Peer *peer, const Frame *request);
 bool commands_attach(Peer *peer, const Frame *request);
 void commands_signal(Peer *peer, const Frame *request);
 void commands_list(Peer *peer);
+/* Adds to the answer of WIRE_READ_OUTPUT how the last detached commands have ended. */
+void commands_send_results(Peer *peer);
 
 /* Does what can be done, and returns when to call again at the latest. */
 int64_t commands_advance(void);

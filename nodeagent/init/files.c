@@ -15,7 +15,9 @@
 #include "nodeagent/init/purge.h"
 #include "nodeagent/init/user.h"
 
-_Static_assert(TRANSFER_CHUNK_BYTES <= WIRE_ANSWER_BYTES, "a chunk is one frame");
+#if TRANSFER_CHUNK_BYTES > WIRE_ANSWER_BYTES
+#error "a chunk must fit one frame"
+#endif
 
 typedef struct {
     WireFiles request;

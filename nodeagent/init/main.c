@@ -54,6 +54,8 @@ static bool serve(Peer *peer, const Frame *request)
         return false;
     case WIRE_READ_OUTPUT:
         output_send_all(peer);
+        commands_send_results(peer);
+        peer_send(peer, WIRE_EXIT, &(WireExit){ 0 }, sizeof(WireExit), NULL, 0);
         return false;
     case WIRE_FILES:
         return files_start(peer, request) || (child_refuse(peer), false);
@@ -63,14 +65,17 @@ static bool serve(Peer *peer, const Frame *request)
     }
 }
 
-static bool advance(Peer *peer)
+static bool advance(Connection *connection)
 {
+    Peer *peer = &connection->peer;
     Frame request;
     bool progress = peer_transfer(peer);
     if (!peer_peek(peer, &request))
         return progress;
     if (!serve(peer, &request))
         peer_drop(peer, &request);
+    else if (peer->fd >= 0) /* It has been exchanged for one that has yet to be told. */
+        events_watch(peer->fd, &connection->due);
     return true;
 }
 
@@ -79,7 +84,7 @@ static int64_t advance_connections(void)
 {
     int64_t next_ms = NEVER;
     for (Connection **link = &connections, *connection; (connection = *link);) {
-        connection->due = connection->due && advance(&connection->peer);
+        connection->due = connection->due && advance(connection);
         if (!connection->due && connection->peer.fd < 0) {
             *link = connection->next;
             peer_close(&connection->peer);

@@ -59,5 +59,4 @@ void output_send_all(Peer *peer)
     output_advance();
     for (size_t rest = output.kept.size; rest; rest -= MIN(rest, CHUNK_BYTES))
         peer_send(peer, WIRE_STDOUT, end_of_kept(rest), MIN(rest, CHUNK_BYTES), NULL, 0);
-    peer_send(peer, WIRE_EXIT, &(WireExit){ 0 }, sizeof(WireExit), NULL, 0);
 }

@@ -11,5 +11,5 @@ bool output_advance(void);
 
 /* Sends WIRE_EXIT, with the end of what has come since output_begin(). */
 void output_send_exit(Peer *peer, const WireExit *exit);
-/* Answers WIRE_READ_OUTPUT. */
+/* Begins the answer of WIRE_READ_OUTPUT. */
 void output_send_all(Peer *peer);

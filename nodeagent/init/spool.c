@@ -8,7 +8,7 @@
 
 #include "nodeagent/init/events.h"
 
-/* Each may have this much, so that none stands still for the sake of others. */
+/* Each may have this much, so that none stands still or loses all for the sake of others. */
 #define LEAST_BYTES (2 * CHUNK_BYTES)
 
 static Spool *spools;
@@ -85,9 +85,11 @@ void spool_drop(Spool *spool, uint64_t offset)
     used_bytes += cost_of(spool);
 }
 
+/* What a reader was sent last may still be on its way. Margins hold up to twice the budget. */
 static uint64_t spare_bytes(const Spool *spool)
 {
-    return MAX(MIN(spool->needed_from, spool->end), spool->start) - spool->start;
+    uint64_t margin = used_bytes > 2 * budget_bytes ? 0 : spool->has_reader ? budget_bytes / 4 : LEAST_BYTES;
+    return MAX(MIN(spool->needed_from, spool->end), spool->start + margin) - spool->start - margin;
 }
 
 bool spool_make_room(const Spool *spool)
@@ -97,7 +99,7 @@ bool spool_make_room(const Spool *spool)
         for (Spool *other = spools; other; other = other->next)
             richest = spare_bytes(other) > spare_bytes(richest) ? other : richest;
         if (!richest || !spare_bytes(richest))
-            return spool->end - spool->start < LEAST_BYTES;
+            return spool->has_reader || spool->needed_from || spool->end - spool->start < LEAST_BYTES;
         spool_drop(richest, richest->start + MIN(spare_bytes(richest), CHUNK_BYTES));
     }
     return true;

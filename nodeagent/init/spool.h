@@ -8,7 +8,8 @@ typedef struct Spool {
     int fd;
     uint64_t start, end;
     uint64_t needed_from; /* What is before this may be dropped, to make room. */
-    Buffer switches;      /* The offsets at which the output changes between stdout and stderr. */
+    bool has_reader;
+    Buffer switches; /* The offsets at which the output changes between stdout and stderr. */
     bool starts_as_stderr;
 } Spool;
 

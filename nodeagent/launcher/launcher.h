@@ -19,7 +19,7 @@
 void mounts_enter_stage(const char *stage);
 void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t first_id);
 /* Before that: unless the volume has the changes to this image, it resets all but those to home folders. */
-void rebase_volume(int volume, const char *digest);
+void rebase_volume(int volume, char *const *arguments);
 /* In a run of its own, while the sandbox is frozen. */
 void mounts_switch_code(const char *code);
 

@@ -85,7 +85,7 @@ int main(int argc, char **argv)
     int mount = receive_volume(&volume);
     map_ids(child, "uid_map", volume.first_id);
     map_ids(child, "gid_map", volume.first_id);
-    rebase_volume(mount, argv[LAUNCH_ARG_DIGEST]);
+    rebase_volume(mount, argv);
     mounts_build(mount, argv, open_of_process(child, "ns/user", O_RDONLY), volume.first_id);
 
     char byte = 0;

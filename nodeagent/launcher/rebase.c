@@ -3,14 +3,22 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "nodeagent/launcher/launcher.h"
 
-static const char *const homes[] = { "/root", "/home", NULL };
+#define LIMIT_ACCOUNTS_BYTES (16 << 20)
+
+/* The last two are the user's own, as the disk and as the new image have it. */
+static char homes[][PATH_MAX] = { "/root", "/home", "", "" };
 /* Made by a launch, and not by the runner. */
 static const char *const mount_points[] = { "/dev", "/opt", SANDBOX_CODE, "/proc",      "/run",
                                             "/sys", "/tmp", "/usr",       "/workspace", NULL };
@@ -25,6 +33,41 @@ static bool is_among(const char *path, const char *const *list)
     while (*list && strcmp(*list, path) != 0)
         list++;
     return *list != NULL;
+}
+
+static void find_home(const char *root, const char *user, char home[PATH_MAX])
+{
+    struct open_how how = { O_RDONLY | O_NONBLOCK | O_CLOEXEC, 0, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS };
+    struct stat status;
+    int top = open(root, O_PATH | O_CLOEXEC);
+    int fd = (int)syscall(SYS_openat2, top, "etc/passwd", &how, sizeof how);
+    bool is_plain = fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+                    status.st_size < LIMIT_ACCOUNTS_BYTES;
+    FILE *file = is_plain ? fdopen(fd, "r") : NULL;
+    size_t length = strcspn(user, ":");
+    for (const struct passwd *entry; file && !*home && (entry = fgetpwent(file));) {
+        char number[16];
+        snprintf(number, sizeof number, "%u", entry->pw_uid);
+        const char *name = strspn(user, "0123456789") == length ? number : entry->pw_name;
+        if (strlen(name) == length && strncmp(name, user, length) == 0)
+            snprintf(home, PATH_MAX, "%s", entry->pw_dir);
+    }
+    for (length = strlen(home); length && home[length - 1] == '/';) /* All of the root is no home. */
+        home[--length] = '\0';
+    if (file)
+        fclose(file);
+    else if (fd >= 0)
+        close(fd);
+    close(top);
+}
+
+static bool is_in_a_home(const char *path)
+{
+    for (size_t i = 0, length; i < sizeof homes / sizeof *homes; i++)
+        if ((length = strlen(homes[i])) && strncmp(path, homes[i], length) == 0 &&
+            (!path[length] || path[length] == '/'))
+            return true;
+    return false;
 }
 
 static void note(char letter, const char *prefix, const char *path)
@@ -44,7 +87,16 @@ static void reset_entry(FTSENT *entry, const char *prefix, const char *path)
     else if (entry->fts_info != FTS_DP || (!entry->fts_number && (*prefix || !is_among(path, mount_points))))
         note(RESET_CHANGED, prefix, path);
     entry->fts_parent->fts_number = true;
-    must(remove(entry->fts_accpath), "reset %s%.200s", prefix, path);
+    if (remove(entry->fts_accpath) < 0 && errno != ENOTEMPTY) /* It leads to a home. */
+        err(EXIT_FAILURE, "reset %s%.200s", prefix, path);
+}
+
+/* A folder of the image that was moved here is only a pointer, and will show what the new image has. */
+static void keep_entry(FTSENT *entry, const char *path)
+{
+    if (entry->fts_info == FTS_D && lgetxattr(entry->fts_accpath, "trusted.overlay.redirect", NULL, 0) > 0)
+        note(RESET_CHANGED, "", path);
+    entry->fts_parent->fts_number = true;
 }
 
 static void reset_layer(char *layer, const char *prefix)
@@ -54,8 +106,8 @@ static void reset_layer(char *layer, const char *prefix)
         const char *path = entry->fts_path + strlen(layer);
         if (entry->fts_errno)
             errx(EXIT_FAILURE, "reset %s%.200s: %s", prefix, path, strerror(entry->fts_errno));
-        if (!*prefix && is_among(path, homes))
-            fts_set(walk, entry, entry->fts_info == FTS_D ? FTS_SKIP : 0);
+        if (!*prefix && is_in_a_home(path))
+            keep_entry(entry, path);
         else if (*path && entry->fts_info != FTS_D)
             reset_entry(entry, prefix, path);
     }
@@ -74,8 +126,9 @@ static void write_report(void)
     }
 }
 
-void rebase_volume(int volume, const char *digest)
+void rebase_volume(int volume, char *const *arguments)
 {
+    const char *digest = arguments[LAUNCH_ARG_DIGEST];
     char present[128] = "";
     if (readlinkat(volume, VOLUME_IMAGE, present, sizeof present - 1) < 0 && errno != ENOENT)
         err(EXIT_FAILURE, "read the volume's mark");
@@ -83,6 +136,8 @@ void rebase_volume(int volume, const char *digest)
         return;
     int stage = open(".", O_PATH | O_CLOEXEC);
     must(fchdir(volume), "enter the volume");
+    find_home(VOLUME_ROOT_UPPER, arguments[LAUNCH_ARG_USER], homes[2]);
+    find_home(arguments[LAUNCH_ARG_IMAGE], arguments[LAUNCH_ARG_USER], homes[3]);
     reset_layer(VOLUME_ROOT_UPPER, "");
     reset_layer(VOLUME_USR_UPPER, "/usr");
     unlink(VOLUME_IMAGE);

@@ -69,7 +69,7 @@ static Api__Command *describe(const Visit *visit, const WireCommand *wire, Binar
     command->first_offset = wire->first_offset;
     command->end_offset = wire->end_offset;
     if (wire->has_ended) {
-        Api__ExecExit exit = exit_convert(wire->exit, visit->assignment, visit->cgroups);
+        Api__ExecExit exit = exit_convert(wire->exit, FALSE, visit->assignment, visit->cgroups);
         command->exit = message_clone(arena, &exit);
     }
     return command;

@@ -53,13 +53,15 @@ static void relay_input(void *arg)
     }
 }
 
-static gboolean send_exit(const Visit *visit, const LinkFrame *frame, Api__ExecResponse response,
+static gboolean send_exit(const Relay *relay, const LinkFrame *frame, Api__ExecResponse response,
                           GError **error)
 {
+    const Visit *visit = relay->visit;
     WireExit wire;
     if (!link_unpack(frame, WIRE_EXIT, &wire, sizeof wire, error))
         return FALSE;
-    Api__ExecExit exit = exit_convert(wire, visit->assignment, visit->cgroups);
+    Api__ExecExit exit =
+        exit_convert(wire, !(relay->started.flags & WIRE_DETACHED), visit->assignment, visit->cgroups);
     response.message_case = API__EXEC_RESPONSE__MESSAGE_EXIT;
     response.exit = &exit;
     return visit_reply(visit, &response);
@@ -79,7 +81,7 @@ static gboolean relay_output(const Relay *relay, char *id, GError **error)
         response = (Api__ExecResponse)API__EXEC_RESPONSE__INIT;
         response.offset = offset;
         if (frame.type != WIRE_STDOUT && frame.type != WIRE_STDERR)
-            return send_exit(relay->visit, &frame, response, error);
+            return send_exit(relay, &frame, response, error);
         response.message_case = frame.type == WIRE_STDOUT ? API__EXEC_RESPONSE__MESSAGE_STDOUT
                                                           : API__EXEC_RESPONSE__MESSAGE_STDERR;
         response.stdout = frame.body; /* The two share a union. */
@@ -151,7 +153,10 @@ VISIT_HANDLER(visit_kill_command)
     g_autoptr(Link) link =
         send_signal(visit, request->id, request->signal ? (int)request->signal : SIGKILL, error);
     LinkFrame frame;
-    return link && link_receive(link, FOREVER, &frame, error) &&
-           link_unpack(&frame, WIRE_END, NULL, 0, error) &&
-           visit_reply(visit, &(Api__KillCommandResponse)API__KILL_COMMAND_RESPONSE__INIT);
+    if (!link || !link_receive(link, FOREVER, &frame, error) ||
+        !link_unpack(&frame, WIRE_END, NULL, 0, error))
+        return FALSE;
+    Api__KillCommandResponse response = API__KILL_COMMAND_RESPONSE__INIT;
+    response.had_ended = frame.body.len > 0;
+    return visit_reply(visit, &response);
 }

@@ -36,7 +36,7 @@ typedef enum {
     WIRE_RUN_COMMAND = 1, /* WireRun. Answered by WIRE_STARTED, output and WIRE_EXIT. */
     WIRE_RUN_PURGE,       /* The same, but the arguments are folders for the process to empty. */
     WIRE_ATTACH_COMMAND,  /* WireAttach. Answered likewise. */
-    WIRE_SIGNAL_COMMAND,  /* WireSignal. Answered by WIRE_END. */
+    WIRE_SIGNAL_COMMAND,  /* WireSignal. Answered by WIRE_END, with a byte if it had ended. */
     WIRE_LIST_COMMANDS,   /* Answered by WIRE_COMMAND frames and WIRE_END. */
     WIRE_RUN_RUNNER,      /* WireRun. The previous runner process is killed. */
     WIRE_ATTACH_RUNNER,   /* Answered by WIRE_ATTACHED, and then by all bytes that have not been released. */

@@ -10,6 +10,7 @@ enum {
     LAUNCH_ARG_STAGE = 1, /* An empty folder. */
     LAUNCH_ARG_IMAGE,
     LAUNCH_ARG_DIGEST, /* Of the image. Empty for `host`, whose /usr is the node's. */
+    LAUNCH_ARG_USER,   /* Whom the runner runs as. */
     LAUNCH_ARG_CODE,   /* Or empty. */
     LAUNCH_ARG_TRUST,
     LAUNCH_ARG_TOKEN, /* Or empty. */

@@ -25,7 +25,7 @@ static Stored__Seed *find_original(Region *region, const char *tenant, const cha
         view ? snapshot_hold(region, view->runner, id, txn, arena, error) : NULL;
     if (snapshot && !snapshot->ref)
         error_set(error, ERR_PRECONDITION, "it is of a disk that has never been used");
-    if (!snapshot || *error)
+    if (!snapshot || !snapshot->ref)
         return NULL;
     Stored__Seed *seed = message_new(arena, &stored__seed__descriptor);
     seed->snapshot = message_new(arena, &stored__snapshot__descriptor);

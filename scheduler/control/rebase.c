@@ -88,5 +88,7 @@ View *rebase_runner(Entry *entry, const char *image, Api__RebaseRunnerResponse *
             break;
         g_clear_error(error); /* It has begun to hibernate. */
     }
+    if (error_is(*error, ERR_PRECONDITION))
+        g_prefix_error(error, "to go back, rewind to its last manual snapshot; ");
     return *error ? NULL : g_steal_pointer(&view);
 }

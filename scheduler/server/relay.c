@@ -70,8 +70,9 @@ static View *find_awake(const Relay *relay, GError **error)
     api_note_runner(relay->client, view->runner);
     if (relay->passage->is_asleep)
         *relay->passage->is_asleep = TRUE;
-    error_set(error, ERR_NOT_FOUND, "runner \"%s\" is %s, so it has no commands", view->runner->name,
-              enum_word(&api__runner_state__descriptor, view->runner->state));
+    error_set(error, ERR_NOT_FOUND,
+              "runner \"%s\" is %s, so it has no commands; `torpor output` has how the last ones ended",
+              view->runner->name, enum_word(&api__runner_state__descriptor, view->runner->state));
     return NULL;
 }
 
