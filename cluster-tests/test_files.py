@@ -87,7 +87,6 @@ def test_files_are_written_read_listed_renamed_and_removed(cluster):
     assert cluster.audit(method="RenameFile")[0]["detail"] == "deep/er/note; to new/home/note"
 
 
-@pytest.mark.bulky
 def test_any_size_is_copied_each_way_slowly_through_little_memory(cluster):
     cluster.create("a", resources={"memory": "48MiB"})
     block = random.Random(1).randbytes(1 << 20)

@@ -4,7 +4,6 @@ import pytest
 from harness import DEBIAN_IMAGE, mirrors
 from harness.images import tool
 
-pytestmark = pytest.mark.bulky
 MIRROR = "https://mirror.web.test"
 PROJECT = {
     "Makefile": "greet: main.o\n\t$(CC) -o $@ $^\nmain.o: /usr/include/greeter.h /usr/include/stdio.h\n",
