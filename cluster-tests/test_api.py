@@ -93,7 +93,7 @@ def test_empty_and_malformed_requests_crash_nothing(cluster, pb):
         for path in paths_of(pb):
             needs_nothing = path.endswith(("ListRunners", "ListCode", "ListTemplates", "ListImages",
                                            "ListNodes", "ListSecrets", "GetSigningKeys", "ReadAudit",
-                                           "GetUsage", "CheckStore", "CollectGarbage"))
+                                           "GetUsage", "CheckStore", "CollectGarbage", "ReadLifecycle"))
             expected = Code.OK if needs_nothing else Code.INVALID_ARGUMENT
             assert code_of(first_response(channel, path)) == expected, path
             assert code_of(first_response(channel, path, b"\x0a\xff\xff")) == Code.INVALID_ARGUMENT

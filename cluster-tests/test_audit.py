@@ -109,7 +109,7 @@ def test_every_call_that_changes_something_or_reads_a_runners_data_is_recorded(c
     assert {method.name for method in methods} - {event["method"]
                                                   for event in cluster.audit(caller="admin")} == {
         "GetRunner", "GetTemplate", "GetEgress", "GetSigningKeys", "ListRunners", "ListCode", "ListTemplates",
-        "ListNodes", "ListSecrets", "ListSnapshots", "GetRollout", "ListImages"}
+        "ListNodes", "ListSecrets", "ListSnapshots", "GetRollout", "ListImages", "GetNode", "ReadLifecycle"}
     with stubs.open_channel(cluster, token="wrong") as channel, pytest.raises(grpc.RpcError):
         channel.unary_unary("/torpor.v1.Torpor/ListRunners")(b"")
     [refused] = cluster.audit(verdict="deny")

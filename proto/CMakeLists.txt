@@ -13,7 +13,7 @@ function(stage_proto path prefix)
   set(outputs ${outputs} ${generated}/${path}.pb-c.c ${generated}/${path}.pb-c.h PARENT_SCOPE)
 endfunction()
 
-foreach(part api audit egress exec files images log nodes ports runners snapshots swaps templates timers)
+foreach(part api audit egress exec files images lifecycle log nodes ports runners snapshots swaps templates timers)
   stage_proto(torpor/v1/${part} api)
 endforeach()
 stage_proto(torpor/cluster/v1/cluster cluster)

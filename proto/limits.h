@@ -31,3 +31,7 @@
 /* etcd counts a lease in seconds. */
 #define NODE_LEASE_RULE "whole seconds, from 2s to 10m"
 #define node_lease_is_valid(ms) ((ms) >= 2000 && (ms) <= 600000 && (ms) % 1000 == 0)
+
+#define LIMIT_NODE_LABELS 32
+#define LIMIT_DRAINED_NODES 50
+#define LIMIT_DRAIN_PARALLEL 64

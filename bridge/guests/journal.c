@@ -1,5 +1,7 @@
 #include "bridge/guests/journal.h"
 
+#include "common/metrics/metrics.h"
+
 #define REPEATS_PER_SECOND 50
 #define FIRST_CONTACTS_PER_SECOND 100
 /* After either, every contact is a first one again. */
@@ -54,7 +56,13 @@ static void hand_in(const Guest *guest, Api__AuditEvent event)
 
 void journal_record(Guest *guest, const Api__AuditEvent *event)
 {
+    static Metric events = { METRIC_COUNTER,
+                             "torpor_bridge_events_total",
+                             "Lookups, connections and requests, as the audit has them.",
+                             { "kind", "verdict" } };
     Journal *journal = guest->journal;
+    metric_add(&events, 1, enum_word(&api__audit_kind__descriptor, event->kind),
+               event->denied ? "deny" : "allow");
     if (is_first_contact(journal, event)) {
         hand_in(guest, *event);
         pace_wait(&journal->first_contacts, FIRST_CONTACTS_PER_SECOND);
@@ -84,6 +92,11 @@ void journal_report(Guest *guest)
     Api__Usage usage = guest->usage;
     if (!protobuf_c_message_get_packed_size(&usage.base))
         return;
+    static Metric bytes = {
+        METRIC_COUNTER, "torpor_bridge_bytes_total", "Relayed for sandboxes.", { "direction" }
+    };
+    metric_add(&bytes, usage.sent_bytes, "sent");
+    metric_add(&bytes, usage.received_bytes, "received");
     usage.time_us = g_get_real_time();
     usage.runner = guest->about->instance->name;
     usage.runner_id = guest->about->instance->id;

@@ -10,6 +10,7 @@
 #include "bridge/proxy/names.h"
 #include "common/base/log.h"
 #include "common/loop/daemon.h"
+#include "common/metrics/metrics.h"
 
 #define TOKENS_REPORT_MS 1000
 #define REPORT_MS 10000
@@ -89,7 +90,7 @@ static void on_deadline(evutil_socket_t timer, short events, void *arg)
     uint64_t count = 0;
     if (read(timer, &count, sizeof count) < 0)
         return;
-    log_warning("bridge: the node's lease may have run out; dropping all secrets and connections");
+    log_warning("the node's lease may have run out; dropping all secrets and connections");
     g_hash_table_foreach(bridge->guests, suspend, NULL);
 }
 
@@ -160,6 +161,19 @@ static void tell_activity(const Bridge *bridge, Errand *errand)
     errand->answer.quiet_ms = guest ? guest_quiet_ms(guest) : INT64_MAX;
 }
 
+static void tell_metrics(const Bridge *bridge, Errand *errand)
+{
+    static Metric guests = { METRIC_GAUGE, "torpor_bridge_sandboxes", "Sandboxes that the bridge serves." },
+                  backlog = { METRIC_GAUGE, "torpor_bridge_audit_backlog_ratio",
+                              "How full its queue of audit events is." };
+    g_autoptr(GString) text = g_string_new(NULL);
+    metric_add(&guests, g_hash_table_size(bridge->guests));
+    metric_add(&backlog, outbox_percent_full(bridge->outbox) / 100.0);
+    metrics_render(text);
+    errand->answer.body_case = BODY(METRICS);
+    errand->answer.metrics = arena_strdup(errand->arena, text->str);
+}
+
 static gboolean obey(void *arg, Errand *errand, GError **error)
 {
     Control *control = arg;
@@ -181,6 +195,9 @@ static gboolean obey(void *arg, Errand *errand, GError **error)
         return TRUE;
     case BODY(ACTIVITY):
         tell_activity(control->bridge, errand);
+        return TRUE;
+    case BODY(SCRAPE):
+        tell_metrics(control->bridge, errand);
         return TRUE;
     default:
         return fail(error, ERR_UNIMPLEMENTED, "the bridge does not know that request");

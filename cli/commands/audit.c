@@ -5,8 +5,6 @@
 #include "common/base/text.h"
 
 #define AUDIT_ROW "%-27s  %-16s  %-7s  %-7s  %-28s  %s"
-#define FOLLOW_PATIENCE_MS 120000
-#define STEADY_MS 1000
 #define FILTER_OPTIONS                                                                                       \
     { "runner", "NAME", "Only runners that have had this name, or the one with this id" },                   \
         { "owner", "USER", "Only this user's" },                                                             \
@@ -94,19 +92,12 @@ static gboolean read_kinds(const Cli *cli, Api__ReadAuditRequest *request, GErro
     return TRUE;
 }
 
-/* Moves the request's cursor along. */
-static void print_stream(const Cli *cli, Api__ReadAuditRequest *request, GError **error)
+static void print_response(const Cli *cli, const void *message, int64_t *cursor)
 {
-    g_autoptr(RpcCall) call = rpc_open(cli->channel, "ReadAudit", request, 0);
-    for (;;) {
-        g_autoptr(Arena) arena = arena_new();
-        const Api__ReadAuditResponse *response = rpc_receive(call, arena, error);
-        if (!response)
-            return;
-        for (size_t i = 0; i < response->n_events; i++)
-            print_event(cli, response->events[i]);
-        request->cursor = response->cursor;
-    }
+    const Api__ReadAuditResponse *response = message;
+    for (size_t i = 0; i < response->n_events; i++)
+        print_event(cli, response->events[i]);
+    *cursor = response->cursor;
 }
 
 static gboolean audit(Cli *cli, GError **error)
@@ -120,14 +111,8 @@ static gboolean audit(Cli *cli, GError **error)
         output_result(
             cli, NULL,
             arena_printf(cli->arena, AUDIT_ROW, "TIME", "RUNNER", "KIND", "VERDICT", "TARGET", "DETAILS"));
-    Retry retry = { 0 };
-    do {
-        int64_t steady_at = deadline_in(STEADY_MS), cursor = request.cursor;
-        print_stream(cli, &request, error);
-        if (request.follow && (request.cursor != cursor || deadline_passed(steady_at)))
-            retry = (Retry){ FOLLOW_PATIENCE_MS };
-    } while (client_retry(&retry, error));
-    return !*error;
+    return client_read(
+        cli, &(Reading){ "ReadAudit", &request, &request.cursor, request.follow, print_response }, error);
 }
 
 static json_t *describe_usage(const Api__Usage *sum, const Api__GetUsageRequest *request)

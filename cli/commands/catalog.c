@@ -90,10 +90,14 @@ static json_t *describe_template(const Api__Template *template)
                               json_texts(template->services[i]->command, template->services[i]->n_command));
     for (size_t i = 0; i < template->n_env; i++)
         json_object_set_new(env, template->env[i]->key, json_string(template->env[i]->value));
+    json_t *node_labels = json_object();
+    for (size_t i = 0; i < template->n_node_labels; i++)
+        json_object_set_new(node_labels, template->node_labels[i]->key,
+                            json_string(template->node_labels[i]->value));
     for (size_t i = 0; i < template->n_credentials; i++)
         json_array_append_new(credentials, describe_credential(template->credentials[i]));
     return json_pack(
-        "{ss ss ss so ss so so ss so so s{sI sI} sI sI so so sI so ss sb ss}", "name", template->name,
+        "{ss ss ss so ss so so ss so so s{sI sI} sI sI so so sI so ss sb ss so}", "name", template->name,
         "image", template->image, "code", template->code, "command",
         json_texts(template->command, template->n_command), "mode", template->mode, "env", env, "resources",
         describe_resources(template->resources), "pool", template->pool, "egress",
@@ -103,7 +107,8 @@ static json_t *describe_template(const Api__Template *template)
         (json_int_t) template->keep_snapshots, "check", json_texts(template->check, template->n_check),
         "purge", json_texts(template->purge, template->n_purge), "swap_timeout_ms",
         (json_int_t) template->swap_timeout_ms, "services", services, "run_as", template->run_as,
-        "read_only_root", template->read_only_root, "snapshot", template->snapshot);
+        "read_only_root", template->read_only_root, "snapshot", template->snapshot, "node_labels",
+        node_labels);
 }
 
 static gboolean apply_template(Cli *cli, GError **error)

@@ -7,12 +7,23 @@
 
 static void run(void *argv)
 {
-    static const Command *const groups[] = {
-        runner_commands,  mailbox_commands, timer_commands,    exec_commands,
-        file_commands,    forward_commands, snapshot_commands, image_commands,
-        catalog_commands, swap_commands,    rollout_commands,  egress_commands,
-        audit_commands,   node_commands,    local_commands,    NULL
-    };
+    static const Command *const groups[] = { runner_commands,
+                                             mailbox_commands,
+                                             timer_commands,
+                                             exec_commands,
+                                             file_commands,
+                                             forward_commands,
+                                             snapshot_commands,
+                                             image_commands,
+                                             catalog_commands,
+                                             swap_commands,
+                                             rollout_commands,
+                                             egress_commands,
+                                             audit_commands,
+                                             lifecycle_commands,
+                                             node_commands,
+                                             local_commands,
+                                             NULL };
     static Cli cli;
     static GError *error;
     cli.arena = arena_new();

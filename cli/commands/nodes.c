@@ -1,20 +1,60 @@
 #include "cli/commands/commands.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
+#include "proto/limits.h"
+
+#define DRAIN(name) API__DRAIN_STATE__DRAIN_STATE_##name
+/* A drain outlasts its scheduler, and so does the wait for it. */
+#define FOLLOW_PATIENCE_MS 120000
+
+static json_t *describe_load(const Api__Load *load)
+{
+    return load ? json_pack("{sI sf sI sI}", "runners", (json_int_t)load->runners, "cpu", load->cpu,
+                            "memory_bytes", (json_int_t)load->memory_bytes, "disk_bytes",
+                            (json_int_t)load->disk_bytes)
+                : NULL;
+}
+
+static json_t *describe_drain(const char *node, const Api__Drain *drain)
+{
+    json_t *blockers = json_array();
+    for (size_t i = 0; i < drain->n_blockers; i++)
+        json_array_append_new(blockers, json_pack("{ss ss}", "runner", drain->blockers[i]->runner, "reason",
+                                                  drain->blockers[i]->reason));
+    return json_pack("{ss ss so so so* sb si si si si so}", "node", node, "state",
+                     enum_word(&api__drain_state__descriptor, drain->state), "started",
+                     json_time(drain->start_time_us), "deadline", json_time(drain->deadline_time_us), "ended",
+                     drain->end_time_us ? json_time(drain->end_time_us) : NULL, "force", drain->force,
+                     "moved", drain->moved, "hibernated", drain->hibernated, "forced", drain->forced,
+                     "remaining", drain->remaining, "blockers", blockers);
+}
+
+static const char *scheduling_of(const Api__Node *node)
+{
+    if (node->drain && node->drain->state != DRAIN(FAILED))
+        return enum_word(&api__drain_state__descriptor, node->drain->state);
+    return node->cordoned ? "cordoned" : "open";
+}
 
 static json_t *describe(const Api__Node *node)
 {
-    return json_pack("{ss ss ss ss ss sI sI sI sI}", "name", node->name, "state",
-                     enum_word(&api__node_state__descriptor, node->state), "address", node->address, "pool",
-                     node->pool, "region", node->region, "cpus", (json_int_t)node->cpus, "memory_bytes",
+    json_t *labels = json_object();
+    for (size_t i = 0; i < node->n_labels; i++)
+        json_object_set_new(labels, node->labels[i]->key, json_string(node->labels[i]->value));
+    return json_pack("{ss ss ss sb ss ss ss so sI sI sI sI so* so* so*}", "name", node->name, "state",
+                     enum_word(&api__node_state__descriptor, node->state), "scheduling", scheduling_of(node),
+                     "cordoned", node->cordoned, "address", node->address, "pool", node->pool, "region",
+                     node->region, "labels", labels, "cpus", (json_int_t)node->cpus, "memory_bytes",
                      (json_int_t)node->memory_bytes, "runners", (json_int_t)node->runners, "max_runners",
-                     (json_int_t)node->max_runners);
+                     (json_int_t)node->max_runners, "placed", describe_load(node->placed), "limit",
+                     describe_load(node->limit), "drain",
+                     node->drain ? describe_drain(node->name, node->drain) : NULL);
 }
 
 static gboolean list(Cli *cli, GError **error)
 {
     Api__ListNodesRequest request = API__LIST_NODES_REQUEST__INIT;
-    g_autoptr(Table) table = table_new(cli, "name state runners cpus memory_bytes pool address");
+    g_autoptr(Table) table = table_new(cli, "name state scheduling runners cpus memory_bytes pool address");
     do {
         const Api__ListNodesResponse *page = client_call(cli, "ListNodes", &request, error);
         if (!page)
@@ -26,7 +66,184 @@ static gboolean list(Cli *cli, GError **error)
     return table_print(table);
 }
 
+static gboolean get(Cli *cli, GError **error)
+{
+    Api__GetNodeRequest request = API__GET_NODE_REQUEST__INIT;
+    request.name = cli->operands[0];
+    const Api__Node *node = client_call(cli, "GetNode", &request, error);
+    if (node)
+        output_fields(cli, describe(node));
+    return node != NULL;
+}
+
+static gboolean show_scheduling(const Cli *cli, const Api__Node *node)
+{
+    if (node)
+        output_result(cli, describe(node),
+                      arena_printf(cli->arena, "%s is %s", node->name, scheduling_of(node)));
+    return node != NULL;
+}
+
+static gboolean cordon(Cli *cli, GError **error)
+{
+    Api__CordonNodeRequest request = API__CORDON_NODE_REQUEST__INIT;
+    request.name = cli->operands[0];
+    return show_scheduling(cli, client_call(cli, "CordonNode", &request, error));
+}
+
+static gboolean uncordon(Cli *cli, GError **error)
+{
+    Api__UncordonNodeRequest request = API__UNCORDON_NODE_REQUEST__INIT;
+    request.name = cli->operands[0];
+    return show_scheduling(cli, client_call(cli, "UncordonNode", &request, error));
+}
+
+static gboolean remove_node(Cli *cli, GError **error)
+{
+    Api__RemoveNodeRequest request = API__REMOVE_NODE_REQUEST__INIT;
+    request.name = cli->operands[0];
+    const Api__RemoveNodeResponse *response = client_call(cli, "RemoveNode", &request, error);
+    if (!response)
+        return FALSE;
+    output_result(cli, json_pack("{ss si}", "name", request.name, "recovered", response->recovered), NULL);
+    if (response->recovered && !cli->json)
+        output_notice("runners that go back to their last snapshots: %u", response->recovered);
+    return TRUE;
+}
+
+/* ---- Draining */
+
+static gboolean show_plan(const Cli *cli, const Api__DrainNodesResponse *response, gboolean force)
+{
+    g_autoptr(Table) table = table_new(cli, "node runner action reason");
+    for (size_t i = 0; i < response->n_plan; i++) {
+        const Api__DrainStep *step = response->plan[i];
+        gboolean is_forced = force && step->action == API__DRAIN_ACTION__DRAIN_ACTION_WAIT;
+        table_add(table,
+                  json_pack("{ss ss ss ss}", "node", step->node, "runner", step->runner, "action",
+                            is_forced ? "force" : enum_word(&api__drain_action__descriptor, step->action),
+                            "reason", step->reason));
+    }
+    return table_print(table);
+}
+
+static gboolean is_draining(const Api__Node *node)
+{
+    return node->drain && node->drain->state == DRAIN(DRAINING);
+}
+
+/* Returns whether any drain is still under way. */
+static gboolean show_progress(Api__Node *const *nodes, size_t count)
+{
+    unsigned left = 0, remaining = 0;
+    gboolean goes_on = FALSE;
+    const Api__DrainBlocker *blocker = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const Api__Drain *drain = nodes[i]->drain;
+        left += drain ? drain->moved + drain->hibernated : 0;
+        remaining += nodes[i]->runners;
+        goes_on |= is_draining(nodes[i]);
+        blocker = !blocker && drain && drain->n_blockers ? drain->blockers[0] : blocker;
+    }
+    progress_update("Draining: %u have left, %u to go%s%s%s%s", left, remaining, blocker ? "; " : "",
+                    blocker ? blocker->runner : "", blocker ? ": " : "", blocker ? blocker->reason : "");
+    return goes_on;
+}
+
+static gboolean refresh(const Cli *cli, Api__Node **node, Arena *arena, GError **error)
+{
+    Api__GetNodeRequest request = API__GET_NODE_REQUEST__INIT;
+    request.name = (*node)->name;
+    Retry retry = { FOLLOW_PATIENCE_MS };
+    do
+        *node = rpc_call(cli->channel, "GetNode", &request, 0, arena, error);
+    while (client_retry(&retry, error));
+    return *node || fail_in(error, "follow the drain, which goes on: ");
+}
+
+static gboolean follow(const Cli *cli, Api__Node **nodes, size_t count, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    for (int64_t delay_ms = 20; show_progress(nodes, count);) {
+        coro_back_off(&delay_ms, 250);
+        g_autoptr(Arena) older = arena;
+        arena = arena_new();
+        for (size_t i = 0; i < count; i++)
+            if (!refresh(cli, &nodes[i], arena, error))
+                return FALSE;
+    }
+    for (size_t i = 0; i < count; i++)
+        nodes[i] = message_clone(cli->arena, nodes[i]);
+    return TRUE;
+}
+
+static void explain_failure(const Api__Node *node, GString *text)
+{
+    const Api__Drain *drain = node->drain;
+    if (drain && drain->state != DRAIN(FAILED))
+        return;
+    g_string_append_printf(text, "%s%s is not drained", text->len ? "\n" : "", node->name);
+    if (!drain) {
+        g_string_append(text, ": it has been uncordoned");
+        return;
+    }
+    g_string_append_printf(text, "%s; it stays cordoned", drain->force ? "" : " at its deadline");
+    if (!drain->force)
+        g_string_append(text, ". Allow more time, or interrupt its runners with --force");
+    for (size_t i = 0; i < drain->n_blockers; i++)
+        g_string_append_printf(text, "\n%s: %s",
+                               *drain->blockers[i]->runner ? drain->blockers[i]->runner : node->name,
+                               drain->blockers[i]->reason);
+    if (drain->remaining > drain->n_blockers)
+        g_string_append_printf(text, "\nand %zu more", drain->remaining - drain->n_blockers);
+}
+
+static gboolean show_outcome(const Cli *cli, Api__Node *const *nodes, size_t count, GError **error)
+{
+    g_autoptr(Table) table = table_new(cli, "node state moved hibernated forced remaining");
+    g_autoptr(GString) failures = g_string_new(NULL);
+    for (size_t i = 0; i < count; i++) {
+        if (nodes[i]->drain)
+            table_add(table, describe_drain(nodes[i]->name, nodes[i]->drain));
+        explain_failure(nodes[i], failures);
+    }
+    table_print(table);
+    return !failures->len || fail(error, ERR_PRECONDITION, "%s", failures->str);
+}
+
+static gboolean drain(Cli *cli, GError **error)
+{
+    Api__DrainNodesRequest request = API__DRAIN_NODES_REQUEST__INIT;
+    uint64_t parallel = 0;
+    if (!cli_duration(cli, "deadline", &request.deadline_ms, error) ||
+        !cli_number(cli, "parallel", 1, LIMIT_DRAIN_PARALLEL, &parallel, error))
+        return FALSE;
+    if (*cli_option(cli, "deadline"))
+        request.deadline_ms = MAX(request.deadline_ms, 1); /* Zero would be the default. */
+    request.names = cli->operands;
+    request.n_names = cli->operand_count;
+    request.parallel = parallel;
+    request.force = cli_flag(cli, "force");
+    request.dry_run = cli_flag(cli, "dry-run");
+    progress_begin("Draining");
+    Api__DrainNodesResponse *response = client_call(cli, "DrainNodes", &request, error);
+    if (!response || request.dry_run)
+        return response && show_plan(cli, response, request.force);
+    return (cli_flag(cli, "detach") || follow(cli, response->nodes, response->n_nodes, error)) &&
+           show_outcome(cli, response->nodes, response->n_nodes, error);
+}
+
 const Command node_commands[] = {
     { "node list", "", 0, 0, "List nodes", list },
+    { "node get", "NODE", 1, 1, "Show a node, with its load and its drain", get },
+    { "node cordon", "NODE", 1, 1, "Place no more runners on a node", cordon },
+    { "node uncordon", "NODE", 1, 1, "Place runners on it again, and end its drain", uncordon },
+    { "node drain", "NODE...", 1, SIZE_MAX, "Cordon and empty nodes, until they can be switched off", drain,
+      OPTIONS({ "deadline", "DURATION", "Fail after this long; 10m, or with --force no time" },
+              { "force", NULL, "At the deadline, interrupt busy runners and move them" },
+              { "parallel", "N", "How many runners of each node are moved at once (8)" },
+              { "dry-run", NULL, "List what would happen to each runner, and change nothing" },
+              { "detach", NULL, "Do not wait for its end" }) },
+    { "node remove", "NODE", 1, 1, "Forget an empty node, or give up the disks of a lost one", remove_node },
     { NULL },
 };

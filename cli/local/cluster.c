@@ -30,19 +30,21 @@ static gboolean is_free(const Cluster *cluster, unsigned port)
 {
     errno = EADDRINUSE;
     for (size_t i = 0; i < cluster->n_members; i++)
-        if (cluster->members[i]->ports[0] == port)
+        if (port - cluster->members[i]->ports[0] < MEMBER_PORTS)
             return FALSE;
     struct sockaddr_in address = loopback(port);
     auto_fd fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     return fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof address) == 0;
 }
 
-/* Each member has an even port and the next one. */
 static gboolean choose_port(const Cluster *cluster, unsigned *port, GError **error)
 {
     for (int attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {
-        *port = 2 * g_random_int_range(FIRST_PORT / 2, END_PORT / 2);
-        if (is_free(cluster, *port) && is_free(cluster, *port + 1))
+        unsigned count = 0;
+        *port = g_random_int_range(FIRST_PORT, END_PORT - MEMBER_PORTS);
+        while (count < MEMBER_PORTS && is_free(cluster, *port + count))
+            count++;
+        if (count == MEMBER_PORTS)
             return TRUE;
     }
     return fail_errno(error, "find a free port on 127.0.0.1");
@@ -69,8 +71,8 @@ static char *port_path(const Cluster *cluster, const Member *member)
 
 static void enrol(Cluster *cluster, Member *member, unsigned port)
 {
-    member->ports[0] = port;
-    member->ports[1] = port + 1;
+    for (unsigned i = 0; i < MEMBER_PORTS; i++)
+        member->ports[i] = port + i;
     message_append(cluster->arena, cluster, members, member);
     cluster->counts[member->role]++;
 }
@@ -84,7 +86,7 @@ static gboolean load_role(Cluster *cluster, Role role, GError **error)
             return TRUE;
         guint64 port = 0;
         g_autofree char *text = file_read_text(path, error);
-        if (!text || !(g_ascii_string_to_unsigned(text, 10, 1, G_MAXUINT16 - 1, &port, error) ||
+        if (!text || !(g_ascii_string_to_unsigned(text, 10, 1, G_MAXUINT16 - MEMBER_PORTS, &port, error) ||
                        fail_in(error, "%s: ", path)))
             return FALSE;
         enrol(cluster, member, port);

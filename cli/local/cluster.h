@@ -2,6 +2,8 @@
 #pragma once
 #include "common/base/message.h"
 
+#define MEMBER_PORTS 3
+
 /* In the order in which they start. */
 typedef enum {
     ROLE_ETCD,
@@ -14,8 +16,8 @@ typedef struct {
     Role role;
     char *name, *folder;
     char *config_path, *log_path, *state_dir;
-    /* On loopback. The second is for etcd's peers, or for a scheduler's nodes. */
-    unsigned ports[2];
+    /* On loopback. The second is for etcd's peers, or for a scheduler's nodes; the third for metrics. */
+    unsigned ports[MEMBER_PORTS];
 } Member;
 
 typedef struct {

@@ -50,10 +50,13 @@ static gboolean show(const Cli *cli, Member *const *members, size_t count)
     g_autoptr(Table) table = table_new(cli, "name state pid address log");
     for (size_t i = 0; i < count; i++) {
         pid_t pid = member_pid(members[i]);
-        table_add(table,
-                  json_pack("{ss ss so* so ss}", "name", members[i]->name, "state",
-                            pid ? "running" : "stopped", "pid", pid ? json_integer(pid) : NULL, "address",
-                            json_sprintf("127.0.0.1:%u", members[i]->ports[0]), "log", members[i]->log_path));
+        json_t *metrics = members[i]->role == ROLE_ETCD
+                              ? NULL
+                              : json_sprintf("http://127.0.0.1:%u/metrics", members[i]->ports[2]);
+        table_add(table, json_pack("{ss ss so* so so* ss}", "name", members[i]->name, "state",
+                                   pid ? "running" : "stopped", "pid", pid ? json_integer(pid) : NULL,
+                                   "address", json_sprintf("127.0.0.1:%u", members[i]->ports[0]), "metrics",
+                                   metrics, "log", members[i]->log_path));
     }
     return table_print(table);
 }
@@ -240,13 +243,13 @@ static gboolean destroy(Cli *cli, GError **error)
 
 const Command local_commands[] = {
     { "local up", "", 0, 0, "Start a cluster on this machine, or start it again with its data", up,
-      OPTIONS(DIR_OPTION, { "nodes", "N", "Node agents; 2 by default" },
-              { "schedulers", "N", "Schedulers; 1 by default" },
-              { "etcd", "N", "etcd members; 1 by default" },
-              { "store", "URL", "s3://BUCKET/PREFIX, or a folder; by default DIR/store" },
-              { "allow-private", "CIDR", "Let rules reach this private range; may be repeated" },
-              { "node-lease", "DURATION", "For a new cluster: a silent node is lost after two of these; 5s" },
-              { "grace", "DURATION", "For new nodes: the time to answer a suspend or a cancel; 10s" }) },
+      OPTIONS(
+          DIR_OPTION, { "nodes", "N", "Node agents; 2 by default" },
+          { "schedulers", "N", "Schedulers; 1 by default" }, { "etcd", "N", "etcd members; 1 by default" },
+          { "store", "URL", "s3://BUCKET/PREFIX, or a folder; by default DIR/store" },
+          { "allow-private", "CIDR", "Let rules reach this private range; may be repeated" },
+          { "node-lease", "DURATION", "For a new cluster: a node that is silent for this long is lost; 5s" },
+          { "grace", "DURATION", "For new nodes: the time to answer a suspend or a cancel; 10s" }) },
     { "local ps", "", 0, 0, "List its processes", ps, OPTIONS(DIR_OPTION) },
     { "local down", "", 0, 0, "Stop it with its sandboxes, and keep its data", down, OPTIONS(DIR_OPTION) },
     { "local kill", "PROCESS", 1, 1, "Send SIGKILL to one process, such as node-1, scheduler-1 or etcd-1",

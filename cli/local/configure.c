@@ -106,6 +106,7 @@ static gboolean configure_scheduler(const Cluster *cluster, const Member *member
     config.name = member->name;
     config.listen = address_of(cluster, member, "", 0);
     config.uplink_listen = address_of(cluster, member, "", 1);
+    config.metrics_listen = address_of(cluster, member, "", 2);
     config.etcd = &etcd;
     config.store = settings->store;
     config.master_key_file = cluster_path(cluster, MASTER_KEY);
@@ -124,6 +125,7 @@ static gboolean configure_node(const Cluster *cluster, const Member *member, con
     config.listen = address_of(cluster, member, "", 0);
     config.schedulers = addresses_of(cluster, ROLE_SCHEDULER, "", 1);
     config.n_schedulers = cluster->counts[ROLE_SCHEDULER];
+    config.metrics_listen = address_of(cluster, member, "", 2);
     config.state_dir = member->state_dir;
     config.store = settings->store;
     config.egress = settings->egress;

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/base/file.h"
+#include "common/base/json.h"
 #include "common/loop/process.h"
 
 #define START_TIMEOUT_S 60
@@ -93,7 +94,10 @@ static char *last_log_line(const Member *member)
     if (log < 0 || pread(log, tail, sizeof tail - 1, MAX(start, 0)) <= 0)
         return g_strdup("nothing");
     const char *newline = strrchr(g_strchomp(tail), '\n');
-    return g_strdup(newline ? newline + 1 : tail);
+    const char *line = newline ? newline + 1 : tail;
+    g_autoptr(json_t) entry = json_loads(line, 0, NULL);
+    const char *message = json_string_value(json_object_get(entry, "msg"));
+    return g_strdup(message && member->role != ROLE_ETCD ? message : line);
 }
 
 static gboolean listens_on(int socket, unsigned port)

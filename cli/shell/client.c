@@ -5,6 +5,8 @@
 #include "torpor/config/v1/config.pb-c.h"
 
 #define PATIENCE_MS 5000
+#define FOLLOW_PATIENCE_MS 120000
+#define STEADY_MS 1000
 #define LONGEST_PAUSE_MS 500
 
 static const char *find_config(const Cli *cli, GError **error)
@@ -74,6 +76,30 @@ void *client_call(Cli *cli, const char *method, const void *request, GError **er
         response = rpc_call(cli->channel, method, request, 0, cli->arena, error);
     while (client_retry(&retry, error));
     return response;
+}
+
+static void read_once(const Cli *cli, const Reading *reading, GError **error)
+{
+    g_autoptr(RpcCall) call = rpc_open(cli->channel, reading->method, reading->request, 0);
+    for (;;) {
+        g_autoptr(Arena) arena = arena_new();
+        const void *response = rpc_receive(call, arena, error);
+        if (!response)
+            return;
+        reading->take(cli, response, reading->cursor);
+    }
+}
+
+gboolean client_read(const Cli *cli, const Reading *reading, GError **error)
+{
+    Retry retry = { 0 };
+    do {
+        int64_t steady_at = deadline_in(STEADY_MS), cursor = *reading->cursor;
+        read_once(cli, reading, error);
+        if (reading->follows && (*reading->cursor != cursor || deadline_passed(steady_at)))
+            retry = (Retry){ FOLLOW_PATIENCE_MS };
+    } while (client_retry(&retry, error));
+    return !*error;
 }
 
 char *client_key(const Cli *cli)

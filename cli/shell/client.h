@@ -24,3 +24,14 @@ typedef struct {
     int64_t deadline, delay_ms;
 } Retry;
 gboolean client_retry(Retry *retry, GError **error);
+
+/* A stream that goes on from a cursor in its request, on any scheduler. */
+typedef struct {
+    const char *method;
+    const void *request;
+    int64_t *cursor;
+    gboolean follows;
+    void (*take)(const Cli *cli, const void *response, int64_t *cursor);
+} Reading;
+/* The client must be connected. */
+gboolean client_read(const Cli *cli, const Reading *reading, GError **error);

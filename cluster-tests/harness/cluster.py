@@ -1,5 +1,6 @@
 """A local cluster, driven through the CLI as a user would."""
 import contextlib
+import http.client
 import json
 import os
 import select
@@ -9,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from harness import BUILD, PATIENCE_S, ROOT, machine, until
 
@@ -236,8 +238,28 @@ class Cluster:
         return next((int(path.parent.name) for path in Path("/proc").glob("[0-9]*/cmdline")
                      if machine.read(path).startswith(start)), None)
 
-    def node_state(self, node):
-        return next(row["state"] for row in self.rows("node", "list") if row["name"] == node)
+    def node(self, name):
+        return self.rows("node", "get", name)[0]
+
+    def node_state(self, name):
+        return self.node(name)["state"]
+
+    def monitor(self, member, path):
+        """The status and the text of a page of its metrics port."""
+        address = yaml.safe_load((self.folder / member / "config.yaml").read_text())["metrics_listen"]
+        with contextlib.closing(http.client.HTTPConnection(address, timeout=PATIENCE_S)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    def metric(self, member, name, **labels):
+        """The sum of the samples that have those labels, as Prometheus's own client reads them."""
+        families = text_string_to_metric_families(self.monitor(member, "/metrics")[1])
+        return sum(sample.value for family in families for sample in family.samples
+                   if sample.name == name and labels.items() <= sample.labels.items())
+
+    def happenings(self, *options):
+        return [event["kind"] for event in self.rows("events", *options)]
 
     def sandboxes(self):
         return sorted(path.name for path in machine.sandbox_cgroups(self.folder)

@@ -29,6 +29,7 @@ struct RpcCall {
 
     /* A client's. */
     RpcChannel *channel;
+    GList link; /* Among its channel's open calls. */
     size_t endpoint;
     gboolean status_asked;
     grpc_status_code status;

@@ -5,10 +5,41 @@ struct RpcChannel {
     Arena *arena;
     const RpcService *service;
     grpc_metadata *authorization;
+    grpc_channel_credentials *credentials;
+    grpc_channel_args *args;
     char **endpoints;
     grpc_channel **cores;
     size_t count, current;
+    GQueue calls;
 };
+
+void rpc_channel_reconnect(RpcChannel *channel)
+{
+    for (size_t i = 0; i < channel->count; i++) {
+        /* With no scheme of ours, an endpoint could choose any of gRPC's resolvers. */
+        g_autofree char *target = g_strconcat("dns:///", channel->endpoints[i], NULL);
+        g_clear_pointer(&channel->cores[i], grpc_channel_destroy);
+        channel->cores[i] = grpc_channel_create(target, channel->credentials, channel->args);
+    }
+}
+
+void rpc_channel_abort(RpcChannel *channel, const char *why)
+{
+    for (const GList *link = channel->calls.head; link; link = link->next)
+        grpc_call_cancel_with_status(((RpcCall *)link->data)->core, GRPC_STATUS_UNAVAILABLE, why, NULL);
+}
+
+/* A server that hangs would otherwise keep its calls until the keepalive gives up. */
+static void fail_over(RpcChannel *channel, gboolean is_silent)
+{
+    for (const GList *link = channel->calls.head; link && is_silent && channel->count > 1;
+         link = link->next) {
+        const RpcCall *call = link->data;
+        if (call->endpoint == channel->current)
+            grpc_call_cancel_with_status(call->core, GRPC_STATUS_UNAVAILABLE, "it does not answer", NULL);
+    }
+    channel->current = (channel->current + 1) % channel->count;
+}
 
 RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
 {
@@ -29,15 +60,13 @@ RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
 
     const RpcTls *tls = options->tls;
     grpc_ssl_pem_key_cert_pair identity = { tls->key, tls->cert };
-    grpc_channel_credentials *credentials =
+    channel->credentials =
         grpc_ssl_credentials_create_ex(tls->ca, tls->cert && tls->key ? &identity : NULL, NULL, NULL);
-    for (size_t i = 0; i < channel->count; i++) {
+    channel->args =
+        call_channel_args(arena, options->server_name ? arena_strdup(arena, options->server_name) : NULL);
+    for (size_t i = 0; i < channel->count; i++)
         channel->endpoints[i] = arena_strdup(arena, options->endpoints[i]);
-        /* With no scheme of ours, an endpoint could choose any of gRPC's resolvers. */
-        channel->cores[i] = grpc_channel_create(arena_printf(arena, "dns:///%s", options->endpoints[i]),
-                                                credentials, call_channel_args(arena, options->server_name));
-    }
-    grpc_channel_credentials_release(credentials);
+    rpc_channel_reconnect(channel);
     return channel;
 }
 
@@ -46,6 +75,7 @@ static void channel_clear(void *arg)
     RpcChannel *channel = arg;
     for (size_t i = 0; i < channel->count; i++)
         grpc_channel_destroy(channel->cores[i]);
+    grpc_channel_credentials_release(channel->credentials);
     arena_free(channel->arena);
 }
 
@@ -61,6 +91,8 @@ static RpcCall *create_call(RpcChannel *channel, const char *name, int64_t timeo
     g_assert(method);
     RpcCall *call = call_new();
     call->channel = g_rc_box_acquire(channel);
+    call->link.data = call;
+    g_queue_push_tail_link(&channel->calls, &call->link);
     call->endpoint = channel->current;
     call->sent_type = method->input;
     call->received_type = method->output;
@@ -114,7 +146,7 @@ gboolean client_finish(RpcCall *call, GError **error)
     if (!answered && (call->status == GRPC_STATUS_UNKNOWN || code == ERR_INTERNAL || code == ERR_CANCELLED))
         code = ERR_UNAVAILABLE;
     if ((code == ERR_UNAVAILABLE || (code == ERR_TIMEOUT && !answered)) && channel->current == call->endpoint)
-        channel->current = (call->endpoint + 1) % channel->count;
+        fail_over(channel, code == ERR_TIMEOUT);
     if (answered)
         return fail(error, code, "%s", text);
     return fail(error, code, "call %s: %s", channel->endpoints[call->endpoint], text);
@@ -159,5 +191,6 @@ void rpc_call_free(RpcCall *call)
 {
     if (!call->status_asked || call->ending.pending)
         grpc_call_cancel(call->core, NULL);
+    g_queue_unlink(&call->channel->calls, &call->link);
     call_release(call);
 }

@@ -29,7 +29,9 @@ void *rpc_receive(RpcCall *call, Arena *arena, GError **error);
 
 typedef struct {
     const RpcService *service;
-    char *const *endpoints; /* After ERR_UNAVAILABLE, calls go to the next one. */
+    /* After ERR_UNAVAILABLE, or a call that times out unanswered, calls go to the next one. In the second
+     * case, those that are open fail. */
+    char *const *endpoints;
     size_t endpoint_count;
     const RpcTls *tls;
     const char *server_name; /* What the server's certificate must name; NULL for the endpoint's host. */
@@ -40,6 +42,10 @@ RpcChannel *rpc_channel_new(const RpcChannelOptions *options);
 /* Open calls go on. */
 void rpc_channel_free(RpcChannel *channel);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(RpcChannel, rpc_channel_free)
+/* Later calls connect afresh, and do not wait out gRPC's back-off. */
+void rpc_channel_reconnect(RpcChannel *channel);
+/* Its open calls end with ERR_UNAVAILABLE. */
+void rpc_channel_abort(RpcChannel *channel, const char *why);
 
 /* A unary call. A timeout of zero is none. */
 void *rpc_call(RpcChannel *channel, const char *method, const void *request, int64_t timeout_ms, Arena *arena,

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/metrics/metrics.h"
 #include "common/rpc/call.h"
 #include "common/rpc/standard.h"
 
@@ -27,7 +28,7 @@ static size_t open_calls;
 
 static void accept_next(RpcServer *server);
 
-static gboolean dispatch(RpcCall *call, GError **error)
+static gboolean dispatch(RpcCall *call, const Target *target, GError **error)
 {
     const RpcServerOptions *options = &call->server->options;
     g_autofree char *caller = options->authenticate(call, options->context, error);
@@ -35,7 +36,6 @@ static gboolean dispatch(RpcCall *call, GError **error)
         return FALSE;
     call->caller = arena_strdup(call->arena, caller);
 
-    const Target *target = g_hash_table_lookup(call->server->targets, call_text(call, call->details.method));
     if (!target)
         return fail(error, ERR_UNIMPLEMENTED, "this server has no such method; is it older than the client?");
     call->received_type = target->method->input;
@@ -70,12 +70,30 @@ static void send_status(RpcCall *call, const GError *error)
     batch_start(call, &call->ending, ops, count);
 }
 
+static void count_call(const Target *target, int64_t started_at, const GError *error)
+{
+    static Metric calls = { METRIC_COUNTER,
+                            "torpor_rpc_calls_total",
+                            "Calls served, by gRPC's status code.",
+                            { "method", "code" } },
+                  times = {
+                      METRIC_SECONDS, "torpor_rpc_seconds", "From a call's start to its status.", { "method" }
+                  };
+    const char *method = target ? target->route->method : "unknown";
+    char code[8];
+    g_snprintf(code, sizeof code, "%d", error ? error_code(error) : 0);
+    metric_add(&calls, 1, method, code);
+    metric_add(&times, (double)(g_get_monotonic_time() - started_at) / G_USEC_PER_SEC, method);
+}
+
 static void handle(void *arg)
 {
     RpcCall *call = arg;
     g_autoptr(GError) error = NULL;
     call->handler = coro_self();
-    gboolean ok = dispatch(call, &error);
+    int64_t started_at = g_get_monotonic_time();
+    const Target *target = g_hash_table_lookup(call->server->targets, call_text(call, call->details.method));
+    gboolean ok = dispatch(call, target, &error);
     g_assert(!ok == !!error);
     call->handler = NULL;
     if (error_is(error, ERR_INTERNAL))
@@ -83,6 +101,7 @@ static void handle(void *arg)
     if (call->server->options.finished)
         call->server->options.finished(call, call->server->options.context, error);
     send_status(call, error);
+    count_call(target, started_at, error);
     open_calls--;
     call_release(call);
 }

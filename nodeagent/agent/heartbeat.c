@@ -15,6 +15,7 @@
 typedef struct {
     Node *node;
     Stored__Node description;
+    Arena *arena; /* Of that. */
     int64_t lease, lease_ms;
     int64_t fence_at_ms; /* On the boot clock, which counts while the machine is suspended. */
     guint next_cached;
@@ -73,7 +74,7 @@ static void end_instance(void *arg)
     g_autoptr(Instance) instance = ending->instance;
     g_autoptr(GError) error = NULL;
     if (!instance_stop(instance, ending->epoch, ending->remove_disk, &error))
-        log_error("stop %s: %s", instance->assignment->name, error->message);
+        log_runner(error, instance->assignment->name, "stop: %s", error->message);
 }
 
 static void end_all(const Node *node, Cluster__Instance *const *list, size_t count, gboolean remove_disk)
@@ -121,6 +122,9 @@ static gboolean beat(Pulse *pulse, GError **error)
     if (!response)
         return FALSE;
 
+    if (response->lease != pulse->lease || boot_time_ms() >= node->steady_until_ms)
+        node->steady_since_ms = boot_time_ms();
+    node->steady_until_ms = sent_ms + response->lease_ms / 2;
     pulse->lease = response->lease;
     pulse->lease_ms = response->lease_ms;
     pulse->fence_at_ms = sent_ms + pulse->lease_ms * 4 / 5;
@@ -156,13 +160,20 @@ static void keep_beating(void *arg)
 void heartbeat_start(Node *node, const char *address)
 {
     Pulse *pulse = g_new0(Pulse, 1);
-    *pulse = (Pulse){ node, STORED__NODE__INIT, .lease_ms = FIRST_LEASE_MS,
+    *pulse = (Pulse){ node, STORED__NODE__INIT, arena_new(), .lease_ms = FIRST_LEASE_MS,
                       .fence_at_ms = boot_time_ms() + FIRST_LEASE_MS };
     pulse->description.address = g_strdup(address);
     pulse->description.pool = node->config->pool;
     pulse->description.cpus = g_get_num_processors();
     pulse->description.memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    pulse->description.max_runners = node->config->max_runners;
+    pulse->description.capacity = load_describe(node->capacity, pulse->arena);
+    pulse->description.limit = load_describe(node->limit, pulse->arena);
+    for (size_t i = 0; i < node->config->n_labels; i++) {
+        Stored__Node__LabelsEntry *label = message_new(pulse->arena, &stored__node__labels_entry__descriptor);
+        label->key = node->config->labels[i]->key;
+        label->value = node->config->labels[i]->value;
+        message_append(pulse->arena, &pulse->description, labels, label);
+    }
     coro_spawn(keep_beating, pulse);
     coro_spawn(guard, pulse);
 }

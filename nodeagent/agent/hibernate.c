@@ -5,6 +5,7 @@
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/keeper.h"
 #include "nodeagent/agent/output.h"
+#include "nodeagent/agent/settle.h"
 #include "nodeagent/agent/upload.h"
 
 static gboolean pause_and_upload(Instance *instance, uint64_t hibernation, GError **error)
@@ -38,7 +39,7 @@ static void run_on(Instance *instance)
 {
     g_autoptr(GError) error = NULL;
     if (instance->volume && !volume_thaw(instance->volume, &error))
-        log_error("%s: %s", instance->assignment->name, error->message);
+        log_runner(error, instance->assignment->name, "%s", error->message);
     instance->paused = FALSE;
     instance_apply_freeze(instance);
     keeper_start(instance, FALSE); /* A process that has suspended expects to be replaced. */
@@ -47,13 +48,13 @@ static void run_on(Instance *instance)
 
 static gboolean hibernate(Instance *instance, const Cluster__HibernateRunnerRequest *request, GError **error)
 {
-    if (request->only_if_idle && !idle_is_leaving(instance)) {
+    if (request->only_if_idle && !idle_is_leaving(instance) && !settle_holds(instance)) {
         give_up(instance, request->hibernation);
         return fail(error, ERR_PRECONDITION, "the runner is not idle");
     }
     if (pause_and_upload(instance, request->hibernation, error))
         return TRUE;
-    log_warning("hibernate %s: %s", instance->assignment->name, (*error)->message);
+    log_runner(warning, instance->assignment->name, "hibernate: %s", (*error)->message);
     error_recode(error, instance->broken ? ERR_NOT_FOUND : ERR_ABORTED);
     if (!instance->broken) {
         give_up(instance, request->hibernation);

@@ -68,7 +68,7 @@ void idle_note_snapshot(Instance *instance, const GError *error)
         return;
     g_clear_pointer(&idle->problem, g_free);
     if (error) {
-        log_warning("snapshot %s: %s", instance->assignment->name, error->message);
+        log_runner(warning, instance->assignment->name, "snapshot: %s", error->message);
         g_autofree char *text =
             g_strdup_printf("its snapshots fail: %.*s", LIMIT_PROBLEM_BYTES, error->message);
         idle->problem = g_utf8_make_valid(text, -1);
@@ -94,6 +94,27 @@ void idle_stir(Instance *instance)
     idle->active_at = g_get_monotonic_time();
     idle->is_leaving = idle->crowded_out = FALSE;
     set_dozing(instance, FALSE);
+    cond_broadcast(&idle->stirred);
+}
+
+uint64_t idle_cpu_us(const Instance *instance)
+{
+    const Cgroups *cgroups = instance->node->host->cgroups;
+    uint64_t services_us =
+        instance->assignment->spec->n_services ? cgroup_services_cpu_us(cgroups, instance->id) : 0;
+    uint64_t all_us = cgroup_cpu_us(cgroups, instance->id);
+    return all_us - MIN(all_us, services_us);
+}
+
+static gboolean is_busy_share(const Instance *instance, double cores)
+{
+    return cores > MIN(BUSY_CPU, instance->assignment->spec->resources->cpu / 2);
+}
+
+gboolean idle_is_computing(const Instance *instance, uint64_t earlier_us, int64_t since)
+{
+    return is_busy_share(instance, ((double)idle_cpu_us(instance) - (double)earlier_us) /
+                                       (double)(g_get_monotonic_time() - since));
 }
 
 static gboolean is_working(const Instance *instance)
@@ -160,14 +181,13 @@ static void sample_cpu(Watch *watch)
     double share =
         instance->idle.cpu - (double)(services_us - MIN(services_us, watch->services_us)) / elapsed_us;
     if (!instance->node->fenced && !instance->node->starved)
-        watch->is_computing =
-            !instance->idle.dozing && share > MIN(BUSY_CPU, watch->spec->resources->cpu / 2);
+        watch->is_computing = !instance->idle.dozing && is_busy_share(instance, share);
     watch->cpu_us = cpu_us;
     watch->services_us = services_us;
     watch->sampled_at = now;
 }
 
-static void look_for_commands(Instance *instance)
+void idle_look_for_commands(Instance *instance)
 {
     unsigned known = instance->idle.detachments;
     if (known && !commands_are_running(instance->folder) && instance->idle.detachments == known)
@@ -182,7 +202,7 @@ static void look_for_activity(Watch *watch)
     sample_cpu(watch);
     if (watch->is_computing || is_working(instance))
         idle_stir(instance);
-    look_for_commands(instance);
+    idle_look_for_commands(instance);
     if (!idle->crowded_out &&
         !has_been_idle(instance, MIN(watch->spec->idle->freeze_ms, watch->spec->idle->hibernate_ms)))
         return;
@@ -279,6 +299,7 @@ void idle_start(Instance *instance, gboolean announce)
     g_clear_pointer(&idle->problem, g_free);
     idle_stir(instance);
     idle->report_is_due = FALSE;
+    idle->settled_until = 0;
     idle->detachments = announce; /* A sandbox that has run before may have some. */
     idle->watcher = coro_start(keep_watching, instance);
     if (announce || instance->node->starved)

@@ -7,9 +7,14 @@
 void idle_start(Instance *instance, gboolean announce);
 /* Yields, and leaves the sandbox thawed. */
 void idle_stop(Instance *instance);
+/* Yields. Notices if the last detached command has ended. */
+void idle_look_for_commands(Instance *instance);
 
 /* The rest never yield. This one is for any activity. */
 void idle_stir(Instance *instance);
+/* The CPU time that counts as activity; and whether enough has been added to an earlier reading of it. */
+uint64_t idle_cpu_us(const Instance *instance);
+gboolean idle_is_computing(const Instance *instance, uint64_t earlier_us, int64_t since);
 /* Whether it has asked to hibernate, and that still holds. */
 gboolean idle_is_leaving(const Instance *instance);
 /* Whether it has been idle for long enough to give way to others. Then the second has it hibernate. */

@@ -88,7 +88,7 @@ void instance_apply_freeze(const Instance *instance)
     gboolean frozen = instance->paused || instance->stale || instance->idle.dozing ||
                       instance->swap.is_switching || node->fenced || node->starved;
     if (instance->assignment->epoch && !cgroup_set_frozen(node->host->cgroups, instance->id, frozen, &error))
-        log_error("%s: %s", instance->assignment->name, error->message);
+        log_runner(error, instance->assignment->name, "%s", error->message);
 }
 
 static void apply_freeze(void *id, void *instance, void *unused)
@@ -344,6 +344,14 @@ gboolean instance_start(Instance *instance, const Cluster__StartRunnerRequest *r
     idle_start(instance, FALSE);
     coro_spawn(sync_after_start, g_rc_box_acquire(instance));
     return TRUE;
+}
+
+gboolean instance_prepare(Instance *instance, const Cluster__StartRunnerRequest *request, GError **error)
+{
+    g_autoptr(Held) turn = lock_take(&instance->turn);
+    if (instance->removed || instance->assignment->epoch || request->assignment->epoch)
+        return fail(error, ERR_ABORTED, "the runner has an instance here");
+    return prepare(instance, request, error) && save_quickly(instance, error);
 }
 
 /* ---- What an earlier agent left */

@@ -1,6 +1,7 @@
 /* What this node has of one runner: a folder with its disk and, unless that is only a cache, a sandbox. The
  * calls that change an instance yield, and take turns. */
 #pragma once
+#include "common/policy/load.h"
 #include "common/store/object.h"
 #include "nodeagent/agent/node.h"
 #include "nodeagent/runner/seat.h"
@@ -18,7 +19,8 @@ typedef struct {
     char *problem;        /* Why its last snapshot has failed, or NULL. */
     gboolean save_is_due; /* Even if the disk has not changed. */
     gboolean report_is_due, is_reporting;
-    Cond changed, reported;
+    int64_t settled_until; /* See settle.h. */
+    Cond changed, reported, stirred;
 } Idle;
 
 /* See swap.h. */
@@ -52,6 +54,8 @@ typedef struct {
     Coro *uploader;       /* Who holds that. */
     uint64_t last_upload; /* Zero until a scheduler has told. */
     uint64_t ended_epoch;
+    Load claim; /* While it is being started. */
+    unsigned claims;
     /* Of a cache: its size, and when it was last written. Both are zero until they have been looked up. */
     uint64_t cached_bytes;
     int64_t cached_time_us;
@@ -70,6 +74,8 @@ void instance_release(Instance *instance);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Instance, instance_release)
 
 gboolean instance_start(Instance *instance, const Cluster__StartRunnerRequest *request, GError **error);
+/* Brings a cache up to the request, whose epoch is zero. */
+gboolean instance_prepare(Instance *instance, const Cluster__StartRunnerRequest *request, GError **error);
 gboolean instance_stop(Instance *instance, uint64_t epoch, gboolean remove_disk, GError **error);
 
 /* Fills the table from the state folder, and clears away what has no instance. Sandboxes are left running. */

@@ -58,7 +58,7 @@ static Link *reach_sandbox(Instance *instance, GError **error)
     if (!error_is(*error, ERR_ABORTED))
         return link;
     g_clear_error(error);
-    log_info("the sandbox of %s has ended; starting it again on its disk", instance->assignment->name);
+    log_runner(info, instance->assignment->name, "the sandbox has ended; starting it again on its disk");
     return keeper_kill(instance, error) && keeper_launch(instance, NULL, error)
                ? link_open(instance->folder, error)
                : NULL;
@@ -77,7 +77,7 @@ void keeper_start_services(const Instance *instance)
 {
     g_autoptr(GError) error = NULL;
     if (!services_start(instance->folder, instance->assignment, instance->node->host->cgroups, &error))
-        log_warning("start the services of %s: %s", instance->assignment->name, error->message);
+        log_runner(warning, instance->assignment->name, "start the services: %s", error->message);
 }
 
 /* TRUE if the next round is to follow at once. */
@@ -91,7 +91,7 @@ static gboolean run_once(Instance *instance, gboolean resume, SessionEnd *end)
     if (link && !instance->assignment->is_swapping)
         keeper_start_services(instance);
     if (!link) {
-        log_error("start %s: %s", instance->assignment->name, error->message);
+        log_runner(error, instance->assignment->name, "start: %s", error->message);
     } else if (instance->assignment->is_swapping) {
         g_clear_pointer(&link, link_free);
         return swap_advance(instance, end);

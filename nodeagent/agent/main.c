@@ -8,6 +8,8 @@
 #include "common/config/yaml.h"
 #include "common/crypto/pki.h"
 #include "common/loop/daemon.h"
+#include "nodeagent/agent/admission.h"
+#include "nodeagent/agent/gauges.h"
 #include "nodeagent/agent/heartbeat.h"
 #include "nodeagent/agent/images.h"
 #include "nodeagent/agent/room.h"
@@ -94,7 +96,7 @@ static gboolean serve(Node *node, Arena *arena, GError **error)
     server = rpc_serve(&(RpcServerOptions){ config->listen, &tls, TRUE, &cluster__node__descriptor,
                                             service_routes, node, authenticate, is_healthy },
                        error);
-    if (!server)
+    if (!server || !gauges_serve(node, error))
         return FALSE;
     room_start(node);
     heartbeat_start(node, config->advertise);
@@ -138,6 +140,7 @@ static gboolean start(const char *config_path, GError **error)
     umask(022);
     node.config = config;
     if (!(node.host = host_open(config->state_dir, arena, error)) || !room_complete_config(config, error) ||
+        !(release_wanted || admission_configure(&node, error) || fail_in(error, "%s: ", config_path)) ||
         (!release_wanted && !open_services(&node, config_path, error)) || !instances_load(&node, error))
         return FALSE;
     if (!release_wanted)

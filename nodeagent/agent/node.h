@@ -1,6 +1,7 @@
 /* What every part of the agent works on. It lives as long as the process. */
 #pragma once
 #include "common/loop/sync.h"
+#include "common/policy/load.h"
 #include "common/rpc/rpc.h"
 #include "common/store/store.h"
 #include "nodeagent/host/cache.h"
@@ -19,6 +20,9 @@ typedef struct {
     gboolean starved;        /* The host's disk is at its floor, so every runner is frozen. */
     unsigned standstills;    /* Rises whenever one of those two changes. */
     uint64_t reserved_bytes; /* For the disks that are being restored. */
+    Load capacity, limit;
+    /* On the boot clock: since when heartbeats have been answered, and when that ends without another. */
+    int64_t steady_since_ms, steady_until_ms;
     Cache images;
     Cond changed;
 } Node;

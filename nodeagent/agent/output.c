@@ -27,5 +27,5 @@ void output_keep(const Instance *instance)
     request.instance = instance_describe(instance, arena);
     request.data = (Binary){ output->len, output->data };
     if (!rpc_call(instance->node->uplink, "KeepOutput", &request, PATIENCE_MS, arena, &error))
-        log_warning("keep the output of %s: %s", request.instance->name, error->message);
+        log_runner(warning, request.instance->name, "keep the output: %s", error->message);
 }

@@ -114,7 +114,8 @@ static void count_instance(void *id, void *value, void *arg)
         count_cache(census, instance);
         return;
     }
-    census->placed += !instance->stale && !instance->paused;
+    census->placed +=
+        (instance->assignment->epoch || instance->claims) && !instance->stale && !instance->paused;
     if (instance->assignment->epoch && (instance->idle.crowded_out || !instance->is_open))
         census->leaving++;
     else if (idle_may_give_way(instance) &&
@@ -129,19 +130,13 @@ static Census take_census(const Node *node)
     return census;
 }
 
-gboolean room_is_full(const Node *node)
-{
-    return g_hash_table_size(node->instances) >= node->config->max_runners &&
-           take_census(node).placed >= node->config->max_runners;
-}
-
 /* FALSE if there was none, or it stays. */
 static gboolean evict(Instance *cache)
 {
     g_autoptr(Instance) instance = cache ? g_rc_box_acquire(cache) : NULL;
     g_autoptr(GError) error = NULL;
     if (instance && !instance_stop(instance, 0, TRUE, &error))
-        log_error("evict the disk of %s: %s", instance->assignment->name, error->message);
+        log_runner(error, instance->assignment->name, "evict the disk: %s", error->message);
     return instance && !error;
 }
 

@@ -9,8 +9,6 @@ gboolean room_complete_config(Config__Node *config, GError **error);
 /* Goes on for the life of the process. */
 void room_start(Node *node);
 
-/* Whether it has its limit of runners. */
-gboolean room_is_full(const Node *node);
 /* ERR_EXHAUSTED while the disk is at its floor. */
 gboolean room_check_disk(const Node *node, GError **error);
 /* Safe from any thread. For a file that is soon gone again, which may take half of the floor. */

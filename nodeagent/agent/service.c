@@ -1,10 +1,12 @@
 #include "nodeagent/agent/service.h"
 
 #include "common/base/text.h"
+#include "nodeagent/agent/admission.h"
 #include "nodeagent/agent/hibernate.h"
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/output.h"
 #include "nodeagent/agent/room.h"
+#include "nodeagent/agent/settle.h"
 #include "nodeagent/agent/swap.h"
 #include "nodeagent/agent/upload.h"
 #include "nodeagent/visits/visit.h"
@@ -41,13 +43,29 @@ static gboolean start_runner(RpcCall *call, void *context, GError **error)
 {
     Node *node = context;
     const Cluster__StartRunnerRequest *request = rpc_request(call);
+    if (!check_assignment(request->assignment, error) || !await_ready(node, error) ||
+        !admission_check(node, request->assignment, error))
+        return FALSE;
+    g_autoptr(Instance) instance = instance_obtain(node, request->assignment);
+    instance->claim = load_of(request->assignment->spec->resources);
+    instance->claims++;
+    gboolean ok = instance_start(instance, request, error);
+    instance->claims--;
+    return ok && rpc_reply(call, &empty);
+}
+
+static gboolean prepare_runner(RpcCall *call, void *node, GError **error)
+{
+    const Cluster__StartRunnerRequest *request = rpc_request(call);
     if (!check_assignment(request->assignment, error) || !await_ready(node, error))
         return FALSE;
     g_autoptr(Instance) instance = instance_obtain(node, request->assignment);
-    /* Schedulers count too, but a burst outruns their pictures. */
-    if (!instance->assignment->epoch && !lock_is_held(&instance->turn) && room_is_full(node))
-        return fail(error, ERR_EXHAUSTED, "it has its limit of %u runners", node->config->max_runners);
-    return instance_start(instance, request, error) && rpc_reply(call, &empty);
+    return instance_prepare(instance, request, error) && rpc_reply(call, &empty);
+}
+
+static gboolean make_room(RpcCall *call, void *node, GError **error)
+{
+    return admission_make_room(node, load_of(rpc_request(call)), error) && rpc_reply(call, &empty);
 }
 
 typedef struct {
@@ -95,6 +113,27 @@ static gboolean take_snapshot(RpcCall *call, void *node, GError **error)
     gboolean has_moved_on = error_is(*error, ERR_ABORTED) || error_is(*error, ERR_CANCELLED);
     error_recode(error, has_moved_on ? ERR_ABORTED : ERR_PRECONDITION);
     return FALSE;
+}
+
+static gboolean store_changes(RpcCall *call, void *node, GError **error)
+{
+    g_autoptr(Instance) instance = find_running(node, rpc_request(call), error);
+    if (instance && upload_if_changed(instance, error))
+        return rpc_reply(call, &empty);
+    if (!error_is(*error, ERR_ABORTED) && !error_is(*error, ERR_EXHAUSTED))
+        error_recode(error, error_is(*error, ERR_CANCELLED) ? ERR_ABORTED : ERR_PRECONDITION);
+    return FALSE;
+}
+
+static gboolean settle_runner(RpcCall *call, void *node, GError **error)
+{
+    const Cluster__SettleRunnerRequest *request = rpc_request(call);
+    g_autoptr(Instance) instance = find_running(node, request->instance, error);
+    if (!instance)
+        return FALSE;
+    Cluster__Settlement settlement = CLUSTER__SETTLEMENT__INIT;
+    settlement.blocker = (char *)settle_instance(instance, request->only_look);
+    return rpc_reply(call, &settlement);
 }
 
 static gboolean thaw_runner(RpcCall *call, void *node, GError **error)
@@ -146,8 +185,18 @@ static gboolean refresh_grant(RpcCall *call, void *node, GError **error)
 
 static gboolean flush_audit(RpcCall *call, void *node, GError **error)
 {
-    network_flush(((Node *)node)->network);
-    return rpc_reply(call, &empty);
+    return network_flush(((Node *)node)->network)
+               ? rpc_reply(call, &empty)
+               : fail(error, ERR_PRECONDITION, "its last audit events are not stored yet");
+}
+
+static gboolean get_standing(RpcCall *call, void *context, GError **error)
+{
+    const Node *node = context;
+    Cluster__Standing standing = CLUSTER__STANDING__INIT;
+    int64_t now_ms = boot_time_ms();
+    standing.steady_ms = now_ms < node->steady_until_ms ? now_ms - node->steady_since_ms : 0;
+    return rpc_reply(call, &standing);
 }
 
 static gboolean visit(RpcCall *call, void *context, GError **error)
@@ -159,6 +208,8 @@ static gboolean visit(RpcCall *call, void *context, GError **error)
     g_autoptr(Instance) instance = find_running(node, first->instance, error);
     if (!instance || !room_check_disk(node, error))
         return FALSE;
+    if (settle_holds(instance))
+        return fail(error, ERR_ABORTED, "the runner is about to move");
     if (first->forward && instance->idle.visits >= LIMIT_FORWARDS)
         return fail(error, ERR_EXHAUSTED, "the runner has its limit of %d open calls", LIMIT_FORWARDS);
     Visit visit = { call, node->host->cgroups, instance->folder,
@@ -209,8 +260,12 @@ static gboolean list_resets(RpcCall *call, void *node, GError **error)
 
 const RpcRoute service_routes[] = {
     { "StartRunner", start_runner },
+    { "PrepareRunner", prepare_runner },
+    { "MakeRoom", make_room },
     { "HibernateRunner", hibernate_runner },
     { "TakeSnapshot", take_snapshot },
+    { "StoreChanges", store_changes },
+    { "SettleRunner", settle_runner },
     { "ThawRunner", thaw_runner },
     { "SwapRunner", swap_runner },
     { "ReadOutput", read_output },
@@ -220,5 +275,6 @@ const RpcRoute service_routes[] = {
     { "ListResets", list_resets },
     { "RefreshGrant", refresh_grant },
     { "FlushAudit", flush_audit },
+    { "GetStanding", get_standing },
     { NULL },
 };

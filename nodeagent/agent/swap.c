@@ -122,7 +122,7 @@ static gboolean report_failure(Attempt *attempt, const GError *cause, GError **e
     if (output->len)
         report->output = arena_take(attempt->arena, g_utf8_make_valid((char *)output->data, output->len));
     report->may_pass = !error_is(cause, ERR_PRECONDITION);
-    log_info("the swap of %s has failed: %s", report->instance->name, report->cause);
+    log_runner(info, report->instance->name, "the swap has failed: %s", report->cause);
     return send_report(attempt, error);
 }
 
@@ -230,7 +230,7 @@ gboolean swap_advance(Instance *instance, SessionEnd *end)
     gboolean goes_on = attempt && advance(attempt, end, &error);
     instance->swap.in_hand = 0;
     if (error && !error_is(error, ERR_CANCELLED))
-        log_warning("swap %s: %s", instance->assignment->name, error->message);
+        log_runner(warning, instance->assignment->name, "swap: %s", error->message);
     return goes_on;
 }
 

@@ -5,6 +5,7 @@
 
 #include "common/base/failpoint.h"
 #include "common/base/file.h"
+#include "common/metrics/metrics.h"
 #include "nodeagent/agent/room.h"
 #include "nodeagent/host/changes.h"
 #include "proto/limits.h"
@@ -215,9 +216,16 @@ static gboolean write_live(Upload *upload, GError **error)
 
 static void settle(const Upload *upload)
 {
+    static Metric snapshots = { METRIC_COUNTER, "torpor_node_snapshots_total",
+                                "Snapshots of changed disks." },
+                  bytes = { METRIC_COUNTER, "torpor_node_snapshot_bytes_total",
+                            "What they have added to the store." };
     failpoint("snapshot-committed");
-    if (upload->has_written)
-        changes_settle(&upload->disk, upload->snapshot->ref);
+    if (!upload->has_written)
+        return;
+    changes_settle(&upload->disk, upload->snapshot->ref);
+    metric_add(&snapshots, 1);
+    metric_add(&bytes, upload->snapshot->ref->added_bytes);
 }
 
 static gboolean commit_live(Upload *upload, GError **error)

@@ -37,7 +37,7 @@ void errand_try_purge(const Host *host, const char *folder, const Stored__Assign
     g_autoptr(GByteArray) unused = g_byte_array_new();
     g_autoptr(GError) error = NULL;
     if (!errand_purge(host, folder, assignment, unused, &error) && !error_is(error, ERR_CANCELLED))
-        log_warning("%s: %s", assignment->name, error->message);
+        log_runner(warning, assignment->name, "%s", error->message);
 }
 
 static gboolean make_disk(const Host *host, const Api__Template *spec, const char *folder, GError **error)
@@ -72,6 +72,6 @@ gboolean errand_check(const Host *host, const Stored__Assignment *assignment, GB
         cgroup_kill(host->cgroups, id, &remains) && cgroup_remove(host->cgroups, id, &remains);
     g_clear_pointer(&volume, volume_free);
     if (!is_empty || !loop_remove_tree(folder, &remains))
-        log_error("clear away the check of %s: %s", assignment->name, remains->message);
+        log_runner(error, assignment->name, "clear away the check: %s", remains->message);
     return ok || fail_in(error, "the check failed: ");
 }

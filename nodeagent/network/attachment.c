@@ -211,7 +211,7 @@ static gboolean tend(void *due, size_t index, GError **unused)
     if (!error && deadline_passed(attachment->renew_at))
         renew(attachment, &error);
     if (error && !attachment->has_failed)
-        log_warning("connect %s: %s", attachment->guest.instance->name, error->message);
+        log_runner(warning, attachment->guest.instance->name, "connect: %s", error->message);
     attachment->has_failed = error != NULL;
     return TRUE;
 }

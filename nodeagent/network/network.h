@@ -16,6 +16,10 @@ gboolean network_serve(Network *network, RpcChannel *uplink, GError **error);
 /* Yields. Ends the bridge and the programs that a stopped agent has left. */
 gboolean network_release(const char *state_dir, GError **error);
 
+gboolean network_has_bridge(const Network *network);
+/* Yields. Appends the bridge's metrics, or returns FALSE. */
+gboolean network_scrape(Network *network, GString *out);
+
 /* Lets traffic leave until that time on the boot clock, once the `outdated` have their new rules. It yields
  * for a moment at most. */
 void network_extend(Network *network, int64_t boot_ms, Cluster__Instance *const *outdated, size_t count);

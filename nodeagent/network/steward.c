@@ -12,6 +12,7 @@
 #define START_TIMEOUT_MS 30000
 #define STOP_TIMEOUT_MS 3000
 #define BORROW_TIMEOUT_MS 15000
+#define SCRAPE_TIMEOUT_MS 1000
 #define POLL_MS 5
 
 /* The second try goes to the next scheduler. */
@@ -55,6 +56,23 @@ const Wire__Packet *steward_ask(Network *network, Wire__Packet *request, const D
     if (cause)
         g_propagate_error(error, g_steal_pointer(&cause));
     return answer;
+}
+
+gboolean network_has_bridge(const Network *network)
+{
+    return network->bridge != NULL;
+}
+
+gboolean network_scrape(Network *network, GString *out)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(Channel) bridge = network->bridge ? channel_acquire(network->bridge) : NULL;
+    const Wire__Packet *answer =
+        channel_ask(bridge, PACKET(SCRAPE, scrape, EMPTY_BODY), NULL, SCRAPE_TIMEOUT_MS, arena, NULL);
+    if (!answer || answer->body_case != BODY(METRICS))
+        return FALSE;
+    g_string_append(out, answer->metrics);
+    return TRUE;
 }
 
 static void send_deadline(void *arg)

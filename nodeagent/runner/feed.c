@@ -47,7 +47,7 @@ static void watch_inbox(void *arg)
         while (receive_front(feed, call, &error))
             delay_ms = 0;
         if (error_is(error, ERR_DAMAGED) && !delay_ms)
-            log_error("read the inbox of %s: %s", request.instance->name, error->message);
+            log_runner(error, request.instance->name, "read the inbox: %s", error->message);
     }
 }
 
@@ -73,7 +73,8 @@ static gboolean next_line(Feed *feed, GString *line)
     } else if (front && front->cancelled && front->input == state->input_in_hand && !state->cancel_sent) {
         protocol_cancel(line, front->input);
         state->cancel_sent = TRUE;
-    } else if (front && !front->cancelled && front->input > state->last_delivered && !state->input_in_hand) {
+    } else if (front && !front->cancelled && front->input > state->last_delivered && !state->input_in_hand &&
+               deadline_passed(feed->seat->closed_until)) {
         protocol_input(line, front->input, front->data);
         state->input_in_hand = state->last_delivered = front->input;
         state->cancel_sent = FALSE;
@@ -106,6 +107,10 @@ static void deliver(void *arg)
         g_autoptr(GString) line = g_string_new(NULL);
         const Cluster__InboxFront *front = feed->front;
         gboolean is_waiting = front && front->input > MAX(state->last_delivered, feed->dropped_input);
+        int64_t opens_at = deadline_passed(seat->closed_until) ? FOREVER : seat->closed_until;
+        seat->input_waits = is_waiting;
+        seat->input_in_hand = state->input_in_hand != 0;
+        seat->is_held = state->held;
         seat->has_work = is_waiting || state->input_in_hand || state->held;
         if (seat->has_work)
             seat->stir(seat->owner);
@@ -117,7 +122,8 @@ static void deliver(void *arg)
         } else if (state->ready && next_line(feed, line)) {
             process_update(feed->process, line, 0, NULL); /* The session notices a broken link. */
         } else {
-            cond_wait(&seat->changed, enforce_cancel(feed));
+            int64_t overdue_at = enforce_cancel(feed);
+            cond_wait(&seat->changed, MIN(overdue_at, opens_at));
         }
     }
 }

@@ -20,6 +20,10 @@ typedef struct {
                                                  GError **error);
     /* The process has an input or holds the runner awake; its commits are under way. */
     gboolean has_work, is_committing;
+    /* What that work is. */
+    gboolean input_waits, input_in_hand, is_held;
+    /* The owner keeps new inputs back until then. */
+    int64_t closed_until;
     /* The owner sets the first, and a session answers with the second. */
     gboolean suspending, suspended;
     Cond changed;

@@ -308,7 +308,7 @@ static void record_end(const Session *session, const GError *trouble)
     request.is_blameless = trouble && !error_is(trouble, ERR_INVALID);
     request.was_ready = session->process.state.ready;
     request.input_in_hand = session->process.state.input_in_hand;
-    log_info("the process of %s has ended: %s", request.instance->name, cause);
+    log_runner(info, request.instance->name, "the process has ended: %s", cause);
     if (session->number)
         seat_call(session->seat, "EndSession", &request, session->arena, &error);
 }

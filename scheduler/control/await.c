@@ -29,11 +29,6 @@ gboolean is_up(const Entry *entry, const Stored__Runner *runner)
     return is_in_reach(entry, runner) && !(runner->swap && runner->swap->at_start);
 }
 
-gboolean is_unplaceable(const Stored__Runner *runner)
-{
-    return runner->state == STATE_STARTING && !*runner->node && *runner->problem;
-}
-
 gboolean apply_cause(Entry *entry, View **view, Cause cause, GError **error)
 {
     return view_replace(view, reconcile_apply(entry, (*view)->runner->id, &cause, error));
@@ -47,18 +42,26 @@ gboolean await_progress(Entry *entry, View **view, GError **error)
 
 gboolean await_running(Entry *entry, View **view, GError **error)
 {
-    for (int64_t deadline = FOREVER;;) {
+    for (int64_t deadline = FOREVER, silence_deadline = FOREVER;;) {
         const Stored__Runner *runner = (*view)->runner;
         if (is_up(entry, runner))
             return TRUE;
         if (runner->state == STATE_FAILED)
             return fail(error, ERR_PRECONDITION, "runner \"%s\" could not start: %s", runner->name,
                         runner->problem);
-        if (is_unplaceable(runner)) {
+        if (lifecycle_is_unplaceable(runner)) {
             deadline = MIN(deadline, deadline_in(PATIENCE_MS));
             if (deadline_passed(deadline))
                 return fail(error, ERR_UNAVAILABLE, "runner \"%s\" is still waiting to start: %s",
                             runner->name, runner->problem);
+        }
+        if (lifecycle_is_live(runner) && !node_is_ready(entry, runner)) {
+            /* Time enough for the node to be found lost, and for another to be trusted with the runner. */
+            int64_t lease_ms = (int64_t)entry->region->config->node_lease_ms;
+            silence_deadline = MIN(silence_deadline, deadline_in(PATIENCE_MS + 2 * lease_ms));
+            if (deadline_passed(silence_deadline))
+                return check_reachable(entry, runner, error) ||
+                       fail_in(error, "no other node can take over: ");
         }
         gboolean on_its_way = runner->state == STATE_STARTING || is_in_reach(entry, runner) ||
                               (runner->wake_wanted && runner->state != STATE_DELETING);

@@ -10,7 +10,6 @@ gboolean check_reachable(const Entry *entry, const Stored__Runner *runner, GErro
 gboolean check_kept(const Stored__Runner *runner, GError **error);
 /* Whether it is running on a node that is ready, and no longer choosing the code to start with. */
 gboolean is_up(const Entry *entry, const Stored__Runner *runner);
-gboolean is_unplaceable(const Stored__Runner *runner);
 
 gboolean apply_cause(Entry *entry, View **view, Cause cause, GError **error);
 /* Returns after a change, or a short while. */

@@ -3,9 +3,12 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "scheduler/control/reconcile.h"
+#include "scheduler/core/fence.h"
 #include "scheduler/state/fleet.h"
+#include "scheduler/state/roster.h"
 
 #define PARALLEL_READS 16
+#define LIMIT_DESCRIPTION_BYTES 8192
 
 typedef struct {
     Region *region;
@@ -23,27 +26,40 @@ gboolean instance_check(const Cluster__Instance *instance, GError **error)
 }
 
 /* Writing the record also stops any recovery that is about to rely on the node's loss. */
-static gboolean enlist(const Beat *beat, GError **error)
+static gboolean take_in(NodeChange *change, void *arg, GError **error)
 {
-    Etcd *etcd = beat->region->etcd;
-    if (!beat->request->node)
-        return fail(error, ERR_INVALID, "the heartbeat does not describe the node");
-    Stored__Node record = *beat->request->node;
-    record.version = FORMAT_VERSION;
-    record.name = (char *)beat->node;
-    record.lost = FALSE;
+    const Beat *beat = arg;
+    const Stored__Node *told = beat->request->node;
+    Stored__Node *node = &change->node;
+    node->address = told->address;
+    node->pool = told->pool;
+    node->cpus = told->cpus;
+    node->memory_bytes = told->memory_bytes;
+    node->capacity = told->capacity;
+    node->limit = told->limit;
+    node->labels = told->labels;
+    node->n_labels = told->n_labels;
+    node->lost = node->removed = FALSE;
+    node->join_time_us = MAX(g_get_real_time(), node->join_time_us + 1);
     Stored__Lease alive = STORED__LEASE__INIT;
     alive.version = FORMAT_VERSION;
-    alive.holder = record.name;
-    if (!name_check("pool", record.pool, error) ||
-        !(beat->response->lease = etcd_lease_grant(etcd, beat->response->lease_ms / 1000, error)))
+    alive.holder = node->name;
+    txn_put(change->txn, arena_printf(change->arena, KEYS_ALIVE "%s", node->name), &alive,
+            beat->response->lease);
+    return TRUE;
+}
+
+static gboolean enlist(const Beat *beat, GError **error)
+{
+    const Stored__Node *told = beat->request->node;
+    if (!told || protobuf_c_message_get_packed_size(&told->base) > LIMIT_DESCRIPTION_BYTES)
+        return fail(error, ERR_INVALID, "the heartbeat's description of the node is missing, or too long");
+    if (!name_check("pool", told->pool, error) ||
+        !(beat->response->lease =
+              etcd_lease_grant(beat->region->etcd, beat->response->lease_ms / 1000, error)) ||
+        !roster_change(beat->region, beat->node, take_in, (void *)beat, error))
         return FALSE;
-    g_autoptr(Txn) txn = txn_new();
-    txn_put(txn, arena_printf(beat->arena, KEYS_NODES "%s", beat->node), &record, 0);
-    txn_put(txn, arena_printf(beat->arena, KEYS_ALIVE "%s", beat->node), &alive, beat->response->lease);
-    if (!txn_commit(txn, etcd, error))
-        return FALSE;
-    log_info("node %s is ready", beat->node);
+    log_node(info, beat->node, "it is ready");
     return TRUE;
 }
 
@@ -83,7 +99,7 @@ static gboolean check_listed(void *arg, size_t index, GError **error)
     g_autoptr(View) view = NULL;
     if (!read_runner(entry, instance->id, &view, error))
         return FALSE;
-    if (!view || view->runner->epoch != instance->epoch || !g_str_equal(view->runner->node, beat->node))
+    if (!view || !fence_admits(view->runner, instance->epoch, beat->node))
         message_append(beat->arena, beat->response, stale, instance);
     else if (view->runner->egress_version > instance->egress_version && lifecycle_is_live(view->runner))
         message_append(beat->arena, beat->response, outdated, instance);
@@ -114,7 +130,7 @@ static gboolean declare_lost(const Beat *beat, const Active *missing, GError **e
     if (!view || !lifecycle_is_live(view->runner) || view->runner->epoch != missing->epoch ||
         !g_str_equal(view->runner->node, beat->node))
         return TRUE;
-    log_warning("node %s has lost the disk of %s", beat->node, missing->name);
+    log_runner(warning, missing->name, "node %s has lost its disk", beat->node);
     g_autoptr(View) after = reconcile_apply(
         entry, missing->id, &(Cause){ CAUSE_LOST, missing->epoch, view->runner->hibernation }, error);
     reconcile_soon(entry);

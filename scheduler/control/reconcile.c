@@ -1,9 +1,9 @@
 #include "scheduler/control/reconcile.h"
 
 #include "common/base/log.h"
+#include "scheduler/control/place.h"
 #include "scheduler/control/rebase.h"
 #include "scheduler/control/swaps.h"
-#include "scheduler/core/placement.h"
 #include "scheduler/secrets/tokens.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/snapshots.h"
@@ -12,11 +12,12 @@
 #define PATIENCE_MS 10000
 #define WANTED_NODE_PATIENCE_MS 3000
 #define STOP_TIMEOUT_MS 5000
+#define ROOM_RECHECK_MS 50
 
 typedef struct {
     Entry *entry;
     GPtrArray *failures;
-    int64_t wanted_node_deadline;
+    int64_t wanted_node_deadline, delay_ms;
 } Work;
 
 typedef struct {
@@ -77,8 +78,6 @@ static gboolean apply_finding(Change *change, void *arg, GError **error)
         txn_require(change->txn, finding->node_key, finding->node_revision);
     if (!lifecycle_apply(&change->runner, cause, error))
         return FALSE;
-    if (cause->kind == CAUSE_PLACED)
-        return swap_follow_at_start(change, error) && rebase_at_start(change, error);
     if (cause->kind == CAUSE_UPLOADED)
         return finish_hibernation(change, cause->snapshot, error);
     if (cause->kind == CAUSE_LOST)
@@ -102,44 +101,53 @@ static gboolean record(Entry *entry, const Stored__Runner *runner, Cause cause, 
     return view != NULL;
 }
 
-gboolean reconcile_place(const Region *region, Stored__Runner *runner, const GPtrArray *failures,
-                         Arena *arena, GError **error)
-{
-    g_autoptr(GArray) members = fleet_members(region->fleet);
-    Candidate *nodes = arena_array(arena, Candidate, members->len);
-    for (guint i = 0; i < members->len; i++) {
-        const Member *member = &g_array_index(members, Member, i);
-        nodes[i] = (Candidate){ member->record->name, member->record->pool, member->state == NODE_READY,
-                                member->runners, member->record->max_runners };
-        for (guint k = 0; failures && k < failures->len; k++)
-            nodes[i].failures += g_str_equal(failures->pdata[k], nodes[i].name);
-    }
-    const Candidate *chosen = placement_choose(runner, nodes, members->len, error);
-    return chosen && lifecycle_apply(runner,
-                                     &(Cause){ CAUSE_PLACED, runner->epoch, runner->hibernation,
-                                               arena_strdup(arena, chosen->name) },
-                                     error);
-}
-
 /* What may pass, or be different on another node, is tried again; then this fails, for a pause. */
 static gboolean record_setback(const Work *work, const Stored__Runner *runner, gboolean may_pass,
                                const GError *setback, GError **error)
 {
     if (!may_pass || (*runner->wanted_node && deadline_passed(work->wanted_node_deadline))) {
-        log_warning("%s has failed to start: %s", runner->name, setback->message);
+        log_runner(warning, runner->name, "it has failed to start: %s", setback->message);
         return record(work->entry, runner, (Cause){ CAUSE_START_FAILED, .problem = setback->message }, error);
     }
     return record(work->entry, runner, (Cause){ CAUSE_UNPLACED, .problem = setback->message }, error) &&
            fail(error, ERR_UNAVAILABLE, "%s", setback->message);
 }
 
+typedef struct {
+    const Work *work;
+    const Stored__Runner *seen;
+    Arena *arena;
+    /* If no node fits: why, and the runner with the settings that it was to start with. */
+    GError *setback;
+    const Stored__Runner *wanting;
+} Placing;
+
+static gboolean try_placing(Change *change, void *arg, GError **error)
+{
+    Placing *placing = arg;
+    const Stored__Runner *runner = &change->runner;
+    g_clear_error(&placing->setback);
+    if (!g_str_equal(runner->id, placing->seen->id) || lifecycle_next(runner, FALSE, FALSE) != STEP_PLACE)
+        return TRUE;
+    if (!swap_follow_at_start(change, error))
+        return FALSE;
+    if (place_runner(change, (Hints){ placing->work->failures }, &placing->setback))
+        return rebase_at_start(change, error);
+    placing->wanting = message_clone(placing->arena, runner);
+    change->runner = *change->before->runner;
+    return TRUE;
+}
+
 static gboolean place(Work *work, const Stored__Runner *runner, Arena *arena, GError **error)
 {
-    g_autoptr(GError) setback = NULL;
-    Stored__Runner placed = *runner;
-    if (!reconcile_place(work->entry->region, &placed, work->failures, arena, &setback))
-        return record_setback(work, runner, TRUE, setback, error);
-    return record(work->entry, runner, (Cause){ CAUSE_PLACED, .node = placed.node }, error);
+    Placing placing = { work, runner, arena };
+    g_autoptr(View) view = entry_change(work->entry, try_placing, &placing, error);
+    g_autoptr(GError) setback = placing.setback;
+    if (!view || !setback)
+        return view != NULL;
+    if (error_is(setback, ERR_EXHAUSTED) && place_make_room(work->entry->region, placing.wanting))
+        work->delay_ms = MIN(work->delay_ms, ROOM_RECHECK_MS);
+    return record_setback(work, view->runner, TRUE, setback, error);
 }
 
 Cluster__DataKey *data_key_of(const Region *region, const Stored__Runner *runner, Arena *arena,
@@ -154,32 +162,38 @@ Cluster__DataKey *data_key_of(const Region *region, const Stored__Runner *runner
     return key;
 }
 
+Cluster__StartRunnerRequest *start_request_of(const Region *region, const Stored__Runner *runner,
+                                              Arena *arena, GError **error)
+{
+    Cluster__StartRunnerRequest *request = message_new(arena, &cluster__start_runner_request__descriptor);
+    Stored__Assignment *assignment = request->assignment =
+        message_new(arena, &stored__assignment__descriptor);
+    assignment->version = FORMAT_VERSION;
+    assignment->tenant = runner->tenant;
+    assignment->name = runner->name;
+    assignment->id = runner->id;
+    assignment->epoch = runner->epoch;
+    assignment->owner = runner->owner;
+    assignment->spec = runner->spec;
+    assignment->bundle = runner->bundle;
+    assignment->image = runner->image && *runner->image->id ? runner->image : NULL;
+    assignment->is_swapping = runner->swap != NULL;
+    assignment->purge_is_due =
+        runner->spec->n_purge && runner->snapshot && !g_str_equal(runner->snapshot->code, runner->spec->code);
+    request->snapshot = runner->snapshot ? runner->snapshot->ref : NULL;
+    request->key = data_key_of(region, runner, arena, error);
+    return request->key ? request : NULL;
+}
+
 static gboolean start(Work *work, const Stored__Runner *runner, Arena *arena, GError **error)
 {
     const Region *region = work->entry->region;
-    Stored__Assignment assignment = STORED__ASSIGNMENT__INIT;
-    assignment.version = FORMAT_VERSION;
-    assignment.tenant = runner->tenant;
-    assignment.name = runner->name;
-    assignment.id = runner->id;
-    assignment.epoch = runner->epoch;
-    assignment.owner = runner->owner;
-    assignment.spec = runner->spec;
-    assignment.bundle = runner->bundle;
-    assignment.image = runner->image && *runner->image->id ? runner->image : NULL;
-    assignment.is_swapping = runner->swap != NULL;
-    assignment.purge_is_due =
-        runner->spec->n_purge && runner->snapshot && !g_str_equal(runner->snapshot->code, runner->spec->code);
-    Cluster__StartRunnerRequest request = CLUSTER__START_RUNNER_REQUEST__INIT;
-    request.assignment = &assignment;
-    request.grant = token_grant(region, runner, arena);
-    request.snapshot = runner->snapshot ? runner->snapshot->ref : NULL;
-    if (!(request.key = data_key_of(region, runner, arena, error)))
+    Cluster__StartRunnerRequest *request = start_request_of(region, runner, arena, error);
+    if (!request)
         return FALSE;
-
+    request->grant = token_grant(region, runner, arena);
     g_autoptr(GError) setback = NULL;
-    if (fleet_call(region->fleet, runner->node, "StartRunner", &request, TRANSFER_TIMEOUT_MS, arena,
-                   &setback))
+    if (fleet_call(region->fleet, runner->node, "StartRunner", request, TRANSFER_TIMEOUT_MS, arena, &setback))
         return record(work->entry, runner, (Cause){ CAUSE_STARTED }, error);
     g_ptr_array_add(work->failures, g_strdup(runner->node));
     gboolean may_pass =
@@ -198,11 +212,24 @@ void reconcile_stop(const Region *region, const Stored__Runner *runner, const ch
     request.instance = instance_of(runner, arena);
     request.remove_disk = remove_disk;
     if (!fleet_call(region->fleet, node, "StopRunner", &request, STOP_TIMEOUT_MS, arena, &error))
-        log_warning("stop %s: %s", runner->name, error->message);
+        log_runner(warning, runner->name, "stop: %s", error->message);
 }
 
-static gboolean take_snapshot(Entry *entry, const Stored__Runner *runner, Arena *arena, GError **error)
+typedef struct {
+    const Region *region;
+    View *view;
+} Parting;
+
+static void part(void *arg)
 {
+    g_autofree Parting *parting = arg;
+    g_autoptr(View) view = parting->view;
+    reconcile_stop(parting->region, view->runner, view->runner->node, FALSE);
+}
+
+static gboolean take_snapshot(Entry *entry, View *view, Arena *arena, GError **error)
+{
+    const Stored__Runner *runner = view->runner;
     const Region *region = entry->region;
     Cluster__HibernateRunnerRequest request = CLUSTER__HIBERNATE_RUNNER_REQUEST__INIT;
     request.instance = instance_of(runner, arena);
@@ -222,18 +249,23 @@ static gboolean take_snapshot(Entry *entry, const Stored__Runner *runner, Arena 
     if (!record(entry, runner, (Cause){ CAUSE_UPLOADED, .snapshot = snapshot }, error))
         return FALSE;
     log_seal_soon(entry);
-    reconcile_stop(region, runner, runner->node, FALSE);
+    /* A start on another node need not wait for this. */
+    coro_spawn(part, g_memdup2(&(Parting){ region, g_rc_box_acquire(view) }, sizeof(Parting)));
     return TRUE;
 }
 
 static gboolean recover(Entry *entry, const Stored__Runner *runner, Arena *arena, GError **error)
 {
-    log_warning("%s has work and its node, %s, is lost; it recovers from its last snapshot", runner->name,
-                runner->node);
+    Member member = fleet_member(entry->region->fleet, runner->node);
+    if (!member.record->removed && !place_has_refuge(entry->region, runner))
+        return fail(error, ERR_UNAVAILABLE, "its node, %s, is lost, and no other can take over",
+                    runner->node);
     Finding finding = { runner->id, &(Cause){ CAUSE_LOST, runner->epoch, runner->hibernation },
-                        arena_printf(arena, KEYS_NODES "%s", runner->node),
-                        fleet_member(entry->region->fleet, runner->node).revision };
+                        arena_printf(arena, KEYS_NODES "%s", runner->node), member.revision };
     g_autoptr(View) view = entry_change(entry, apply_finding, &finding, error);
+    if (view)
+        log_runner(warning, runner->name, "its node, %s, is lost; it recovers from its last snapshot",
+                   runner->node);
     return view != NULL;
 }
 
@@ -270,8 +302,10 @@ gboolean reconcile_destroy(Entry *entry, const Stored__Runner *runner, GError **
 
 static Step next_step(const Region *region, const View *view)
 {
-    return lifecycle_next(view->runner, mailbox_pending(view->mailbox) > 0,
-                          fleet_member(region->fleet, view->runner->node).state == NODE_LOST);
+    Member member = fleet_member(region->fleet, view->runner->node);
+    if (lifecycle_is_live(view->runner) && member.state == NODE_LOST && member.record->removed)
+        return STEP_RECOVER;
+    return lifecycle_next(view->runner, mailbox_pending(view->mailbox) > 0, member.state == NODE_LOST);
 }
 
 /* FALSE with no error if there is nothing to do. */
@@ -290,7 +324,7 @@ static gboolean take_step(Work *work, GError **error)
     case STEP_SWAP:
         return swap_dispatch(entry, view, error);
     case STEP_SNAPSHOT:
-        return take_snapshot(entry, view->runner, arena, error);
+        return take_snapshot(entry, view, arena, error);
     case STEP_RECOVER:
         return recover(entry, view->runner, arena, error);
     case STEP_DESTROY:
@@ -304,8 +338,8 @@ static void reconcile(void *arg)
 {
     g_autoptr(Entry) entry = arg;
     g_autoptr(GPtrArray) failures = g_ptr_array_new_with_free_func(g_free);
-    Work work = { entry, failures, deadline_in(WANTED_NODE_PATIENCE_MS) };
-    int64_t deadline = deadline_in(PATIENCE_MS), delay_ms = 2;
+    Work work = { entry, failures, deadline_in(WANTED_NODE_PATIENCE_MS), 2 };
+    int64_t deadline = deadline_in(PATIENCE_MS);
     for (;;) {
         g_autoptr(GError) error = NULL;
         entry->reconcile_again = FALSE;
@@ -315,10 +349,10 @@ static void reconcile(void *arg)
             if (!entry->reconcile_again)
                 break;
         } else if (deadline_passed(deadline) && !error_is(error, ERR_ABORTED)) {
-            log_warning("reconcile %s: %s", entry->name, error->message);
+            log_runner(warning, entry->name, "reconcile: %s", error->message);
             break;
         } else {
-            coro_back_off(&delay_ms, 1000);
+            coro_back_off(&work.delay_ms, 1000);
         }
     }
     entry->reconciling = FALSE;

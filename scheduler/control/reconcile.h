@@ -11,12 +11,8 @@ void reconcile_soon(Entry *entry);
 /* The same, unless the view shows that there is no need. */
 void reconcile_if_due(Entry *entry, const View *view);
 
-/* Single steps, for callers that wait for them. All but the first yield. */
+/* Single steps, for callers that wait for them. All yield. */
 
-/* Applies CAUSE_PLACED. `failures` has a node's name for each start that has just failed there, or is NULL.
- */
-gboolean reconcile_place(const Region *region, Stored__Runner *runner, const GPtrArray *failures,
-                         Arena *arena, GError **error);
 /* Applies a cause to the runner with that id. */
 View *reconcile_apply(Entry *entry, const char *id, const Cause *cause, GError **error);
 /* Ends the instance on a node. If the node does not hear this, it learns from its next heartbeat. */
@@ -26,6 +22,8 @@ void reconcile_stop(const Region *region, const Stored__Runner *runner, const ch
 gboolean reconcile_destroy(Entry *entry, const Stored__Runner *runner, GError **error);
 
 Cluster__Instance *instance_of(const Stored__Runner *runner, Arena *arena);
-/* Yields. */
+/* These two yield. The first is the request for StartRunner, and borrows from the record. */
+Cluster__StartRunnerRequest *start_request_of(const Region *region, const Stored__Runner *runner,
+                                              Arena *arena, GError **error);
 Cluster__DataKey *data_key_of(const Region *region, const Stored__Runner *runner, Arena *arena,
                               GError **error);

@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "scheduler/control/await.h"
+#include "scheduler/control/place.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/core/spec.h"
 #include "scheduler/state/catalog.h"
@@ -64,8 +65,7 @@ static gboolean draft_runner(Change *change, void *arg, GError **error)
         return FALSE;
     runner->key_id = (char *)vault->key.id;
     /* Placing it here saves a write. If no node fits, the reconciler waits for one, unless one was named. */
-    return reconcile_place(change->region, runner, NULL, change->arena, *birth->node ? error : NULL) ||
-           !*birth->node;
+    return place_runner(change, (Hints){ 0 }, *birth->node ? error : NULL) || !*birth->node;
 }
 
 View *runner_find_created(Entry *entry, const char *idempotency_key, GError **error)
@@ -125,10 +125,8 @@ static gboolean check_fit(const Entry *entry, const Stored__Runner *runner, cons
 {
     g_autoptr(Arena) arena = arena_new();
     Stored__Runner trial = *runner;
-    trial.state = STATE_STARTING;
-    trial.node = "";
     trial.wanted_node = (char *)node;
-    return name_check("node", node, error) && reconcile_place(entry->region, &trial, NULL, arena, error);
+    return name_check("node", node, error) && place_choose(entry->region, &trial, (Hints){ 0 }, arena, error);
 }
 
 View *runner_wake(Entry *entry, const char *node, GError **error)
@@ -189,7 +187,7 @@ static gboolean hibernate_once(Entry *entry, View **view, GError **error)
 View *runner_hibernate(Entry *entry, GError **error)
 {
     g_autoptr(View) view = entry_read(entry, error);
-    while (view && view->runner->state == STATE_STARTING && !is_unplaceable(view->runner))
+    while (view && view->runner->state == STATE_STARTING && !lifecycle_is_unplaceable(view->runner))
         if (!await_progress(entry, &view, error))
             return NULL;
     while (view && !*error)

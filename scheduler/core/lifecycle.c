@@ -117,7 +117,7 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **er
         runner->node = "";
         break;
     case CAUSE_STARTED:
-        runner->problem = "";
+        runner->problem = runner->next_node = "";
         forget_wake(runner);
         break;
     case CAUSE_START_FAILED:
@@ -175,6 +175,11 @@ gboolean lifecycle_has_gone_back(const Stored__Runner *runner)
 gboolean lifecycle_is_live(const Stored__Runner *runner)
 {
     return runner->state == STATE_RUNNING || runner->state == STATE_HIBERNATING;
+}
+
+gboolean lifecycle_is_unplaceable(const Stored__Runner *runner)
+{
+    return runner->state == STATE_STARTING && !*runner->node && *runner->problem;
 }
 
 gboolean lifecycle_is_active(const Stored__Runner *runner, gboolean has_inputs)

@@ -55,5 +55,7 @@ Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean 
 gboolean lifecycle_has_gone_back(const Stored__Runner *runner);
 /* Whether the instance of its epoch may write. */
 gboolean lifecycle_is_live(const Stored__Runner *runner);
+/* Whether it waits for a node, and none has taken it. */
+gboolean lifecycle_is_unplaceable(const Stored__Runner *runner);
 /* Whether it holds a node or waits for the reconciler. All others cost a scheduler nothing. */
 gboolean lifecycle_is_active(const Stored__Runner *runner, gboolean has_inputs);

@@ -1,60 +1,174 @@
 #include "scheduler/core/placement.h"
 
-static gboolean check_fit(const Stored__Runner *runner, const Candidate *node, GError **error)
+/* How far a node gets, in the order in which that is checked. */
+typedef enum {
+    FIT_OTHER_POOL,
+    FIT_OTHER_LABELS,
+    FIT_TOO_SMALL,
+    FIT_NOT_READY,
+    FIT_CORDONED,
+    FIT_FULL,
+    FIT_GOOD,
+} Fit;
+
+typedef struct {
+    Fit fit;
+    unsigned lacking; /* As from load_excess(). */
+} Verdict;
+
+static gboolean has_labels(const Stored__Node *node, const Api__Template *spec)
 {
-    if (!g_str_equal(node->pool, runner->spec->pool))
-        return fail(error, ERR_PRECONDITION, "node %s is in pool %s, and the runner needs pool %s",
-                    node->name, node->pool, runner->spec->pool);
-    if (!node->ready)
-        return fail(error, ERR_PRECONDITION, "node %s is not ready", node->name);
-    if (node->runners >= node->max_runners)
-        return fail(error, ERR_EXHAUSTED, "node %s has its limit of %u runners", node->name,
-                    node->max_runners);
-    return TRUE;
+    gboolean found = TRUE;
+    for (size_t i = 0; found && i < spec->n_node_labels; i++) {
+        found = FALSE;
+        for (size_t k = 0; !found && k < node->n_labels; k++)
+            found = g_str_equal(node->labels[k]->key, spec->node_labels[i]->key) &&
+                    g_str_equal(node->labels[k]->value, spec->node_labels[i]->value);
+    }
+    return found;
 }
 
-/* Differs from runner to runner, so that a burst spreads although each choice sees the same counts. */
-static guint lot(const Stored__Runner *runner, const Candidate *node)
+static Verdict judge(const Api__Template *spec, const Candidate *node)
 {
-    return (g_str_hash(runner->id) ^ g_str_hash(node->name)) * 2654435761U;
+    const Stored__Node *record = node->record;
+    if (!g_str_equal(record->pool, spec->pool))
+        return (Verdict){ FIT_OTHER_POOL };
+    if (!has_labels(record, spec))
+        return (Verdict){ FIT_OTHER_LABELS };
+    Load load = load_of(spec->resources), limit = load_read(record->limit);
+    if (load_excess(load, limit))
+        return (Verdict){ FIT_TOO_SMALL, load_excess(load, limit) };
+    if (!node->ready || record->cordoned)
+        return (Verdict){ node->ready ? FIT_CORDONED : FIT_NOT_READY };
+    unsigned lacking = load_excess(load_plus(node->placed, load), limit);
+    return (Verdict){ lacking ? FIT_FULL : FIT_GOOD, lacking };
 }
 
-static gboolean is_better(const Stored__Runner *runner, const Candidate *a, const Candidate *b)
+gboolean placement_suits(const Api__Template *spec, const Candidate *node)
 {
-    if (a->failures != b->failures)
-        return a->failures < b->failures;
-    gboolean a_has_disk = g_str_equal(a->name, runner->last_node),
-             b_has_disk = g_str_equal(b->name, runner->last_node);
-    if (a_has_disk != b_has_disk)
-        return a_has_disk;
-    uint64_t a_load = (uint64_t)a->runners * b->max_runners, b_load = (uint64_t)b->runners * a->max_runners;
-    return a_load != b_load ? a_load < b_load : lot(runner, a) < lot(runner, b);
+    return judge(spec, node).fit >= FIT_FULL;
+}
+
+static char *name_labels(const Api__Template *spec, Arena *arena)
+{
+    char *text = "";
+    for (size_t i = 0; i < spec->n_node_labels; i++)
+        text = arena_printf(arena, "%s%s%s=%s", text, i ? ", " : "", spec->node_labels[i]->key,
+                            spec->node_labels[i]->value);
+    return text;
+}
+
+static gboolean check_node(const Api__Template *spec, const Candidate *node, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    const char *name = node->record->name;
+    Verdict verdict = judge(spec, node);
+    const char *lacking = load_name_kinds(verdict.lacking, arena);
+    switch (verdict.fit) {
+    case FIT_OTHER_POOL:
+        return fail(error, ERR_PRECONDITION, "node %s is in pool %s, and the runner needs pool %s", name,
+                    node->record->pool, spec->pool);
+    case FIT_OTHER_LABELS:
+        return fail(error, ERR_PRECONDITION, "node %s lacks labels that the runner needs: %s", name,
+                    name_labels(spec, arena));
+    case FIT_TOO_SMALL:
+        return fail(error, ERR_PRECONDITION, "node %s has less %s than the runner asks for", name, lacking);
+    case FIT_NOT_READY:
+        return fail(error, ERR_PRECONDITION, "node %s is not ready", name);
+    case FIT_CORDONED:
+        return fail(error, ERR_PRECONDITION, "node %s is cordoned", name);
+    case FIT_FULL:
+        return fail(error, ERR_EXHAUSTED, "node %s is at its limit of %s", name, lacking);
+    default:
+        return TRUE;
+    }
+}
+
+/* `nearest` is of the nodes that have got furthest. */
+static void explain(const Api__Template *spec, Verdict nearest, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    const char *pool = spec->pool, *lacking = load_name_kinds(nearest.lacking, arena);
+    const char *labelled =
+        spec->n_node_labels ? arena_printf(arena, " with %s", name_labels(spec, arena)) : "";
+    if (nearest.fit == FIT_FULL)
+        error_set(error, ERR_EXHAUSTED, "every ready node of pool %s%s is full, at its limit of %s", pool,
+                  labelled, lacking);
+    else if (nearest.fit == FIT_CORDONED)
+        error_set(error, ERR_UNAVAILABLE, "every ready node of pool %s%s is cordoned", pool, labelled);
+    else if (nearest.fit == FIT_TOO_SMALL)
+        error_set(error, ERR_UNAVAILABLE, "pool %s has no node%s that has as much %s as the runner asks for",
+                  pool, labelled, lacking);
+    else
+        error_set(error, ERR_UNAVAILABLE, "pool %s has no node%s%s", pool, labelled,
+                  nearest.fit == FIT_NOT_READY ? " that is ready" : "");
+}
+
+typedef struct {
+    uint32_t failures;
+    int nearness; /* Of the runner's disk. */
+    double share;
+    guint lot;
+} Rank;
+
+/* A runner that a drain displaces leans towards the nodes that have had their turn, so that it moves once
+ * while a fleet is patched. The lot spreads a burst, although each choice sees the same loads. */
+static Rank rank(const Stored__Runner *runner, const Candidate *node, gboolean is_displaced)
+{
+    const Stored__Node *record = node->record;
+    double share =
+        load_share(load_plus(node->placed, load_of(runner->spec->resources)), load_read(record->capacity));
+    return (Rank){ node->failures,
+                   2 * g_str_equal(record->name, runner->last_node) +
+                       g_str_equal(record->name, runner->next_node),
+                   is_displaced && node->is_fresh ? share / 2 : share,
+                   (g_str_hash(runner->id) ^ g_str_hash(record->name)) * 2654435761U };
+}
+
+static gboolean is_better(Rank a, Rank b)
+{
+    if (a.failures != b.failures)
+        return a.failures < b.failures;
+    if (a.nearness != b.nearness)
+        return a.nearness > b.nearness;
+    return a.share != b.share ? a.share < b.share : a.lot < b.lot;
+}
+
+static const Candidate *find(const Candidate *nodes, size_t count, const char *name)
+{
+    for (size_t i = 0; i < count && *name; i++)
+        if (g_str_equal(nodes[i].record->name, name))
+            return &nodes[i];
+    return NULL;
 }
 
 const Candidate *placement_choose(const Stored__Runner *runner, const Candidate *nodes, size_t count,
                                   GError **error)
 {
-    const Candidate *best = NULL;
-    size_t in_pool = 0, ready = 0;
-    for (size_t i = 0; i < count; i++) {
-        const Candidate *node = &nodes[i];
-        if (g_str_equal(node->name, runner->wanted_node))
-            return check_fit(runner, node, error) ? node : NULL;
-        if (g_str_equal(node->pool, runner->spec->pool)) {
-            in_pool++;
-            ready += node->ready;
-        }
-        if (check_fit(runner, node, NULL) && (!best || is_better(runner, node, best)))
-            best = node;
+    if (*runner->wanted_node) {
+        const Candidate *wanted = find(nodes, count, runner->wanted_node);
+        if (!wanted)
+            error_set(error, ERR_NOT_FOUND, "there is no node \"%s\"", runner->wanted_node);
+        return wanted && check_node(runner->spec, wanted, error) ? wanted : NULL;
     }
-    if (*runner->wanted_node)
-        error_set(error, ERR_NOT_FOUND, "there is no node \"%s\"", runner->wanted_node);
-    else if (best)
-        return best;
-    else if (ready)
-        error_set(error, ERR_EXHAUSTED, "every ready node of pool %s is full", runner->spec->pool);
-    else
-        error_set(error, ERR_UNAVAILABLE, "pool %s has no %s", runner->spec->pool,
-                  in_pool ? "node that is ready" : "node");
-    return NULL;
+    const Candidate *best = NULL, *former = find(nodes, count, runner->last_node);
+    Rank best_rank = { 0 };
+    Verdict nearest = { FIT_OTHER_POOL };
+    for (const Candidate *node = nodes; node < nodes + count; node++) {
+        Verdict verdict = judge(runner->spec, node);
+        if (verdict.fit > nearest.fit)
+            nearest = verdict;
+        else if (verdict.fit == nearest.fit)
+            nearest.lacking |= verdict.lacking;
+        if (verdict.fit != FIT_GOOD)
+            continue;
+        Rank this_rank = rank(runner, node, former && former->record->cordoned);
+        if (!best || is_better(this_rank, best_rank)) {
+            best = node;
+            best_rank = this_rank;
+        }
+    }
+    if (!best)
+        explain(runner->spec, nearest, error);
+    return best;
 }

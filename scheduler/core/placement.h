@@ -1,15 +1,19 @@
 /* Chooses a node for a runner, as a pure function. */
 #pragma once
-#include "common/base/error.h"
+#include "common/policy/load.h"
 #include "torpor/stored/v1/records.pb-c.h"
 
 typedef struct {
-    const char *name, *pool;
+    const Stored__Node *record;
     gboolean ready;
-    uint32_t runners, max_runners;
+    Load placed;
     uint32_t failures; /* Of this runner's starts there, just now. */
+    gboolean is_fresh; /* It was drained lately, so it is unlikely to be drained next. */
 } Candidate;
 
-/* NULL, with the reason, if no node can take it. */
+/* Whether the node would take the runner if it were empty. */
+gboolean placement_suits(const Api__Template *spec, const Candidate *node);
+
+/* NULL, with the reason, if no node can take it. That is ERR_EXHAUSTED if only room is lacking. */
 const Candidate *placement_choose(const Stored__Runner *runner, const Candidate *nodes, size_t count,
                                   GError **error);

@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "common/policy/credential.h"
+#include "common/policy/load.h"
 #include "common/policy/reach.h"
 #include "proto/limits.h"
 
@@ -192,6 +193,17 @@ static gboolean check_services(const Api__Template *template, GError **error)
     return TRUE;
 }
 
+static gboolean check_node_labels(const Api__Template *template, GError **error)
+{
+    if (template->n_node_labels > LIMIT_NODE_LABELS)
+        return fail(error, ERR_INVALID, "a template has at most %d node_labels", LIMIT_NODE_LABELS);
+    for (size_t i = 0; i < template->n_node_labels; i++)
+        if (!label_check("node_labels", template->node_labels[i]->key, template->node_labels[i]->value,
+                         error))
+            return FALSE;
+    return TRUE;
+}
+
 gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
 {
     if (protobuf_c_message_get_packed_size(&template->base) > LIMIT_TEMPLATE_BYTES)
@@ -203,7 +215,7 @@ gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
     if (!*template->image)
         template->image = HOST_IMAGE;
     return name_check("template", template->name, error) && name_check("pool", template->pool, error) &&
-           name_check("image", template->image, error) &&
+           check_node_labels(template, error) && name_check("image", template->image, error) &&
            settle_word("mode", &template->mode, "protocol", error) &&
            settle_resources(template->resources, error) && check_env(template, error) &&
            settle_network(template, arena, error) && settle_sleep(template, arena, error) &&
@@ -298,6 +310,9 @@ void spec_take_settings(Stored__Runner *runner, const Api__Template *template, A
     spec->resources->disk_bytes = disk_bytes;
     spec->env = template->env;
     spec->n_env = template->n_env;
+    spec->pool = template->pool;
+    spec->node_labels = template->node_labels;
+    spec->n_node_labels = template->n_node_labels;
     spec->idle = template->idle;
     spec->snapshot_every_ms = template->snapshot_every_ms;
     spec->keep_snapshots = template->keep_snapshots;

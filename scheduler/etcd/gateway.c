@@ -1,8 +1,11 @@
 #include "scheduler/etcd/gateway.h"
 
+#include "common/metrics/metrics.h"
 #include "proto/limits.h"
 
 #define REQUEST_TIMEOUT_MS 5000
+/* So that a member which hangs is left before the leases run out. */
+#define RENEWAL_TIMEOUT_MS 1500
 #define RESPONSE_LIMIT_BYTES (128 * MIB)
 #define OUT_OF_RANGE 11
 
@@ -41,8 +44,13 @@ static void set_refusal(const json_t *response, long status, GError **error)
 
 static json_t *call_once(Etcd *etcd, const char *path, const json_t *request, int *times_sent, GError **error)
 {
-    g_autoptr(HttpCall) call = gateway_open(etcd, path, request, REQUEST_TIMEOUT_MS);
+    static Metric times = { METRIC_SECONDS, "torpor_etcd_request_seconds", "Requests to etcd.", { "path" } };
+    gboolean is_urgent = g_str_equal(path, "lease/keepalive") && etcd->config->n_endpoints > 1;
+    int64_t sent_at = g_get_monotonic_time();
+    g_autoptr(HttpCall) call =
+        gateway_open(etcd, path, request, is_urgent ? RENEWAL_TIMEOUT_MS : REQUEST_TIMEOUT_MS);
     g_autoptr(GBytes) body = http_read_all(call, error);
+    metric_add(&times, (double)(g_get_monotonic_time() - sent_at) / G_USEC_PER_SEC, path);
     *times_sent += http_times_sent(call);
     g_autoptr(json_t) response = body ? gateway_parse(body, error) : NULL;
     if (response && (http_status(call) != 200 || json_object_get(response, "error"))) {

@@ -124,7 +124,7 @@ static void seal_tail(void *arg)
     if (view)
         log_seal_through(entry, view, view->mailbox->last_seq, &error);
     if (error && !error_is(error, ERR_ABORTED) && !error_is(error, ERR_NOT_FOUND)) {
-        log_warning("seal the log of %s: %s", entry->name, error->message);
+        log_runner(warning, entry->name, "seal the log: %s", error->message);
         coro_sleep(PAUSE_AFTER_FAILURE_MS);
     }
     entry->sealing = FALSE;

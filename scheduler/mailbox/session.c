@@ -1,3 +1,4 @@
+#include "scheduler/core/fence.h"
 #include "scheduler/core/release.h"
 #include "scheduler/mailbox/parts.h"
 #include "scheduler/state/snapshots.h"
@@ -17,8 +18,8 @@ typedef struct {
 gboolean session_check(const Stored__Runner *runner, const char *node, const Cluster__Instance *instance,
                        GError **error)
 {
-    return (g_str_equal(runner->id, instance->id) && runner->epoch == instance->epoch &&
-            g_str_equal(runner->node, node) && lifecycle_is_live(runner)) ||
+    return (g_str_equal(runner->id, instance->id) && fence_admits(runner, instance->epoch, node) &&
+            lifecycle_is_live(runner)) ||
            fail(error, ERR_ABORTED, "epoch %" PRIu64 " of runner \"%s\" is not live on node %s",
                 instance->epoch, runner->name, node);
 }

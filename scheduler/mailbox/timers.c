@@ -242,7 +242,7 @@ static gboolean fire(void *arg, size_t index, GError **error)
         return TRUE;
     }
     if (!error_is(cause, ERR_NOT_FOUND))
-        log_warning("fire a timer of %s: %s", entry->name, cause->message);
+        log_runner(warning, entry->name, "fire a timer: %s", cause->message);
     view = entry_change(entry, postpone, NULL, error);
     if (error_is(*error, ERR_NOT_FOUND))
         g_clear_error(error);

@@ -1,12 +1,9 @@
 #include "scheduler/server/api.h"
 
 #include "common/base/text.h"
-#include "proto/limits.h"
 
 #define USUAL_PAGE_SIZE 100
 #define LIMIT_PAGE_SIZE 1000
-/* With one more record, still well inside gRPC's 4 MiB. */
-#define LIMIT_PAGE_BYTES (2 * MIB)
 #define LIMIT_TOKEN_BYTES 256
 
 const RpcRoute api_routes[] = {
@@ -57,6 +54,12 @@ const RpcRoute api_routes[] = {
     { "ListTemplates", api_list_templates },
     { "DeleteTemplate", api_delete_template },
     { "ListNodes", api_list_nodes },
+    { "GetNode", api_get_node },
+    { "CordonNode", api_cordon_node },
+    { "UncordonNode", api_uncordon_node },
+    { "DrainNodes", api_drain_nodes },
+    { "RemoveNode", api_remove_node },
+    { "ReadLifecycle", api_read_lifecycle },
     { "GetEgress", api_get_egress },
     { "UpdateEgress", api_update_egress },
     { "SetSecret", api_set_secret },

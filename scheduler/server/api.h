@@ -18,12 +18,22 @@ API_HANDLER(api_hibernate_runner);
 API_HANDLER(api_wake_runner);
 API_HANDLER(api_fork_runner);
 API_HANDLER(api_rewind_runner);
-API_HANDLER(api_list_nodes);
 /* It borrows from the record. `mailbox` may be NULL. */
 Api__Runner *api_describe_runner(const Region *region, const Stored__Runner *record,
                                  const Stored__Mailbox *mailbox, Arena *arena);
 /* Takes the view, which is NULL after an error. */
 gboolean api_reply_with_runner(RpcCall *call, const Region *region, View *taken);
+
+/* api_nodes.c */
+API_HANDLER(api_list_nodes);
+API_HANDLER(api_get_node);
+API_HANDLER(api_cordon_node);
+API_HANDLER(api_uncordon_node);
+API_HANDLER(api_drain_nodes);
+API_HANDLER(api_remove_node);
+
+/* api_lifecycle.c */
+API_HANDLER(api_read_lifecycle);
 
 /* api_mailbox.c */
 API_HANDLER(api_send);
@@ -114,6 +124,8 @@ typedef struct {
     char *next_token;
 } Listing;
 
+/* With one more record, still well inside gRPC's 4 MiB. */
+#define LIMIT_PAGE_BYTES (2 << 20)
 /* Sorts before every name. */
 #define TOKEN_AFTER_BUILT_IN "!"
 

@@ -14,7 +14,7 @@
 static const char *const unrecorded[] = {
     "GetRunner",     "ListRunners", "ListCode",       "GetTemplate", "ListTemplates", "ListNodes",
     "GetEgress",     "ListSecrets", "GetSigningKeys", "Check",       "Watch",         "ServerReflectionInfo",
-    "ListSnapshots", "GetRollout",  "ListImages",     NULL,
+    "ListSnapshots", "GetRollout",  "ListImages",     "GetNode",     "ReadLifecycle", NULL,
 };
 
 typedef struct {

@@ -169,33 +169,3 @@ API_HANDLER(api_list_runners)
                            api_describe_runner(region, listing.records[i], NULL, rpc_arena(call)));
     return rpc_reply(call, &response);
 }
-
-static Api__Node *describe_node(const Region *region, const Member *member, Arena *arena)
-{
-    Api__Node *node = message_new(arena, &api__node__descriptor);
-    node->name = member->record->name;
-    node->state = member->state;
-    node->address = member->record->address;
-    node->pool = member->record->pool;
-    node->region = region->config->region;
-    node->cpus = member->record->cpus;
-    node->memory_bytes = member->record->memory_bytes;
-    node->runners = member->runners;
-    node->max_runners = member->record->max_runners;
-    return node;
-}
-
-API_HANDLER(api_list_nodes)
-{
-    const Api__ListNodesRequest *request = rpc_request(call);
-    Api__ListNodesResponse response = API__LIST_NODES_RESPONSE__INIT;
-    g_autoptr(GArray) members = fleet_members(((Region *)region)->fleet);
-    for (guint i = 0; i < members->len && !*response.next_page_token; i++) {
-        const Member *member = &g_array_index(members, Member, i);
-        if (response.n_nodes == api_page_size(request->page_size))
-            response.next_page_token = member[-1].record->name;
-        else if (strcmp(member->record->name, request->page_token) > 0)
-            message_append(rpc_arena(call), &response, nodes, describe_node(region, member, rpc_arena(call)));
-    }
-    return rpc_reply(call, &response);
-}

@@ -4,7 +4,10 @@
 #include "scheduler/audit/trail.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/mailbox/timers.h"
+#include "scheduler/nodes/drain.h"
+#include "scheduler/nodes/loss.h"
 #include "scheduler/rollout/rollout.h"
+#include "scheduler/state/chronicle.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/storage/bundles.h"
 #include "scheduler/storage/collect.h"
@@ -18,7 +21,7 @@
 typedef struct {
     Region *region;
     int64_t lease;
-    GHashTable *grace_ends; /* By the name of a node that has no lease. */
+    GHashTable *drains; /* The names of the nodes whose drains it drives. */
     int64_t old_revision;
 } Sweeper;
 
@@ -27,6 +30,7 @@ typedef struct {
     gboolean (*run)(Sweeper *sweeper, GError **error);
     int64_t interval_ms;
     Sweeper *sweeper;
+    Cond *prompt; /* If set, its broadcast ends the interval. */
 } Sweep;
 
 static gboolean stand_for_office(Sweeper *sweeper, GError **error)
@@ -63,47 +67,31 @@ static void keep_standing(void *arg)
         if (elected != sweeper->region->is_sweeper) {
             log_info("%s the sweeper%s%s", elected ? "now" : "no longer", error ? ": " : "",
                      error ? error->message : "");
-            /* No node could renew its lease during an outage, so each gets its full grace afterwards. */
-            g_hash_table_remove_all(sweeper->grace_ends);
+            sweeper->region->sweeper_since = g_get_monotonic_time();
         }
         sweeper->region->is_sweeper = elected;
     } while (coro_sleep(ELECTION_MS));
 }
 
-static gboolean mark_lost(const Region *region, const Member *member, GError **error)
+static gboolean find_lost_nodes(Sweeper *sweeper, GError **error)
 {
-    g_autoptr(Arena) arena = arena_new();
-    Stored__Node *record = message_clone(arena, member->record);
-    const char *key = arena_printf(arena, KEYS_NODES "%s", record->name);
-    record->lost = TRUE;
-    g_autoptr(Txn) txn = txn_new();
-    txn_require(txn, key, member->revision);
-    txn_require(txn, arena_printf(arena, KEYS_ALIVE "%s", record->name), 0);
-    txn_put(txn, key, record, 0);
-    if (!txn_commit(txn, region->etcd, error))
-        return FALSE;
-    log_warning("node %s is lost", record->name);
+    return loss_find(sweeper->region, error);
+}
+
+static gboolean forget_nodes(Sweeper *sweeper, GError **error)
+{
+    return loss_forget(sweeper->region, error);
+}
+
+static gboolean drive_drains(Sweeper *sweeper, GError **error)
+{
+    drains_drive(sweeper->region, sweeper->drains);
     return TRUE;
 }
 
-/* Marks one node at a time, since the members last only until the first yield. */
-static gboolean find_lost_node(Sweeper *sweeper, GError **error)
+static gboolean trim_lifecycle(Sweeper *sweeper, GError **error)
 {
-    g_autoptr(GArray) members = fleet_members(sweeper->region->fleet);
-    const Member *overdue = NULL;
-    for (guint i = 0; i < members->len; i++) {
-        const Member *member = &g_array_index(members, Member, i);
-        const int64_t *grace_end = g_hash_table_lookup(sweeper->grace_ends, member->record->name);
-        int64_t from_now = deadline_in((int64_t)sweeper->region->config->node_lease_ms);
-        if (member->state != NODE_UNREACHABLE)
-            g_hash_table_remove(sweeper->grace_ends, member->record->name);
-        else if (!grace_end)
-            g_hash_table_insert(sweeper->grace_ends, g_strdup(member->record->name),
-                                g_memdup2(&from_now, sizeof from_now));
-        else if (deadline_passed(*grace_end))
-            overdue = member;
-    }
-    return !overdue || mark_lost(sweeper->region, overdue, error);
+    return chronicle_trim(sweeper->region->chronicle, sweeper->region->config->keep_lifecycle_events, error);
 }
 
 static gboolean drive_runners(Sweeper *sweeper, GError **error)
@@ -183,7 +171,8 @@ static gboolean compact(Sweeper *sweeper, GError **error)
 static void keep_sweeping(void *arg)
 {
     const Sweep *sweep = arg;
-    while (coro_sleep(sweep->interval_ms)) {
+    for (Cond never = { 0 };;) {
+        cond_wait(sweep->prompt ? sweep->prompt : &never, deadline_in(sweep->interval_ms));
         g_autoptr(GError) error = NULL;
         if (sweep->sweeper->region->is_sweeper && !sweep->run(sweep->sweeper, &error) &&
             !error_is(error, ERR_ABORTED))
@@ -195,10 +184,13 @@ void sweeper_start(Region *region)
 {
     Sweeper *sweeper = g_new0(Sweeper, 1);
     sweeper->region = region;
-    sweeper->grace_ends = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    sweeper->drains = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     const Sweep sweeps[] = {
-        { "find lost nodes", find_lost_node, 250, sweeper },
-        { "drive runners", drive_runners, 2000, sweeper },
+        { "find lost nodes", find_lost_nodes, 250, sweeper, fleet_alarm(region->fleet) },
+        { "drive runners", drive_runners, 2000, sweeper, fleet_alarm(region->fleet) },
+        { "drive drains", drive_drains, 100, sweeper },
+        { "forget removed nodes", forget_nodes, 1000, sweeper },
+        { "trim lifecycle events", trim_lifecycle, 5000, sweeper },
         { "seal logs", seal_logs, MAX((int64_t)region->config->seal_age_ms / 2, 500), sweeper },
         { "seal audit events", seal_audit, CLAMP((int64_t)region->config->seal_age_ms / 2, 500, 5000),
           sweeper },

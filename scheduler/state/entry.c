@@ -1,6 +1,7 @@
 #include "scheduler/state/entry.h"
 
 #include "scheduler/etcd/mirror.h"
+#include "scheduler/state/chronicle.h"
 
 /* Each conflict means that another scheduler made progress, so this is reached only under heavy contention.
  */
@@ -271,6 +272,8 @@ static gboolean commit(Entry *entry, Change *change, GError **error)
     if (!txn_has_writes(txn))
         return FALSE;
 
+    Api__LifecycleEvent event = happening_of_runner(before->runner, change->remove ? NULL : &change->runner);
+    chronicle_add(txn, entry->tenant, event);
     txn_require(txn, cache->runner_key, before->runner_revision);
     txn_require(txn, cache->mailbox_key, before->mailbox_revision);
     int64_t revision = txn_commit_grouped(txn, entry->region->etcd, error);
@@ -278,6 +281,7 @@ static gboolean commit(Entry *entry, Change *change, GError **error)
         cache->doubtful = TRUE;
         return FALSE;
     }
+    chronicle_count(event.kind);
     View *view = result_of(change);
     if (!change->remove) {
         view->runner_revision = new_runner ? revision : before->runner_revision;

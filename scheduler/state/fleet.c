@@ -2,13 +2,20 @@
 
 #include "common/base/log.h"
 #include "common/crypto/pki.h"
+#include "scheduler/core/lifecycle.h"
 #include "scheduler/etcd/mirror.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
+#define CATCH_UP_MS 1000
+
+/* What is known under a node's name. */
 typedef struct {
-    Arena *arena;
-    const Stored__Node *record;
-    int64_t revision;
+    Member member;
+    Arena *arena; /* Of the record. */
+    gboolean is_alive;
+    int64_t alive_revision, ready_since, silent_since;
+    char *address; /* Of the channel. */
+    RpcChannel *channel;
 } Node;
 
 typedef struct {
@@ -16,29 +23,13 @@ typedef struct {
     Active active;
 } Runner;
 
-typedef struct {
-    char *address;
-    RpcChannel *channel;
-} Link;
-
-/* Runners are by TENANT/NAME, and all else by the node's name. */
 struct Fleet {
     const RpcTls *tls;
-    GHashTable *nodes, *alive, *runners, *counts, *links;
+    GTree *nodes;        /* By name. */
+    GHashTable *runners; /* By TENANT/NAME. */
+    int64_t nodes_revision;
+    Cond alarm;
 };
-
-/* For a Node or a Runner, which lives in the arena that it starts with. */
-static void free_item(void *item)
-{
-    arena_free(*(Arena **)item);
-}
-
-static void free_link(void *arg)
-{
-    g_autofree Link *link = arg;
-    rpc_channel_free(link->channel);
-    g_free(link->address);
-}
 
 static void *decode(const EtcdPair *pair, const MessageType *type, Arena *arena)
 {
@@ -49,49 +40,164 @@ static void *decode(const EtcdPair *pair, const MessageType *type, Arena *arena)
     return record;
 }
 
+/* ---- Nodes */
+
+static void hang_up(Node *node, const char *why)
+{
+    if (node->channel)
+        rpc_channel_abort(node->channel, why);
+    g_clear_pointer(&node->channel, rpc_channel_free);
+    g_clear_pointer(&node->address, g_free);
+}
+
+static void free_node(void *arg)
+{
+    g_autofree Node *node = arg;
+    hang_up(node, "the node is gone");
+    g_clear_pointer(&node->arena, arena_free);
+}
+
+static int compare_names(const void *a, const void *b, void *unused)
+{
+    return strcmp(a, b);
+}
+
+static Node *obtain_node(const Fleet *fleet, const char *name)
+{
+    Node *node = g_tree_lookup(fleet->nodes, name);
+    if (!node) {
+        node = g_new0(Node, 1);
+        node->silent_since = g_get_monotonic_time();
+        g_tree_insert(fleet->nodes, g_strdup(name), node);
+    }
+    return node;
+}
+
+static void drop_if_empty(const Fleet *fleet, const char *name, const Node *node)
+{
+    if (!node->member.record && !node->is_alive && !node->member.placed.of[LOAD_RUNNERS])
+        g_tree_remove(fleet->nodes, name);
+}
+
+static void note_lease(Node *node, int64_t revision)
+{
+    if (revision && revision != node->alive_revision) {
+        node->alive_revision = revision;
+        node->ready_since = g_get_monotonic_time();
+    } else if (!revision && node->is_alive) {
+        node->silent_since = g_get_monotonic_time();
+    }
+    node->is_alive = revision != 0;
+}
+
+static gboolean forget_node(void *name, void *node, void *unused)
+{
+    note_lease(node, 0);
+    ((Node *)node)->member.record = NULL;
+    return FALSE;
+}
+
 static void reset_nodes(void *arg, int64_t revision)
 {
-    const Fleet *fleet = arg;
-    g_hash_table_remove_all(fleet->nodes);
-    g_hash_table_remove_all(fleet->alive);
+    Fleet *fleet = arg;
+    g_tree_foreach(fleet->nodes, forget_node, NULL);
+    fleet->nodes_revision = revision;
 }
 
 static void change_node(void *arg, const EtcdPair *pair)
 {
-    const Fleet *fleet = arg;
+    Fleet *fleet = arg;
     const char *name = strrchr(pair->key, '/') + 1;
+    Node *node = obtain_node(fleet, name);
+    fleet->nodes_revision = MAX(fleet->nodes_revision, pair->revision);
     if (g_str_has_prefix(pair->key, KEYS_ALIVE)) {
-        if (pair->value.len)
-            g_hash_table_add(fleet->alive, g_strdup(name));
-        else
-            g_hash_table_remove(fleet->alive, name);
-        return;
+        note_lease(node, pair->value.len ? pair->revision : 0);
+    } else {
+        g_clear_pointer(&node->arena, arena_free);
+        node->arena = arena_new();
+        node->member.record = decode(pair, &stored__node__descriptor, node->arena);
+        node->member.revision = pair->revision;
     }
-    g_autoptr(Arena) arena = arena_new();
-    Node node = { arena, decode(pair, &stored__node__descriptor, arena), pair->revision };
-    g_hash_table_remove(fleet->nodes, name);
-    if (node.record)
-        g_hash_table_insert(fleet->nodes, g_strdup(name),
-                            arena_copy(g_steal_pointer(&arena), &node, sizeof node));
+    gboolean is_lost = node->member.record && node->member.record->lost;
+    if (is_lost)
+        hang_up(node, "the node is lost");
+    if (is_lost || !pair->value.len)
+        cond_broadcast(&fleet->alarm);
+    drop_if_empty(fleet, name, node);
+}
+
+static Member describe(const Node *node)
+{
+    if (!node || !node->member.record)
+        return (Member){ .state = NODE_UNREACHABLE };
+    Member member = node->member;
+    member.state = node->is_alive ? NODE_READY : member.record->lost ? NODE_LOST : NODE_UNREACHABLE;
+    member.since = node->is_alive ? node->ready_since : node->silent_since;
+    return member;
+}
+
+Member fleet_member(const Fleet *fleet, const char *name)
+{
+    return describe(g_tree_lookup(fleet->nodes, name));
+}
+
+static gboolean list_member(void *name, void *node, void *members)
+{
+    Member member = describe(node);
+    if (member.record)
+        g_array_append_val(members, member);
+    return FALSE;
+}
+
+GArray *fleet_members(const Fleet *fleet)
+{
+    GArray *members = g_array_sized_new(FALSE, FALSE, sizeof(Member), g_tree_nnodes(fleet->nodes));
+    g_tree_foreach(fleet->nodes, list_member, members);
+    return members;
+}
+
+Cond *fleet_alarm(Fleet *fleet)
+{
+    return &fleet->alarm;
+}
+
+void fleet_catch_up(const Fleet *fleet, int64_t revision)
+{
+    for (int64_t deadline = deadline_in(CATCH_UP_MS), delay_ms = 2;
+         fleet->nodes_revision < revision && !deadline_passed(deadline) && coro_back_off(&delay_ms, 50);)
+        ;
+}
+
+/* ---- Runners */
+
+static void free_runner(void *runner)
+{
+    arena_free(((Runner *)runner)->arena);
+}
+
+static gboolean forget_load(void *name, void *value, void *unused)
+{
+    Node *node = value;
+    node->member.placed = (Load){ 0 };
+    node->member.frozen = 0;
+    return FALSE;
 }
 
 static void reset_runners(void *arg, int64_t revision)
 {
     const Fleet *fleet = arg;
     g_hash_table_remove_all(fleet->runners);
-    g_hash_table_remove_all(fleet->counts);
+    g_tree_foreach(fleet->nodes, forget_load, NULL);
 }
 
-static int count_on(const Fleet *fleet, const char *node)
+static void count_runner(const Fleet *fleet, const Active *active, gboolean has_come)
 {
-    const int *count = g_hash_table_lookup(fleet->counts, node);
-    return count ? *count : 0;
-}
-
-static void add_to_count(const Fleet *fleet, const char *node, int change)
-{
-    int count = count_on(fleet, node) + change;
-    g_hash_table_insert(fleet->counts, g_strdup(node), g_memdup2(&count, sizeof count));
+    if (!*active->node)
+        return;
+    Node *node = obtain_node(fleet, active->node);
+    node->member.placed = (has_come ? load_plus : load_minus)(node->member.placed, active->load);
+    node->member.frozen += has_come ? active->is_frozen : -active->is_frozen;
+    drop_if_empty(fleet, active->node, node);
 }
 
 static Active copy_active(Active active, Arena *arena)
@@ -101,6 +207,7 @@ static Active copy_active(Active active, Arena *arena)
     active.id = arena_strdup(arena, active.id);
     active.node = arena_strdup(arena, active.node);
     active.owner = arena_strdup(arena, active.owner);
+    active.pool = arena_strdup(arena, active.pool);
     return active;
 }
 
@@ -110,7 +217,7 @@ static void change_runner(void *arg, const EtcdPair *pair)
     const char *path = pair->key + strlen(KEYS_ACTIVE);
     const Runner *old = g_hash_table_lookup(fleet->runners, path);
     if (old)
-        add_to_count(fleet, old->active.node, -1);
+        count_runner(fleet, &old->active, FALSE);
     g_hash_table_remove(fleet->runners, path);
 
     g_autoptr(Arena) scratch = arena_new();
@@ -118,59 +225,23 @@ static void change_runner(void *arg, const EtcdPair *pair)
     if (!record)
         return;
     Runner runner = { arena_new() };
-    runner.active = copy_active((Active){ record->tenant, record->name, record->id, record->node,
-                                          record->epoch, record->state, pair->revision, record->owner,
-                                          record->egress_version, record->swap != NULL },
-                                runner.arena);
+    runner.active = copy_active(
+        (Active){ record->tenant, record->name, record->id, record->node, record->epoch, record->state,
+                  pair->revision, record->owner, record->egress_version, record->swap != NULL, record->frozen,
+                  lifecycle_is_unplaceable(record), record->spec->pool, load_of(record->spec->resources) },
+        runner.arena);
     g_hash_table_insert(fleet->runners, g_strdup(path), arena_copy(runner.arena, &runner, sizeof runner));
-    add_to_count(fleet, record->node, 1);
-}
-
-static GHashTable *table_new(GDestroyNotify free_value)
-{
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_value);
+    count_runner(fleet, &runner.active, TRUE);
 }
 
 Fleet *fleet_follow(Etcd *etcd, const RpcTls *tls)
 {
     Fleet *fleet = g_new0(Fleet, 1);
-    *fleet = (Fleet){ tls,
-                      table_new(free_item),
-                      table_new(NULL),
-                      table_new(free_item),
-                      table_new(g_free),
-                      table_new(free_link) };
+    *fleet = (Fleet){ tls, g_tree_new_full(compare_names, NULL, g_free, free_node),
+                      g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_runner) };
     mirror_start(etcd, &(Mirror){ KEYS_FLEET, FALSE, reset_nodes, change_node, fleet });
     mirror_start(etcd, &(Mirror){ KEYS_ACTIVE, FALSE, reset_runners, change_runner, fleet });
     return fleet;
-}
-
-Member fleet_member(const Fleet *fleet, const char *name)
-{
-    const Node *node = g_hash_table_lookup(fleet->nodes, name);
-    if (!node)
-        return (Member){ .state = NODE_UNREACHABLE };
-    Api__NodeState silent = node->record->lost ? NODE_LOST : NODE_UNREACHABLE;
-    return (Member){ node->record, node->revision,
-                     g_hash_table_contains(fleet->alive, name) ? NODE_READY : silent, count_on(fleet, name) };
-}
-
-static int compare_members(const void *a, const void *b)
-{
-    return strcmp(((const Member *)a)->record->name, ((const Member *)b)->record->name);
-}
-
-GArray *fleet_members(const Fleet *fleet)
-{
-    GArray *members = g_array_new(FALSE, FALSE, sizeof(Member));
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, fleet->nodes);
-    for (void *name; g_hash_table_iter_next(&iterator, &name, NULL);) {
-        Member member = fleet_member(fleet, name);
-        g_array_append_val(members, member);
-    }
-    g_array_sort(members, compare_members);
-    return members;
 }
 
 const Active *fleet_find_active(const Fleet *fleet, const char *tenant, const char *name)
@@ -195,23 +266,23 @@ GArray *fleet_list_active(const Fleet *fleet, const char *node, Arena *arena)
     return list;
 }
 
+/* ---- Calls */
+
 static RpcChannel *channel_to(Fleet *fleet, const char *name, GError **error)
 {
-    Member member = fleet_member(fleet, name);
-    if (member.state != NODE_READY) {
+    Node *node = g_tree_lookup(fleet->nodes, name);
+    if (describe(node).state != NODE_READY) {
         error_set(error, ERR_UNAVAILABLE, "node %s is unreachable", name);
         return NULL;
     }
-    Link *link = g_hash_table_lookup(fleet->links, name);
-    if (!link || !g_str_equal(link->address, member.record->address)) {
+    if (g_strcmp0(node->address, node->member.record->address) != 0) {
         g_autofree char *server_name = g_strconcat(name, PKI_NODE_SUFFIX, NULL);
-        link = g_new0(Link, 1);
-        link->address = g_strdup(member.record->address);
-        link->channel = rpc_channel_new(
-            &(RpcChannelOptions){ &cluster__node__descriptor, &link->address, 1, fleet->tls, server_name });
-        g_hash_table_insert(fleet->links, g_strdup(name), link);
+        hang_up(node, "the node has another address now");
+        node->address = g_strdup(node->member.record->address);
+        node->channel = rpc_channel_new(
+            &(RpcChannelOptions){ &cluster__node__descriptor, &node->address, 1, fleet->tls, server_name });
     }
-    return link->channel;
+    return node->channel;
 }
 
 void *fleet_call(Fleet *fleet, const char *node, const char *method, const void *request, int64_t timeout_ms,
@@ -235,5 +306,7 @@ RpcCall *fleet_open(Fleet *fleet, const char *node, const char *method, GError *
 
 void fleet_disconnect(Fleet *fleet, const char *node)
 {
-    g_hash_table_remove(fleet->links, node);
+    const Node *known = g_tree_lookup(fleet->nodes, node);
+    if (known && known->channel)
+        rpc_channel_reconnect(known->channel);
 }

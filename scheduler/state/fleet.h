@@ -1,6 +1,8 @@
 /* This scheduler's picture of the nodes and of the active runners. It lags etcd by the time that a watch
  * takes, and what it returns lasts until the next yield. */
 #pragma once
+#include "common/loop/sync.h"
+#include "common/policy/load.h"
 #include "common/rpc/rpc.h"
 #include "scheduler/state/region.h"
 
@@ -14,7 +16,9 @@ typedef struct {
     const Stored__Node *record;
     int64_t revision;
     Api__NodeState state;
-    uint32_t runners;
+    int64_t since; /* When this scheduler saw its lease begin or end, on the monotonic clock. */
+    Load placed;
+    uint32_t frozen;
 } Member;
 
 typedef struct {
@@ -24,7 +28,9 @@ typedef struct {
     int64_t revision;
     const char *owner;
     uint64_t egress_version;
-    gboolean is_swapping;
+    gboolean is_swapping, is_frozen, is_unplaceable;
+    const char *pool;
+    Load load;
 } Active;
 
 /* Yields until the picture is complete. */
@@ -34,13 +40,17 @@ Fleet *fleet_follow(Etcd *etcd, const RpcTls *tls);
 Member fleet_member(const Fleet *fleet, const char *name);
 /* Of Member, by name. */
 GArray *fleet_members(const Fleet *fleet);
+/* Is broadcast when a node's lease ends, and when it is found lost. */
+Cond *fleet_alarm(Fleet *fleet);
+/* Yields, for a bounded time, until the picture has a write of a node's record. */
+void fleet_catch_up(const Fleet *fleet, int64_t revision);
 
 /* Or NULL. */
 const Active *fleet_find_active(const Fleet *fleet, const char *tenant, const char *name);
 /* Copies, which last as long as the arena, of those on `node`, or of all if that is NULL. */
 GArray *fleet_list_active(const Fleet *fleet, const char *node, Arena *arena);
 
-/* Calls of the Node service. The first yields. */
+/* Calls of the Node service. The first yields. They fail when the node is found lost. */
 void *fleet_call(Fleet *fleet, const char *node, const char *method, const void *request, int64_t timeout_ms,
                  Arena *arena, GError **error);
 RpcCall *fleet_open(Fleet *fleet, const char *node, const char *method, GError **error);

@@ -45,7 +45,9 @@
 #define KEYS_AUDIT_HEADS "torpor/audit/head/"
 #define KEYS_AUDIT_FULL "torpor/audit/full/"
 
-#define KEYS_DUE "torpor/due/" /* TIME/TENANT/NAME. */
+#define KEYS_DUE "torpor/due/"             /* TIME/TENANT/NAME. */
+#define KEYS_LIFECYCLE "torpor/lifecycle/" /* TIME-, then a runner's id or a node's name. */
+#define KEY_LIFECYCLE_TRIM KEYS_LIFECYCLE "trim"
 #define KEY_SIGNING "torpor/signing-key"
 #define KEY_SWEEPER "torpor/sweeper"
 

@@ -11,11 +11,13 @@ typedef struct {
     Store *store;
     struct Vaults *vaults;
     struct Fleet *fleet;
+    struct Chronicle *chronicle;
     const struct JwtKey *signing_key;
     struct Outbox *outbox; /* For the audit events of the API. */
     HttpClient *outward;   /* To tenants' servers, */
     Reach reach;           /* which must be within this. */
     GHashTable *entries;   /* Those in use, by TENANT/NAME. */
     gboolean is_sweeper;   /* See sweeper.h. */
+    int64_t sweeper_since; /* On the monotonic clock. */
     int64_t receipt_lease, receipt_lease_deadline;
 } Region;

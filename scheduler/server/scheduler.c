@@ -1,28 +1,20 @@
-#include "common/base/file.h"
+#include "scheduler/server/scheduler.h"
+
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "common/config/yaml.h"
 #include "common/crypto/pki.h"
-#include "common/loop/daemon.h"
 #include "common/outbox/outbox.h"
 #include "proto/limits.h"
 #include "scheduler/audit/trail.h"
 #include "scheduler/server/api.h"
 #include "scheduler/server/sweeper.h"
 #include "scheduler/server/uplink.h"
+#include "scheduler/state/chronicle.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/vaults.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
 #define HOUR_MS (3600 * 1000ULL)
-#define LEAST_TOKEN_LENGTH 32
-
-typedef struct {
-    Region region; /* First, since handlers are given this as a Region. */
-    Arena *arena;
-    RpcTls tls;
-    char *admin_token;
-} Scheduler;
 
 static char *authenticate_client(RpcCall *call, void *scheduler, GError **error)
 {
@@ -53,18 +45,8 @@ static gboolean store_audit(void *region, const Stored__AuditBatch *batch, GErro
     return trail_append(region, batch, error);
 }
 
-static void flush_audit(void *outbox)
+gboolean scheduler_complete_config(Config__Scheduler *config, GError **error)
 {
-    outbox_flush(outbox, deadline_in(1000));
-}
-
-static gboolean complete_config(Config__Scheduler *config, GError **error)
-{
-    if (!yaml_require(config,
-                      "listen uplink_listen tls.ca_file tls.cert_file tls.key_file etcd.endpoints store "
-                      "master_key_file admin_token_file",
-                      error))
-        return FALSE;
     config->name = *config->name ? config->name : (char *)g_get_host_name();
     config->region = *config->region ? config->region : "local";
     config->node_lease_ms = config->node_lease_ms ? config->node_lease_ms : 10000;
@@ -74,6 +56,9 @@ static gboolean complete_config(Config__Scheduler *config, GError **error)
     config->audit_retention_ms = config->audit_retention_ms ? config->audit_retention_ms : 90 * 24 * HOUR_MS;
     config->gc_interval_ms = config->gc_interval_ms ? config->gc_interval_ms : HOUR_MS / 12;
     config->code_retention_ms = config->code_retention_ms ? config->code_retention_ms : 7 * 24 * HOUR_MS;
+    config->keep_lifecycle_events = config->keep_lifecycle_events ? config->keep_lifecycle_events : 10000;
+    if (config->keep_lifecycle_events > 100000)
+        return fail(error, ERR_INVALID, "keep_lifecycle_events must be at most 100000");
     if (config->code_retention_ms < 1000 || config->code_retention_ms > NEVER_MS)
         return fail(error, ERR_INVALID, "code_retention must be from 1s to 36500d, or never");
     if (config->gc_interval_ms < 100)
@@ -89,42 +74,14 @@ static gboolean complete_config(Config__Scheduler *config, GError **error)
     return name_check("region", config->region, error);
 }
 
-static gboolean load(Scheduler *scheduler, const char *config_path, GError **error)
+gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error)
 {
     Region *region = &scheduler->region;
-    Config__Scheduler *config =
-        yaml_read(scheduler->arena, &config__scheduler__descriptor, config_path, error);
-    if (!config || !(complete_config(config, error) || fail_in(error, "%s: ", config_path)))
-        return FALSE;
-    g_auto(Key) master;
-    if (!rpc_tls_load(&scheduler->tls, scheduler->arena, config->tls->ca_file, config->tls->cert_file,
-                      config->tls->key_file, error) ||
-        !key_load(&master, config->master_key_file, error) ||
-        !(scheduler->admin_token = file_read_text(config->admin_token_file, error)) ||
-        !(region->store = store_open(config->store, error)))
-        return FALSE;
-    if (strlen(scheduler->admin_token) < LEAST_TOKEN_LENGTH)
-        return fail(error, ERR_INVALID, "%s: a token has at least %d characters", config->admin_token_file,
-                    LEAST_TOKEN_LENGTH);
-    if (!reach_init(&region->reach, config->egress, scheduler->arena, error))
-        return fail_in(error, "%s: egress.", config_path);
-    region->config = config;
-    region->outward = http_client_new(pki_trust_file(config->egress ? config->egress->ca_file : ""), "", "");
-    region->etcd = etcd_new(config->etcd);
-    region->vaults = vaults_new(region->etcd, region->store, &master);
-    return TRUE;
-}
-
-static gboolean start(const char *config_path, GError **error)
-{
-    static Scheduler scheduler;
-    static RpcServer *api, *uplink;
-    Region *region = &scheduler.region;
-    scheduler.arena = arena_new();
-    if (!load(&scheduler, config_path, error))
-        return FALSE;
+    region->etcd = etcd_new(region->config->etcd);
+    region->vaults = vaults_new(region->etcd, region->store, master);
     entries_follow(region);
-    region->fleet = fleet_follow(region->etcd, &scheduler.tls);
+    region->fleet = fleet_follow(region->etcd, &scheduler->tls);
+    region->chronicle = chronicle_follow(region->etcd);
     /* A wrong master key shows now, and not at some later call. */
     while (!vaults_get(region->vaults, ADMIN_TENANT, error) ||
            !(region->signing_key = vaults_load_signing_key(region->vaults, error))) {
@@ -135,27 +92,22 @@ static gboolean start(const char *config_path, GError **error)
     }
 
     region->outbox = outbox_new(store_audit, region);
-    daemon_at_stop(flush_audit, region->outbox);
     RpcServerOptions for_nodes = { region->config->uplink_listen,
-                                   &scheduler.tls,
+                                   &scheduler->tls,
                                    TRUE,
                                    &cluster__uplink__descriptor,
                                    uplink_routes,
-                                   &scheduler,
+                                   scheduler,
                                    authenticate_node,
                                    is_healthy };
-    RpcServerOptions for_clients = { region->config->listen,   &scheduler.tls, FALSE,
-                                     &api__torpor__descriptor, api_routes,     &scheduler,
-                                     authenticate_client,      is_healthy,     api_finished };
-    if (!(uplink = rpc_serve(&for_nodes, error)) || !(api = rpc_serve(&for_clients, error)))
+    RpcServerOptions for_clients = { region->config->listen,   &scheduler->tls, FALSE,
+                                     &api__torpor__descriptor, api_routes,      scheduler,
+                                     authenticate_client,      is_healthy,      api_finished };
+    if (!(scheduler->uplink = rpc_serve(&for_nodes, error)) ||
+        !(scheduler->api = rpc_serve(&for_clients, error)))
         return FALSE;
     sweeper_start(region);
-    log_info("%s serves clients on port %d and nodes on port %d", region->config->name, rpc_server_port(api),
-             rpc_server_port(uplink));
+    log_info("%s serves clients on port %d and nodes on port %d", region->config->name,
+             rpc_server_port(scheduler->api), rpc_server_port(scheduler->uplink));
     return TRUE;
-}
-
-int main(int argc, char **argv)
-{
-    daemon_main(argc, argv, "Serves the Torpor API, and keeps the state of a region in etcd.", NULL, start);
 }

@@ -1,0 +1,53 @@
+#include "nodeagent/agent/gauges.h"
+
+#include <sys/statvfs.h>
+
+#include "common/monitor/monitor.h"
+#include "nodeagent/agent/instance.h"
+
+static const char *find_trouble(void *context)
+{
+    const Node *node = context;
+    if (!node->registered || node->fenced)
+        return "the node has no lease";
+    if (node->starved)
+        return "the disk is at its floor";
+    return network_has_bridge(node->network) ? NULL : "the bridge is down";
+}
+
+static const char *state_of(const Instance *instance)
+{
+    if (!instance->assignment->epoch)
+        return instance->claims ? "starting" : "cached";
+    return !instance->is_open || instance->stale ? "leaving" : instance->idle.dozing ? "frozen" : "running";
+}
+
+static void count_instance(void *id, void *instance, void *metric)
+{
+    metric_add(metric, 1, state_of(instance));
+}
+
+static void collect(void *context, GString *out)
+{
+    static Metric bridge = { METRIC_GAUGE, "torpor_bridge_up", "Whether the bridge answers." },
+                  fenced = { METRIC_GAUGE, "torpor_node_fenced",
+                             "Whether it has frozen all for want of a lease." },
+                  starved = { METRIC_GAUGE, "torpor_node_starved",
+                              "Whether it has frozen all for want of disk." },
+                  free_space = { METRIC_GAUGE, "torpor_node_disk_free_bytes", "Of the state folder." },
+                  disks = { METRIC_GAUGE, "torpor_node_disks", "Runners' disks on the node.", { "state" } };
+    const Node *node = context;
+    gboolean has_answered = network_scrape(node->network, out);
+    struct statvfs disk = { 0 };
+    statvfs(node->config->state_dir, &disk);
+    metric_add(&bridge, has_answered);
+    metric_add(&fenced, node->fenced);
+    metric_add(&starved, node->starved);
+    metric_add(&free_space, disk.f_bavail * disk.f_frsize);
+    g_hash_table_foreach(node->instances, count_instance, &disks);
+}
+
+gboolean gauges_serve(Node *node, GError **error)
+{
+    return monitor_serve(node->config->metrics_listen, &(Monitor){ collect, find_trouble, node }, error);
+}

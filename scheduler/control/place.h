@@ -1,0 +1,22 @@
+/* Placement, on this scheduler's picture of the fleet. That may lag, so a transaction checks the cordon, and
+ * the node checks its own room. */
+#pragma once
+#include "scheduler/state/entry.h"
+
+/* What a caller knows beside that picture. Either may be NULL. */
+typedef struct {
+    const GPtrArray *failures; /* A node's name for each start that has just failed there. */
+    GHashTable *promised;      /* Load that is on its way, by the node's name. */
+} Hints;
+
+/* The name of a node, in the arena. */
+char *place_choose(const Region *region, const Stored__Runner *runner, Hints hints, Arena *arena,
+                   GError **error);
+/* Chooses, and applies CAUSE_PLACED. */
+gboolean place_runner(Change *change, Hints hints, GError **error);
+
+/* Yields. Whether a node has agreed to have idle runners hibernate for this one. */
+gboolean place_make_room(const Region *region, const Stored__Runner *runner);
+/* Whether a node that suits the runner has been ready for a whole lease. If none has, the fault may be the
+ * control plane's, and the runner's own node about to return. */
+gboolean place_has_refuge(const Region *region, const Stored__Runner *runner);

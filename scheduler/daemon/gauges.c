@@ -1,0 +1,88 @@
+#include "scheduler/daemon/gauges.h"
+
+#include "common/monitor/monitor.h"
+#include "scheduler/core/lifecycle.h"
+#include "scheduler/state/fleet.h"
+
+static void add_load(Metric *metric, const char *pool, Load load)
+{
+    static const char *const resources[LOAD_KINDS] = { "runners", "cpu", "memory_bytes", "disk_bytes" };
+    for (LoadKind kind = 0; kind < LOAD_KINDS; kind++)
+        metric_add(metric, (double)load.of[kind] / (kind == LOAD_CPU ? 1000 : 1), pool, resources[kind]);
+}
+
+static Metric unmet = {
+    METRIC_GAUGE, "torpor_pool_unmet", "What the runners that no node takes ask for.", { "pool", "resource" }
+};
+
+static void collect_nodes(const Fleet *fleet)
+{
+    static Metric nodes = { METRIC_GAUGE, "torpor_nodes", "Nodes.", { "pool", "state" } },
+                  placed = { METRIC_GAUGE,
+                             "torpor_pool_placed",
+                             "What the runners on its nodes ask for.",
+                             { "pool", "resource" } },
+                  capacity = { METRIC_GAUGE,
+                               "torpor_pool_capacity",
+                               "The limits of its nodes that take runners, or else what they have.",
+                               { "pool", "resource" } };
+    g_autoptr(GArray) members = fleet_members(fleet);
+    for (guint i = 0; i < members->len; i++) {
+        const Member *member = &g_array_index(members, Member, i);
+        const Stored__Node *node = member->record;
+        if (node->removed)
+            continue;
+        gboolean is_ready = member->state == NODE_READY;
+        Load room = load_read(node->limit);
+        for (LoadKind kind = 0; kind < LOAD_KINDS; kind++)
+            room.of[kind] = room.of[kind] ? room.of[kind] : load_read(node->capacity).of[kind];
+        metric_add(&nodes, 1, node->pool,
+                   is_ready && node->cordoned ? "cordoned"
+                                              : enum_word(&api__node_state__descriptor, member->state));
+        add_load(&placed, node->pool, member->placed);
+        add_load(&capacity, node->pool, is_ready && !node->cordoned ? room : (Load){ 0 });
+        add_load(&unmet, node->pool, (Load){ 0 });
+    }
+}
+
+static void collect_runners(const Fleet *fleet)
+{
+    static Metric runners = {
+        METRIC_GAUGE, "torpor_runners", "Runners that are on a node, or on their way.", { "pool", "state" }
+    };
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GArray) all = fleet_list_active(fleet, NULL, arena);
+    for (guint i = 0; i < all->len; i++) {
+        const Active *runner = &g_array_index(all, Active, i);
+        gboolean is_frozen = runner->state == STATE_RUNNING && runner->is_frozen;
+        metric_add(&runners, 1, runner->pool,
+                   is_frozen ? "frozen" : enum_word(&api__runner_state__descriptor, runner->state));
+        if (runner->is_unplaceable)
+            add_load(&unmet, runner->pool, runner->load);
+    }
+}
+
+static const char *find_trouble(void *context)
+{
+    const Scheduler *scheduler = context;
+    return scheduler->api && etcd_is_reachable(scheduler->region.etcd) ? NULL : "etcd does not answer";
+}
+
+static void collect(void *context, GString *out)
+{
+    static Metric etcd = { METRIC_GAUGE, "torpor_etcd_up", "Whether etcd has answered the last request." },
+                  sweeper = { METRIC_GAUGE, "torpor_sweeper", "Whether this scheduler is the elected one." };
+    const Scheduler *scheduler = context;
+    metric_add(&etcd, !find_trouble(context));
+    metric_add(&sweeper, scheduler->region.is_sweeper);
+    if (scheduler->api) {
+        collect_nodes(scheduler->region.fleet);
+        collect_runners(scheduler->region.fleet);
+    }
+}
+
+gboolean gauges_serve(Scheduler *scheduler, GError **error)
+{
+    return monitor_serve(scheduler->region.config->metrics_listen,
+                         &(Monitor){ collect, find_trouble, scheduler }, error);
+}

@@ -1,0 +1,193 @@
+#include "scheduler/nodes/requests.h"
+
+#include "common/base/text.h"
+#include "proto/limits.h"
+#include "scheduler/nodes/drain.h"
+#include "scheduler/nodes/evacuation.h"
+#include "scheduler/state/fleet.h"
+#include "scheduler/state/roster.h"
+
+#define USUAL_DEADLINE_MS 600000
+#define LIMIT_DEADLINE_MS (7 * 86400000ULL)
+#define USUAL_PARALLEL 8
+#define SURVEYED_AT_ONCE 64
+/* Of a plan, to stay within gRPC's 4 MiB. */
+#define LIMIT_STEPS 10000
+#define ACTION(name) API__DRAIN_ACTION__DRAIN_ACTION_##name
+
+/* A later call to this scheduler sees the change. */
+static const Stored__Node *change_nodes(const Region *region, char *const *names, size_t count, NodeFunc func,
+                                        const void *arg, Arena *arena, GError **error)
+{
+    int64_t revision = 0;
+    const Stored__Node *records =
+        roster_change_all(region, names, count, func, (void *)arg, &revision, arena, error);
+    fleet_catch_up(region->fleet, revision);
+    return records;
+}
+
+static gboolean set_cordon(NodeChange *change, void *cordoned, GError **error)
+{
+    change->node.cordoned = *(gboolean *)cordoned;
+    if (!change->node.cordoned)
+        change->node.drain = NULL;
+    return roster_check_listed(change->before, change->node.name, error);
+}
+
+const Stored__Node *node_cordon(const Region *region, char *name, gboolean cordoned, Arena *arena,
+                                GError **error)
+{
+    return name_check("node", name, error)
+               ? change_nodes(region, &name, 1, set_cordon, &cordoned, arena, error)
+               : NULL;
+}
+
+/* ---- Draining */
+
+static gboolean check_drain(const Api__DrainNodesRequest *request, GError **error)
+{
+    if (!request->n_names || request->n_names > LIMIT_DRAINED_NODES)
+        return fail(error, ERR_INVALID, "a drain takes from 1 to %d nodes", LIMIT_DRAINED_NODES);
+    if (request->deadline_ms > LIMIT_DEADLINE_MS)
+        return fail(error, ERR_INVALID, "a drain's deadline is at most 7d");
+    if (request->parallel > LIMIT_DRAIN_PARALLEL)
+        return fail(error, ERR_INVALID, "a drain moves at most %d runners at once", LIMIT_DRAIN_PARALLEL);
+    for (size_t i = 0; i < request->n_names; i++) {
+        if (!name_check("node", request->names[i], error))
+            return FALSE;
+        for (size_t k = 0; k < i; k++)
+            if (g_str_equal(request->names[i], request->names[k]))
+                return fail(error, ERR_INVALID, "node %s is named twice", request->names[i]);
+    }
+    return TRUE;
+}
+
+static gboolean begin_drain(NodeChange *change, void *arg, GError **error)
+{
+    const Api__DrainNodesRequest *request = arg;
+    const Api__Drain *earlier = change->node.drain;
+    Api__Drain *drain = change->node.drain = earlier && earlier->state == DRAIN(DRAINING)
+                                                 ? arena_copy(change->arena, earlier, sizeof *earlier)
+                                                 : message_new(change->arena, &api__drain__descriptor);
+    int64_t now_us = g_get_real_time();
+    uint64_t deadline_ms = request->deadline_ms || request->force ? request->deadline_ms : USUAL_DEADLINE_MS;
+    drain->state = DRAIN(DRAINING);
+    drain->start_time_us = drain->start_time_us ? drain->start_time_us : now_us;
+    drain->deadline_time_us = now_us + (int64_t)deadline_ms * 1000;
+    drain->force = request->force;
+    drain->parallel = request->parallel ? request->parallel : USUAL_PARALLEL;
+    change->node.cordoned = TRUE;
+    return roster_check_listed(change->before, change->node.name, error);
+}
+
+const Stored__Node *nodes_drain(const Region *region, const Api__DrainNodesRequest *request, Arena *arena,
+                                GError **error)
+{
+    return check_drain(request, error)
+               ? change_nodes(region, request->names, request->n_names, begin_drain, request, arena, error)
+               : NULL;
+}
+
+typedef struct {
+    Region *region;
+    GArray *runners;
+    Api__DrainStep **steps;
+    Arena *arena;
+} Survey;
+
+static gboolean survey_runner(void *arg, size_t index, GError **error)
+{
+    const Survey *survey = arg;
+    const Active *active = &g_array_index(survey->runners, Active, index);
+    Api__DrainStep *step = survey->steps[index] = message_new(survey->arena, &api__drain_step__descriptor);
+    step->node = (char *)active->node;
+    step->runner = (char *)active->name;
+    Stored__Runner runner = STORED__RUNNER__INIT;
+    runner.tenant = (char *)active->tenant;
+    runner.name = step->runner;
+    runner.id = (char *)active->id;
+    runner.node = step->node;
+    runner.epoch = active->epoch;
+    g_autoptr(GError) cause = NULL;
+    const char *blocker = active->state == STATE_RUNNING
+                              ? evacuation_settle(survey->region, &runner, TRUE, survey->arena, &cause)
+                              : "";
+    step->reason = arena_strdup(survey->arena, blocker ? blocker : cause->message);
+    gboolean is_idle = active->is_frozen || active->state == STATE_HIBERNATING;
+    step->action = *step->reason ? ACTION(WAIT) : is_idle ? ACTION(HIBERNATE) : ACTION(MOVE);
+    return TRUE;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const Active *)a)->name, ((const Active *)b)->name);
+}
+
+const Stored__Node *nodes_plan_drain(Region *region, const Api__DrainNodesRequest *request,
+                                     Api__DrainNodesResponse *response, Arena *arena, GError **error)
+{
+    if (!check_drain(request, error))
+        return NULL;
+    Stored__Node *records = arena_array(arena, Stored__Node, request->n_names);
+    g_autoptr(GArray) runners = g_array_new(FALSE, FALSE, sizeof(Active));
+    for (size_t i = 0; i < request->n_names; i++) {
+        const Stored__Node *record = roster_read(region, request->names[i], arena, error);
+        if (!record)
+            return NULL;
+        records[i] = *record;
+        g_autoptr(GArray) own = fleet_list_active(region->fleet, record->name, arena);
+        g_array_sort(own, compare_names);
+        g_array_append_vals(runners, own->data, own->len);
+    }
+    if (runners->len > LIMIT_STEPS) {
+        error_set(error, ERR_EXHAUSTED, "a dry run lists at most %d runners; name fewer nodes", LIMIT_STEPS);
+        return NULL;
+    }
+    response->plan = arena_array(arena, Api__DrainStep *, runners->len);
+    response->n_plan = runners->len;
+    parallel_for(runners->len, SURVEYED_AT_ONCE, survey_runner,
+                 &(Survey){ region, runners, response->plan, arena }, NULL);
+    return records;
+}
+
+/* ---- Removing */
+
+static gboolean refuse_removal(const char *name, GError **error)
+{
+    return fail(error, ERR_PRECONDITION, "node %s has runners and is not lost; drain it first", name);
+}
+
+/* `revision` is that of a record which has kept the node empty, or zero. */
+static gboolean mark_removed(NodeChange *change, void *revision, GError **error)
+{
+    change->node.removed = change->node.cordoned = TRUE;
+    change->node.drain = NULL;
+    if (!change->before || !*(int64_t *)revision)
+        return roster_check_listed(change->before, change->node.name, error) &&
+               (change->before->lost || refuse_removal(change->node.name, error));
+    return change->before->removed || change->revision == *(int64_t *)revision ||
+           fail(error, ERR_UNAVAILABLE, "node %s has just changed", change->node.name);
+}
+
+static gboolean note_revision(NodeChange *change, void *revision, GError **error)
+{
+    *(int64_t *)revision = change->revision;
+    return (change->before && change->before->cordoned) ||
+           fail(error, ERR_UNAVAILABLE, "node %s has just changed", change->node.name);
+}
+
+gboolean node_remove(const Region *region, char *name, uint32_t *recovered, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    const Stored__Node *record =
+        name_check("node", name, error) ? roster_read(region, name, arena, error) : NULL;
+    if (!record)
+        return FALSE;
+    *recovered = fleet_member(region->fleet, name).placed.of[LOAD_RUNNERS];
+    int64_t revision = 0;
+    if (!record->lost && (*recovered || !node_cordon(region, name, TRUE, arena, error) ||
+                          !roster_change(region, name, note_revision, &revision, error) ||
+                          !roster_is_empty(region, name, error)))
+        return !*error && refuse_removal(name, error);
+    return change_nodes(region, &name, 1, mark_removed, &revision, arena, error) != NULL;
+}

@@ -1,0 +1,17 @@
+/* A scheduler, but for where its settings come from. It lives as long as the process. */
+#pragma once
+#include "common/rpc/rpc.h"
+#include "scheduler/state/region.h"
+
+typedef struct {
+    Region region; /* First, since handlers are given this as a Region. */
+    RpcTls tls;
+    char *admin_token;
+    RpcServer *api, *uplink;
+} Scheduler;
+
+/* Checks the settings, and fills in every default. */
+gboolean scheduler_complete_config(Config__Scheduler *config, GError **error);
+/* Yields until it serves, however long etcd is away. Of the region, the config, the store and the way out
+ * must be set. */
+gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error);
