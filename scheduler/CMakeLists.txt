@@ -15,3 +15,10 @@ torpor_test(lifecycle core)
 torpor_test(placement core)
 torpor_test(release core)
 torpor_test(etcd etcd)
+
+# Each defines some functions of its libraries itself, so the linker leaves out the real ones.
+torpor_program(simulator simulator server)
+target_link_options(simulator PRIVATE LINKER:--wrap=fence_admits,--wrap=snapshot_mark)
+torpor_program(unfenced-scheduler daemon server config monitor)
+target_sources(unfenced-scheduler PRIVATE tests/unfenced.c)
+set_target_properties(simulator unfenced-scheduler PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -9,6 +9,9 @@
 /* Until a scheduler has named the lease's length: the shortest that it can be. */
 #define FIRST_LEASE_MS 2000
 #define BEATS_PER_LEASE 5
+#define HURRIED_BEAT_MS 50
+#define READING_MS 2000
+#define READING_EACH_MS 5
 #define CACHED_PER_BEAT 8
 #define FENCE_CHECK_MS 500
 
@@ -19,6 +22,8 @@ typedef struct {
     int64_t lease, lease_ms;
     int64_t fence_at_ms; /* On the boot clock, which counts while the machine is suspended. */
     guint next_cached;
+    GPtrArray *missing; /* Of Cluster__Instance: what a scheduler has asked for, and is not here. */
+    Arena *missing_arena;
 } Pulse;
 
 typedef struct {
@@ -64,6 +69,8 @@ static void list_instances(Pulse *pulse, Cluster__HeartbeatRequest *request, Are
         if (instance->assignment->epoch && instance->broken)
             message_append(arena, request, broken, instance_describe(instance, arena));
     }
+    for (guint i = 0; i < pulse->missing->len; i++)
+        message_append(arena, request, broken, pulse->missing->pdata[i]);
     pulse->next_cached =
         pulse->next_cached + CACHED_PER_BEAT < cached ? pulse->next_cached + CACHED_PER_BEAT : 0;
 }
@@ -93,6 +100,18 @@ static void end_all(const Node *node, Cluster__Instance *const *list, size_t cou
     }
 }
 
+static void note_missing(Pulse *pulse, const Cluster__HeartbeatResponse *response)
+{
+    g_ptr_array_set_size(pulse->missing, 0);
+    arena_free(pulse->missing_arena);
+    pulse->missing_arena = arena_new();
+    for (size_t i = 0; i < response->n_unlisted; i++) {
+        const Instance *instance = g_hash_table_lookup(pulse->node->instances, response->unlisted[i]->id);
+        if (!instance || instance->assignment->epoch != response->unlisted[i]->epoch)
+            g_ptr_array_add(pulse->missing, message_clone(pulse->missing_arena, response->unlisted[i]));
+    }
+}
+
 static void adopt(void *id, void *value, void *unused)
 {
     Instance *instance = value;
@@ -111,12 +130,12 @@ static gboolean beat(Pulse *pulse, GError **error)
     Cluster__HeartbeatRequest request = CLUSTER__HEARTBEAT_REQUEST__INIT;
     request.node = &pulse->description;
     request.lease = pulse->lease;
-    request.registering = !node->registered;
     list_instances(pulse, &request, arena);
-    /* A scheduler that hangs must leave time to try the next. Once that is too late, a long list gets its
-     * time. */
+    /* A scheduler that hangs must leave time to try the next. After a break, it reads each instance from
+     * etcd. */
     int64_t sent_ms = boot_time_ms(),
-            timeout_ms = node->fenced ? MAX(pulse->lease_ms, 5000) : pulse->lease_ms / 3;
+            reading_ms = node->fenced ? READING_MS + READING_EACH_MS * (int64_t)request.n_instances : 0,
+            timeout_ms = MAX(pulse->lease_ms / 3, reading_ms);
     const Cluster__HeartbeatResponse *response =
         rpc_call(node->uplink, "Heartbeat", &request, timeout_ms, arena, error);
     if (!response)
@@ -132,7 +151,9 @@ static gboolean beat(Pulse *pulse, GError **error)
     end_all(node, response->stale, response->n_stale, FALSE);
     end_all(node, response->deleted, response->n_deleted, TRUE);
     update_fence(pulse);
-    if (!node->registered) {
+    note_missing(pulse, response);
+    /* A late StartRunner must not bring a missing instance back from an older snapshot. */
+    if (!node->registered && !pulse->missing->len) {
         g_hash_table_foreach(node->instances, adopt, NULL);
         node->registered = TRUE;
         cond_broadcast(&node->changed);
@@ -147,7 +168,7 @@ static void keep_beating(void *arg)
         g_autoptr(GError) error = NULL;
         if (beat(pulse, &error)) {
             delay_ms = 0;
-            coro_sleep(pulse->lease_ms / BEATS_PER_LEASE);
+            coro_sleep(pulse->missing->len ? HURRIED_BEAT_MS : pulse->lease_ms / BEATS_PER_LEASE);
             continue;
         }
         if (!delay_ms)
@@ -160,8 +181,13 @@ static void keep_beating(void *arg)
 void heartbeat_start(Node *node, const char *address)
 {
     Pulse *pulse = g_new0(Pulse, 1);
-    *pulse = (Pulse){ node, STORED__NODE__INIT, arena_new(), .lease_ms = FIRST_LEASE_MS,
-                      .fence_at_ms = boot_time_ms() + FIRST_LEASE_MS };
+    *pulse = (Pulse){ node,
+                      STORED__NODE__INIT,
+                      arena_new(),
+                      .lease_ms = FIRST_LEASE_MS,
+                      .fence_at_ms = boot_time_ms() + FIRST_LEASE_MS,
+                      .missing = g_ptr_array_new(),
+                      .missing_arena = arena_new() };
     pulse->description.address = g_strdup(address);
     pulse->description.pool = node->config->pool;
     pulse->description.cpus = g_get_num_processors();

@@ -16,6 +16,8 @@ typedef struct {
     const Cluster__HeartbeatRequest *request;
     Cluster__HeartbeatResponse *response;
     Arena *arena;
+    const char *alive_key;
+    int64_t alive_revision;
 } Beat;
 
 gboolean instance_check(const Cluster__Instance *instance, GError **error)
@@ -44,26 +46,43 @@ static gboolean take_in(NodeChange *change, void *arg, GError **error)
     Stored__Lease alive = STORED__LEASE__INIT;
     alive.version = FORMAT_VERSION;
     alive.holder = node->name;
-    txn_put(change->txn, arena_printf(change->arena, KEYS_ALIVE "%s", node->name), &alive,
-            beat->response->lease);
-    return TRUE;
+    alive.id = beat->response->lease;
+    txn_require(change->txn, beat->alive_key, beat->alive_revision);
+    if (!beat->alive_revision)
+        txn_put(change->txn, beat->alive_key, &alive, alive.id);
+    return !change->after_conflict || fail(error, ERR_UNAVAILABLE, "another write for the node came first");
 }
 
-static gboolean enlist(const Beat *beat, GError **error)
+/* A key keeps its first lease. If a request that arrives late gave it another, the node would go on renewing
+ * one that no longer keeps it alive. */
+static gboolean obtain_lease(Beat *beat, GError **error)
+{
+    Etcd *etcd = beat->region->etcd;
+    beat->alive_key = arena_printf(beat->arena, KEYS_ALIVE "%s", beat->node);
+    const Stored__Lease *alive = etcd_get_with_revision(etcd, beat->alive_key, &stored__lease__descriptor,
+                                                        &beat->alive_revision, beat->arena, error);
+    if (!alive)
+        return !*error &&
+               (beat->response->lease = etcd_lease_grant(etcd, beat->response->lease_ms / 1000, error));
+    beat->response->lease = alive->id;
+    if (!etcd_lease_renew(etcd, alive->id, error))
+        error_recode(error, ERR_UNAVAILABLE);
+    return !*error;
+}
+
+static gboolean enlist(Beat *beat, GError **error)
 {
     const Stored__Node *told = beat->request->node;
     if (!told || protobuf_c_message_get_packed_size(&told->base) > LIMIT_DESCRIPTION_BYTES)
         return fail(error, ERR_INVALID, "the heartbeat's description of the node is missing, or too long");
-    if (!name_check("pool", told->pool, error) ||
-        !(beat->response->lease =
-              etcd_lease_grant(beat->region->etcd, beat->response->lease_ms / 1000, error)) ||
-        !roster_change(beat->region, beat->node, take_in, (void *)beat, error))
+    if (!name_check("pool", told->pool, error) || !obtain_lease(beat, error) ||
+        !roster_change(beat->region, beat->node, take_in, beat, error))
         return FALSE;
     log_node(info, beat->node, "it is ready");
     return TRUE;
 }
 
-static gboolean keep_lease(const Beat *beat, GError **error)
+static gboolean keep_lease(Beat *beat, GError **error)
 {
     g_autoptr(GError) cause = NULL;
     beat->response->lease = beat->request->lease;
@@ -121,35 +140,30 @@ static gboolean check_cached(void *arg, size_t index, GError **error)
     return TRUE;
 }
 
-static gboolean declare_lost(const Beat *beat, const Active *missing, GError **error)
+static gboolean declare_lost(const Beat *beat, const Cluster__Instance *broken, GError **error)
 {
-    g_autoptr(Entry) entry = entry_open(beat->region, missing->tenant, missing->name);
+    g_autoptr(Entry) entry = entry_open(beat->region, broken->tenant, broken->name);
     g_autoptr(View) view = NULL;
-    if (!read_runner(entry, missing->id, &view, error))
+    if (!read_runner(entry, broken->id, &view, error))
         return FALSE;
-    if (!view || !lifecycle_is_live(view->runner) || view->runner->epoch != missing->epoch ||
+    if (!view || !lifecycle_is_live(view->runner) || view->runner->epoch != broken->epoch ||
         !g_str_equal(view->runner->node, beat->node))
         return TRUE;
-    log_runner(warning, missing->name, "node %s has lost its disk", beat->node);
+    log_runner(warning, broken->name, "node %s has lost its disk", beat->node);
     g_autoptr(View) after = reconcile_apply(
-        entry, missing->id, &(Cause){ CAUSE_LOST, missing->epoch, view->runner->hibernation }, error);
+        entry, broken->id, &(Cause){ CAUSE_LOST, broken->epoch, view->runner->hibernation }, error);
     reconcile_soon(entry);
     return after != NULL;
 }
 
-static gboolean settle_broken(const Beat *beat, GError **error)
+static gboolean settle_broken(void *arg, size_t index, GError **error)
 {
-    for (size_t i = 0; i < beat->request->n_broken; i++) {
-        const Cluster__Instance *broken = beat->request->broken[i];
-        if (!instance_check(broken, error) ||
-            !declare_lost(beat, &(Active){ broken->tenant, broken->name, broken->id, .epoch = broken->epoch },
-                          error))
-            return FALSE;
-    }
-    return TRUE;
+    const Beat *beat = arg;
+    const Cluster__Instance *broken = beat->request->broken[index];
+    return instance_check(broken, error) && declare_lost(beat, broken, error);
 }
 
-static gboolean settle_unlisted(const Beat *beat, GError **error)
+static void find_unlisted(const Beat *beat)
 {
     g_autoptr(GArray) expected = fleet_list_active(beat->region->fleet, beat->node, beat->arena);
     g_autoptr(GHashTable) listed = g_hash_table_new(g_str_hash, g_str_equal);
@@ -157,12 +171,17 @@ static gboolean settle_unlisted(const Beat *beat, GError **error)
         g_hash_table_insert(listed, beat->request->instances[i]->id, beat->request->instances[i]);
     for (guint i = 0; i < expected->len; i++) {
         const Active *active = &g_array_index(expected, Active, i);
-        const Cluster__Instance *instance = g_hash_table_lookup(listed, active->id);
-        if (active->state != STATE_STARTING && (!instance || instance->epoch != active->epoch) &&
-            !declare_lost(beat, active, error))
-            return FALSE;
+        const Cluster__Instance *found = g_hash_table_lookup(listed, active->id);
+        if ((active->state != STATE_RUNNING && active->state != STATE_HIBERNATING) ||
+            (found && found->epoch == active->epoch))
+            continue;
+        Cluster__Instance *instance = message_new(beat->arena, &cluster__instance__descriptor);
+        instance->tenant = (char *)active->tenant;
+        instance->name = (char *)active->name;
+        instance->id = (char *)active->id;
+        instance->epoch = active->epoch;
+        message_append(beat->arena, beat->response, unlisted, instance);
     }
-    return TRUE;
 }
 
 gboolean heartbeat_answer(Region *region, const char *node, const Cluster__HeartbeatRequest *request,
@@ -170,8 +189,11 @@ gboolean heartbeat_answer(Region *region, const char *node, const Cluster__Heart
 {
     Beat beat = { region, node, request, response, arena };
     response->lease_ms = region->config->node_lease_ms;
-    return (!request->registering || settle_unlisted(&beat, error)) && keep_lease(&beat, error) &&
-           settle_broken(&beat, error) &&
-           parallel_for(request->n_instances, PARALLEL_READS, check_listed, &beat, error) &&
-           parallel_for(request->n_cached, PARALLEL_READS, check_cached, &beat, error);
+    if (!keep_lease(&beat, error) ||
+        !parallel_for(request->n_broken, PARALLEL_READS, settle_broken, &beat, error) ||
+        !parallel_for(request->n_instances, PARALLEL_READS, check_listed, &beat, error) ||
+        !parallel_for(request->n_cached, PARALLEL_READS, check_cached, &beat, error))
+        return FALSE;
+    find_unlisted(&beat);
+    return TRUE;
 }

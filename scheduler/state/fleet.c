@@ -11,7 +11,8 @@
 /* What is known under a node's name. */
 typedef struct {
     Member member;
-    Arena *arena; /* Of the record. */
+    Arena *arena;   /* Of the record. */
+    GQueue runners; /* Those that are placed on it. */
     gboolean is_alive;
     int64_t alive_revision, ready_since, silent_since;
     char *address; /* Of the channel. */
@@ -21,6 +22,7 @@ typedef struct {
 typedef struct {
     Arena *arena;
     Active active;
+    GList on_node;
 } Runner;
 
 struct Fleet {
@@ -75,7 +77,7 @@ static Node *obtain_node(const Fleet *fleet, const char *name)
 
 static void drop_if_empty(const Fleet *fleet, const char *name, const Node *node)
 {
-    if (!node->member.record && !node->is_alive && !node->member.placed.of[LOAD_RUNNERS])
+    if (!node->member.record && !node->is_alive && !node->runners.length)
         g_tree_remove(fleet->nodes, name);
 }
 
@@ -180,6 +182,7 @@ static gboolean forget_load(void *name, void *value, void *unused)
     Node *node = value;
     node->member.placed = (Load){ 0 };
     node->member.frozen = 0;
+    g_queue_init(&node->runners);
     return FALSE;
 }
 
@@ -190,13 +193,16 @@ static void reset_runners(void *arg, int64_t revision)
     g_tree_foreach(fleet->nodes, forget_load, NULL);
 }
 
-static void count_runner(const Fleet *fleet, const Active *active, gboolean has_come)
+static void count_runner(const Fleet *fleet, Runner *runner, gboolean has_come)
 {
+    const Active *active = &runner->active;
     if (!*active->node)
         return;
     Node *node = obtain_node(fleet, active->node);
     node->member.placed = (has_come ? load_plus : load_minus)(node->member.placed, active->load);
     node->member.frozen += has_come ? active->is_frozen : -active->is_frozen;
+    runner->on_node.data = runner;
+    (has_come ? g_queue_push_tail_link : g_queue_unlink)(&node->runners, &runner->on_node);
     drop_if_empty(fleet, active->node, node);
 }
 
@@ -215,9 +221,9 @@ static void change_runner(void *arg, const EtcdPair *pair)
 {
     const Fleet *fleet = arg;
     const char *path = pair->key + strlen(KEYS_ACTIVE);
-    const Runner *old = g_hash_table_lookup(fleet->runners, path);
+    Runner *old = g_hash_table_lookup(fleet->runners, path);
     if (old)
-        count_runner(fleet, &old->active, FALSE);
+        count_runner(fleet, old, FALSE);
     g_hash_table_remove(fleet->runners, path);
 
     g_autoptr(Arena) scratch = arena_new();
@@ -230,8 +236,9 @@ static void change_runner(void *arg, const EtcdPair *pair)
                   pair->revision, record->owner, record->egress_version, record->swap != NULL, record->frozen,
                   lifecycle_is_unplaceable(record), record->spec->pool, load_of(record->spec->resources) },
         runner.arena);
-    g_hash_table_insert(fleet->runners, g_strdup(path), arena_copy(runner.arena, &runner, sizeof runner));
-    count_runner(fleet, &runner.active, TRUE);
+    Runner *kept = arena_copy(runner.arena, &runner, sizeof runner);
+    g_hash_table_insert(fleet->runners, g_strdup(path), kept);
+    count_runner(fleet, kept, TRUE);
 }
 
 Fleet *fleet_follow(Etcd *etcd, const RpcTls *tls)
@@ -254,14 +261,11 @@ const Active *fleet_find_active(const Fleet *fleet, const char *tenant, const ch
 GArray *fleet_list_active(const Fleet *fleet, const char *node, Arena *arena)
 {
     GArray *list = g_array_new(FALSE, FALSE, sizeof(Active));
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, fleet->runners);
-    for (void *item; g_hash_table_iter_next(&iterator, NULL, &item);) {
-        const Runner *runner = item;
-        if (!node || g_str_equal(runner->active.node, node)) {
-            Active copy = copy_active(runner->active, arena);
-            g_array_append_val(list, copy);
-        }
+    const Node *known = node ? g_tree_lookup(fleet->nodes, node) : NULL;
+    g_autoptr(GList) all = node ? NULL : g_hash_table_get_values(fleet->runners);
+    for (const GList *item = known ? known->runners.head : all; item; item = item->next) {
+        Active copy = copy_active(((Runner *)item->data)->active, arena);
+        g_array_append_val(list, copy);
     }
     return list;
 }
