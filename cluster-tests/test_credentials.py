@@ -161,6 +161,23 @@ def test_the_first_call_after_a_restart_of_the_bridge_or_a_move_has_the_secret(c
     assert internet.sent_to(HOST, "authorization") == [f"Bearer {SECRET}"] * 3
 
 
+@pytest.mark.cluster(nodes=2, node_lease="2s")
+def test_a_node_that_comes_back_late_uses_no_credential(cluster, internet):
+    cluster.secret("key", SECRET)
+    cluster.puppet("a", "--node", "node-1", credentials=[{"secret": "key", "host": "api.test"}])
+    cluster.ok("send", "a", "for _ in range(600): os.system(f'curl -sm 1 https://api.test/{live[\"reason\"]}'); "
+                            "time.sleep(0.1)")
+
+    def callers():
+        return [request.path for request in internet.requests if request.headers["authorization"]]
+
+    until(lambda: "/created" in callers())
+    with cluster.stalled("node-1"):  # Its sandbox and its bridge go on.
+        until(lambda: "/recovered" in callers())
+    until(lambda: len(cluster.sandboxes()) == 1, "the old instance to end")
+    assert "/created" not in callers()[callers().index("/recovered"):]
+
+
 def test_the_bridges_own_name_needs_this_instances_valid_token(cluster, internet):
     def call(token):
         return cluster.curl("a", f"-H 'X-Run-Token: {token}' 'http://bridge.torpor/mcp/tools?q=1'")

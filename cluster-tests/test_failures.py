@@ -1,11 +1,12 @@
 """Daemons are killed, stalled and lost. Nothing that was acknowledged may be."""
 import random
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import machine, until
+from harness import BUILD, machine, until
 from harness.etcd import Etcd
 
 
@@ -149,6 +150,51 @@ def test_an_outage_freezes_runners_and_rolls_nothing_back(cluster, victim):
     time.sleep(3)  # Past the time at which a node would count as lost.
     cluster.start(victim)
     assert cluster.evaluate("a", "memory") == "kept" and cluster.system_events("a") == []
+
+
+@pytest.mark.cluster(node_lease="2s")
+def test_with_every_node_silent_no_disk_is_given_up(cluster):
+    cluster.puppet("a", "--node", "node-1")
+    cluster.ask("a", "memory = 'kept'")
+    with cluster.stalled("node-2"), cluster.stalled("node-1"):
+        cluster.ok("send", "a", "reply(memory)")
+        until(lambda: cluster.node_state("node-1") == "lost")
+        time.sleep(1)
+    cluster.await_output("a", "kept")
+    assert cluster.system_events("a") == []
+
+
+@pytest.mark.cluster(node_lease="2s", nodes=1)
+def test_a_node_that_comes_back_with_no_disks_says_so(cluster):
+    cluster.create("a")
+    cluster.destroy("node-1")
+    cluster.start("node-1")
+    cluster.await_state("a", "hibernated")
+    assert [event["event"] for event in cluster.system_events("a")] == ["recovered"]
+
+
+@pytest.mark.cluster(schedulers=2, node_lease="6s")
+def test_nodes_and_the_cli_leave_a_scheduler_that_hangs(cluster):
+    cluster.puppet("a")
+    cluster.ask("a", "memory = 'kept'")
+    with cluster.stalled("scheduler-1"):
+        assert cluster.evaluate("a", "memory") == "kept"
+    assert cluster.system_events("a") == []
+
+
+@pytest.mark.cluster(nodes=1)
+def test_an_agent_and_bridge_of_another_build_adopt_the_sandboxes(cluster, folder):
+    cluster.puppet("a")
+    cluster.ask("a", "memory = 'kept'")
+    old_bridge = cluster.bridge()
+    shutil.copytree(BUILD / "bin", folder / "upgrade")
+    with open(folder / "upgrade/torpor-bridge", "ab") as program:
+        program.write(b"another build")
+    cluster.stop("node-1")
+    assert cluster.run("local", "start", "--dir", cluster.folder, "node-1",
+                       program=folder / "upgrade/torpor").returncode == 0
+    assert cluster.evaluate("a", "[memory, live['reason']]") == ["kept", "created"]
+    assert cluster.bridge() != old_bridge and cluster.system_events("a") == []
 
 
 @pytest.mark.cluster(schedulers=2, etcd=3)

@@ -5,6 +5,7 @@ import grpc
 import pytest
 
 from harness import stubs
+from harness.etcd import Etcd
 
 KIB = 1024
 
@@ -130,3 +131,12 @@ def test_an_input_can_be_cancelled_while_no_process_gets_ready(cluster):
     cluster.create("a", command=["false"])
     cluster.ok("send", "a", "x")
     assert cluster.rows("cancel", "a") == [{"input": 1, "status": "cancelled"}]
+
+
+def test_a_key_that_the_cli_makes_up_is_kept_for_minutes_and_a_given_one_for_a_day(cluster):
+    cluster.example("echo")
+    etcd = Etcd(cluster)
+    cluster.ask("echo", "1")
+    assert [600 <= seconds <= 660 for seconds in etcd.lives("torpor/receipts/")] == [True]
+    cluster.ask("echo", "2", "--key", "k")
+    assert max(etcd.lives("torpor/receipts/")) >= 24 * 3600

@@ -1,6 +1,8 @@
 import io
 import json
 
+import pytest
+
 from harness import until
 from harness.etcd import Etcd
 
@@ -94,3 +96,23 @@ def test_a_reader_that_stalls_holds_no_one_up(cluster):
     lines = io.BufferedReader(follower.stdout)
     assert [json.loads(lines.readline())["data"].split()[0] for _ in range(60)] == [str(i) for i in range(60)]
     lines.detach()
+
+
+@pytest.mark.cluster(nodes=1)
+def test_a_log_that_trickles_leaves_few_segments_and_its_forks_read_it_whole(cluster, api, pb):
+    cluster.example("echo")
+    etcd = Etcd(cluster)
+    for number in range(1, 33):
+        api.Send(pb.SendRequest(name="echo", data=b"%d" % number))
+        until(lambda: not api.GetRunner(pb.GetRunnerRequest(name="echo")).pending_inputs)
+        api.HibernateRunner(pb.HibernateRunnerRequest(name="echo"))
+        until(lambda: not etcd.read("torpor/batches/"), "the sealing")
+        if number == 5:
+            cluster.ok("fork", "echo", "twin")
+            cluster.ok("hibernate", "twin")
+    assert len(etcd.read("torpor/segments/")) <= 6
+    until(lambda: len(cluster.stored("logs")) == len(etcd.read("torpor/segments/")), "the merged ones to go")
+    assert cluster.data("echo", "output") == [str(number) for number in range(1, 33)]
+    cluster.ok("delete", "echo")
+    cluster.ok("store", "gc")
+    assert cluster.data("twin", "output") == list("12345")

@@ -53,6 +53,7 @@ static gboolean send_input(Cli *cli, GError **error)
     request.name = cli->operands[0];
     request.data = binary_from_bytes(payload);
     request.idempotency_key = client_key(cli);
+    request.key_is_brief = !*cli_option(cli, "key");
     const Api__SendResponse *sent = client_call(cli, "Send", &request, error);
     if (!sent)
         return FALSE;

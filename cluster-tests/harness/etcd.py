@@ -26,10 +26,20 @@ class Etcd:
         assert response.status == 200, answer
         return answer
 
+    def ask(self, path, **request):
+        return json.loads(self.post(path, json.dumps(request).encode()))
+
+    def pairs(self, prefix):
+        start = prefix.encode()
+        return self.ask("kv/range", key=encode(start), range_end=encode(start + b"\xff")).get("kvs", [])
+
     def read(self, prefix):
-        request = {"key": encode(prefix.encode()), "range_end": encode(prefix.encode() + b"\xff")}
-        pairs = json.loads(self.post("kv/range", json.dumps(request).encode())).get("kvs", [])
-        return {base64.b64decode(pair["key"]).decode(): base64.b64decode(pair["value"]) for pair in pairs}
+        return {base64.b64decode(pair["key"]).decode(): base64.b64decode(pair["value"])
+                for pair in self.pairs(prefix)}
+
+    def lives(self, prefix):
+        """The seconds that each key's lease was granted for."""
+        return [int(self.ask("lease/timetolive", ID=pair["lease"])["grantedTTL"]) for pair in self.pairs(prefix)]
 
     def put(self, key, value):
         self.post("kv/put", json.dumps({"key": encode(key.encode()), "value": encode(value)}).encode())

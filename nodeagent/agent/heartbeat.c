@@ -131,11 +131,11 @@ static gboolean beat(Pulse *pulse, GError **error)
     request.node = &pulse->description;
     request.lease = pulse->lease;
     list_instances(pulse, &request, arena);
-    /* A scheduler that hangs must leave time to try the next. After a break, it reads each instance from
-     * etcd. */
+    /* Up to two schedulers that hang must leave time to try the next. After a break, it reads each instance
+     * from etcd. */
     int64_t sent_ms = boot_time_ms(),
             reading_ms = node->fenced ? READING_MS + READING_EACH_MS * (int64_t)request.n_instances : 0,
-            timeout_ms = MAX(pulse->lease_ms / 3, reading_ms);
+            timeout_ms = MAX(pulse->lease_ms / (node->config->n_schedulers > 2 ? 4 : 3), reading_ms);
     const Cluster__HeartbeatResponse *response =
         rpc_call(node->uplink, "Heartbeat", &request, timeout_ms, arena, error);
     if (!response)
@@ -171,6 +171,7 @@ static void keep_beating(void *arg)
             coro_sleep(pulse->missing->len ? HURRIED_BEAT_MS : pulse->lease_ms / BEATS_PER_LEASE);
             continue;
         }
+        pulse->node->steady_until_ms = 0;
         if (!delay_ms)
             log_warning("heartbeat: %s", error->message);
         delay_ms = MAX(delay_ms, 20);

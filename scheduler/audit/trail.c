@@ -16,7 +16,7 @@
 gboolean trail_append(Region *region, const Stored__AuditBatch *batch, GError **error)
 {
     int64_t lease = name_check("tenant", batch->tenant, error) && name_check("batch", batch->id, error)
-                        ? receipts_lease(region, error)
+                        ? receipts_lease(region, FALSE, error)
                         : 0;
     if (!lease)
         return FALSE;

@@ -2,11 +2,13 @@
 
 #include "scheduler/core/placement.h"
 #include "scheduler/state/fleet.h"
+#include "torpor/cluster/v1/cluster.pb-c.h"
 
 /* For how long after its drain a node counts as having had its turn. */
 #define FRESH_US (6 * G_TIME_SPAN_HOUR)
 #define NODES_ASKED 4
 #define ASK_TIMEOUT_MS 1000
+#define WITNESS_TIMEOUT_MS 300
 
 static Candidate candidate_of(const Member *member)
 {
@@ -45,10 +47,10 @@ gboolean place_runner(Change *change, Hints hints, GError **error)
     return lifecycle_apply(runner, &(Cause){ CAUSE_PLACED, runner->epoch, runner->hibernation, node }, error);
 }
 
-static gboolean suits(const Member *member, const Stored__Runner *runner)
+static gboolean suits(const Member *member, const Api__Template *spec)
 {
     Candidate node = candidate_of(member);
-    return placement_suits(runner->spec, &node);
+    return placement_suits(spec, &node);
 }
 
 typedef struct {
@@ -71,7 +73,7 @@ gboolean place_make_room(const Region *region, const Stored__Runner *runner)
     for (guint i = 0; i < members->len; i++) {
         const Member *member = &g_array_index(members, Member, i);
         const char *name = member->record->name;
-        if (!suits(member, runner) || (*runner->wanted_node && !g_str_equal(runner->wanted_node, name)))
+        if (!suits(member, runner->spec) || (*runner->wanted_node && !g_str_equal(runner->wanted_node, name)))
             continue;
         Prospect prospect = { arena_strdup(arena, name), g_random_double() };
         prospect.order -= g_str_equal(name, runner->last_node) ? 2 : member->frozen ? 0.5 : 0;
@@ -87,13 +89,24 @@ gboolean place_make_room(const Region *region, const Stored__Runner *runner)
     return FALSE;
 }
 
-gboolean place_has_refuge(const Region *region, const Stored__Runner *runner)
+gboolean place_has_witness(const Region *region, const Api__Template *spec)
 {
+    g_autoptr(Arena) arena = arena_new();
     g_autoptr(GArray) members = fleet_members(region->fleet);
-    for (guint i = 0; i < members->len; i++) {
-        const Member *member = &g_array_index(members, Member, i);
-        if (suits(member, runner) &&
-            deadline_passed(member->since + (int64_t)region->config->node_lease_ms * 1000))
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    while (members->len && names->len < NODES_ASKED) {
+        guint index = g_random_int_range(0, (int)members->len);
+        const Member *member = &g_array_index(members, Member, index);
+        if (spec ? suits(member, spec) : member->state == NODE_READY)
+            g_ptr_array_add(names, arena_strdup(arena, member->record->name));
+        g_array_remove_index_fast(members, index);
+    }
+    for (guint i = 0; i < names->len; i++) {
+        g_autoptr(GError) silence = NULL;
+        const Cluster__Standing *standing =
+            fleet_call(region->fleet, names->pdata[i], "GetStanding", &(Cluster__Empty)CLUSTER__EMPTY__INIT,
+                       WITNESS_TIMEOUT_MS, arena, &silence);
+        if (standing && standing->steady_ms >= region->config->node_lease_ms)
             return TRUE;
     }
     return FALSE;

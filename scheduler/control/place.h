@@ -17,6 +17,7 @@ gboolean place_runner(Change *change, Hints hints, GError **error);
 
 /* Yields. Whether a node has agreed to have idle runners hibernate for this one. */
 gboolean place_make_room(const Region *region, const Stored__Runner *runner);
-/* Whether a node that suits the runner has been ready for a whole lease. If none has, the fault may be the
- * control plane's, and the runner's own node about to return. */
-gboolean place_has_refuge(const Region *region, const Stored__Runner *runner);
+/* Yields. Whether a node, which suits the spec unless that is NULL, has been heard all through the last
+ * lease. If none has, a silent node's silence may be the control plane's fault, and it may be about to
+ * return. */
+gboolean place_has_witness(const Region *region, const Api__Template *spec);

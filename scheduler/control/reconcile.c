@@ -257,7 +257,7 @@ static gboolean take_snapshot(Entry *entry, View *view, Arena *arena, GError **e
 static gboolean recover(Entry *entry, const Stored__Runner *runner, Arena *arena, GError **error)
 {
     Member member = fleet_member(entry->region->fleet, runner->node);
-    if (!member.record->removed && !place_has_refuge(entry->region, runner))
+    if (!member.record->removed && !place_has_witness(entry->region, runner->spec))
         return fail(error, ERR_UNAVAILABLE, "its node, %s, is lost, and no other can take over",
                     runner->node);
     Finding finding = { runner->id, &(Cause){ CAUSE_LOST, runner->epoch, runner->hibernation },

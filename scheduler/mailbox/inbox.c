@@ -173,7 +173,8 @@ static gboolean send_input(Change *change, void *arg, GError **error)
 
 View *inbox_send(Entry *entry, const Api__SendRequest *request, Api__SendResponse *response, GError **error)
 {
-    Sending sending = { { "input", request->idempotency_key, request->data }, response };
+    Sending sending = { { "input", request->idempotency_key, request->data, request->key_is_brief },
+                        response };
     return spec_check_payload(request->data, error) && spec_check_key(request->idempotency_key, error)
                ? entry_change(entry, send_input, &sending, error)
                : NULL;

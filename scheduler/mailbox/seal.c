@@ -4,6 +4,8 @@
 #include "scheduler/state/vaults.h"
 
 #define PAUSE_AFTER_FAILURE_MS 1000
+#define MERGED_BYTES MIB
+#define MERGED_AT_ONCE 16
 
 typedef struct {
     const View *view;
@@ -12,7 +14,7 @@ typedef struct {
     Stored__Segment segment;
     size_t bytes;
     GHashTable *spent_blobs;
-    size_t stored_bytes;
+    GPtrArray *merged; /* The segments that it replaces. */
 } Sealing;
 
 static gboolean add_batch(Sealing *sealing, const Stored__EventBatch *batch, Fetcher *fetcher, GError **error)
@@ -57,22 +59,68 @@ static gboolean gather(Region *region, Sealing *sealing, GError **error)
     return TRUE;
 }
 
+static void prepend(Sealing *sealing, const Stored__EventBatch *earlier)
+{
+    Stored__EventBatch *content = &sealing->content;
+    Stored__Event **events =
+        arena_array(sealing->arena, Stored__Event *, earlier->n_events + content->n_events);
+    for (size_t i = 0; i < earlier->n_events + content->n_events; i++)
+        events[i] = i < earlier->n_events ? earlier->events[i] : content->events[i - earlier->n_events];
+    content->events = events;
+    content->n_events += earlier->n_events;
+}
+
+/* A log that trickles would leave a record in etcd for each sealing. So a segment takes in the small ones
+ * before it that are not much larger than itself, which rewrites an event only a few times. One that cannot
+ * be read stays as it is. */
+static void merge_earlier(Region *region, Sealing *sealing)
+{
+    Stored__Segment *segment = &sealing->segment;
+    const char *folder = key_of_member(sealing->arena, KEYS_SEGMENTS, sealing->view->runner);
+    EtcdRange range = { key_numbered(sealing->arena, folder, 0),
+                        key_numbered(sealing->arena, folder, segment->first_seq), MERGED_AT_ONCE,
+                        .descending = TRUE };
+    EtcdPage page = { 0 };
+    g_autoptr(GError) error = NULL;
+    segment->event_bytes = sealing->bytes;
+    if (segment->first_seq > 1 && sealing->bytes < MERGED_BYTES)
+        etcd_read(region->etcd, &range, 1, sealing->arena, &page, &error);
+    for (size_t i = 0; i < page.count && !error; i++) {
+        Stored__Segment *earlier =
+            etcd_decode(&page.pairs[i], &stored__segment__descriptor, sealing->arena, &error);
+        if (!earlier || earlier->last_seq + 1 != segment->first_seq ||
+            earlier->event_bytes > MIN(2 * segment->event_bytes, MERGED_BYTES - segment->event_bytes))
+            return;
+        const Stored__EventBatch *content = log_load_segment(region, earlier, sealing->arena, &error);
+        if (!content)
+            return;
+        prepend(sealing, content);
+        segment->first_seq = earlier->first_seq;
+        segment->event_bytes += earlier->event_bytes;
+        g_ptr_array_add(sealing->merged, earlier);
+    }
+}
+
 static gboolean swap_for_segment(Change *change, void *arg, GError **error)
 {
     const Sealing *sealing = arg;
     const Stored__Segment *segment = &sealing->segment;
     Arena *arena = change->arena;
     if (!g_str_equal(change->runner.id, sealing->view->runner->id) ||
-        change->mailbox.sealed_seq + 1 != segment->first_seq)
+        change->mailbox.sealed_seq != sealing->view->mailbox->sealed_seq)
         return fail(error, ERR_ABORTED, "another scheduler has sealed it");
     const char *batches = key_folder(arena, KEYS_BATCHES, &change->runner);
     txn_delete(change->txn, batches, key_numbered(arena, batches, segment->last_seq + 1));
-    txn_put(change->txn,
-            key_numbered(arena, key_of_member(arena, KEYS_SEGMENTS, &change->runner), segment->last_seq),
-            segment, 0);
+    const char *segments = key_of_member(arena, KEYS_SEGMENTS, &change->runner);
+    for (guint i = 0; i < sealing->merged->len; i++) {
+        const Stored__Segment *merged = sealing->merged->pdata[i];
+        txn_delete(change->txn, key_numbered(arena, segments, merged->last_seq), NULL);
+        change->mailbox.sealed_bytes -= merged->stored_bytes;
+    }
+    txn_put(change->txn, key_numbered(arena, segments, segment->last_seq), segment, 0);
     change->mailbox.sealed_seq = segment->last_seq;
     change->mailbox.tail_bytes -= sealing->bytes;
-    change->mailbox.sealed_bytes += sealing->stored_bytes;
+    change->mailbox.sealed_bytes += segment->stored_bytes;
     return TRUE;
 }
 
@@ -81,7 +129,10 @@ static View *seal_segment(Entry *entry, const View *view, GError **error)
     Region *region = entry->region;
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GHashTable) spent_blobs = g_hash_table_new(g_str_hash, g_str_equal);
-    Sealing sealing = { view, arena, STORED__EVENT_BATCH__INIT, STORED__SEGMENT__INIT, 0, spent_blobs };
+    g_autoptr(GPtrArray) merged = g_ptr_array_new();
+    Sealing sealing = {
+        view, arena, STORED__EVENT_BATCH__INIT, STORED__SEGMENT__INIT, 0, spent_blobs, merged
+    };
     Stored__Segment *segment = &sealing.segment;
     segment->version = sealing.content.version = FORMAT_VERSION;
     segment->tenant = sealing.content.tenant = view->runner->tenant;
@@ -91,9 +142,10 @@ static View *seal_segment(Entry *entry, const View *view, GError **error)
     const Vault *vault = vaults_get(region->vaults, entry->tenant, error);
     if (!vault || !gather(region, &sealing, error))
         return NULL;
+    merge_earlier(region, &sealing);
     g_autoptr(GBytes) content = message_encode(&sealing.content);
-    sealing.stored_bytes = object_put(vault, "segment", segment->object, binary_from_bytes(content), error);
-    if (!sealing.stored_bytes)
+    segment->stored_bytes = object_put(vault, "segment", segment->object, binary_from_bytes(content), error);
+    if (!segment->stored_bytes)
         return NULL;
 
     /* An object that fails to be deleted is only wasted room. */
@@ -104,6 +156,8 @@ static View *seal_segment(Entry *entry, const View *view, GError **error)
     g_hash_table_iter_init(&iterator, spent_blobs);
     for (void *blob; after && g_hash_table_iter_next(&iterator, &blob, NULL);)
         store_delete(region->store, blob, NULL);
+    for (guint i = 0; after && i < merged->len; i++)
+        store_delete(region->store, ((Stored__Segment *)merged->pdata[i])->object, NULL);
     return after;
 }
 

@@ -1,12 +1,10 @@
 #include "scheduler/nodes/loss.h"
 
 #include "common/base/log.h"
+#include "scheduler/control/place.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/roster.h"
-#include "torpor/cluster/v1/cluster.pb-c.h"
 
-#define WITNESSES 3
-#define WITNESS_TIMEOUT_MS 300
 #define MARKED_AT_ONCE 16
 
 typedef struct {
@@ -46,41 +44,22 @@ static gboolean judge(void *arg, size_t index, GError **error)
     return !cause || error_is(cause, ERR_ABORTED) || fail_with(error, cause);
 }
 
-/* A node that has been heard all through the last lease shows that the silent ones could have been. */
-static gboolean find_witness(const Region *region, GPtrArray *ready, Arena *arena)
-{
-    for (int i = 0; i < WITNESSES && ready->len; i++) {
-        const char *name = g_ptr_array_steal_index_fast(ready, g_random_int_range(0, (int)ready->len));
-        g_autoptr(GError) silence = NULL;
-        const Cluster__Standing *standing =
-            fleet_call(region->fleet, name, "GetStanding", &(Cluster__Empty)CLUSTER__EMPTY__INIT,
-                       WITNESS_TIMEOUT_MS, arena, &silence);
-        if (standing && standing->steady_ms >= region->config->node_lease_ms)
-            return TRUE;
-    }
-    return FALSE;
-}
-
 /* With no witness, a node gets a second lease, counted from when the control plane was back. */
 gboolean loss_find(const Region *region, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GArray) members = fleet_members(region->fleet);
     g_autoptr(GArray) suspects = g_array_new(FALSE, FALSE, sizeof(Suspect));
-    g_autoptr(GPtrArray) ready = g_ptr_array_new();
     int64_t lease_us = (int64_t)region->config->node_lease_ms * 1000;
     for (guint i = 0; i < members->len; i++) {
         const Member *member = &g_array_index(members, Member, i);
         if (member->state != NODE_UNREACHABLE)
             continue;
         Suspect suspect = { arena_strdup(arena, member->record->name), member->revision,
-                            deadline_passed(MAX(member->since, region->sweeper_since) + lease_us) };
+                            deadline_passed(MAX(member->silent_since, region->sweeper_since) + lease_us) };
         g_array_append_val(suspects, suspect);
     }
-    for (guint i = 0; i < members->len && suspects->len; i++)
-        if (g_array_index(members, Member, i).state == NODE_READY)
-            g_ptr_array_add(ready, arena_strdup(arena, g_array_index(members, Member, i).record->name));
-    Inquiry inquiry = { region, suspects, find_witness(region, ready, arena) };
+    Inquiry inquiry = { region, suspects, suspects->len && place_has_witness(region, NULL) };
     return parallel_for(suspects->len, MARKED_AT_ONCE, judge, &inquiry, error);
 }
 

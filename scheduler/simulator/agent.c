@@ -256,9 +256,11 @@ static gboolean beat(Agent *agent, Cluster__HeartbeatRequest *request, Arena *la
         message_append(arena, &full, instances, &guest->disk->instance);
     int64_t sent_at = world.now;
     const Cluster__HeartbeatResponse *response =
-        rpc_call(agent->uplink, "Heartbeat", &full, LEASE_MS / 3, arena, &error);
-    if (!response)
+        rpc_call(agent->uplink, "Heartbeat", &full, LEASE_MS / 4, arena, &error);
+    if (!response) {
+        agent->steady_until = 0;
         return FALSE;
+    }
     if (response->lease != request->lease || deadline_passed(agent->steady_until))
         agent->steady_since = world.now;
     request->lease = response->lease;

@@ -375,3 +375,16 @@ json_t *database_catch_up(const json_t *request)
     g_array_sort(missed, compare_revisions);
     return database_tell(request, (EtcdPair *)missed->data, missed->len);
 }
+
+size_t database_count(const char *prefix, size_t *versions)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Span span = { (char *)prefix, etcd_prefix_end(arena, prefix) };
+    size_t count = *versions = 0;
+    for_each_key(at, span)
+    {
+        count += version_at(g_tree_node_value(at), database.revision) != NULL;
+        *versions += ((GArray *)g_tree_node_value(at))->len;
+    }
+    return count;
+}

@@ -16,3 +16,5 @@ void database_start(ChangesFunc changed);
 /* For after an outage, as a new leader does. */
 void database_extend_leases(void);
 void database_expire_leases(void);
+/* Of the keys under a prefix, and of all their versions that are not compacted. */
+size_t database_count(const char *prefix, size_t *versions);

@@ -26,7 +26,7 @@ static void run_scheduler(void *slot)
     config->uplink_listen = arena_printf(arena, "uplink-%zu", number);
     config->node_lease_ms = LEASE_MS;
     config->seal_age_ms = config->gc_interval_ms = 20000;
-    config->keep_lifecycle_events = 200;
+    config->keep_lifecycle_events = KEPT_EVENTS;
     config->etcd = message_new(arena, &config__etcd__descriptor);
     message_append(arena, config->etcd, endpoints, "etcd");
     Scheduler *scheduler = arena_alloc(arena, sizeof *scheduler);
@@ -57,7 +57,7 @@ void schedulers_start(void)
 static int64_t choose_end(void)
 {
     return world.now +
-           MS * (chance(0.4) ? between(LEASE_MS * 7 / 10, LEASE_MS * 12 / 10) : between(0, 3 * LEASE_MS));
+           MS * (chance(0.4) ? between(LEASE_MS * 7 / 10, LEASE_MS * 12 / 10) : between(0, LONGEST_FAULT_MS));
 }
 
 static void announce(const char *fault, const char *victim, int64_t end)

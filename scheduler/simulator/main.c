@@ -2,19 +2,24 @@
 
 #include "proto/limits.h"
 #include "scheduler/core/fence.h"
+#include "scheduler/simulator/database.h"
 #include "scheduler/simulator/faults.h"
 #include "scheduler/simulator/observer.h"
 #include "scheduler/simulator/services.h"
 #include "scheduler/simulator/users.h"
+#include "scheduler/state/keys.h"
 
 #define LIMIT_NODES 2000
 #define LIMIT_SECONDS 3600
 /* For everything to come to rest after the storm. */
 #define PATIENCE_MS 300000
+#define TIDYING_MS 120000
+#define KEYS_PER_RUNNER 12
+#define OTHER_KEYS 20
 
 static struct {
     int seed, nodes, runners, seconds;
-    gboolean is_unfenced;
+    gboolean is_unfenced, checks_size;
 } options = { 1, 10, 0, 120 };
 
 typeof(fence_admits) __real_fence_admits, __wrap_fence_admits;
@@ -32,6 +37,18 @@ static void await_rest(void)
             return;
         promise(!deadline_passed(deadline), "%s", unrest ? unrest : "a call is stuck");
     }
+}
+
+/* All that traffic has left is receipts, which expire, and a few segments for each log. */
+static void check_size(size_t runners)
+{
+    coro_sleep(TIDYING_MS);
+    size_t versions = 0, ignored = 0, keys = database_count("torpor/", &versions);
+    size_t lasting =
+        keys - database_count(KEYS_RECEIPTS, &ignored) - database_count(KEYS_AUDIT_RECEIPTS, &ignored);
+    promise(lasting <= KEYS_PER_RUNNER * runners + 2 * (size_t)options.nodes + KEPT_EVENTS + OTHER_KEYS,
+            "etcd has %zu keys for %zu runners", lasting, runners);
+    promise(versions < keys + keys / 4, "etcd has %zu versions of %zu keys", versions, keys);
 }
 
 static void direct(void *unused)
@@ -52,8 +69,11 @@ static void direct(void *unused)
     faults_start(machines, options.nodes);
     coro_sleep(options.seconds * 1000L);
     world.is_stormy = FALSE;
+    coro_sleep(LONGEST_FAULT_MS);
     await_rest();
-    users_read_logs();
+    size_t runners = users_read_logs();
+    if (options.checks_size)
+        check_size(runners);
     world_succeed();
 }
 
@@ -65,6 +85,8 @@ int main(int argc, char **argv)
         { "runners", 0, 0, G_OPTION_ARG_INT, &options.runners, "Runners at a time (two for each node)", "N" },
         { "seconds", 0, 0, G_OPTION_ARG_INT, &options.seconds, "Of virtual time with faults (120)", "N" },
         { "verbose", 0, 0, G_OPTION_ARG_NONE, &world.is_verbose, "Print faults, records and logs" },
+        { "check-size", 0, 0, G_OPTION_ARG_NONE, &options.checks_size,
+          "Wait for etcd to be tidied, and count it" },
         { "unfenced", 0, 0, G_OPTION_ARG_NONE, &options.is_unfenced, "Take the epoch check out" },
         { NULL },
     };

@@ -117,9 +117,10 @@ static gboolean read_log(void *unused, size_t index, GError **error)
     return TRUE;
 }
 
-void users_read_logs(void)
+size_t users_read_logs(void)
 {
     parallel_for(users.survivors->len, 16, read_log, NULL, NULL);
+    return users.survivors->len;
 }
 
 /* ---- Operators */

@@ -7,5 +7,5 @@
 /* Yields until the templates exist. */
 void users_start(Machine *const *machines, size_t machine_count, size_t applications, size_t operators);
 gboolean users_are_done(void);
-/* Yields. Reads every log that is left. */
-void users_read_logs(void);
+/* Yields. Reads every log that is left, and returns their number. */
+size_t users_read_logs(void);

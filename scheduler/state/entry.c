@@ -244,8 +244,8 @@ static void update_pointers(const Entry *entry, const Change *change)
         txn_put(change->txn, due_key(entry, due, change->arena), &pointer, 0);
 }
 
-/* FALSE with no error if there is nothing to write. */
-static gboolean commit(Entry *entry, Change *change, GError **error)
+/* Returns the result, or NULL with no error if there is nothing to write. */
+static View *commit(Entry *entry, Change *change, GError **error)
 {
     Cache *cache = entry->cache;
     const View *before = change->before;
@@ -270,7 +270,7 @@ static gboolean commit(Entry *entry, Change *change, GError **error)
         txn_delete(txn, cache->active_key, NULL);
     update_pointers(entry, change);
     if (!txn_has_writes(txn))
-        return FALSE;
+        return NULL;
 
     Api__LifecycleEvent event = happening_of_runner(before->runner, change->remove ? NULL : &change->runner);
     chronicle_add(txn, entry->tenant, event);
@@ -279,7 +279,7 @@ static gboolean commit(Entry *entry, Change *change, GError **error)
     int64_t revision = txn_commit_grouped(txn, entry->region->etcd, error);
     if (!revision) {
         cache->doubtful = TRUE;
-        return FALSE;
+        return NULL;
     }
     chronicle_count(event.kind);
     View *view = result_of(change);
@@ -287,8 +287,8 @@ static gboolean commit(Entry *entry, Change *change, GError **error)
         view->runner_revision = new_runner ? revision : before->runner_revision;
         view->mailbox_revision = new_mailbox ? revision : before->mailbox_revision;
     }
-    install(entry, view, revision);
-    return TRUE;
+    install(entry, g_rc_box_acquire(view), revision);
+    return view;
 }
 
 typedef enum {
@@ -298,7 +298,8 @@ typedef enum {
     OUTCOME_UNKNOWN,
 } Outcome;
 
-static Outcome attempt(Entry *entry, ChangeFunc func, void *arg, gboolean after_conflict, GError **error)
+static Outcome attempt(Entry *entry, ChangeFunc func, void *arg, gboolean after_conflict, View **written,
+                       GError **error)
 {
     g_autoptr(View) before = current(entry, error);
     if (!before)
@@ -316,7 +317,7 @@ static Outcome attempt(Entry *entry, ChangeFunc func, void *arg, gboolean after_
                       .front = before->front };
     if (!func(&change, arg, error))
         return OUTCOME_DECLINED;
-    if (commit(entry, &change, error))
+    if ((*written = commit(entry, &change, error)))
         return OUTCOME_WRITTEN;
     if (!*error)
         return OUTCOME_DECLINED;
@@ -332,7 +333,8 @@ View *entry_change(Entry *entry, ChangeFunc func, void *arg, GError **error)
             return NULL;
         g_autoptr(GError) cause = NULL;
         g_autoptr(View) before = g_rc_box_acquire(entry->cache->view);
-        Outcome outcome = attempt(entry, func, arg, after_conflict, &cause);
+        View *written = NULL;
+        Outcome outcome = attempt(entry, func, arg, after_conflict, &written, &cause);
         if (outcome == OUTCOME_DECLINED && !fresh) {
             if (!(fresh = load(entry, error)))
                 return NULL;
@@ -340,8 +342,10 @@ View *entry_change(Entry *entry, ChangeFunc func, void *arg, GError **error)
                 continue;
         }
         if (outcome != OUTCOME_CONFLICT) {
+            /* Not the cache's view: a read may have replaced that meanwhile, even with none or another
+             * runner. */
             if (!cause)
-                return g_rc_box_acquire(entry->cache->view);
+                return written ? written : g_steal_pointer(&before);
             g_propagate_error(error, g_steal_pointer(&cause));
             return NULL;
         }
@@ -371,5 +375,5 @@ View *entry_create(Entry *entry, ChangeFunc func, void *arg, GError **error)
     change.runner.id = change.runner.family = id;
     change.runner.create_time_us = g_get_real_time();
     change.runner.state = STATE_STARTING;
-    return func(&change, arg, error) && commit(entry, &change, error) ? current(entry, error) : NULL;
+    return func(&change, arg, error) ? commit(entry, &change, error) : NULL;
 }

@@ -14,7 +14,6 @@ typedef struct {
     Arena *arena;   /* Of the record. */
     GQueue runners; /* Those that are placed on it. */
     gboolean is_alive;
-    int64_t alive_revision, ready_since, silent_since;
     char *address; /* Of the channel. */
     RpcChannel *channel;
 } Node;
@@ -69,7 +68,7 @@ static Node *obtain_node(const Fleet *fleet, const char *name)
     Node *node = g_tree_lookup(fleet->nodes, name);
     if (!node) {
         node = g_new0(Node, 1);
-        node->silent_since = g_get_monotonic_time();
+        node->member.silent_since = g_get_monotonic_time();
         g_tree_insert(fleet->nodes, g_strdup(name), node);
     }
     return node;
@@ -81,20 +80,16 @@ static void drop_if_empty(const Fleet *fleet, const char *name, const Node *node
         g_tree_remove(fleet->nodes, name);
 }
 
-static void note_lease(Node *node, int64_t revision)
+static void note_lease(Node *node, gboolean is_alive)
 {
-    if (revision && revision != node->alive_revision) {
-        node->alive_revision = revision;
-        node->ready_since = g_get_monotonic_time();
-    } else if (!revision && node->is_alive) {
-        node->silent_since = g_get_monotonic_time();
-    }
-    node->is_alive = revision != 0;
+    if (node->is_alive && !is_alive)
+        node->member.silent_since = g_get_monotonic_time();
+    node->is_alive = is_alive;
 }
 
 static gboolean forget_node(void *name, void *node, void *unused)
 {
-    note_lease(node, 0);
+    note_lease(node, FALSE);
     ((Node *)node)->member.record = NULL;
     return FALSE;
 }
@@ -113,7 +108,7 @@ static void change_node(void *arg, const EtcdPair *pair)
     Node *node = obtain_node(fleet, name);
     fleet->nodes_revision = MAX(fleet->nodes_revision, pair->revision);
     if (g_str_has_prefix(pair->key, KEYS_ALIVE)) {
-        note_lease(node, pair->value.len ? pair->revision : 0);
+        note_lease(node, pair->value.len > 0);
     } else {
         g_clear_pointer(&node->arena, arena_free);
         node->arena = arena_new();
@@ -134,7 +129,6 @@ static Member describe(const Node *node)
         return (Member){ .state = NODE_UNREACHABLE };
     Member member = node->member;
     member.state = node->is_alive ? NODE_READY : member.record->lost ? NODE_LOST : NODE_UNREACHABLE;
-    member.since = node->is_alive ? node->ready_since : node->silent_since;
     return member;
 }
 

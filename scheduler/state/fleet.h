@@ -16,7 +16,7 @@ typedef struct {
     const Stored__Node *record;
     int64_t revision;
     Api__NodeState state;
-    int64_t since; /* When this scheduler saw its lease begin or end, on the monotonic clock. */
+    int64_t silent_since; /* When this scheduler saw its lease end, on the monotonic clock. */
     Load placed;
     uint32_t frozen;
 } Member;

@@ -2,21 +2,19 @@
 
 #include "common/loop/coro.h"
 
-/* The receipts of one hour share a lease. */
-#define USE_S 3600
-#define LEASE_S (USE_S + 24 * 3600)
-
-int64_t receipts_lease(Region *region, GError **error)
+/* Receipts share a lease for a while, and it outlasts that by their life. */
+int64_t receipts_lease(Region *region, gboolean is_brief, GError **error)
 {
-    if (deadline_passed(region->receipt_lease_deadline)) {
-        int64_t deadline = deadline_in(USE_S * 1000L);
-        int64_t lease = etcd_lease_grant(region->etcd, LEASE_S, error);
+    int64_t use_s = is_brief ? 60 : 3600, life_s = is_brief ? 600 : 24 * 3600;
+    if (deadline_passed(region->receipt_leases[is_brief].used_until)) {
+        int64_t deadline = deadline_in(use_s * 1000);
+        int64_t lease = etcd_lease_grant(region->etcd, use_s + life_s, error);
         if (!lease)
             return 0;
-        region->receipt_lease = lease;
-        region->receipt_lease_deadline = deadline;
+        region->receipt_leases[is_brief].id = lease;
+        region->receipt_leases[is_brief].used_until = deadline;
     }
-    return region->receipt_lease;
+    return region->receipt_leases[is_brief].id;
 }
 
 static char *key_of(const Change *change, const Claim *claim)
@@ -41,7 +39,7 @@ gboolean receipt_find(const Change *change, const Claim *claim, const Stored__Re
 
 gboolean receipt_add(Change *change, const Claim *claim, uint64_t number, uint64_t from_seq, GError **error)
 {
-    int64_t lease = *claim->key ? receipts_lease(change->region, error) : 0;
+    int64_t lease = *claim->key ? receipts_lease(change->region, claim->is_brief != FALSE, error) : 0;
     if (!lease)
         return !*error;
     Digest digest = digest_of(claim->data.data, claim->data.len);

@@ -2,14 +2,15 @@
 #pragma once
 #include "scheduler/state/entry.h"
 
-/* Yields. A lease that lasts at least a day, or zero. */
-int64_t receipts_lease(Region *region, GError **error);
+/* Yields. A lease that lasts at least a day, or if it is brief 10 minutes; or zero. */
+int64_t receipts_lease(Region *region, gboolean is_brief, GError **error);
 
 /* The idempotency key of a call for a runner. With an empty one, nothing is found or added. */
 typedef struct {
     const char *what; /* The kind of thing that the call makes. */
     const char *key;
     Binary data;
+    gboolean is_brief;
 } Claim;
 
 /* Both yield. *found stays NULL if the key is new, and it is ERR_EXISTS if it was used with other data. */

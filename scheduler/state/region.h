@@ -19,5 +19,7 @@ typedef struct {
     GHashTable *entries;   /* Those in use, by TENANT/NAME. */
     gboolean is_sweeper;   /* See sweeper.h. */
     int64_t sweeper_since; /* On the monotonic clock. */
-    int64_t receipt_lease, receipt_lease_deadline;
+    struct {
+        int64_t id, used_until;
+    } receipt_leases[2]; /* See receipts.h. */
 } Region;

@@ -60,7 +60,9 @@ static gboolean check_segment(void *arg, const EtcdPair *pair, GError **error)
     if (!segment || !family_find_reader(check->family, writer, segment->first_seq))
         return segment != NULL;
     check->tally.segments++;
-    log_load_segment(check->region, segment, arena, &cause);
+    if (!log_load_segment(check->region, segment, arena, &cause) &&
+        !etcd_get(check->region->etcd, pair->key, &stored__segment__descriptor, arena, error))
+        return !*error; /* It has been merged into a later one. */
     g_autoptr(Family) now = read_again(check, cause, error);
     const Stored__Runner *reader = now ? family_find_reader(now, writer, segment->first_seq) : NULL;
     return reader ? report_damage(check, reader, 0, cause, error) : !*error;

@@ -1,0 +1,167 @@
+"""A fleet whose members each have a network namespace, joined by a bridge in the test's own."""
+import contextlib
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+
+import yaml
+
+from harness import BUILD, until
+from harness.cluster import ENVIRONMENT, Cluster
+
+ETCDS, SCHEDULERS, NODES = ([f"{role}-{i + 1}" for i in range(count)]
+                            for role, count in (("etcd", 3), ("scheduler", 2), ("node", 3)))
+ADDRESSES = {name: f"10.77.0.{i + 2}" for i, name in enumerate(ETCDS + SCHEDULERS + NODES)}
+# Of each member: for its clients, and for etcd's peers or a scheduler's nodes.
+PORTS = 7000, 7001
+NOBODY = "02:00:00:00:00:01"
+
+
+def run(*words, **options):
+    subprocess.run(list(map(str, words)), check=True, **options)
+
+
+def endpoints(names, port, scheme=""):
+    return [f"{scheme}{ADDRESSES[name]}:{PORTS[port]}" for name in names]
+
+
+class Hosts:
+    def __init__(self, folder, lease_s, scheduler=BUILD / "bin/torpor-scheduler"):
+        self.folder, self.lease_s, self.scheduler = folder, lease_s, scheduler
+        self.cli = Cluster(folder)
+        self.undo = contextlib.ExitStack()
+        self.namespaces, self.processes = {}, {}
+
+    def open(self):
+        (self.folder / "store").mkdir(parents=True)
+        run("ip", "link", "add", "switch", "up", "type", "bridge")
+        self.undo.callback(run, "ip", "link", "delete", "switch")
+        run("ip", "address", "add", "10.77.0.1/24", "dev", "switch")
+        self.issue("ca")
+        token = secrets.token_hex(32)
+        (self.folder / "token").write_text(token)
+        (self.folder / "key").write_text(secrets.token_hex(32))
+        self.cli.config.write_text(yaml.safe_dump({"endpoints": endpoints(SCHEDULERS, 0), "ca_file": "ca.crt",
+                                                   "token": token}))
+        for name in ADDRESSES:
+            self.plug_in(name)
+            self.configure(name)
+            self.start(name)
+            self.undo.callback(self.switch_off, name)
+        until(lambda: self.cli.run("node", "list").stdout.count(b"ready") == len(NODES), "the nodes to join")
+
+    # ---- Setting up
+
+    def issue(self, name, address=None):
+        signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE",
+                  "-addext", f"subjectAltName=DNS:{name},IP:{address}"] if address else []
+        files = f"{name}-{address}" if address else name
+        run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+            "-subj", f"/CN={name}", "-keyout", f"{files}.key", "-out", f"{files}.crt", *signed,
+            cwd=self.folder, capture_output=True)
+        return {"ca_file": "../ca.crt", "cert_file": f"../{files}.crt", "key_file": f"../{files}.key"}
+
+    def plug_in(self, name):
+        holder = subprocess.Popen(["unshare", "--net", "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE,
+                                  stdout=subprocess.PIPE)
+        self.undo.callback(holder.communicate)
+        holder.stdout.readline()
+        self.namespaces[name] = ["nsenter", "--target", str(holder.pid), "--net"]
+        run("ip", "link", "add", name, "up", "master", "switch", "type", "veth", "peer", "eth0", "netns", holder.pid)
+        self.undo.callback(run, "ip", "link", "delete", name)
+        self.ip(name, f"address add {ADDRESSES[name]}/24 dev eth0", "link set eth0 up", "link set lo up")
+
+    def ip(self, name, *commands):
+        run(*self.namespaces[name], "ip", "-batch", "-", input="\n".join(commands).encode())
+
+    def configure(self, name):
+        own = self.folder / name
+        own.mkdir()
+        [first], [second] = endpoints([name], 0), endpoints([name], 1)
+        if name in ETCDS:
+            peers = zip(ETCDS, endpoints(ETCDS, 1, "http://"))
+            config = {"name": name, "data-dir": str(own / "state"), "enable-grpc-gateway": True,
+                      "initial-cluster": ",".join(map("=".join, peers)),
+                      "listen-client-urls": f"http://{first}", "advertise-client-urls": f"http://{first}",
+                      "listen-peer-urls": f"http://{second}", "initial-advertise-peer-urls": f"http://{second}"}
+        elif name in SCHEDULERS:
+            config = {"name": name, "listen": first, "uplink_listen": second, "store": str(self.folder / "store"),
+                      "tls": self.issue("scheduler.torpor", ADDRESSES[name]), "node_lease": self.lease_s,
+                      "etcd": {"endpoints": endpoints(ETCDS, 0, "http://")}, "master_key_file": "../key",
+                      "admin_token_file": "../token", "seal_age": "2s", "gc_interval": "2s"}
+        else:
+            (own / "port").touch()  # By this, a node's leftovers are found.
+            config = {"listen": first, "schedulers": endpoints(SCHEDULERS, 1), "store": str(self.folder / "store"),
+                      "tls": self.issue(f"{name}.node.torpor", ADDRESSES[name]), "state_dir": str(own / "state")}
+        (own / "config.yaml").write_text(yaml.safe_dump(config))
+
+    # ---- Processes
+
+    def command(self, name):
+        program = (["etcd", "--config-file"] if name in ETCDS else
+                   [self.scheduler if name in SCHEDULERS else BUILD / "bin/torpor-node", "--config"])
+        return [*self.namespaces[name], *program, self.folder / name / "config.yaml"]
+
+    def start(self, name):
+        with open(self.folder / name / "log", "a") as log:
+            self.processes[name] = subprocess.Popen(self.command(name), stdin=subprocess.DEVNULL, stdout=log,
+                                                    stderr=log, env=ENVIRONMENT)
+
+    def kill(self, name):
+        self.processes[name].kill()
+        assert self.processes[name].wait() == -signal.SIGKILL, f"{name} has exited by itself"
+
+    def switch_off(self, name):
+        try:
+            self.kill(name)
+        finally:
+            if name in NODES:
+                run(*self.command(name), "--release", env=ENVIRONMENT)
+
+    # ---- Faults. Each lasts for its block.
+
+    @contextlib.contextmanager
+    def killed(self, name):
+        self.kill(name)
+        try:
+            yield
+        finally:
+            self.start(name)
+
+    @contextlib.contextmanager
+    def destroyed(self, node):
+        with self.partitioned(node, set(ADDRESSES) - {node}):
+            self.switch_off(node)
+            shutil.rmtree(self.folder / node / "state", ignore_errors=True)
+            try:
+                yield
+            finally:
+                self.start(node)
+
+    @contextlib.contextmanager
+    def stalled(self, name):
+        os.kill(self.processes[name].pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.processes[name].pid, signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def changed(self, name, rules, make, mend):
+        self.ip(name, *(make.format(rule) for rule in rules))
+        try:
+            yield
+        finally:
+            self.ip(name, *(mend.format(rule) for rule in rules))
+
+    def partitioned(self, name, others):
+        """Its packets to the others vanish. Theirs still arrive."""
+        return self.changed(name, [ADDRESSES[other] for other in others],
+                            f"neighbour replace {{}} dev eth0 lladdr {NOBODY}", "neighbour delete {} dev eth0")
+
+    def cannot_call(self, name, others):
+        """The others can still call it."""
+        rules = [f"to {ADDRESSES[other]} dport {PORTS[0]}-{PORTS[1]} blackhole" for other in others]
+        return self.changed(name, rules, "rule add {}", "rule delete {}")

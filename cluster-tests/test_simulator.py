@@ -1,0 +1,37 @@
+"""The real schedulers, in virtual time, against model nodes."""
+import collections
+import json
+import subprocess
+
+from harness import BUILD
+
+
+def simulate(*options):
+    result = subprocess.run([BUILD / "tests/simulator", *map(str, options)], stdout=subprocess.PIPE, text=True)
+    outcome = json.loads(result.stdout)
+    assert result.returncode == ("failure" in outcome)
+    return outcome
+
+
+def test_a_thousand_nodes_keep_the_promises():
+    outcome = simulate("--nodes", 1000, "--runners", 500, "--seconds", 20)
+    assert "failure" not in outcome and outcome["counts"]["recoveries"] and outcome["counts"]["drains done"]
+
+
+def test_small_fleets_keep_them_through_every_kind_of_fault():
+    counts = collections.Counter()
+    for seed in range(1, 9):
+        outcome = simulate("--seed", seed, "--nodes", 2 + seed, "--runners", 20, "--check-size")
+        assert "failure" not in outcome
+        counts.update(outcome["counts"])
+    assert counts.keys() >= {
+        "agents killed", "machines destroyed", "schedulers killed", "pauses", "partitions", "one-way partitions",
+        "outages", "repeated requests", "recoveries", "drains done", "drains failed", "removed nodes",
+        "runners crowded out", "starts refused for room", "objects collected"}
+
+
+def test_without_the_epoch_check_it_fails_and_the_failure_replays_from_its_seed():
+    outcomes = (simulate("--seed", seed, "--unfenced") for seed in range(1, 10))
+    first = next((outcome for outcome in outcomes if "works beside epoch" in outcome.get("failure", "")), None)
+    assert first, "no run has had two writers"
+    assert simulate("--seed", first["seed"], "--unfenced") == first
