@@ -159,10 +159,11 @@ def test_etcd_admits_only_schedulers(cluster):
         assert answered == (who == "etcd-client"), who
 
 
-def test_nothing_answers_without_tls(cluster):
+def test_no_call_is_answered_without_tls(cluster):
     listening = [line.split()[1] for line in open("/proc/thread-self/net/tcp") if line.split()[3] == "0A"]
     listening += [line.split()[1] for line in open("/proc/thread-self/net/tcp6") if line.split()[3] == "0A"]
-    assert len(listening) == 6 and all("0100007F:" in address for address in listening)
+    # Two of etcd, two of the scheduler and one of each node, and their three for metrics.
+    assert len(listening) == 9 and all("0100007F:" in address for address in listening)
     for address in listening:
         target = f"127.0.0.1:{int(address.split(':')[1], 16)}"
         with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:

@@ -164,9 +164,9 @@ def test_the_first_call_after_a_restart_of_the_bridge_or_a_move_has_the_secret(c
 @pytest.mark.cluster(nodes=2, node_lease="2s")
 def test_a_node_that_comes_back_late_uses_no_credential(cluster, internet):
     cluster.secret("key", SECRET)
-    cluster.puppet("a", "--node", "node-1", credentials=[{"secret": "key", "host": "api.test"}])
-    cluster.ok("send", "a", "for _ in range(600): os.system(f'curl -sm 1 https://api.test/{live[\"reason\"]}'); "
-                            "time.sleep(0.1)")
+    cluster.puppet("a", "--node", "node-1", credentials=[{"secret": "key", "host": HOST}])
+    cluster.ok("send", "a", f"url = 'https://{HOST}/' + live['reason']\n"
+                            "for _ in range(600): os.system(f'curl -sm 1 {url}'); time.sleep(0.1)")
 
     def callers():
         return [request.path for request in internet.requests if request.headers["authorization"]]

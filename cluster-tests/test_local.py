@@ -97,6 +97,7 @@ def complaint_of(program, config):
 def test_daemons_refuse_to_start_wrongly(cluster):
     assert "another torpor-node" in complaint_of("torpor-node", cluster.folder / "node-1/config.yaml")
     sound = (cluster.folder / "scheduler-1/config.yaml").read_text()
+    sound = "".join(line for line in sound.splitlines(True) if not line.startswith("metrics_listen"))
     (cluster.folder / "other.key").write_text("ab" * 32 + "\r\n")
     for text, cause in [(sound, "listen"), (sound + "lisen: x\n", "lisen"),
                         ("name: x\n", "listen is missing"),

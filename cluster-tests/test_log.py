@@ -110,7 +110,7 @@ def test_a_log_that_trickles_leaves_few_segments_and_its_forks_read_it_whole(clu
         if number == 5:
             cluster.ok("fork", "echo", "twin")
             cluster.ok("hibernate", "twin")
-    assert len(etcd.read("torpor/segments/")) <= 6
+    assert len(etcd.read("torpor/segments/")) <= 8
     until(lambda: len(cluster.stored("logs")) == len(etcd.read("torpor/segments/")), "the merged ones to go")
     assert cluster.data("echo", "output") == [str(number) for number in range(1, 33)]
     cluster.ok("delete", "echo")

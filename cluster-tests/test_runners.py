@@ -43,7 +43,8 @@ def test_delete_leaves_nothing_in_etcd_or_the_store(cluster):
 
     def traces():
         return ([key for key, value in etcd.read("torpor/").items()
-                 if runner["id"] in key or key.endswith("/default/a") and "templates" not in key]
+                 if (runner["id"] in key or key.endswith("/default/a"))
+                 and key.split("/")[1] not in ("templates", "lifecycle")]
                 + list(cluster.store.glob(f"*/*/{runner['id']}")))
 
     assert len(traces()) >= 4

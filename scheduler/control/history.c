@@ -182,11 +182,7 @@ static gboolean draft_fork(Change *change, void *arg, GError **error)
     if (!snapshot || !inherit_settings(change, parent, forking->request, error) ||
         !swap_follow_at_start(change, error) || !inherit_log(change, parent, snapshot->log_seq, error))
         return FALSE;
-    /* The snapshot may be newer than the view. */
-    if (!view_replace(&view, entry_read(forking->parent, error)) ||
-        !(g_str_equal(view->runner->id, parent->id) ||
-          fail(error, ERR_ABORTED, "the parent has been replaced")) ||
-        !log_seal_through(forking->parent, view, snapshot->log_seq, error))
+    if (!view_replace(&view, log_share(forking->parent, parent->id, snapshot->log_seq, error)))
         return FALSE;
 
     /* Its inputs are numbered on from those in the log that it inherits. */

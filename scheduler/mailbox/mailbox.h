@@ -71,8 +71,9 @@ gboolean log_go_back(Change *change, const Stored__Snapshot *snapshot, json_t *e
 void mailbox_erase(Change *change);
 /* Moves the tail of the log into the store, in the background. */
 void log_seal_soon(Entry *entry);
-/* The same now, at least up to a position. ERR_ABORTED if it has met another who does that. */
-gboolean log_seal_through(Entry *entry, const View *view, uint64_t seq, GError **error);
+/* The same now, at least up to a position that a fork is to read. ERR_ABORTED if it has met another who does
+ * that, or the runner is not the one with that id. */
+View *log_share(Entry *entry, const char *id, uint64_t seq, GError **error);
 /* Does that for every tail that is past the configured age. */
 gboolean log_seal_old_tails(Region *region, GError **error);
 Stored__EventBatch *log_load_segment(Region *region, const Stored__Segment *segment, Arena *arena,

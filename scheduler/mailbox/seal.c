@@ -89,6 +89,7 @@ static void merge_earlier(Region *region, Sealing *sealing)
         Stored__Segment *earlier =
             etcd_decode(&page.pairs[i], &stored__segment__descriptor, sealing->arena, &error);
         if (!earlier || earlier->last_seq + 1 != segment->first_seq ||
+            earlier->first_seq <= sealing->view->mailbox->shared_seq ||
             earlier->event_bytes > MIN(2 * segment->event_bytes, MERGED_BYTES - segment->event_bytes))
             return;
         const Stored__EventBatch *content = log_load_segment(region, earlier, sealing->arena, &error);
@@ -109,6 +110,8 @@ static gboolean swap_for_segment(Change *change, void *arg, GError **error)
     if (!g_str_equal(change->runner.id, sealing->view->runner->id) ||
         change->mailbox.sealed_seq != sealing->view->mailbox->sealed_seq)
         return fail(error, ERR_ABORTED, "another scheduler has sealed it");
+    if (sealing->merged->len && change->mailbox.shared_seq >= segment->first_seq)
+        return fail(error, ERR_ABORTED, "the runner has been forked");
     const char *batches = key_folder(arena, KEYS_BATCHES, &change->runner);
     txn_delete(change->txn, batches, key_numbered(arena, batches, segment->last_seq + 1));
     const char *segments = key_of_member(arena, KEYS_SEGMENTS, &change->runner);
@@ -161,7 +164,7 @@ static View *seal_segment(Entry *entry, const View *view, GError **error)
     return after;
 }
 
-gboolean log_seal_through(Entry *entry, const View *view, uint64_t seq, GError **error)
+static gboolean seal_through(Entry *entry, const View *view, uint64_t seq, GError **error)
 {
     g_autoptr(View) now = g_rc_box_acquire((View *)view);
     while (now->mailbox->sealed_seq < seq)
@@ -170,13 +173,32 @@ gboolean log_seal_through(Entry *entry, const View *view, uint64_t seq, GError *
     return TRUE;
 }
 
+typedef struct {
+    const char *id;
+    uint64_t seq;
+} Sharing;
+
+static gboolean note_shared(Change *change, void *arg, GError **error)
+{
+    const Sharing *sharing = arg;
+    change->mailbox.shared_seq = MAX(change->mailbox.shared_seq, sharing->seq);
+    return g_str_equal(change->runner.id, sharing->id) ||
+           fail(error, ERR_ABORTED, "the runner has been replaced");
+}
+
+View *log_share(Entry *entry, const char *id, uint64_t seq, GError **error)
+{
+    g_autoptr(View) view = entry_change(entry, note_shared, &(Sharing){ id, seq }, error);
+    return view && seal_through(entry, view, seq, error) ? g_steal_pointer(&view) : NULL;
+}
+
 static void seal_tail(void *arg)
 {
     g_autoptr(Entry) entry = arg;
     g_autoptr(GError) error = NULL;
     g_autoptr(View) view = entry_peek(entry, &error);
     if (view)
-        log_seal_through(entry, view, view->mailbox->last_seq, &error);
+        seal_through(entry, view, view->mailbox->last_seq, &error);
     if (error && !error_is(error, ERR_ABORTED) && !error_is(error, ERR_NOT_FOUND)) {
         log_runner(warning, entry->name, "seal the log: %s", error->message);
         coro_sleep(PAUSE_AFTER_FAILURE_MS);
