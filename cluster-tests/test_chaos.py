@@ -55,7 +55,8 @@ def drained(hosts, node):
 
 def harm_nodes(hosts, chance):
     faults = [hosts.killed, hosts.stalled, hosts.destroyed, lambda node: drained(hosts, node),
-              lambda node: hosts.partitioned(node, SCHEDULERS), lambda node: hosts.cannot_call(node, SCHEDULERS)]
+              lambda node: hosts.partitioned(node, SCHEDULERS),
+              lambda node: hosts.cannot_call(node, SCHEDULERS)]
     for _ in range(ROUNDS):
         for fault in chance.sample(faults, len(faults)):
             with fault(busiest_node(hosts, chance)):
@@ -80,9 +81,11 @@ def read_disk(cli, name):
 
 
 def test_the_promises_hold_through_chaos(folder, generated):
-    with fleet_under_load(folder, generated, "abcd") as (hosts, senders), open(folder / "followed", "w") as file:
+    followed = folder / "followed"
+    with fleet_under_load(folder, generated, "abcd") as (hosts, senders), open(followed, "w") as file:
         cli = hosts.cli
-        follower = subprocess.Popen([TORPOR, "--config", cli.config, "--json", "log", "a", "--follow"], stdout=file)
+        follower = subprocess.Popen([TORPOR, "--config", cli.config, "--json", "log", "a", "--follow"],
+                                    stdout=file)
         hosts.undo.callback(follower.wait)
         hosts.undo.callback(follower.kill)
         with ThreadPoolExecutor() as pool:
@@ -101,7 +104,8 @@ def test_the_promises_hold_through_chaos(folder, generated):
             cli.await_idle(sender.runner)
             files = read_disk(cli, sender.runner)
             recoveries += history.check(cli.log(sender.runner), sender.acknowledged, files)
-        until(lambda: list(map(json.loads, machine.read(file.name).splitlines())) == cli.log("a"), "the follower")
+        until(lambda: list(map(json.loads, machine.read(followed).splitlines())) == cli.log("a"),
+              "the follower")
         until(lambda: not cli.sandboxes(), "all to hibernate, and no stray instance to be left")
         assert cli.rows("store", "check")[-1]["damaged"] == 0
         print(f"{sum(len(sender.acknowledged) for sender in senders)} inputs, {recoveries} recoveries")

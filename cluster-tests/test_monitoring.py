@@ -38,7 +38,8 @@ def test_every_daemon_has_metrics(cluster, internet):
 
 @pytest.mark.cluster(nodes=1, node_lease="2s")
 def test_health_names_the_trouble(cluster):
-    assert cluster.monitor("scheduler-1", "/healthz") == cluster.monitor("node-1", "/healthz") == (200, "ok\n")
+    for member in "scheduler-1", "node-1":
+        assert cluster.monitor(member, "/healthz") == (200, "ok\n")
     bridge = cluster.bridge()
     with cluster.stalled(bridge):
         assert cluster.metric("node-1", "torpor_bridge_up") == 0
@@ -74,9 +75,9 @@ def test_a_follower_of_lifecycle_events_misses_none_and_sees_none_twice(cluster)
     cluster.destroy(cluster.get("a")["node"])
     cluster.sh("a", "true")
     cluster.ok("delete", "a")
-    expected = [("created", ""), ("started", "created"), ("frozen", ""), ("hibernated", ""), ("started", "woke"),
-                ("rewound", ""), ("started", "rewound"), ("recovered", ""), ("started", "recovered"),
-                ("deleted", "")]
+    expected = [("created", ""), ("started", "created"), ("frozen", ""), ("hibernated", ""),
+                ("started", "woke"), ("rewound", ""), ("started", "rewound"), ("recovered", ""),
+                ("started", "recovered"), ("deleted", "")]
     events = [json.loads(hear(follower))]
     while events[-1]["kind"] != "deleted":
         events.append(json.loads(hear(follower)))

@@ -7,7 +7,7 @@ from harness import BUILD
 
 
 def simulate(*options):
-    result = subprocess.run([BUILD / "tests/simulator", *map(str, options)], stdout=subprocess.PIPE, text=True)
+    result = subprocess.run([BUILD / "tests/simulator", *map(str, options)], stdout=subprocess.PIPE)
     outcome = json.loads(result.stdout)
     assert result.returncode == ("failure" in outcome)
     return outcome
@@ -25,13 +25,13 @@ def test_small_fleets_keep_them_through_every_kind_of_fault():
         assert "failure" not in outcome
         counts.update(outcome["counts"])
     assert counts.keys() >= {
-        "agents killed", "machines destroyed", "schedulers killed", "pauses", "partitions", "one-way partitions",
-        "outages", "repeated requests", "recoveries", "drains done", "drains failed", "removed nodes",
-        "runners crowded out", "starts refused for room", "objects collected"}
+        "agents killed", "machines destroyed", "schedulers killed", "pauses", "partitions", "outages",
+        "one-way partitions", "repeated requests", "recoveries", "drains done", "drains failed",
+        "removed nodes", "runners crowded out", "starts refused for room", "objects collected"}
 
 
 def test_without_the_epoch_check_it_fails_and_the_failure_replays_from_its_seed():
     outcomes = (simulate("--seed", seed, "--unfenced") for seed in range(1, 10))
-    first = next((outcome for outcome in outcomes if "works beside epoch" in outcome.get("failure", "")), None)
+    first = next((each for each in outcomes if "works beside epoch" in each.get("failure", "")), None)
     assert first, "no run has had two writers"
     assert simulate("--seed", first["seed"], "--unfenced") == first

@@ -22,3 +22,4 @@ target_link_options(simulator PRIVATE LINKER:--wrap=fence_admits,--wrap=snapshot
 torpor_program(unfenced-scheduler daemon server config monitor)
 target_sources(unfenced-scheduler PRIVATE tests/unfenced.c)
 set_target_properties(simulator unfenced-scheduler PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_test(NAME simulator COMMAND simulator --seconds 60)

@@ -89,7 +89,8 @@ def test_node_loss(cluster, api, pb):
         cluster.ok("delete", name)
         until(lambda: cluster.node_state(second) == "ready")
     allowed = [(LEASE_S + 1) * 1000 + 1.5 * wake for wake in wakes]
-    report("a node goes silent, to the first reply", losses, "the lease, 1 s and 1.5 cold wakes", allowed, most=1)
+    report("a node goes silent, to the first reply", losses, "the lease, 1 s and 1.5 cold wakes", allowed,
+           most=1)
     print(f"a cold wake takes {statistics.median(wakes):.0f} ms")
 
 

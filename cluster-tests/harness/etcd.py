@@ -39,7 +39,8 @@ class Etcd:
 
     def lives(self, prefix):
         """The seconds that each key's lease was granted for."""
-        return [int(self.ask("lease/timetolive", ID=pair["lease"])["grantedTTL"]) for pair in self.pairs(prefix)]
+        return [int(self.ask("lease/timetolive", ID=pair["lease"])["grantedTTL"])
+                for pair in self.pairs(prefix)]
 
     def put(self, key, value):
         self.post("kv/put", json.dumps({"key": encode(key.encode()), "value": encode(value)}).encode())

@@ -69,7 +69,8 @@ class Hosts:
         self.undo.callback(holder.communicate)
         holder.stdout.readline()
         self.namespaces[name] = ["nsenter", "--target", str(holder.pid), "--net"]
-        run("ip", "link", "add", name, "up", "master", "switch", "type", "veth", "peer", "eth0", "netns", holder.pid)
+        run("ip", "link", "add", name, "up", "master", "switch", "type", "veth", "peer", "eth0",
+            "netns", holder.pid)
         self.undo.callback(run, "ip", "link", "delete", name)
         self.ip(name, f"address add {ADDRESSES[name]}/24 dev eth0", "link set eth0 up", "link set lo up")
 
@@ -79,22 +80,25 @@ class Hosts:
     def configure(self, name):
         own = self.folder / name
         own.mkdir()
+        store = str(self.folder / "store")
         [first], [second] = endpoints([name], 0), endpoints([name], 1)
         if name in ETCDS:
             peers = zip(ETCDS, endpoints(ETCDS, 1, "http://"))
             config = {"name": name, "data-dir": str(own / "state"), "enable-grpc-gateway": True,
                       "initial-cluster": ",".join(map("=".join, peers)),
                       "listen-client-urls": f"http://{first}", "advertise-client-urls": f"http://{first}",
-                      "listen-peer-urls": f"http://{second}", "initial-advertise-peer-urls": f"http://{second}"}
+                      "listen-peer-urls": f"http://{second}",
+                      "initial-advertise-peer-urls": f"http://{second}"}
         elif name in SCHEDULERS:
-            config = {"name": name, "listen": first, "uplink_listen": second, "store": str(self.folder / "store"),
+            config = {"name": name, "listen": first, "uplink_listen": second, "store": store,
                       "tls": self.issue("scheduler.torpor", ADDRESSES[name]), "node_lease": self.lease_s,
                       "etcd": {"endpoints": endpoints(ETCDS, 0, "http://")}, "master_key_file": "../key",
                       "admin_token_file": "../token", "seal_age": "2s", "gc_interval": "2s"}
         else:
             (own / "port").touch()  # By this, a node's leftovers are found.
-            config = {"listen": first, "schedulers": endpoints(SCHEDULERS, 1), "store": str(self.folder / "store"),
-                      "tls": self.issue(f"{name}.node.torpor", ADDRESSES[name]), "state_dir": str(own / "state")}
+            config = {"listen": first, "schedulers": endpoints(SCHEDULERS, 1), "store": store,
+                      "tls": self.issue(f"{name}.node.torpor", ADDRESSES[name]),
+                      "state_dir": str(own / "state")}
         (own / "config.yaml").write_text(yaml.safe_dump(config))
 
     # ---- Processes
@@ -158,8 +162,8 @@ class Hosts:
 
     def partitioned(self, name, others):
         """Its packets to the others vanish. Theirs still arrive."""
-        return self.changed(name, [ADDRESSES[other] for other in others],
-                            f"neighbour replace {{}} dev eth0 lladdr {NOBODY}", "neighbour delete {} dev eth0")
+        return self.changed(name, [f"{ADDRESSES[other]} dev eth0" for other in others],
+                            f"neighbour replace {{}} lladdr {NOBODY}", "neighbour delete {}")
 
     def cannot_call(self, name, others):
         """The others can still call it."""

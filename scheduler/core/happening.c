@@ -41,6 +41,7 @@ static Api__LifecycleKind kind_of_change(const Stored__Runner *before, const Sto
 Api__LifecycleEvent happening_of_runner(const Stored__Runner *before, const Stored__Runner *after)
 {
     const Stored__Runner *runner = after ? after : before;
+    g_assert(runner);
     Api__LifecycleEvent event = API__LIFECYCLE_EVENT__INIT;
     event.kind = !before ? HAPPENED(CREATED) : !after ? HAPPENED(DELETED) : kind_of_change(before, after);
     event.runner = runner->name;

@@ -157,23 +157,16 @@ static gboolean refuse_removal(const char *name, GError **error)
     return fail(error, ERR_PRECONDITION, "node %s has runners and is not lost; drain it first", name);
 }
 
-/* `revision` is that of a record which has kept the node empty, or zero. */
-static gboolean mark_removed(NodeChange *change, void *revision, GError **error)
+static gboolean mark_removed(NodeChange *change, void *was_empty, GError **error)
 {
-    change->node.removed = change->node.cordoned = TRUE;
-    change->node.drain = NULL;
-    if (!change->before || !*(int64_t *)revision)
-        return roster_check_listed(change->before, change->node.name, error) &&
-               (change->before->lost || refuse_removal(change->node.name, error));
-    return change->before->removed || change->revision == *(int64_t *)revision ||
-           fail(error, ERR_UNAVAILABLE, "node %s has just changed", change->node.name);
-}
-
-static gboolean note_revision(NodeChange *change, void *revision, GError **error)
-{
-    *(int64_t *)revision = change->revision;
-    return (change->before && change->before->cordoned) ||
-           fail(error, ERR_UNAVAILABLE, "node %s has just changed", change->node.name);
+    Stored__Node *node = &change->node;
+    if (!roster_check_listed(change->before, node->name, error))
+        return FALSE;
+    if (!node->lost && !(*(gboolean *)was_empty && node->cordoned))
+        return refuse_removal(node->name, error);
+    node->removed = node->cordoned = TRUE;
+    node->drain = NULL;
+    return TRUE;
 }
 
 gboolean node_remove(const Region *region, char *name, uint32_t *recovered, GError **error)
@@ -184,10 +177,8 @@ gboolean node_remove(const Region *region, char *name, uint32_t *recovered, GErr
     if (!record)
         return FALSE;
     *recovered = fleet_member(region->fleet, name).placed.of[LOAD_RUNNERS];
-    int64_t revision = 0;
-    if (!record->lost && (*recovered || !node_cordon(region, name, TRUE, arena, error) ||
-                          !roster_change(region, name, note_revision, &revision, error) ||
-                          !roster_is_empty(region, name, error)))
-        return !*error && refuse_removal(name, error);
-    return change_nodes(region, &name, 1, mark_removed, &revision, arena, error) != NULL;
+    /* The cordon keeps it as it is found. */
+    gboolean is_empty =
+        !*recovered && node_cordon(region, name, TRUE, arena, error) && roster_is_empty(region, name, error);
+    return !*error && change_nodes(region, &name, 1, mark_removed, &is_empty, arena, error);
 }

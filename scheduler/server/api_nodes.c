@@ -37,14 +37,16 @@ API_HANDLER(api_list_nodes)
     Api__ListNodesResponse response = API__LIST_NODES_RESPONSE__INIT;
     g_autoptr(GArray) members = fleet_members(((Region *)region)->fleet);
     size_t bytes = 0;
+    char *last = "";
     for (guint i = 0; i < members->len && !*response.next_page_token; i++) {
         const Stored__Node *record = g_array_index(members, Member, i).record;
         if (record->removed || strcmp(record->name, request->page_token) <= 0)
             continue;
         if (response.n_nodes == api_page_size(request->page_size) || bytes > LIMIT_PAGE_BYTES)
-            response.next_page_token = response.nodes[response.n_nodes - 1]->name;
+            response.next_page_token = last;
         else
             message_append(rpc_arena(call), &response, nodes, describe(region, record, rpc_arena(call)));
+        last = record->name;
         bytes += protobuf_c_message_get_packed_size(&record->base);
     }
     return rpc_reply(call, &response);

@@ -89,6 +89,7 @@ typedef struct {
 static Span span_of(const json_t *request)
 {
     char *from = text_in(request, "key", &(size_t){ 0 }), *to = text_in(request, "range_end", &(size_t){ 0 });
+    g_assert(from);
     return (Span){ from, to ? to : g_strconcat(from, "\x01", NULL) };
 }
 

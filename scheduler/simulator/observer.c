@@ -58,6 +58,7 @@ static Copy copy_of(const EtcdPair *pair, const MessageType *type)
 
 static const Stored__Runner *runner_of(const Life *life)
 {
+    promise(life, "etcd has something of a runner that has no record");
     return life->copy.record;
 }
 

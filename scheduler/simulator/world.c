@@ -115,9 +115,9 @@ int event_add(struct event *event, const struct timeval *timeout)
     return 0;
 }
 
-void event_active(struct event *event, int result, short count)
+void event_active(struct event *ev, int res, short ncalls)
 {
-    enqueue(event, world.now);
+    enqueue(ev, world.now);
 }
 
 void event_free(struct event *event)
