@@ -83,6 +83,32 @@ def test_a_long_input_is_waited_for_with_its_disk_copied_ahead_and_the_next_is_k
     assert cluster.data("a", "output") == ["in", "woke"]
 
 
+def test_more_busy_runners_than_slots_each_leave_at_their_next_boundary(cluster):
+    names = [f"r{i}" for i in range(8)]
+    cluster.puppet(names[0], "--node", "node-1")
+    for name in names:
+        if name != names[0]:
+            cluster.create(name, "--template", names[0], "--node", "node-1")
+        cluster.ok("send", name, "announce('in')\nwhile not os.path.exists('go'): time.sleep(0.2)")
+        cluster.ok("send", name, "announce(live['reason']); time.sleep(600)")
+    cluster.await_output(names[-1], "in")
+    cluster.ok("node", "drain", "node-1", "--parallel", "1", "--detach")
+    until(lambda: [row["reason"] for row in cluster.node("node-1")["drain"]["blockers"]]
+          == ["it has an input in hand"] * len(names))
+    for name in names:
+        cluster.sh(name, "touch go")
+        until(lambda: cluster.data(name, "output") == ["in", "woke"], f"{name} to move")
+
+
+def test_room_is_made_for_a_runner_that_never_hibernates(cluster):
+    cluster.restart("node-2", capacity={"cpu": 2})
+    cluster.create("idle", "--node", "node-2", idle={"freeze": "100ms"})
+    cluster.create("server", "--node", "node-1", idle={"hibernate": "never"})
+    cluster.await_state("idle", "frozen")
+    cluster.ok("node", "drain", "node-1")
+    until(lambda: [row["node"] for row in cluster.rows("list")] == ["", "node-2"])
+
+
 def test_at_its_deadline_it_names_what_blocks_it_and_force_moves_those(cluster):
     cluster.puppet("holding", "--node", "node-1")
     cluster.ask("holding", HOLD)
@@ -105,6 +131,8 @@ def test_at_its_deadline_it_names_what_blocks_it_and_force_moves_those(cluster):
     cluster.ok("node", "drain", "node-1", "--detach")
     until(lambda: {row["runner"]: row["reason"] for row in cluster.node("node-1")["drain"]["blockers"]}
           == reasons)
+    for _ in range(10):  # A look at it is no reason to take it for idle.
+        cluster.sh("computing", "true")
     refusal = cluster.refused("node", "drain", "node-1", "--deadline", "3s")
     assert "node-1 is not drained at its deadline" in refusal
     assert all(f"{name}: " in refusal for name in reasons) and "quiet" not in refusal
@@ -125,6 +153,8 @@ def test_with_a_slow_store_and_no_spare_room_nothing_is_lost_and_all_stay_hibern
     for name in "abc":
         cluster.create(name, "--template", "t")
         sums[name] = cluster.sh(name, "head -c 4M /dev/urandom >data; md5sum data")
+    until(lambda: {row["action"] for row in cluster.rows("node", "drain", "node-1", "--dry-run")}
+          == {"hibernate"})
     s3.fault = lambda request: time.sleep(0.3 * (request.command == "PUT"))
     row = drain(cluster, "node-1", "--parallel", "1")
     cluster.destroy("node-1")
@@ -170,13 +200,17 @@ def test_only_removing_a_lost_node_gives_up_its_idle_runners(cluster):
     assert not cluster.node("node-1")["cordoned"]
     cluster.ok("node", "remove", "node-3")
     assert 'no node "node-3"' in cluster.refused("create", "b", "--node", "node-3")
+    with cluster.stalled("node-3"):
+        until(lambda: "torpor/nodes/record/node-3" not in Etcd(cluster).read("torpor/nodes/"))
+    until(lambda: "torpor/nodes/alive/node-3" in Etcd(cluster).read("torpor/nodes/"))
     cluster.destroy("node-1")
     until(lambda: cluster.node_state("node-1") == "lost")
+    assert cluster.rows("node", "drain", "node-1", "--force", "--dry-run")[0]["action"] == "stuck"
     assert "torpor node remove" in cluster.refused("node", "drain", "node-1", "--force")
     assert cluster.rows("node", "remove", "node-1") == [{"name": "node-1", "recovered": 1}]
     cluster.await_state("a", "hibernated")
     assert [event["event"] for event in cluster.system_events("a")] == ["recovered"]
     assert [row["name"] for row in cluster.rows("node", "list")] == ["node-2"]
-    until(lambda: "torpor/nodes/record/node-1" not in Etcd(cluster).read("torpor/nodes/"))
-    cluster.start("node-1")
-    assert cluster.node("node-1")["scheduling"] == "open"
+    assert "node_lost" not in cluster.happenings("--node", "node-3")
+    cluster.restart("node-3")
+    assert cluster.node("node-3")["scheduling"] == "open"

@@ -33,6 +33,7 @@ def test_every_daemon_has_metrics(cluster, internet):
     assert cluster.metric("node-1", "process_resident_memory_bytes") > 1 << 20
     cluster.ok("hibernate", "a")
     until(lambda: cluster.metric("scheduler-1", "torpor_runners") == 0)
+    assert 'events_total{kind="recovered"} 0' in cluster.monitor("scheduler-1", "/metrics")[1]
     assert cluster.monitor("node-1", "/other")[0] == 404
 
 

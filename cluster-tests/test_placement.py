@@ -1,4 +1,5 @@
 """Which node takes a runner, and what happens when none can."""
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -62,6 +63,18 @@ def test_just_enough_idle_runners_give_way_and_no_busy_one(cluster):
     cluster.await_state("young", "frozen")
     cluster.create("large", resources={**SMALL, "memory": "512MiB"})
     assert {row["name"] for row in cluster.rows("list") if not row["node"]} == {"old", "older"}
+
+
+@pytest.mark.cluster(nodes=3)
+def test_only_one_node_makes_room_however_long_that_takes(cluster, s3):
+    cluster.apply(name="t", idle={"freeze": "100ms"})
+    for node in "node-1", "node-2", "node-3":
+        cluster.restart(node, capacity={"cpu": 2})
+        cluster.create(f"on-{node}", "--template", "t", "--node", node)
+    cluster.await_state("on-node-3", "frozen")
+    s3.fault = lambda request: time.sleep(0.5 * (request.command == "PUT"))
+    cluster.create("new", "--template", "t")
+    assert sum(row["state"].startswith("hibernat") for row in cluster.rows("list")) == 1
 
 
 @pytest.mark.cluster(schedulers=2)

@@ -29,8 +29,8 @@ struct RpcCall {
 
     /* A client's. */
     RpcChannel *channel;
-    GList link; /* Among its channel's open calls. */
-    size_t endpoint;
+    GList link;               /* Among its channel's open calls. */
+    size_t endpoint, *choice; /* The second is where its channel keeps that. */
     gboolean status_asked;
     grpc_status_code status;
     grpc_slice status_text;

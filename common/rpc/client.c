@@ -9,7 +9,8 @@ struct RpcChannel {
     grpc_channel_args *args;
     char **endpoints;
     grpc_channel **cores;
-    size_t count, current;
+    const char *steady_method;
+    size_t count, current, steady;
     GQueue calls;
 };
 
@@ -30,15 +31,19 @@ void rpc_channel_abort(RpcChannel *channel, const char *why)
 }
 
 /* A server that hangs would otherwise keep its calls until the keepalive gives up. */
-static void fail_over(RpcChannel *channel, gboolean is_silent)
+static void fail_over(const RpcCall *failed, gboolean is_silent)
 {
+    RpcChannel *channel = failed->channel;
+    size_t next = (failed->endpoint + 1) % channel->count;
     for (const GList *link = channel->calls.head; link && is_silent && channel->count > 1;
          link = link->next) {
         const RpcCall *call = link->data;
-        if (call->endpoint == channel->current)
+        if (call->endpoint == failed->endpoint && call->choice == &channel->current)
             grpc_call_cancel_with_status(call->core, GRPC_STATUS_UNAVAILABLE, "it does not answer", NULL);
     }
-    channel->current = (channel->current + 1) % channel->count;
+    if (channel->current == failed->endpoint)
+        channel->current = next;
+    *failed->choice = next;
 }
 
 RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
@@ -48,6 +53,7 @@ RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
     RpcChannel *channel = g_rc_box_new0(RpcChannel);
     Arena *arena = channel->arena = arena_new();
     channel->service = options->service;
+    channel->steady_method = options->steady_method;
     channel->count = options->endpoint_count;
     channel->endpoints = arena_array(arena, char *, channel->count);
     channel->cores = arena_array(arena, grpc_channel *, channel->count);
@@ -93,7 +99,8 @@ static RpcCall *create_call(RpcChannel *channel, const char *name, int64_t timeo
     call->channel = g_rc_box_acquire(channel);
     call->link.data = call;
     g_queue_push_tail_link(&channel->calls, &call->link);
-    call->endpoint = channel->current;
+    call->choice = g_strcmp0(name, channel->steady_method) == 0 ? &channel->steady : &channel->current;
+    call->endpoint = *call->choice;
     call->sent_type = method->input;
     call->received_type = method->output;
     call->headers_sent = TRUE;
@@ -145,8 +152,8 @@ gboolean client_finish(RpcCall *call, GError **error)
     /* gRPC has several names for a connection that broke. */
     if (!answered && (call->status == GRPC_STATUS_UNKNOWN || code == ERR_INTERNAL || code == ERR_CANCELLED))
         code = ERR_UNAVAILABLE;
-    if ((code == ERR_UNAVAILABLE || (code == ERR_TIMEOUT && !answered)) && channel->current == call->endpoint)
-        fail_over(channel, code == ERR_TIMEOUT);
+    if ((code == ERR_UNAVAILABLE || (code == ERR_TIMEOUT && !answered)) && *call->choice == call->endpoint)
+        fail_over(call, code == ERR_TIMEOUT);
     if (answered)
         return fail(error, code, "%s", text);
     return fail(error, code, "call %s: %s", channel->endpoints[call->endpoint], text);

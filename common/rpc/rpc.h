@@ -36,6 +36,8 @@ typedef struct {
     const RpcTls *tls;
     const char *server_name; /* What the server's certificate must name; NULL for the endpoint's host. */
     const char *token;       /* Or NULL. */
+    /* If set, calls of this method leave an endpoint only when they fail themselves. */
+    const char *steady_method;
 } RpcChannelOptions;
 
 RpcChannel *rpc_channel_new(const RpcChannelOptions *options);

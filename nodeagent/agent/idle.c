@@ -10,6 +10,8 @@
 #define BUSY_CPU 0.02
 /* So that a snapshot which follows a swap does not hold up the inputs that have waited for it. */
 #define SAVE_SOON_MS 200
+/* For so long, starting up explains its use of the CPU. */
+#define STARTING_MS 100
 #define GIVE_WAY_MS 10000
 #define ASK_AGAIN_MS 5000
 #define REPORT_TIMEOUT_MS 5000
@@ -88,10 +90,18 @@ static void set_dozing(Instance *instance, gboolean dozing)
     cond_broadcast(&instance->idle.changed);
 }
 
+static gboolean is_working(const Instance *instance)
+{
+    return instance->idle.visits || instance->idle.detachments || instance->seat.has_work ||
+           instance->seat.is_committing || instance->seat.suspending || instance->assignment->is_swapping;
+}
+
 void idle_stir(Instance *instance)
 {
     Idle *idle = &instance->idle;
     idle->active_at = g_get_monotonic_time();
+    if (is_working(instance))
+        idle->worked_at = idle->active_at;
     idle->is_leaving = idle->crowded_out = FALSE;
     set_dozing(instance, FALSE);
     cond_broadcast(&idle->stirred);
@@ -115,12 +125,6 @@ gboolean idle_is_computing(const Instance *instance, uint64_t earlier_us, int64_
 {
     return is_busy_share(instance, ((double)idle_cpu_us(instance) - (double)earlier_us) /
                                        (double)(g_get_monotonic_time() - since));
-}
-
-static gboolean is_working(const Instance *instance)
-{
-    return instance->idle.visits || instance->idle.detachments || instance->seat.has_work ||
-           instance->seat.is_committing || instance->seat.suspending || instance->assignment->is_swapping;
 }
 
 static gboolean has_been_idle(const Instance *instance, uint64_t ms)
@@ -182,6 +186,8 @@ static void sample_cpu(Watch *watch)
         instance->idle.cpu - (double)(services_us - MIN(services_us, watch->services_us)) / elapsed_us;
     if (!instance->node->fenced && !instance->node->starved)
         watch->is_computing = !instance->idle.dozing && is_busy_share(instance, share);
+    if (watch->is_computing && instance->idle.worked_at < watch->sampled_at && !is_working(instance))
+        instance->idle.computed_alone_at = now;
     watch->cpu_us = cpu_us;
     watch->services_us = services_us;
     watch->sampled_at = now;
@@ -299,7 +305,8 @@ void idle_start(Instance *instance, gboolean announce)
     g_clear_pointer(&idle->problem, g_free);
     idle_stir(instance);
     idle->report_is_due = FALSE;
-    idle->settled_until = 0;
+    idle->settled_until = idle->computed_alone_at = 0;
+    idle->worked_at = deadline_in(STARTING_MS);
     idle->detachments = announce; /* A sandbox that has run before may have some. */
     idle->watcher = coro_start(keep_watching, instance);
     if (announce || instance->node->starved)

@@ -19,7 +19,9 @@ typedef struct {
     char *problem;        /* Why its last snapshot has failed, or NULL. */
     gboolean save_is_due; /* Even if the disk has not changed. */
     gboolean report_is_due, is_reporting;
-    int64_t settled_until; /* See settle.h. */
+    /* When it last had work that Torpor knows of, and when it last computed with none. */
+    int64_t worked_at, computed_alone_at;
+    int64_t settled_until, sampled_until; /* See settle.h. */
     Cond changed, reported, stirred;
 } Idle;
 

@@ -88,15 +88,17 @@ static gboolean serve(Node *node, Arena *arena, GError **error)
         return !*error && fail(error, ERR_INVALID, "the common name in %s must be NAME" PKI_NODE_SUFFIX,
                                config->tls->cert_file);
 
+    /* Other calls also leave a scheduler whose store is away, which must not cost the lease. */
     node->uplink = rpc_channel_new(&(RpcChannelOptions){ &cluster__uplink__descriptor, config->schedulers,
-                                                         config->n_schedulers, &tls, PKI_SCHEDULER_NAME });
-    if (!network_serve(node->network, node->uplink, error))
+                                                         config->n_schedulers, &tls, PKI_SCHEDULER_NAME,
+                                                         .steady_method = "Heartbeat" });
+    if (!gauges_serve(node, error) || !network_serve(node->network, node->uplink, error))
         return FALSE;
     daemon_at_stop(stop, node->network);
     server = rpc_serve(&(RpcServerOptions){ config->listen, &tls, TRUE, &cluster__node__descriptor,
                                             service_routes, node, authenticate, is_healthy },
                        error);
-    if (!server || !gauges_serve(node, error))
+    if (!server)
         return FALSE;
     room_start(node);
     heartbeat_start(node, config->advertise);

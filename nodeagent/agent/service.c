@@ -208,7 +208,7 @@ static gboolean visit(RpcCall *call, void *context, GError **error)
     g_autoptr(Instance) instance = find_running(node, first->instance, error);
     if (!instance || !room_check_disk(node, error))
         return FALSE;
-    if (settle_holds(instance))
+    if (settle_bars_visits(instance))
         return fail(error, ERR_ABORTED, "the runner is about to move");
     if (first->forward && instance->idle.visits >= LIMIT_FORWARDS)
         return fail(error, ERR_EXHAUSTED, "the runner has its limit of %d open calls", LIMIT_FORWARDS);

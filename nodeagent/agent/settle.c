@@ -2,11 +2,13 @@
 
 #include "nodeagent/agent/idle.h"
 
-#define PATIENCE_MS 1000
+#define PATIENCE_MS 500
 #define LOOK_MS 20
 /* Long enough for a scheduler to ask again, or to order the hibernation. */
 #define HOLD_MS 3000
 #define SAMPLE_MS 250
+/* Background work may pause for this long without counting as over. */
+#define QUIET_MS 5000
 
 typedef enum {
     BUSY_WITH_NOTHING,
@@ -35,6 +37,9 @@ static Busy find_work(const Instance *instance)
 {
     if (instance->assignment->is_swapping)
         return BUSY_WITH_SWAP;
+    if (instance->idle.computed_alone_at && !instance->idle.dozing &&
+        instance->idle.computed_alone_at > deadline_in(-QUIET_MS))
+        return BUSY_WITH_CPU;
     if (instance->seat.input_in_hand)
         return BUSY_WITH_INPUT;
     if (instance->seat.is_held)
@@ -64,16 +69,18 @@ static Busy await_pause(Instance *instance, gboolean only_look, int64_t deadline
     }
 }
 
-/* Work that no input or command stands for shows only in its use of the CPU and the network. An input or a
- * visit that comes meanwhile ends the look, since they explain any use and must not wait. */
+/* Work that no input or command stands for shows only in its use of the CPU and the network. Visits would
+ * blur that, so they wait. An input that comes meanwhile ends the look: a runner that is in steady use moves.
+ */
 static Busy look_for_background_work(Instance *instance)
 {
-    int64_t start = g_get_monotonic_time(), end = deadline_in(SAMPLE_MS);
+    int64_t start = g_get_monotonic_time(), end = instance->idle.sampled_until = deadline_in(SAMPLE_MS);
     uint64_t cpu_us = idle_cpu_us(instance);
     while (!instance->seat.input_waits && !find_work(instance) && cond_wait(&instance->idle.stirred, end))
         ;
+    instance->idle.sampled_until = 0;
     if (!deadline_passed(end))
-        return BUSY_WITH_NOTHING;
+        return find_work(instance);
     if (idle_is_computing(instance, cpu_us, start))
         return BUSY_WITH_CPU;
     return network_quiet_ms(instance->node->network, instance->id) < SAMPLE_MS ? BUSY_WITH_NETWORK
@@ -85,7 +92,7 @@ const char *settle_instance(Instance *instance, gboolean only_look)
     int64_t deadline = deadline_in(PATIENCE_MS);
     idle_look_for_commands(instance);
     Busy busy = await_pause(instance, only_look, deadline);
-    if (!busy && !instance->idle.dozing)
+    if (!busy && !instance->idle.dozing && !settle_holds(instance))
         busy = look_for_background_work(instance);
     if (!busy)
         busy = await_pause(instance, only_look, deadline);
@@ -99,4 +106,9 @@ const char *settle_instance(Instance *instance, gboolean only_look)
 gboolean settle_holds(const Instance *instance)
 {
     return !deadline_passed(instance->idle.settled_until) && !find_work(instance);
+}
+
+gboolean settle_bars_visits(const Instance *instance)
+{
+    return settle_holds(instance) || !deadline_passed(instance->idle.sampled_until);
 }

@@ -6,3 +6,4 @@
 /* Yields, for about a second at most. Returns what the runner is busy with, or an empty string. */
 const char *settle_instance(Instance *instance, gboolean only_look);
 gboolean settle_holds(const Instance *instance);
+gboolean settle_bars_visits(const Instance *instance);

@@ -27,6 +27,18 @@ gboolean instance_check(const Cluster__Instance *instance, GError **error)
     return name_check("tenant", instance->tenant, error) && name_check("runner", instance->name, error);
 }
 
+/* A removed node stays so, even if its record has gone, until its agent starts again. One that returns before
+ * its runners have all been given up keeps the rest. */
+static void settle_removal(const Beat *beat, NodeChange *change)
+{
+    Stored__Node *node = &change->node;
+    gboolean has_started = !beat->request->lease;
+    if (!change->before || (node->removed && has_started))
+        node->removed = node->cordoned = !has_started;
+    else if (fleet_member(beat->region->fleet, beat->node).placed.of[LOAD_RUNNERS])
+        node->removed = FALSE;
+}
+
 /* Writing the record also stops any recovery that is about to rely on the node's loss. */
 static gboolean take_in(NodeChange *change, void *arg, GError **error)
 {
@@ -41,7 +53,8 @@ static gboolean take_in(NodeChange *change, void *arg, GError **error)
     node->limit = told->limit;
     node->labels = told->labels;
     node->n_labels = told->n_labels;
-    node->lost = node->removed = FALSE;
+    node->lost = FALSE;
+    settle_removal(beat, change);
     node->join_time_us = MAX(g_get_real_time(), node->join_time_us + 1);
     Stored__Lease alive = STORED__LEASE__INIT;
     alive.version = FORMAT_VERSION;

@@ -54,7 +54,7 @@ static gboolean suits(const Member *member, const Api__Template *spec)
 }
 
 typedef struct {
-    const char *name;
+    char *name;
     double order;
 } Prospect;
 
@@ -65,9 +65,8 @@ static int compare_prospects(const void *a, const void *b)
 }
 
 /* Only a node knows of idle runners that are not frozen, so all get their turn, by lot. */
-gboolean place_make_room(const Region *region, const Stored__Runner *runner)
+char *place_make_room(const Region *region, const Stored__Runner *runner, Arena *arena)
 {
-    g_autoptr(Arena) arena = arena_new();
     g_autoptr(GArray) members = fleet_members(region->fleet);
     g_autoptr(GArray) prospects = g_array_new(FALSE, FALSE, sizeof(Prospect));
     for (guint i = 0; i < members->len; i++) {
@@ -76,7 +75,10 @@ gboolean place_make_room(const Region *region, const Stored__Runner *runner)
         if (!suits(member, runner->spec) || (*runner->wanted_node && !g_str_equal(runner->wanted_node, name)))
             continue;
         Prospect prospect = { arena_strdup(arena, name), g_random_double() };
-        prospect.order -= g_str_equal(name, runner->last_node) ? 2 : member->frozen ? 0.5 : 0;
+        prospect.order -= g_str_equal(name, runner->next_node)   ? 4
+                          : g_str_equal(name, runner->last_node) ? 2
+                          : member->frozen                       ? 0.5
+                                                                 : 0;
         g_array_append_val(prospects, prospect);
     }
     g_array_sort(prospects, compare_prospects);
@@ -84,9 +86,9 @@ gboolean place_make_room(const Region *region, const Stored__Runner *runner)
         g_autoptr(GError) refusal = NULL;
         if (fleet_call(region->fleet, g_array_index(prospects, Prospect, i).name, "MakeRoom",
                        runner->spec->resources, ASK_TIMEOUT_MS, arena, &refusal))
-            return TRUE;
+            return g_array_index(prospects, Prospect, i).name;
     }
-    return FALSE;
+    return NULL;
 }
 
 gboolean place_has_witness(const Region *region, const Api__Template *spec)

@@ -15,8 +15,9 @@ char *place_choose(const Region *region, const Stored__Runner *runner, Hints hin
 /* Chooses, and applies CAUSE_PLACED. */
 gboolean place_runner(Change *change, Hints hints, GError **error);
 
-/* Yields. Whether a node has agreed to have idle runners hibernate for this one. */
-gboolean place_make_room(const Region *region, const Stored__Runner *runner);
+/* Yields. The node that has agreed to have idle runners hibernate for this one, or NULL. Its `next_node` is
+ * asked first. */
+char *place_make_room(const Region *region, const Stored__Runner *runner, Arena *arena);
 /* Yields. Whether a node, which suits the spec unless that is NULL, has been heard all through the last
  * lease. If none has, a silent node's silence may be the control plane's fault, and it may be about to
  * return. */

@@ -1,6 +1,7 @@
 #include "scheduler/control/reconcile.h"
 
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "scheduler/control/place.h"
 #include "scheduler/control/rebase.h"
 #include "scheduler/control/swaps.h"
@@ -18,6 +19,7 @@ typedef struct {
     Entry *entry;
     GPtrArray *failures;
     int64_t wanted_node_deadline, delay_ms;
+    char room_maker[NAME_MAX_LENGTH + 1]; /* The node that has last agreed to make room. */
 } Work;
 
 typedef struct {
@@ -58,6 +60,7 @@ static gboolean finish_loss(Change *change, GError **error)
     Stored__Runner *runner = &change->runner;
     uint64_t disk_seq = snapshot_newest(runner)->log_seq;
     runner->start_disk_seq = has_yet_to_hear(change) ? MIN(disk_seq, runner->start_disk_seq) : disk_seq;
+    runner->wake_wanted |= runner->spec->idle->hibernate_ms == NEVER_MS;
     snapshot_abandon_upload(change);
     return log_write_system(change,
                             json_pack("{ss ss sI sI}", "event", "recovered", "node", runner->last_node, "seq",
@@ -119,7 +122,7 @@ typedef struct {
     Arena *arena;
     /* If no node fits: why, and the runner with the settings that it was to start with. */
     GError *setback;
-    const Stored__Runner *wanting;
+    Stored__Runner *wanting;
 } Placing;
 
 static gboolean try_placing(Change *change, void *arg, GError **error)
@@ -138,15 +141,27 @@ static gboolean try_placing(Change *change, void *arg, GError **error)
     return TRUE;
 }
 
+/* The same node is asked again, or each in turn would hibernate runners while the first is at it. */
+static void make_room(Work *work, Stored__Runner *runner, Arena *arena)
+{
+    runner->next_node = *work->room_maker ? work->room_maker : runner->next_node;
+    const char *node = place_make_room(work->entry->region, runner, arena);
+    g_strlcpy(work->room_maker, node ? node : "", sizeof work->room_maker);
+    if (node)
+        work->delay_ms = MIN(work->delay_ms, ROOM_RECHECK_MS);
+}
+
 static gboolean place(Work *work, const Stored__Runner *runner, Arena *arena, GError **error)
 {
     Placing placing = { work, runner, arena };
     g_autoptr(View) view = entry_change(work->entry, try_placing, &placing, error);
     g_autoptr(GError) setback = placing.setback;
+    if (!view || !error_is(setback, ERR_EXHAUSTED))
+        *work->room_maker = '\0';
     if (!view || !setback)
         return view != NULL;
-    if (error_is(setback, ERR_EXHAUSTED) && place_make_room(work->entry->region, placing.wanting))
-        work->delay_ms = MIN(work->delay_ms, ROOM_RECHECK_MS);
+    if (error_is(setback, ERR_EXHAUSTED))
+        make_room(work, placing.wanting, arena);
     return record_setback(work, view->runner, TRUE, setback, error);
 }
 
@@ -348,7 +363,7 @@ static void reconcile(void *arg)
         if (!error || error_is(error, ERR_NOT_FOUND)) {
             if (!entry->reconcile_again)
                 break;
-        } else if (deadline_passed(deadline) && !error_is(error, ERR_ABORTED)) {
+        } else if (deadline_passed(deadline) && !error_is(error, ERR_ABORTED) && !*work.room_maker) {
             log_runner(warning, entry->name, "reconcile: %s", error->message);
             break;
         } else {

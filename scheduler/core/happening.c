@@ -69,11 +69,11 @@ static Api__LifecycleKind kind_of_node_change(const Stored__Node *before, const 
         [API__DRAIN_STATE__DRAIN_STATE_DRAINED] = HAPPENED(NODE_DRAINED),
         [API__DRAIN_STATE__DRAIN_STATE_FAILED] = HAPPENED(NODE_DRAIN_FAILED),
     };
+    if (after->removed)
+        return before && !before->removed ? HAPPENED(NODE_REMOVED) : HAPPENED(UNSPECIFIED);
     if (!before || after->join_time_us != before->join_time_us)
         return HAPPENED(NODE_READY);
-    if (after->removed && !before->removed)
-        return HAPPENED(NODE_REMOVED);
-    if (after->lost && !before->lost)
+    if (after->lost && !before->lost && drain_state(after) != API__DRAIN_STATE__DRAIN_STATE_DRAINED)
         return HAPPENED(NODE_LOST);
     if (after->drain && drain_state(after) != drain_state(before) &&
         (size_t)drain_state(after) < G_N_ELEMENTS(of_drain))

@@ -88,7 +88,7 @@ static void merge_earlier(Region *region, Sealing *sealing)
     for (size_t i = 0; i < page.count && !error; i++) {
         Stored__Segment *earlier =
             etcd_decode(&page.pairs[i], &stored__segment__descriptor, sealing->arena, &error);
-        if (!earlier || earlier->last_seq + 1 != segment->first_seq ||
+        if (!earlier || !earlier->event_bytes || earlier->last_seq + 1 != segment->first_seq ||
             earlier->first_seq <= sealing->view->mailbox->shared_seq ||
             earlier->event_bytes > MIN(2 * segment->event_bytes, MERGED_BYTES - segment->event_bytes))
             return;

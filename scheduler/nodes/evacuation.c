@@ -72,7 +72,8 @@ static void prepare_destination(Evacuation *evacuation, const Stored__Runner *ru
     Cluster__StartRunnerRequest *request = start_request_of(region, runner, arena, &ignored);
     if (!request)
         return;
-    note(evacuation, arena_printf(arena, "its disk is being copied to %s", evacuation->destination));
+    if (!evacuation->was_busy)
+        note(evacuation, arena_printf(arena, "its disk is being copied to %s", evacuation->destination));
     request->assignment->epoch = 0;
     fleet_call(region->fleet, evacuation->destination, "PrepareRunner", request, TRANSFER_TIMEOUT_MS, arena,
                &ignored);
@@ -83,7 +84,8 @@ static void prepare_destination(Evacuation *evacuation, const Stored__Runner *ru
 static gboolean store_changes(Evacuation *evacuation, const Stored__Runner *runner, Arena *arena,
                               GError **error)
 {
-    note(evacuation, "its disk is being stored");
+    if (!evacuation->was_busy)
+        note(evacuation, "its disk is being stored");
     if (!fleet_call(evacuation->exodus->region->fleet, runner->node, "StoreChanges",
                     instance_of(runner, arena), TRANSFER_TIMEOUT_MS, arena, error) &&
         error_is(*error, ERR_EXHAUSTED))
@@ -115,10 +117,9 @@ static gboolean copy_ahead(Evacuation *evacuation, const Stored__Runner *runner,
 typedef struct {
     const Stored__Runner *seen;
     char *destination;
-    gboolean by_force;
+    gboolean by_force, wakes;
 } Order;
 
-/* One that sleeps anyway is left asleep, as is one that has nowhere to go. */
 static gboolean order_out(Change *change, void *arg, GError **error)
 {
     const Order *order = arg;
@@ -127,24 +128,35 @@ static gboolean order_out(Change *change, void *arg, GError **error)
         runner->state != STATE_RUNNING || (runner->swap && !order->by_force))
         return fail(error, ERR_ABORTED, "%s", runner->swap ? "its code is being swapped" : "it has moved on");
     runner->next_node = order->destination ? order->destination : "";
-    gboolean wakes = order->destination && (order->by_force || runner->spec->idle->hibernate_ms == NEVER_MS);
     Cause cause = { order->by_force ? CAUSE_HIBERNATE : CAUSE_IDLE, runner->epoch, runner->hibernation };
     return lifecycle_apply(runner, &cause, error) &&
-           (!wakes || lifecycle_apply(runner, &(Cause){ CAUSE_WAKE }, error));
+           (!order->wakes || lifecycle_apply(runner, &(Cause){ CAUSE_WAKE }, error));
 }
 
+static gboolean check_settled(Evacuation *evacuation, const Stored__Runner *runner, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    const char *blocker = evacuation_settle(evacuation->exodus->region, runner, FALSE, arena, error);
+    evacuation->was_busy = blocker && *blocker;
+    return blocker && (!*blocker || fail(error, ERR_ABORTED, "%s", blocker));
+}
+
+/* One that would sleep anyway is left asleep, as is one for which no room can be made. */
 static gboolean ask_to_leave(Evacuation *evacuation, View **view, GError **error)
 {
     const Exodus *exodus = evacuation->exodus;
     const Stored__Runner *runner = (*view)->runner;
     g_autoptr(Arena) arena = arena_new();
-    if (deadline_passed(evacuation->copy_at) && !copy_ahead(evacuation, runner, error))
+    if (!check_settled(evacuation, runner, error) && !(evacuation->was_busy && exodus->is_forcing))
         return FALSE;
-    const char *blocker = evacuation_settle(exodus->region, runner, FALSE, arena, error);
-    if (!blocker || (*blocker && !exodus->is_forcing))
-        return blocker && fail(error, ERR_ABORTED, "%s", blocker);
-    Order order = { runner, evacuation->destination, *blocker != '\0' };
-    evacuation->was_forced = order.by_force;
+    g_clear_error(error);
+    evacuation->was_forced = evacuation->was_busy;
+    Order order = { runner, evacuation->destination, evacuation->was_forced };
+    if (order.by_force || runner->spec->idle->hibernate_ms == NEVER_MS) {
+        order.destination =
+            order.destination ? order.destination : place_make_room(exodus->region, runner, arena);
+        order.wakes = order.destination != NULL;
+    }
     return view_replace(view, entry_change(evacuation->entry, order_out, &order, error));
 }
 
@@ -173,16 +185,40 @@ static void count_departure(const Evacuation *evacuation, const View *before, co
     exodus->forced += evacuation->was_forced;
 }
 
+/* A busy runner is watched without a slot, or its pauses would pass while it waits for one. It takes one only
+ * to leave, or to be copied again. */
+static gboolean is_ready_to_leave(Evacuation *evacuation, GError **error)
+{
+    g_autoptr(View) view = entry_peek(evacuation->entry, error);
+    if (!view || !is_there(evacuation, view->runner) || view->runner->state != STATE_RUNNING)
+        return view != NULL;
+    if (check_settled(evacuation, view->runner, error)) {
+        evacuation->copy_at = deadline_in(COPY_AGAIN_MS);
+        return TRUE;
+    }
+    if (evacuation->was_busy && deadline_passed(evacuation->copy_at)) {
+        g_autoptr(Permit) slot = semaphore_take(&evacuation->exodus->slots);
+        g_autoptr(GError) failure = NULL;
+        evacuation->was_busy = slot && copy_ahead(evacuation, view->runner, &failure);
+    }
+    return FALSE;
+}
+
 /* TRUE once it has left. ERR_ABORTED is for what force or patience overcomes. */
 static gboolean attempt(Evacuation *evacuation, GError **error)
 {
+    if (evacuation->was_busy && !evacuation->exodus->is_forcing && !is_ready_to_leave(evacuation, error))
+        return FALSE;
     g_autoptr(Permit) slot = semaphore_take(&evacuation->exodus->slots);
     g_autoptr(View) first = coro_check(error) ? entry_read(evacuation->entry, error) : NULL;
     if (!first || !is_there(evacuation, first->runner))
         return first != NULL;
     g_autoptr(View) view = g_rc_box_acquire(first);
-    if (!check_node(evacuation, error) ||
-        (view->runner->state == STATE_RUNNING && !ask_to_leave(evacuation, &view, error)))
+    if (!check_node(evacuation, error))
+        return FALSE;
+    if (first->runner->state == STATE_RUNNING &&
+        ((deadline_passed(evacuation->copy_at) && !copy_ahead(evacuation, first->runner, error)) ||
+         !ask_to_leave(evacuation, &view, error)))
         return FALSE;
     while (is_there(evacuation, view->runner) && view->runner->state == STATE_HIBERNATING) {
         note(evacuation, "it is hibernating");

@@ -23,7 +23,7 @@ typedef struct {
     char *destination; /* Or NULL. */
     Load load;
     int64_t copy_at;
-    gboolean was_forced;
+    gboolean was_busy, was_forced;
     gboolean is_stuck; /* Even force has failed. */
     gboolean is_over;
 } Evacuation;

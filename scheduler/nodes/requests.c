@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "proto/limits.h"
+#include "scheduler/control/place.h"
 #include "scheduler/nodes/drain.h"
 #include "scheduler/nodes/evacuation.h"
 #include "scheduler/state/fleet.h"
@@ -91,9 +92,17 @@ const Stored__Node *nodes_drain(const Region *region, const Api__DrainNodesReque
 typedef struct {
     Region *region;
     GArray *runners;
+    GPtrArray *drained; /* The names of the nodes. */
     Api__DrainStep **steps;
     Arena *arena;
 } Survey;
+
+/* The drained nodes are not cordoned yet, so they are only made the last choice. */
+static gboolean has_destination(const Survey *survey, const Stored__Runner *runner)
+{
+    const char *node = place_choose(survey->region, runner, (Hints){ survey->drained }, survey->arena, NULL);
+    return node && !g_ptr_array_find_with_equal_func(survey->drained, node, g_str_equal, NULL);
+}
 
 static gboolean survey_runner(void *arg, size_t index, GError **error)
 {
@@ -102,19 +111,21 @@ static gboolean survey_runner(void *arg, size_t index, GError **error)
     Api__DrainStep *step = survey->steps[index] = message_new(survey->arena, &api__drain_step__descriptor);
     step->node = (char *)active->node;
     step->runner = (char *)active->name;
-    Stored__Runner runner = STORED__RUNNER__INIT;
-    runner.tenant = (char *)active->tenant;
-    runner.name = step->runner;
-    runner.id = (char *)active->id;
-    runner.node = step->node;
-    runner.epoch = active->epoch;
     g_autoptr(GError) cause = NULL;
-    const char *blocker = active->state == STATE_RUNNING
-                              ? evacuation_settle(survey->region, &runner, TRUE, survey->arena, &cause)
+    g_autoptr(Entry) entry = entry_open(survey->region, active->tenant, active->name);
+    g_autoptr(View) view = entry_read(entry, &cause);
+    const char *blocker = view && view->runner->state == STATE_RUNNING
+                              ? evacuation_settle(survey->region, view->runner, TRUE, survey->arena, &cause)
                               : "";
-    step->reason = arena_strdup(survey->arena, blocker ? blocker : cause->message);
-    gboolean is_idle = active->is_frozen || active->state == STATE_HIBERNATING;
-    step->action = *step->reason ? ACTION(WAIT) : is_idle ? ACTION(HIBERNATE) : ACTION(MOVE);
+    step->reason = arena_strdup(survey->arena, cause ? cause->message : blocker);
+    if (error_is_transient(cause))
+        step->action = ACTION(STUCK);
+    else if (!view || *step->reason)
+        step->action = ACTION(WAIT);
+    else if (view->runner->frozen && view->runner->spec->idle->hibernate_ms != NEVER_MS)
+        step->action = ACTION(HIBERNATE);
+    else
+        step->action = has_destination(survey, view->runner) ? ACTION(MOVE) : ACTION(HIBERNATE);
     return TRUE;
 }
 
@@ -130,7 +141,9 @@ const Stored__Node *nodes_plan_drain(Region *region, const Api__DrainNodesReques
         return NULL;
     Stored__Node *records = arena_array(arena, Stored__Node, request->n_names);
     g_autoptr(GArray) runners = g_array_new(FALSE, FALSE, sizeof(Active));
+    g_autoptr(GPtrArray) drained = g_ptr_array_new();
     for (size_t i = 0; i < request->n_names; i++) {
+        g_ptr_array_add(drained, request->names[i]);
         const Stored__Node *record = roster_read(region, request->names[i], arena, error);
         if (!record)
             return NULL;
@@ -146,7 +159,7 @@ const Stored__Node *nodes_plan_drain(Region *region, const Api__DrainNodesReques
     response->plan = arena_array(arena, Api__DrainStep *, runners->len);
     response->n_plan = runners->len;
     parallel_for(runners->len, SURVEYED_AT_ONCE, survey_runner,
-                 &(Survey){ region, runners, response->plan, arena }, NULL);
+                 &(Survey){ region, runners, drained, response->plan, arena }, NULL);
     return records;
 }
 

@@ -293,8 +293,8 @@ static void run_agent(void *arg)
     Arena *arena = arena_new();
     RpcTls tls = { .cert = arena_printf(arena, "%s" PKI_NODE_SUFFIX, machine->name) };
     Agent agent = { machine,
-                    rpc_channel_new(
-                        &(RpcChannelOptions){ &cluster__uplink__descriptor, schedulers, SCHEDULERS, &tls }),
+                    rpc_channel_new(&(RpcChannelOptions){ &cluster__uplink__descriptor, schedulers,
+                                                          SCHEDULERS, &tls, .steady_method = "Heartbeat" }),
                     g_hash_table_new(g_str_hash, g_str_equal) };
     g_hash_table_foreach(machine->disks, add_guest, &agent);
     rpc_serve(&(RpcServerOptions){ machine->name, .routes = routes, &agent }, NULL);

@@ -14,8 +14,8 @@ struct RpcServer {
 struct RpcChannel {
     const RpcService *service;
     GStrv endpoints;
-    size_t current;
-    const char *common_name, *token;
+    size_t current, steady;
+    const char *common_name, *token, *steady_method;
     GQueue calls;
 };
 
@@ -35,7 +35,7 @@ typedef struct Exchange {
     Arena *arena;
     RpcChannel *channel;
     GList in_channel;
-    size_t endpoint;
+    size_t endpoint, *choice;
     const RpcServer *target;
     const ProtobufCMethodDescriptor *method;
     int64_t deadline;
@@ -269,9 +269,14 @@ void **rpc_note(RpcCall *call)
 
 RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
 {
-    RpcChannel channel = { options->service, g_new0(char *, options->endpoint_count + 1),
-                           between(0, (int64_t)options->endpoint_count - 1), options->tls->cert,
-                           options->token ? options->token : "" };
+    size_t first = between(0, (int64_t)options->endpoint_count - 1);
+    RpcChannel channel = { options->service,
+                           g_new0(char *, options->endpoint_count + 1),
+                           first,
+                           first,
+                           options->tls->cert,
+                           options->token ? options->token : "",
+                           options->steady_method };
     for (size_t i = 0; i < options->endpoint_count; i++)
         channel.endpoints[i] = g_strdup(options->endpoints[i]);
     return g_memdup2(&channel, sizeof channel);
@@ -289,7 +294,8 @@ static void abort_calls(const RpcChannel *channel, size_t endpoint, const char *
 {
     g_autoptr(GError) status = g_error_new_literal(TORPOR_ERROR, ERR_UNAVAILABLE, why);
     for (const GList *link = channel->calls.head; link; link = link->next)
-        if (((Exchange *)link->data)->endpoint == endpoint)
+        if (((Exchange *)link->data)->endpoint == endpoint &&
+            ((Exchange *)link->data)->choice == &channel->current)
             close_client(link->data, status);
 }
 
@@ -301,15 +307,16 @@ void rpc_channel_abort(RpcChannel *channel, const char *why)
 static Exchange *exchange_new(RpcChannel *channel, const char *method)
 {
     static Process nobody = { "nobody", TRUE };
-    const RpcServer *target =
-        servers ? g_hash_table_lookup(servers, channel->endpoints[channel->current]) : NULL;
+    size_t *choice = g_strcmp0(method, channel->steady_method) == 0 ? &channel->steady : &channel->current;
+    const RpcServer *target = servers ? g_hash_table_lookup(servers, channel->endpoints[*choice]) : NULL;
     Exchange *exchange = g_rc_box_new0(Exchange);
     *exchange = (Exchange){ { exchange, &exchange->server, world.current, { exchange } },
                             { exchange, &exchange->client, target ? target->process : &nobody, { exchange } },
                             arena_new(),
                             channel,
                             { exchange },
-                            channel->current,
+                            *choice,
+                            choice,
                             target,
                             protobuf_c_service_descriptor_get_method_by_name(channel->service, method) };
     g_queue_push_tail_link(&exchange->client.process->calls, &exchange->client.in_process);
@@ -338,11 +345,13 @@ static void fail_over(const Exchange *exchange, gboolean is_silent)
 {
     RpcChannel *channel = exchange->channel;
     size_t count = g_strv_length(channel->endpoints);
-    if (channel->current != exchange->endpoint)
+    if (*exchange->choice != exchange->endpoint)
         return;
     if (is_silent && count > 1)
-        abort_calls(channel, channel->current, "it does not answer");
-    channel->current = (channel->current + 1) % count;
+        abort_calls(channel, exchange->endpoint, "it does not answer");
+    if (channel->current == exchange->endpoint)
+        channel->current = (exchange->endpoint + 1) % count;
+    *exchange->choice = (exchange->endpoint + 1) % count;
 }
 
 void *rpc_receive(RpcCall *call, Arena *arena, GError **error)

@@ -22,6 +22,11 @@ struct Chronicle {
     Cond grown;
 };
 
+static Metric written = { METRIC_COUNTER,
+                          "torpor_lifecycle_events_total",
+                          "Lifecycle events that this scheduler has written.",
+                          { "kind" } };
+
 static int compare_items(const void *left, const void *right, void *unused)
 {
     const Item *a = left, *b = right;
@@ -80,6 +85,11 @@ Chronicle *chronicle_follow(Etcd *etcd)
 {
     Chronicle *chronicle = g_new0(Chronicle, 1);
     *chronicle = (Chronicle){ etcd, g_tree_new_full(compare_items, NULL, free_item, NULL) };
+    /* An alert on the rise of a counter misses its first sample. */
+    for (unsigned i = 1; i < api__lifecycle_kind__descriptor.n_values; i++)
+        metric_add(
+            &written, 0,
+            enum_word(&api__lifecycle_kind__descriptor, api__lifecycle_kind__descriptor.values[i].value));
     mirror_start(etcd, &(Mirror){ KEYS_LIFECYCLE, FALSE, reset, change, chronicle });
     return chronicle;
 }
@@ -104,12 +114,8 @@ void chronicle_add(Txn *txn, const char *tenant, Api__LifecycleEvent event)
 
 void chronicle_count(Api__LifecycleKind kind)
 {
-    static Metric events = { METRIC_COUNTER,
-                             "torpor_lifecycle_events_total",
-                             "Lifecycle events that this scheduler has written.",
-                             { "kind" } };
     if (kind)
-        metric_add(&events, 1, enum_word(&api__lifecycle_kind__descriptor, kind));
+        metric_add(&written, 1, enum_word(&api__lifecycle_kind__descriptor, kind));
 }
 
 GPtrArray *chronicle_read(const Chronicle *chronicle, const char *tenant, int64_t *cursor, Arena *arena,
