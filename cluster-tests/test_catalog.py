@@ -6,6 +6,7 @@ import tarfile
 import grpc
 import pytest
 
+pytestmark = pytest.mark.cluster(nodes=1)
 TEMPLATE = "name: t\ncommand: [sleep, 600]\nenv: {A: 1, B: no}\nresources:\n  memory: 4GiB\n  cpu: 0.5\n"
 
 

@@ -13,6 +13,8 @@ import pytest
 from harness import PATIENCE_S, until
 from harness.cluster import ENVIRONMENT, TORPOR, hear
 
+pytestmark = pytest.mark.cluster(nodes=1)
+
 
 def processes(cluster, name):
     return cluster.sh(name, "cat /proc/[0-9]*/comm 2>/dev/null || true").split()

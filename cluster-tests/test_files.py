@@ -9,6 +9,8 @@ import pytest
 
 from harness import until
 
+pytestmark = pytest.mark.cluster(nodes=1)
+
 
 def describe(root):
     found = {}

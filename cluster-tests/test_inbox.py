@@ -7,6 +7,7 @@ import pytest
 from harness import stubs
 from harness.etcd import Etcd
 
+pytestmark = pytest.mark.cluster(nodes=1)
 KIB = 1024
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from harness import until
 
+pytestmark = pytest.mark.cluster(nodes=1)
 ONCE = "if not os.path.exists('once'):\n    open('once', 'w')\n    "
 
 

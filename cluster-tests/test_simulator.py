@@ -1,5 +1,4 @@
 """The real schedulers, in virtual time, against model nodes."""
-import collections
 import json
 import subprocess
 
@@ -19,15 +18,16 @@ def test_a_thousand_nodes_keep_the_promises():
 
 
 def test_small_fleets_keep_them_through_every_kind_of_fault():
-    counts = collections.Counter()
-    for seed in range(1, 9):
-        outcome = simulate("--seed", seed, "--nodes", 2 + seed, "--runners", 20, "--check-size")
+    unseen = {"agents killed", "machines destroyed", "schedulers killed", "pauses", "partitions", "outages",
+              "one-way partitions", "repeated requests", "recoveries", "drains done", "drains failed",
+              "removed nodes", "runners crowded out", "starts refused for room", "objects collected"}
+    for seed in range(1, 100):
+        outcome = simulate("--seed", seed, "--nodes", 3 + seed % 6, "--runners", 12, "--check-size")
         assert "failure" not in outcome
-        counts.update(outcome["counts"])
-    assert counts.keys() >= {
-        "agents killed", "machines destroyed", "schedulers killed", "pauses", "partitions", "outages",
-        "one-way partitions", "repeated requests", "recoveries", "drains done", "drains failed",
-        "removed nodes", "runners crowded out", "starts refused for room", "objects collected"}
+        unseen -= outcome["counts"].keys()
+        if seed >= 6 and not unseen:
+            return
+    raise AssertionError(f"no run has had {unseen}")
 
 
 def test_without_the_epoch_check_it_fails_and_the_failure_replays_from_its_seed():

@@ -169,12 +169,13 @@ static void see_node(const EtcdPair *pair)
     if (!pair->value.len) {
         promise(!g_hash_table_find(seen.by_key, is_on_node, (char *)name), "%s is gone with runners on it",
                 name);
-        world_count("removed nodes");
         return;
     }
     Copy copy = copy_of(pair, &stored__node__descriptor);
     const Stored__Node *node = copy.record;
     g_hash_table_insert(seen.nodes, g_strdup(name), g_memdup2(&copy, sizeof copy));
+    if (node->removed && old && !((Stored__Node *)old->record)->removed)
+        world_count("removed nodes");
     if (node->drain && node->drain->state == DRAIN(DRAINED))
         promise(node->cordoned && !g_hash_table_find(seen.by_key, is_on_node, (char *)name),
                 "%s is drained with runners on it", name);

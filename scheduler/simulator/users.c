@@ -4,6 +4,7 @@
 #include "scheduler/simulator/observer.h"
 
 #define CALL_TIMEOUT_MS 15000
+#define LOOKS_FOR_THE_DEAD 5
 #define DRAIN(name) API__DRAIN_STATE__DRAIN_STATE_##name
 
 static char *const templates[] = { "small", "large" };
@@ -165,16 +166,17 @@ static void patch(RpcChannel *channel, Machine *machine)
     }
 }
 
-/* It may be refused, or find the node back by then. */
+/* That is refused until the node is lost, and may find it back by then. */
 static void write_off(RpcChannel *channel, Machine *machine)
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) ignored = NULL;
     Api__RemoveNodeRequest request = API__REMOVE_NODE_REQUEST__INIT;
     request.name = machine->name;
-    insist(channel, "RemoveNode", &request, arena, &ignored);
-    while (machine->agent->is_dead)
-        coro_sleep(1000);
+    for (gboolean is_removed = FALSE; machine->agent->is_dead; coro_sleep(1000)) {
+        is_removed = is_removed || insist(channel, "RemoveNode", &request, arena, &ignored);
+        g_clear_error(&ignored);
+    }
 }
 
 static void run_operator(void *unused)
@@ -182,6 +184,8 @@ static void run_operator(void *unused)
     RpcChannel *channel = connect_to_api();
     while (coro_sleep(between(0, 5000)) && world.is_stormy) {
         Machine *machine = users.machines[between(0, (int64_t)users.machine_count - 1)];
+        for (int i = 0; i < LOOKS_FOR_THE_DEAD && !machine->agent->is_dead; i++)
+            machine = users.machines[between(0, (int64_t)users.machine_count - 1)];
         if (machine->is_in_service)
             continue;
         machine->is_in_service = TRUE;
