@@ -164,6 +164,11 @@ char *text_excerpt(const char *text)
     return g_strconcat(start, text[length] ? "..." : "", NULL);
 }
 
+char *text_cut(const char *text, size_t limit_bytes)
+{
+    return g_utf8_make_valid(text, (gssize)strnlen(text, limit_bytes));
+}
+
 char *hex_encode(const void *data, size_t size)
 {
     GString *out = g_string_sized_new(size * 2);

@@ -30,5 +30,7 @@ gboolean time_parse(const char *text, int64_t now_us, int64_t *time_us, GError *
 char *text_printable(const void *data, size_t size);
 /* The same for a string, cut to a length that suits an error message. */
 char *text_excerpt(const char *text);
+/* The first `limit_bytes` of a string as valid UTF-8: bad bytes and a split character become U+FFFD. */
+char *text_cut(const char *text, size_t limit_bytes);
 
 char *hex_encode(const void *data, size_t size);

@@ -50,8 +50,7 @@ static gboolean dispatch(RpcCall *call, const Target *target, GError **error)
 
 static void send_status(RpcCall *call, const GError *error)
 {
-    g_autofree char *text =
-        error ? g_utf8_make_valid(error->message, (gssize)strnlen(error->message, STATUS_TEXT_BYTES)) : NULL;
+    g_autofree char *text = error ? text_cut(error->message, STATUS_TEXT_BYTES) : NULL;
     call->status_text = grpc_slice_from_copied_string(text ? text : "");
     grpc_metadata *answered = arena_alloc(call->arena, sizeof *answered);
     answered->key = grpc_slice_from_static_string(ANSWERED_TRAILER);

@@ -2,6 +2,7 @@
 
 #include "common/base/failpoint.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/keeper.h"
 #include "nodeagent/agent/room.h"
@@ -116,9 +117,7 @@ static gboolean report_failure(Attempt *attempt, const GError *cause, GError **e
 {
     const GByteArray *output = attempt->output;
     Cluster__EndSwapRequest *report = &attempt->report;
-    report->cause =
-        arena_take(attempt->arena,
-                   g_utf8_make_valid(cause->message, (gssize)strnlen(cause->message, LIMIT_CAUSE_BYTES)));
+    report->cause = arena_take(attempt->arena, text_cut(cause->message, LIMIT_CAUSE_BYTES));
     if (output->len)
         report->output = arena_take(attempt->arena, g_utf8_make_valid((char *)output->data, output->len));
     report->may_pass = !error_is(cause, ERR_PRECONDITION);

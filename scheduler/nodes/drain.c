@@ -1,6 +1,7 @@
 #include "scheduler/nodes/drain.h"
 
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "scheduler/nodes/evacuation.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/roster.h"
@@ -43,8 +44,7 @@ static void add_blocker(Api__Drain *drain, const char *runner, const char *reaso
 {
     Api__DrainBlocker *blocker = message_new(arena, &api__drain_blocker__descriptor);
     blocker->runner = arena_strdup(arena, runner);
-    blocker->reason =
-        arena_take(arena, g_utf8_make_valid(reason, (gssize)strnlen(reason, LIMIT_REASON_BYTES)));
+    blocker->reason = arena_take(arena, text_cut(reason, LIMIT_REASON_BYTES));
     message_append(arena, drain, blockers, blocker);
 }
 

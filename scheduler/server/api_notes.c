@@ -31,7 +31,7 @@ static Note *note_of(RpcCall *call)
 
 static char *cut(RpcCall *call, const char *text, size_t limit_bytes)
 {
-    return arena_take(rpc_arena(call), g_utf8_make_valid(text, (gssize)strnlen(text, limit_bytes)));
+    return arena_take(rpc_arena(call), text_cut(text, limit_bytes));
 }
 
 void api_note_target(RpcCall *call, const char *target, const char *owner)

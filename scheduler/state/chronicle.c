@@ -1,6 +1,7 @@
 #include "scheduler/state/chronicle.h"
 
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "common/metrics/metrics.h"
 #include "scheduler/etcd/mirror.h"
 
@@ -100,8 +101,7 @@ void chronicle_add(Txn *txn, const char *tenant, Api__LifecycleEvent event)
         return;
     g_autoptr(Arena) arena = arena_new();
     event.time_us = g_get_real_time();
-    event.detail =
-        arena_take(arena, g_utf8_make_valid(event.detail, (gssize)strnlen(event.detail, LIMIT_DETAIL_BYTES)));
+    event.detail = arena_take(arena, text_cut(event.detail, LIMIT_DETAIL_BYTES));
     Stored__LifecycleEvent record = STORED__LIFECYCLE_EVENT__INIT;
     record.version = FORMAT_VERSION;
     record.tenant = (char *)tenant;
