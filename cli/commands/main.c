@@ -3,6 +3,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/local/commands.h"
+#include "cli/setup/commands.h"
 #include "cli/shell/output.h"
 
 static void run(void *argv)
@@ -22,6 +23,8 @@ static void run(void *argv)
                                              audit_commands,
                                              lifecycle_commands,
                                              node_commands,
+                                             access_commands,
+                                             setup_commands,
                                              local_commands,
                                              NULL };
     static Cli cli;

@@ -4,7 +4,7 @@
 struct RpcChannel {
     Arena *arena;
     const RpcService *service;
-    grpc_metadata *authorization;
+    const char *token;
     grpc_channel_credentials *credentials;
     grpc_channel_args *args;
     char **endpoints;
@@ -57,12 +57,7 @@ RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
     channel->count = options->endpoint_count;
     channel->endpoints = arena_array(arena, char *, channel->count);
     channel->cores = arena_array(arena, grpc_channel *, channel->count);
-    if (options->token) {
-        channel->authorization = arena_alloc(arena, sizeof(grpc_metadata));
-        channel->authorization->key = grpc_slice_from_static_string("authorization");
-        channel->authorization->value =
-            grpc_slice_from_static_string(arena_printf(arena, "Bearer %s", options->token));
-    }
+    channel->token = options->token ? arena_strdup(arena, options->token) : NULL;
 
     const RpcTls *tls = options->tls;
     grpc_ssl_pem_key_cert_pair identity = { tls->key, tls->cert };
@@ -115,11 +110,14 @@ static RpcCall *create_call(RpcChannel *channel, const char *name, int64_t timeo
     return call;
 }
 
-static grpc_op send_headers_op(const RpcCall *call)
+static grpc_op send_headers_op(const RpcCall *call, const char *token)
 {
-    grpc_metadata *authorization = call->channel->authorization;
-    return (grpc_op){ GRPC_OP_SEND_INITIAL_METADATA,
-                      .data.send_initial_metadata = { authorization != NULL, authorization } };
+    if (!token)
+        return (grpc_op){ GRPC_OP_SEND_INITIAL_METADATA };
+    grpc_metadata *authorization = arena_alloc(call->arena, sizeof *authorization);
+    authorization->key = grpc_slice_from_static_string("authorization");
+    authorization->value = grpc_slice_from_static_string(arena_printf(call->arena, "Bearer %s", token));
+    return (grpc_op){ GRPC_OP_SEND_INITIAL_METADATA, .data.send_initial_metadata = { 1, authorization } };
 }
 
 static grpc_op receive_headers_op(RpcCall *call)
@@ -164,23 +162,32 @@ void *rpc_call(RpcChannel *channel, const char *method, const void *request, int
 {
     g_autoptr(RpcCall) call = create_call(channel, method, timeout_ms);
     const grpc_op ops[] = {
-        send_headers_op(call),    call_send_op(call, request, &call->outgoing),
-        receive_headers_op(call), { GRPC_OP_SEND_CLOSE_FROM_CLIENT },
-        call_receive_op(call),    receive_status_op(call),
+        send_headers_op(call, channel->token),
+        call_send_op(call, request, &call->outgoing),
+        receive_headers_op(call),
+        { GRPC_OP_SEND_CLOSE_FROM_CLIENT },
+        call_receive_op(call),
+        receive_status_op(call),
     };
     batch_start(call, &call->ending, ops, G_N_ELEMENTS(ops));
     if (!client_finish(call, error))
         return NULL;
     if (call->incoming)
-        return call_take_message(call, arena, error);
+        return call_decode(call, arena, error);
     error_set(error, ERR_INTERNAL, "%s ended with no response", method);
     return NULL;
 }
 
 RpcCall *rpc_open(RpcChannel *channel, const char *method, const void *request, int64_t timeout_ms)
 {
+    return rpc_open_as(channel, channel->token, method, request, timeout_ms);
+}
+
+RpcCall *rpc_open_as(RpcChannel *channel, const char *token, const char *method, const void *request,
+                     int64_t timeout_ms)
+{
     RpcCall *call = create_call(channel, method, timeout_ms);
-    grpc_op ops[4] = { send_headers_op(call), receive_headers_op(call) };
+    grpc_op ops[4] = { send_headers_op(call, token), receive_headers_op(call) };
     if (request) {
         ops[2] = call_send_op(call, request, &call->outgoing);
         ops[3] = (grpc_op){ GRPC_OP_SEND_CLOSE_FROM_CLIENT };

@@ -24,6 +24,8 @@ gboolean rpc_tls_load(RpcTls *tls, Arena *arena, const char *ca_file, const char
 gboolean rpc_send(RpcCall *call, const void *message, GError **error);
 /* NULL with no error at the orderly end of the stream. A receive that was cancelled loses no message. */
 void *rpc_receive(RpcCall *call, Arena *arena, GError **error);
+/* The same, but the message stays for the next receive. */
+void *rpc_peek(RpcCall *call, Arena *arena, GError **error);
 
 /* ---- Clients */
 
@@ -54,6 +56,9 @@ void *rpc_call(RpcChannel *channel, const char *method, const void *request, int
                GError **error);
 /* A streaming call. `request` is its only request, or NULL if they come from rpc_send(). */
 RpcCall *rpc_open(RpcChannel *channel, const char *method, const void *request, int64_t timeout_ms);
+/* The same with another token than the channel's. */
+RpcCall *rpc_open_as(RpcChannel *channel, const char *token, const char *method, const void *request,
+                     int64_t timeout_ms);
 void rpc_close_send(RpcCall *call);
 /* Cancels the call if it has not ended. */
 void rpc_call_free(RpcCall *call);
@@ -82,6 +87,9 @@ typedef struct {
     gboolean (*is_healthy)(void *context);
     /* If set, it runs after every call, with its error or NULL. It must not yield. */
     void (*finished)(RpcCall *call, void *context, const GError *error);
+    /* If set, it is served too. */
+    const RpcService *second_service;
+    const RpcRoute *second_routes;
 } RpcServerOptions;
 
 /* Serves the service, with health and reflection, for the life of the process. */

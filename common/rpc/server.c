@@ -184,6 +184,8 @@ RpcServer *rpc_serve(const RpcServerOptions *options, GError **error)
     RpcServer *server = g_new0(RpcServer, 1);
     *server = (RpcServer){ *options, core, port, g_hash_table_new(g_str_hash, g_str_equal) };
     add_service(server, options->service, options->routes, options->context);
+    if (options->second_service)
+        add_service(server, options->second_service, options->second_routes, options->context);
     add_service(server, health_service, health_routes, &server->options);
     add_service(server, reflection_service, reflection_routes, &server->options);
     grpc_server_start(core);

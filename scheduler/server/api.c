@@ -1,6 +1,7 @@
 #include "scheduler/server/api.h"
 
 #include "common/base/text.h"
+#include "scheduler/server/api_trust.h"
 
 #define USUAL_PAGE_SIZE 100
 #define LIMIT_PAGE_SIZE 1000
@@ -59,6 +60,9 @@ const RpcRoute api_routes[] = {
     { "UncordonNode", api_uncordon_node },
     { "DrainNodes", api_drain_nodes },
     { "RemoveNode", api_remove_node },
+    { "CreateJoinToken", api_create_join_token },
+    { "JoinNode", api_join_node },
+    { "RotateMasterKey", api_rotate_master_key },
     { "ReadLifecycle", api_read_lifecycle },
     { "GetEgress", api_get_egress },
     { "UpdateEgress", api_update_egress },

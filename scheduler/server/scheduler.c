@@ -7,6 +7,7 @@
 #include "proto/limits.h"
 #include "scheduler/audit/trail.h"
 #include "scheduler/server/api.h"
+#include "scheduler/server/gate.h"
 #include "scheduler/server/sweeper.h"
 #include "scheduler/server/uplink.h"
 #include "scheduler/state/chronicle.h"
@@ -16,17 +17,6 @@
 
 #define HOUR_MS (3600 * 1000ULL)
 
-static char *authenticate_client(RpcCall *call, void *scheduler, GError **error)
-{
-    const char *token = rpc_token(call);
-    if (secret_equals(token, ((Scheduler *)scheduler)->admin_token))
-        return g_strdup(ADMIN_TENANT);
-    error_set(error, ERR_UNAUTHENTICATED,
-              *token ? "the token is not valid for this cluster"
-                     : "the call has no \"authorization: Bearer TOKEN\"");
-    return NULL;
-}
-
 static char *authenticate_node(RpcCall *call, void *scheduler, GError **error)
 {
     char *node = pki_node_name(rpc_peer_name(call));
@@ -35,7 +25,7 @@ static char *authenticate_node(RpcCall *call, void *scheduler, GError **error)
     return node;
 }
 
-static gboolean is_healthy(void *region)
+gboolean scheduler_is_healthy(void *region)
 {
     return etcd_is_reachable(((Region *)region)->etcd);
 }
@@ -99,12 +89,9 @@ gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error
                                    uplink_routes,
                                    scheduler,
                                    authenticate_node,
-                                   is_healthy };
-    RpcServerOptions for_clients = { region->config->listen,   &scheduler->tls, FALSE,
-                                     &api__torpor__descriptor, api_routes,      scheduler,
-                                     authenticate_client,      is_healthy,      api_finished };
+                                   scheduler_is_healthy };
     if (!(scheduler->uplink = rpc_serve(&for_nodes, error)) ||
-        !(scheduler->api = rpc_serve(&for_clients, error)))
+        !(scheduler->api = gate_open(scheduler, error)))
         return FALSE;
     sweeper_start(region);
     log_info("%s serves clients on port %d and nodes on port %d", region->config->name,

@@ -15,3 +15,4 @@ gboolean scheduler_complete_config(Config__Scheduler *config, GError **error);
 /* Yields until it serves, however long etcd is away. Of the region, the config, the store and the way out
  * must be set. */
 gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error);
+gboolean scheduler_is_healthy(void *scheduler);

@@ -10,6 +10,7 @@
 #include "scheduler/secrets/budget.h"
 #include "scheduler/secrets/lending.h"
 #include "scheduler/secrets/tokens.h"
+#include "scheduler/server/api_trust.h"
 
 #define START_PATIENCE_MS 5000
 
@@ -235,6 +236,7 @@ static gboolean append_audit(RpcCall *call, void *region, GError **error)
 
 const RpcRoute uplink_routes[] = {
     { "Heartbeat", heartbeat },
+    { "RenewCertificate", api_renew_certificate },
     { "BeginSession", begin_session },
     { "WatchInbox", watch_inbox },
     { "Commit", commit },

@@ -377,6 +377,18 @@ void *rpc_receive(RpcCall *call, Arena *arena, GError **error)
     return NULL;
 }
 
+/* These three serve streams of requests and other regions, and neither is simulated. */
+void *rpc_peek(RpcCall *call, Arena *arena, GError **error)
+{
+    g_assert_not_reached();
+}
+
+RpcCall *rpc_open_as(RpcChannel *channel, const char *token, const char *method, const void *request,
+                     int64_t timeout_ms)
+{
+    g_assert_not_reached();
+}
+
 void rpc_close_send(RpcCall *call)
 {
     g_assert_not_reached();

@@ -1,0 +1,5 @@
+#include "cli/commands/commands.h"
+
+const Command access_commands[] = {
+    { NULL },
+};

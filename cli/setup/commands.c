@@ -1,0 +1,5 @@
+#include "cli/setup/commands.h"
+
+const Command setup_commands[] = {
+    { NULL },
+};
