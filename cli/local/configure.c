@@ -2,9 +2,11 @@
 
 #include <unistd.h>
 
+#include "cli/setup/etcd.h"
+#include "cli/setup/files.h"
+#include "cli/setup/keys.h"
 #include "cli/shell/client.h"
 #include "common/base/file.h"
-#include "common/base/json.h"
 #include "common/config/yaml.h"
 #include "common/crypto/crypto.h"
 #include "common/crypto/pki.h"
@@ -12,47 +14,14 @@
 
 #define ON_LOOPBACK "IP:127.0.0.1"
 
-/* etcd has an authority of its own, so that a node's certificate does not open it. */
-#define CLUSTER_CA "keys/ca"
-#define ETCD_CA "keys/etcd-ca"
-#define MASTER_KEY "keys/master.key"
-#define ADMIN_TOKEN "keys/admin.token"
 #define STORE_VARIABLES "keys/store.ini"
 #define VARIABLES_GROUP "environment"
-
-static gboolean exists(const char *path)
-{
-    return g_file_test(path, G_FILE_TEST_EXISTS);
-}
-
-static gboolean write_text(const char *path, char *taken, GError **error)
-{
-    g_autofree char *text = taken;
-    return file_replace(path, text, strlen(text), error);
-}
-
-static gboolean make_keys(const Cluster *cluster, GError **error)
-{
-    const char *master = cluster_path(cluster, MASTER_KEY), *token = cluster_path(cluster, ADMIN_TOKEN);
-    return exists(master) ||
-           (folder_make(cluster_path(cluster, "keys"), 0700, error) &&
-            pki_make_authority(cluster_path(cluster, CLUSTER_CA), "Torpor", error) &&
-            pki_make_authority(cluster_path(cluster, ETCD_CA), "Torpor etcd", error) &&
-            write_text(token, random_hex(32), error) && write_text(master, random_hex(KEY_BYTES), error));
-}
 
 static Config__Tls *issue(const Cluster *cluster, const Member *member, const char *authority,
                           const char *name, GError **error)
 {
-    Arena *arena = cluster->arena;
-    const char *ca = cluster_path(cluster, authority);
-    const char *identity = arena_printf(arena, "%s/%s", member->folder, name);
-    Config__Tls *tls = message_new(arena, &config__tls__descriptor);
-    tls->ca_file = arena_printf(arena, "%s.crt", ca);
-    tls->cert_file = arena_printf(arena, "%s.crt", identity);
-    tls->key_file = arena_printf(arena, "%s.key", identity);
-    return pki_issue(ca, identity, name, arena_printf(arena, "DNS:%s," ON_LOOPBACK, name), error) ? tls
-                                                                                                  : NULL;
+    return keys_issue(cluster_path(cluster, authority), member->folder, name, ON_LOOPBACK, cluster->arena,
+                      error);
 }
 
 static char *address_of(const Cluster *cluster, const Member *member, const char *scheme, int port)
@@ -70,7 +39,6 @@ static char **addresses_of(const Cluster *cluster, Role role, const char *scheme
     return addresses;
 }
 
-/* JSON is YAML. */
 static gboolean configure_etcd(const Cluster *cluster, const Member *member, GError **error)
 {
     const Config__Tls *tls = issue(cluster, member, ETCD_CA, "etcd", error);
@@ -80,20 +48,14 @@ static gboolean configure_etcd(const Cluster *cluster, const Member *member, GEr
     for (size_t i = 0; i < cluster->counts[ROLE_ETCD]; i++)
         g_string_append_printf(peers, "%s%s=%s", i ? "," : "", cluster->members[i]->name,
                                address_of(cluster, cluster->members[i], "https://", 1));
-    const char *for_clients = address_of(cluster, member, "https://", 0);
-    const char *for_peers = address_of(cluster, member, "https://", 1);
+    EtcdMember etcd = {
+        .name = member->name, .data_dir = member->state_dir, .members = peers->str, .tls = tls
+    };
+    etcd.client_url = etcd.listen_client_url = address_of(cluster, member, "https://", 0);
+    etcd.peer_url = etcd.listen_peer_url = address_of(cluster, member, "https://", 1);
     /* A lone member has no one to lose an election to, so it need not wait long for one. */
-    int heartbeat_ms = cluster->counts[ROLE_ETCD] == 1 ? 10 : 100;
-    g_autoptr(json_t) security =
-        json_pack("{ss ss ss sb}", "cert-file", tls->cert_file, "key-file", tls->key_file, "trusted-ca-file",
-                  tls->ca_file, "client-cert-auth", 1);
-    g_autoptr(json_t) config = json_pack(
-        "{ss ss ss ss ss ss ss si si sb ss sO sO}", "name", member->name, "data-dir", member->state_dir,
-        "listen-client-urls", for_clients, "advertise-client-urls", for_clients, "listen-peer-urls",
-        for_peers, "initial-advertise-peer-urls", for_peers, "initial-cluster", peers->str,
-        "heartbeat-interval", heartbeat_ms, "election-timeout", 10 * heartbeat_ms, "enable-grpc-gateway", 1,
-        "logger", "zap", "client-transport-security", security, "peer-transport-security", security);
-    return write_text(member->config_path, json_dumps(config, JSON_INDENT(2)), error);
+    etcd.heartbeat_ms = cluster->counts[ROLE_ETCD] == 1 ? 10 : 100;
+    return write_text(member->config_path, etcd_format_config(&etcd), error);
 }
 
 static gboolean configure_scheduler(const Cluster *cluster, const Member *member, const Settings *settings,
@@ -102,7 +64,13 @@ static gboolean configure_scheduler(const Cluster *cluster, const Member *member
     Config__Etcd etcd = CONFIG__ETCD__INIT;
     etcd.endpoints = addresses_of(cluster, ROLE_ETCD, "https://", 0);
     etcd.n_endpoints = cluster->counts[ROLE_ETCD];
+    Config__Authority authority = CONFIG__AUTHORITY__INIT;
+    authority.key_file = cluster_path(cluster, CLUSTER_CA ".key");
+    authority.endpoints = addresses_of(cluster, ROLE_SCHEDULER, "", 0);
+    authority.uplinks = addresses_of(cluster, ROLE_SCHEDULER, "", 1);
+    authority.n_endpoints = authority.n_uplinks = cluster->counts[ROLE_SCHEDULER];
     Config__Scheduler config = CONFIG__SCHEDULER__INIT;
+    config.authority = &authority;
     config.name = member->name;
     config.listen = address_of(cluster, member, "", 0);
     config.uplink_listen = address_of(cluster, member, "", 1);
@@ -145,16 +113,9 @@ static gboolean give_to_user(const char *path, GError **error)
 static gboolean configure_client(const Cluster *cluster, GError **error)
 {
     const char *path = cluster_path(cluster, CLIENT_CONFIG_FILE);
-    g_autofree char *token = file_read_text(cluster_path(cluster, ADMIN_TOKEN), error);
-    g_autoptr(GBytes) ca = token ? file_read(cluster_path(cluster, CLUSTER_CA ".crt"), 1 << 20, error) : NULL;
-    Config__Client config = CONFIG__CLIENT__INIT;
-    config.endpoints = addresses_of(cluster, ROLE_SCHEDULER, "", 0);
-    config.n_endpoints = cluster->counts[ROLE_SCHEDULER];
-    config.ca_file = cluster_path(cluster, "ca.crt");
-    config.token = token;
-    return ca && file_replace(config.ca_file, g_bytes_get_data(ca, NULL), g_bytes_get_size(ca), error) &&
-           (exists(path) || write_text(path, yaml_format(&config), error)) &&
-           give_to_user(config.ca_file, error) && give_to_user(path, error);
+    return keys_write_client(cluster->folder, addresses_of(cluster, ROLE_SCHEDULER, "", 0),
+                             cluster->counts[ROLE_SCHEDULER], error) &&
+           give_to_user(cluster_path(cluster, CLIENT_CA), error) && give_to_user(path, error);
 }
 
 static gboolean try_store(Store *store, GError **error)
@@ -167,7 +128,7 @@ gboolean configure_recall_variables(const Cluster *cluster, GError **error)
 {
     const char *path = cluster_path(cluster, STORE_VARIABLES);
     g_autoptr(GKeyFile) file = g_key_file_new();
-    if (!exists(path))
+    if (!path_exists(path))
         return TRUE;
     if (!g_key_file_load_from_file(file, path, 0, error))
         return fail_in(error, "%s: ", path);
@@ -246,14 +207,15 @@ gboolean configure(const Cluster *cluster, Settings settings, GError **error)
     /* The settings of a cluster are those that its first scheduler was given. */
     const char *path = cluster->members[cluster->counts[ROLE_ETCD]]->config_path;
     const Config__Scheduler *first = NULL;
-    if (exists(path) && !(first = yaml_read(cluster->arena, &config__scheduler__descriptor, path, error)))
+    if (path_exists(path) &&
+        !(first = yaml_read(cluster->arena, &config__scheduler__descriptor, path, error)))
         return FALSE;
     if (!settle_store(cluster, first, &settings, error) ||
-        (first && !settle_egress(first, &settings, error)) || !make_keys(cluster, error) ||
+        (first && !settle_egress(first, &settings, error)) || !keys_make(cluster->folder, NULL, error) ||
         (g_str_has_prefix(settings.store, "s3:") && !keep_variables(cluster, error)))
         return FALSE;
     for (size_t i = 0; i < cluster->n_members; i++)
-        if (!exists(cluster->members[i]->config_path) &&
+        if (!path_exists(cluster->members[i]->config_path) &&
             !configure_member(cluster, cluster->members[i], &settings, error))
             return FALSE;
     return configure_client(cluster, error);

@@ -20,6 +20,8 @@ static const char *find_config(const Cli *cli, GError **error)
         return own;
     if (g_file_test(local, G_FILE_TEST_EXISTS))
         return local;
+    if (g_file_test(SYSTEM_CONFIG_DIR "/" CLIENT_CONFIG_FILE, G_FILE_TEST_EXISTS))
+        return SYSTEM_CONFIG_DIR "/" CLIENT_CONFIG_FILE;
     error_set(error, ERR_PRECONDITION,
               "there is no config: pass --config, set TORPOR_CONFIG, write %s, or start a cluster with "
               "`sudo torpor local up`",

@@ -3,8 +3,10 @@
 #include "cli/shell/command.h"
 #include "torpor/v1/api.pb-c.h"
 
-/* Where `torpor local` keeps a cluster by default. Its client config is the last that the CLI looks for. */
+/* Where `torpor local` and `torpor cluster` keep their files by default. The CLI looks there last, in this
+ * order. */
 #define LOCAL_DEFAULT_DIR "/var/lib/torpor/local"
+#define SYSTEM_CONFIG_DIR "/etc/torpor"
 #define CLIENT_CONFIG_FILE "client.yaml"
 
 gboolean client_connect(Cli *cli, GError **error);

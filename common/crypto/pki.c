@@ -7,14 +7,17 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 
-#define VALID_DAYS 3650
+#define VALID_MS (3650 * 86400000LL)
 #define CLOCK_SKEW_SECONDS 86400L
+#define CURVE "prime256v1"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(BIGNUM, BN_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(BIO, BIO_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_PKEY, EVP_PKEY_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509, X509_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509_EXTENSION, X509_EXTENSION_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509_STORE, X509_STORE_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509_STORE_CTX, X509_STORE_CTX_free)
 
 void identity_clear(Identity *identity)
 {
@@ -58,16 +61,17 @@ gboolean identity_load(Identity *identity, const char *path, GError **error)
     return (identity->key && identity->certificate) || fail_openssl(error, "read the authority", path);
 }
 
-static gboolean identity_begin(Identity *identity, const char *name)
+/* Takes the key. */
+static gboolean identity_begin(Identity *identity, const char *name, EVP_PKEY *key, int64_t lifetime_ms)
 {
     g_autoptr(BIGNUM) serial = BN_new();
     X509 *certificate = identity->certificate = X509_new();
-    identity->key = EVP_EC_gen("P-256");
+    identity->key = key;
     return identity->key && X509_set_version(certificate, X509_VERSION_3) &&
            BN_rand(serial, 127, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) &&
            BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate)) &&
            X509_gmtime_adj(X509_getm_notBefore(certificate), -CLOCK_SKEW_SECONDS) &&
-           X509_time_adj_ex(X509_getm_notAfter(certificate), VALID_DAYS, 0, NULL) &&
+           X509_gmtime_adj(X509_getm_notAfter(certificate), lifetime_ms / 1000) &&
            X509_set_pubkey(certificate, identity->key) &&
            X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "CN", MBSTRING_UTF8,
                                       (const unsigned char *)name, -1, -1, 0);
@@ -99,13 +103,13 @@ gboolean pki_make_authority(const char *path, const char *name, GError **error)
         NULL,
     };
     g_auto(Identity) authority = { 0 };
-    if (!identity_begin(&authority, name) || !identity_sign(&authority, &authority, extensions))
+    if (!identity_begin(&authority, name, EVP_EC_gen(CURVE), VALID_MS) ||
+        !identity_sign(&authority, &authority, extensions))
         return fail_openssl(error, "make the authority", name);
     return identity_save(&authority, path, error);
 }
 
-gboolean identity_issue(Identity *identity, const Identity *issuer, const char *name, const char *alt_names,
-                        GError **error)
+static gboolean sign_leaf(Identity *identity, const Identity *issuer, const char *alt_names)
 {
     const char *const extensions[] = {
         "keyUsage",
@@ -118,7 +122,14 @@ gboolean identity_issue(Identity *identity, const Identity *issuer, const char *
         "keyid",
         NULL,
     };
-    return (identity_begin(identity, name) && identity_sign(identity, issuer, extensions)) ||
+    return identity_sign(identity, issuer, extensions);
+}
+
+gboolean identity_issue(Identity *identity, const Identity *issuer, const char *name, const char *alt_names,
+                        GError **error)
+{
+    return (identity_begin(identity, name, EVP_EC_gen(CURVE), VALID_MS) &&
+            sign_leaf(identity, issuer, alt_names)) ||
            fail_openssl(error, "issue a certificate for", name);
 }
 
@@ -138,16 +149,146 @@ const char *pki_trust_file(const char *configured)
     return *configured ? configured : from_environment ? from_environment : X509_get_default_cert_file();
 }
 
-char *pki_name_of(const char *certificate, GError **error)
+static X509 *read_certificate(const char *pem)
 {
-    g_autoptr(BIO) pem = BIO_new_mem_buf(certificate, -1);
-    g_autoptr(X509) parsed = PEM_read_bio_X509(pem, NULL, NULL, NULL);
-    char name[256];
-    if (parsed &&
-        X509_NAME_get_text_by_NID(X509_get_subject_name(parsed), NID_commonName, name, sizeof name) > 0)
-        return g_strdup(name);
-    fail_openssl(error, "read the common name of", "the certificate");
+    g_autoptr(BIO) text = BIO_new_mem_buf(pem, -1);
+    return PEM_read_bio_X509(text, NULL, NULL, NULL);
+}
+
+/* With no passphrase given, OpenSSL would ask for one on the terminal. */
+static EVP_PKEY *read_private_key(const char *pem)
+{
+    g_autoptr(BIO) text = BIO_new_mem_buf(pem, -1);
+    return PEM_read_bio_PrivateKey(text, NULL, NULL, "");
+}
+
+static char *text_of(BIO *pem)
+{
+    char *data = NULL;
+    size_t size = BIO_get_mem_data(pem, &data);
+    return g_strndup(data, size);
+}
+
+static char *format_public_key(const EVP_PKEY *key)
+{
+    g_autoptr(BIO) pem = BIO_new(BIO_s_mem());
+    PEM_write_bio_PUBKEY(pem, key);
+    return text_of(pem);
+}
+
+char *identity_format_certificate(const Identity *identity)
+{
+    g_autoptr(BIO) pem = BIO_new(BIO_s_mem());
+    PEM_write_bio_X509(pem, identity->certificate);
+    return text_of(pem);
+}
+
+static int64_t time_of(const ASN1_TIME *time)
+{
+    struct tm parts = { 0 };
+    ASN1_TIME_to_tm(time, &parts);
+    return timegm(&parts) * G_USEC_PER_SEC;
+}
+
+gboolean certificate_parse(Certificate *certificate, const char *pem, GError **error)
+{
+    g_autoptr(X509) parsed = read_certificate(pem);
+    char name[256] = "";
+    if (!parsed || !X509_get0_pubkey(parsed))
+        return fail_openssl(error, "read", "the certificate");
+    X509_NAME_get_text_by_NID(X509_get_subject_name(parsed), NID_commonName, name, sizeof name);
+    int64_t start_us = time_of(X509_get0_notBefore(parsed)), end_us = time_of(X509_get0_notAfter(parsed));
+    int64_t issued_us = start_us + CLOCK_SKEW_SECONDS * G_USEC_PER_SEC; /* If it is one of ours. */
+    *certificate = (Certificate){ g_strdup(name), format_public_key(X509_get0_pubkey(parsed)),
+                                  issued_us < end_us ? issued_us : start_us, end_us };
+    return TRUE;
+}
+
+void certificate_clear(Certificate *certificate)
+{
+    g_clear_pointer(&certificate->name, g_free);
+    g_clear_pointer(&certificate->public_key, g_free);
+}
+
+gboolean identity_parse(Identity *identity, const char *certificate, const char *key, GError **error)
+{
+    if (!(identity->certificate = read_certificate(certificate)))
+        return fail_openssl(error, "read", "the certificate");
+    if (!(identity->key = read_private_key(key)))
+        return fail_openssl(error, "read", "the key");
+    gboolean fits = X509_check_private_key(identity->certificate, identity->key);
+    ERR_clear_error();
+    return fits || fail(error, ERR_INVALID, "the key does not fit the certificate");
+}
+
+gboolean pki_verify(const char *certificate, const char *authorities, GError **error)
+{
+    g_autoptr(X509) leaf = read_certificate(certificate);
+    if (!leaf)
+        return fail_openssl(error, "read", "the certificate");
+    g_autoptr(X509_STORE) trusted = X509_STORE_new();
+    g_autoptr(BIO) text = BIO_new_mem_buf(authorities, -1);
+    for (X509 *authority; (authority = PEM_read_bio_X509(text, NULL, NULL, NULL)); X509_free(authority))
+        X509_STORE_add_cert(trusted, authority);
+    g_autoptr(X509_STORE_CTX) context = X509_STORE_CTX_new();
+    gboolean valid = X509_STORE_CTX_init(context, trusted, leaf, NULL) && X509_verify_cert(context) > 0;
+    ERR_clear_error();
+    return valid ||
+           fail(error, ERR_INVALID, "%s", X509_verify_cert_error_string(X509_STORE_CTX_get_error(context)));
+}
+
+static gboolean write_new_key(const char *path, GError **error)
+{
+    g_autoptr(EVP_PKEY) key = EVP_EC_gen(CURVE);
+    g_autoptr(BIO) pem = BIO_new(BIO_s_secmem());
+    return key && PEM_write_bio_PrivateKey(pem, key, NULL, NULL, 0, NULL, NULL)
+               ? save_pem(pem, path, "", error)
+               : fail_openssl(error, "make the key", path);
+}
+
+char *pki_obtain_key(const char *path, GError **error)
+{
+    if (!g_file_test(path, G_FILE_TEST_EXISTS) && !write_new_key(path, error))
+        return NULL;
+    g_autofree char *text = file_read_text(path, error);
+    g_autoptr(EVP_PKEY) key = text ? read_private_key(text) : NULL;
+    if (text && !key)
+        fail_openssl(error, "read the key", path);
+    return key ? format_public_key(key) : NULL;
+}
+
+/* Takes the key. */
+static char *certify(const Identity *issuer, const char *name, EVP_PKEY *key, int64_t lifetime_ms,
+                     GError **error)
+{
+    g_auto(Identity) identity = { 0 };
+    g_autofree char *alt_names = g_strconcat("DNS:", name, NULL);
+    if (identity_begin(&identity, name, key, lifetime_ms) && sign_leaf(&identity, issuer, alt_names))
+        return identity_format_certificate(&identity);
+    fail_openssl(error, "issue a certificate for", name);
     return NULL;
+}
+
+char *pki_certify(const Identity *issuer, const char *name, const char *public_key, int64_t lifetime_ms,
+                  GError **error)
+{
+    g_autoptr(BIO) text = BIO_new_mem_buf(public_key, -1);
+    g_autoptr(EVP_PKEY) key = PEM_read_bio_PUBKEY(text, NULL, NULL, "");
+    char curve[32];
+    if (key && EVP_PKEY_get_group_name(key, curve, sizeof curve, NULL) && g_str_equal(curve, CURVE))
+        return certify(issuer, name, g_steal_pointer(&key), lifetime_ms, error);
+    ERR_clear_error();
+    error_set(error, ERR_INVALID, "the public key must be a P-256 key, in PEM");
+    return NULL;
+}
+
+char *pki_renew(const Identity *issuer, const char *certificate, int64_t lifetime_ms, GError **error)
+{
+    g_auto(Certificate) facts = { 0 };
+    if (!certificate_parse(&facts, certificate, error))
+        return NULL;
+    g_autoptr(X509) old = read_certificate(certificate);
+    return certify(issuer, facts.name, X509_get_pubkey(old), lifetime_ms, error);
 }
 
 char *pki_node_name(const char *common_name)

@@ -1,11 +1,15 @@
 /* Certificates. An identity at the path P is the PEM files P.crt and P.key. */
 #pragma once
 #include <openssl/types.h>
+#include <stdint.h>
 
 #include "common/base/error.h"
 
 /* A node's certificate has the DNS name NAME.node.torpor, and that as its common name. */
 #define PKI_NODE_SUFFIX ".node.torpor"
+/* A common name has at most 64 characters. */
+#define PKI_LONGEST_NODE_NAME 52
+#define PKI_JOIN_TOKEN_PREFIX "torpor-join-"
 /* The common name, and a DNS name, of every scheduler's certificate. */
 #define PKI_SCHEDULER_NAME "scheduler.torpor"
 
@@ -29,7 +33,31 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Identity, identity_clear)
 /* The file of trusted roots: `configured` unless that is empty, else OpenSSL's default. */
 const char *pki_trust_file(const char *configured);
 
-/* The common name in a PEM certificate. */
-char *pki_name_of(const char *certificate, GError **error);
+/* From here on, keys and certificates are PEM text. */
+
+typedef struct {
+    char *name, *public_key;
+    int64_t issue_time_us, expire_time_us;
+} Certificate;
+
+/* Of the first in the text. */
+gboolean certificate_parse(Certificate *certificate, const char *pem, GError **error);
+void certificate_clear(Certificate *certificate);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Certificate, certificate_clear)
+
+/* Fails unless the key is the certificate's. */
+gboolean identity_parse(Identity *identity, const char *certificate, const char *key, GError **error);
+char *identity_format_certificate(const Identity *identity);
+/* Fails unless the certificate is in date, and one of `authorities` has signed it. */
+gboolean pki_verify(const char *certificate, const char *authorities, GError **error);
+
+/* Writes a new private key, unless the file exists. Returns the public key. */
+char *pki_obtain_key(const char *path, GError **error);
+/* A certificate with that name alone, for someone else's P-256 key. */
+char *pki_certify(const Identity *issuer, const char *name, const char *public_key, int64_t lifetime_ms,
+                  GError **error);
+/* One with the name and the key of another. */
+char *pki_renew(const Identity *issuer, const char *certificate, int64_t lifetime_ms, GError **error);
+
 /* The node that a common name stands for, or NULL. */
 char *pki_node_name(const char *common_name);

@@ -103,6 +103,8 @@ const char *rpc_caller(RpcCall *call);
 /* The bearer token, and the common name of the client's certificate. Empty if there is none. */
 const char *rpc_token(RpcCall *call);
 const char *rpc_peer_name(RpcCall *call);
+/* In PEM. */
+const char *rpc_peer_certificate(RpcCall *call);
 const char *rpc_peer_address(RpcCall *call);
 /* Without the service. It is whatever the client has sent. */
 const char *rpc_method(RpcCall *call);

@@ -221,16 +221,25 @@ const char *rpc_token(RpcCall *call)
     return value && g_ascii_strncasecmp(value, scheme, strlen(scheme)) == 0 ? value + strlen(scheme) : "";
 }
 
-const char *rpc_peer_name(RpcCall *call)
+static const char *peer_property(RpcCall *call, const char *name)
 {
     grpc_auth_context *context = grpc_call_auth_context(call->core);
-    grpc_auth_property_iterator names =
-        grpc_auth_context_find_properties_by_name(context, GRPC_X509_CN_PROPERTY_NAME);
-    const grpc_auth_property *name = grpc_auth_property_iterator_next(&names);
+    grpc_auth_property_iterator all = grpc_auth_context_find_properties_by_name(context, name);
+    const grpc_auth_property *first = grpc_auth_property_iterator_next(&all);
     const char *text =
-        name && strlen(name->value) == name->value_length ? arena_strdup(call->arena, name->value) : "";
+        first && strlen(first->value) == first->value_length ? arena_strdup(call->arena, first->value) : "";
     grpc_auth_context_release(context);
     return text;
+}
+
+const char *rpc_peer_name(RpcCall *call)
+{
+    return peer_property(call, GRPC_X509_CN_PROPERTY_NAME);
+}
+
+const char *rpc_peer_certificate(RpcCall *call)
+{
+    return peer_property(call, GRPC_X509_PEM_CERT_PROPERTY_NAME);
 }
 
 const char *rpc_peer_address(RpcCall *call)

@@ -82,8 +82,8 @@ static gboolean serve(Node *node, Arena *arena, GError **error)
                       error) ||
         !refresh_originals(node, error))
         return FALSE;
-    g_autofree char *common_name = pki_name_of(tls.cert, error);
-    g_autofree char *name = common_name ? pki_node_name(common_name) : NULL;
+    g_auto(Certificate) own = { 0 };
+    g_autofree char *name = certificate_parse(&own, tls.cert, error) ? pki_node_name(own.name) : NULL;
     if (!name)
         return !*error && fail(error, ERR_INVALID, "the common name in %s must be NAME" PKI_NODE_SUFFIX,
                                config->tls->cert_file);

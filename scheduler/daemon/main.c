@@ -16,6 +16,13 @@ static void flush_audit(void *outbox)
     outbox_flush(outbox, deadline_in(1000));
 }
 
+static gboolean load_authority(Scheduler *scheduler, const char *key_file, GError **error)
+{
+    g_autofree char *key = file_read_text(key_file, error);
+    return (key && identity_parse(&scheduler->authority, scheduler->tls.ca, key, error)) ||
+           fail_in(error, "authority.key_file: ");
+}
+
 static gboolean load(Scheduler *scheduler, const char *config_path, Key *master, GError **error)
 {
     static Arena *arena;
@@ -28,6 +35,7 @@ static gboolean load(Scheduler *scheduler, const char *config_path, Key *master,
         return fail_in(error, "%s: ", config_path);
     if (!rpc_tls_load(&scheduler->tls, arena, config->tls->ca_file, config->tls->cert_file,
                       config->tls->key_file, error) ||
+        (config->authority && !load_authority(scheduler, config->authority->key_file, error)) ||
         !key_load(master, config->master_key_file, error) ||
         !(scheduler->admin_token = file_read_text(config->admin_token_file, error)) ||
         !(region->store = store_open(config->store, error)))
@@ -44,7 +52,7 @@ static gboolean load(Scheduler *scheduler, const char *config_path, Key *master,
 
 static gboolean start(const char *config_path, GError **error)
 {
-    static Scheduler scheduler;
+    static Scheduler scheduler = { .peer_certificate = rpc_peer_certificate };
     g_auto(Key) master = { 0 };
     if (!load(&scheduler, config_path, &master, error) || !gauges_serve(&scheduler, error) ||
         !scheduler_start(&scheduler, &master, error))

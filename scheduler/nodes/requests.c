@@ -5,6 +5,7 @@
 #include "scheduler/control/place.h"
 #include "scheduler/nodes/drain.h"
 #include "scheduler/nodes/evacuation.h"
+#include "scheduler/state/enrolments.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/roster.h"
 
@@ -170,16 +171,22 @@ static gboolean refuse_removal(const char *name, GError **error)
     return fail(error, ERR_PRECONDITION, "node %s has runners and is not lost; drain it first", name);
 }
 
-static gboolean mark_removed(NodeChange *change, void *was_empty, GError **error)
+typedef struct {
+    const Region *region;
+    gboolean was_empty;
+} Removal;
+
+static gboolean mark_removed(NodeChange *change, void *arg, GError **error)
 {
+    const Removal *removal = arg;
     Stored__Node *node = &change->node;
     if (!roster_check_listed(change->before, node->name, error))
         return FALSE;
-    if (!node->lost && !(*(gboolean *)was_empty && node->cordoned))
+    if (!node->lost && !(removal->was_empty && node->cordoned))
         return refuse_removal(node->name, error);
     node->removed = node->cordoned = TRUE;
     node->drain = NULL;
-    return TRUE;
+    return enrolment_end(removal->region->etcd, change->txn, node->name, error);
 }
 
 gboolean node_remove(const Region *region, char *name, uint32_t *recovered, GError **error)
@@ -193,5 +200,6 @@ gboolean node_remove(const Region *region, char *name, uint32_t *recovered, GErr
     /* The cordon keeps it as it is found. */
     gboolean is_empty =
         !*recovered && node_cordon(region, name, TRUE, arena, error) && roster_is_empty(region, name, error);
-    return !*error && change_nodes(region, &name, 1, mark_removed, &is_empty, arena, error);
+    return !*error &&
+           change_nodes(region, &name, 1, mark_removed, &(Removal){ region, is_empty }, arena, error);
 }

@@ -11,28 +11,52 @@
 #include "scheduler/server/sweeper.h"
 #include "scheduler/server/uplink.h"
 #include "scheduler/state/chronicle.h"
+#include "scheduler/state/enrolments.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/vaults.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
 #define HOUR_MS (3600 * 1000ULL)
 
-static char *authenticate_node(RpcCall *call, void *scheduler, GError **error)
+static char *authenticate_node(RpcCall *call, void *context, GError **error)
 {
-    char *node = pki_node_name(rpc_peer_name(call));
+    const Scheduler *scheduler = context;
+    g_autofree char *node = pki_node_name(rpc_peer_name(call));
     if (!node)
         error_set(error, ERR_DENIED, "the certificate is not a node's");
-    return node;
+    else if (scheduler->peer_certificate)
+        enrolments_admit(scheduler->enrolments, node, scheduler->peer_certificate(call), error);
+    return *error ? NULL : g_steal_pointer(&node);
 }
 
-gboolean scheduler_is_healthy(void *region)
+gboolean scheduler_is_healthy(void *scheduler)
 {
-    return etcd_is_reachable(((Region *)region)->etcd);
+    return etcd_is_reachable(((Scheduler *)scheduler)->region.etcd);
 }
 
 static gboolean store_audit(void *region, const Stored__AuditBatch *batch, GError **error)
 {
     return trail_append(region, batch, error);
+}
+
+static gboolean complete_authority(Config__Scheduler *config, GError **error)
+{
+    Config__Authority *authority = config->authority;
+    if (!*authority->key_file)
+        return fail(error, ERR_INVALID, "authority.key_file is missing");
+    if (!authority->n_endpoints) {
+        authority->endpoints = &config->listen;
+        authority->n_endpoints = 1;
+    }
+    if (!authority->n_uplinks) {
+        authority->uplinks = &config->uplink_listen;
+        authority->n_uplinks = 1;
+    }
+    if (!authority->certificate_lifetime_ms)
+        authority->certificate_lifetime_ms = 90 * 24 * HOUR_MS;
+    return (authority->certificate_lifetime_ms >= 5000 &&
+            authority->certificate_lifetime_ms <= 3650 * 24 * HOUR_MS) ||
+           fail(error, ERR_INVALID, "authority.certificate_lifetime must be from 5s to 3650d");
 }
 
 gboolean scheduler_complete_config(Config__Scheduler *config, GError **error)
@@ -61,7 +85,8 @@ gboolean scheduler_complete_config(Config__Scheduler *config, GError **error)
         return fail(error, ERR_INVALID, "node_lease must be " NODE_LEASE_RULE);
     if (config->seal_size_bytes > 16 * MIB)
         return fail(error, ERR_INVALID, "seal_size must be at most 16MiB");
-    return name_check("region", config->region, error);
+    return (name_check("region", config->region, error) || fail_in(error, "region: ")) &&
+           (!config->authority || complete_authority(config, error));
 }
 
 gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error)
@@ -72,6 +97,7 @@ gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error
     entries_follow(region);
     region->fleet = fleet_follow(region->etcd, &scheduler->tls);
     region->chronicle = chronicle_follow(region->etcd);
+    scheduler->enrolments = enrolments_follow(region->etcd);
     /* A wrong master key shows now, and not at some later call. */
     while (!vaults_get(region->vaults, ADMIN_TENANT, error) ||
            !(region->signing_key = vaults_load_signing_key(region->vaults, error))) {

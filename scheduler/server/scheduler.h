@@ -1,5 +1,6 @@
 /* A scheduler, but for where its settings come from. It lives as long as the process. */
 #pragma once
+#include "common/crypto/pki.h"
 #include "common/rpc/rpc.h"
 #include "scheduler/state/region.h"
 
@@ -8,6 +9,10 @@ typedef struct {
     RpcTls tls;
     char *admin_token;
     RpcServer *api, *uplink;
+    Identity authority; /* Empty if the config has none. */
+    /* rpc_peer_certificate(), or NULL where calls have no TLS. */
+    const char *(*peer_certificate)(RpcCall *call);
+    struct Enrolments *enrolments;
 } Scheduler;
 
 /* Checks the settings, and fills in every default. */

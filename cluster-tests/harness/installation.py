@@ -1,0 +1,74 @@
+"""A cluster that is set up as the manual says, with loopback addresses for hosts."""
+import contextlib
+import signal
+import subprocess
+
+import yaml
+
+from harness import BUILD, machine, until
+from harness.cluster import ENVIRONMENT, Cluster
+
+
+def edit(path, **settings):
+    path.write_text(yaml.safe_dump({**yaml.safe_load(path.read_text()), **settings}))
+
+
+class Installation(Cluster):
+    """Its folder is the first control host's /etc/torpor. Each node has a folder in that."""
+
+    def __init__(self, folder, *options):
+        super().__init__(folder)
+        self.processes = {}
+        self.state = folder / "state"
+        self.ok("cluster", "init", "--dir", folder, "--state-dir", self.state, *options)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *failure):
+        self.switch_off()
+        for name, log in self.logs().items():
+            print(name, log[-5000:])
+            assert "Sanitizer" not in log and "runtime error" not in log and "GLib-" not in log, name
+
+    def launch(self, name, *command):
+        (self.folder / name).mkdir(exist_ok=True)
+        with open(self.folder / name / "log", "a") as log:
+            self.processes[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+                                                    env={**ENVIRONMENT, **self.env})
+
+    def start_control(self, folder=None, number=1, **settings):
+        folder = folder or self.folder
+        edit(folder / "scheduler.yaml", node_lease="5s", **settings)
+        self.launch(f"etcd-{number}", "etcd", "--config-file", folder / "etcd.yaml")
+        self.launch(f"scheduler-{number}", BUILD / "bin/torpor-scheduler", "--config",
+                    folder / "scheduler.yaml")
+
+    def await_control(self):
+        until(lambda: self.run("node", "list").returncode == 0, "a scheduler")
+
+    def join(self, name, address, *options):
+        token = self.ok("node", "token", name, *options)
+        own = self.folder / name
+        self.ok("node", "join", "--dir", own, "--state-dir", own, "--address", address, stdin=token.encode())
+
+    def start_node(self, name):
+        own = self.folder / name
+        edit(own / "node.yaml", state_dir=str(own / "state"))
+        (own / "port").touch()  # By this, a node's leftovers are found.
+        self.launch(name, BUILD / "bin/torpor-node", "--config", own / "node.yaml")
+        until(lambda: (name, "ready") in [(row["name"], row["state"]) for row in self.rows("node", "list")],
+              f"{name} to be ready")
+
+    def kill(self, member):
+        process = self.processes.pop(member)
+        process.kill()
+        assert process.wait() == -signal.SIGKILL, machine.read(self.folder / member / "log")
+
+    def switch_off(self):
+        with contextlib.ExitStack() as undo:
+            for config in self.folder.glob("*/port"):
+                undo.callback(subprocess.run, [BUILD / "bin/torpor-node", "--release", "--config",
+                                               config.with_name("node.yaml")], env=ENVIRONMENT, check=True)
+            for name in list(self.processes):
+                undo.callback(self.kill, name)
