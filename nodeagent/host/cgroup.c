@@ -53,6 +53,8 @@ static gboolean lists(const char *list, const char *word)
 
 static char *own_path(const char *controller)
 {
+    if (g_getenv(CGROUP_VARIABLE))
+        return g_strdup(g_getenv(CGROUP_VARIABLE));
     g_autofree char *text = file_read_text("/proc/self/cgroup", NULL);
     g_auto(GStrv) lines = g_strsplit(text ? text : "", "\n", -1);
     for (char **line = lines; *line; line++) {
@@ -63,7 +65,7 @@ static char *own_path(const char *controller)
     return NULL;
 }
 
-/* This process's cgroup in the v1 hierarchy of a controller, or for NULL in the unified one. Or empty. */
+/* The delegated cgroup in the v1 hierarchy of a controller, or for NULL in the unified one. Or empty. */
 static char *own_folder(const char *controller, Arena *arena)
 {
     g_autofree char *path = own_path(controller), *text = file_read_text("/proc/self/mountinfo", NULL);
@@ -80,18 +82,36 @@ static char *own_folder(const char *controller, Arena *arena)
     return "";
 }
 
-/* A cgroup hands controllers down only if it has no process itself, so the agent moves to a leaf. */
-static gboolean enable_controllers(const Cgroups *cgroups, const char *own, GError **error)
+/* A cgroup that was named has a process that keeps it in being. Any other must be the agent's alone. */
+static gboolean move_to_leaf(const char *own, const char *leaf, GError **error)
+{
+    g_autofree char *list = g_build_filename(own, "cgroup.procs", NULL);
+    g_autofree char *text = g_getenv(CGROUP_VARIABLE) ? file_read_text(list, error) : g_strdup("0");
+    if (!text || !folder_make(leaf, 0755, error))
+        return FALSE;
+    g_auto(GStrv) pids = g_strsplit(text, "\n", -1);
+    for (char **pid = pids; *pid; pid++)
+        if (!set(leaf, "", "cgroup.procs", error, "%s", *pid))
+            return FALSE;
+    return TRUE;
+}
+
+/* A cgroup hands controllers down only if it has no process itself. An agent also joins the leaf of the one
+ * before it, or systemd would remove that one's scope, and the roots with it, once it is empty. */
+gboolean cgroups_enable_limits(const Cgroups *cgroups, GError **error)
 {
     g_autofree char *wanted = g_strconcat(*cgroups->cpu ? "" : "+cpu ", *cgroups->memory ? "" : "+memory ",
                                           *cgroups->pids ? "" : "+pids", NULL);
-    g_autofree char *leaf = g_build_filename(own, "agent", NULL);
+    g_autofree char *own = g_path_get_dirname(cgroups->unified),
+                    *leaf = g_build_filename(own, g_getenv(CGROUP_VARIABLE) ? "holder" : "agent", NULL);
     if (!*wanted)
         return TRUE;
-    if (!set(own, "", "cgroup.subtree_control", NULL, "%s", wanted) &&
-        !(folder_make(leaf, 0755, error) && set(leaf, "", "cgroup.procs", error, "0") &&
-          set(own, "", "cgroup.subtree_control", error, "%s", wanted)))
-        return fail_in(error, "the agent needs a cgroup to itself (with systemd, Delegate=yes): ");
+    if ((g_file_test(leaf, G_FILE_TEST_IS_DIR) ||
+         !set(own, "", "cgroup.subtree_control", NULL, "%s", wanted)) &&
+        !(move_to_leaf(own, leaf, error) && set(own, "", "cgroup.subtree_control", error, "%s", wanted))) {
+        cgroups_remove(cgroups, NULL);
+        return fail_in(error, "the agent needs a cgroup to itself, such as torpor-node.service gives it: ");
+    }
     return set(cgroups->unified, "", "cgroup.subtree_control", error, "%s", wanted);
 }
 
@@ -120,7 +140,12 @@ Cgroups *cgroups_open(const char *state_dir, Arena *arena, GError **error)
         return NULL;
     g_clear_error(error);
 
-    const char *own = own_folder(NULL, arena);
+    const char *own = own_folder(NULL, arena), *named = g_getenv(CGROUP_VARIABLE);
+    if (named && (named[0] != '/' || !named[1] || !g_file_test(own, G_FILE_TEST_IS_DIR))) {
+        error_set(error, ERR_PRECONDITION, CGROUP_VARIABLE " is \"%s\", which is not a cgroup below the root",
+                  named);
+        return NULL;
+    }
     if (!*own) {
         error_set(error, ERR_PRECONDITION,
                   "cgroup2 is not mounted; Torpor needs it to freeze and kill sandboxes");
@@ -132,8 +157,7 @@ Cgroups *cgroups_open(const char *state_dir, Arena *arena, GError **error)
     cgroups->cpu = root_below(own_folder("cpu", arena), state_dir, arena);
     cgroups->memory = root_below(own_folder("memory", arena), state_dir, arena);
     cgroups->pids = root_below(own_folder("pids", arena), state_dir, arena);
-    if (record_save(path, cgroups, error) && make_roots(cgroups, error) &&
-        enable_controllers(cgroups, own, error))
+    if (record_save(path, cgroups, error) && make_roots(cgroups, error))
         return cgroups;
     cgroups_remove(cgroups, NULL);
     return NULL;

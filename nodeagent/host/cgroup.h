@@ -10,8 +10,14 @@ typedef Stored__CgroupRoots Cgroups;
 /* Below a sandbox's own, in the unified hierarchy, so that their processor time is counted apart. */
 #define CGROUP_OF_SERVICES "services"
 
-/* Finds the roots that the state folder names, or makes them below this process's own cgroups. */
+/* In the environment: the cgroup that is delegated to the agent, as /proc/PID/cgroup would show it. By
+ * default that is the one that it runs in. */
+#define CGROUP_VARIABLE "TORPOR_CGROUP"
+
+/* Finds the roots that the state folder names, or makes them below the delegated cgroup. */
 Cgroups *cgroups_open(const char *state_dir, Arena *arena, GError **error);
+/* Before the first sandbox. An agent that only releases them skips this, and so can run in any cgroup. */
+gboolean cgroups_enable_limits(const Cgroups *cgroups, GError **error);
 /* They must be empty. */
 gboolean cgroups_remove(const Cgroups *cgroups, GError **error);
 
