@@ -19,6 +19,6 @@ include(CTest)
 include(cmake/Libraries.cmake)
 include(cmake/Modules.cmake)
 
-foreach(component proto common snapshot ebpf bridge scheduler nodeagent cli examples)
+foreach(component proto common snapshot ebpf bridge scheduler nodeagent cli examples deploy)
   add_subdirectory(${component})
 endforeach()

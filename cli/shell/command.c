@@ -4,6 +4,12 @@
 
 #include "common/base/text.h"
 
+const Option cli_common_options[] = {
+    { "config", "FILE", "The client's config; else $TORPOR_CONFIG, else ~/.config/torpor/client.yaml" },
+    { "json", NULL, "Print one JSON object a line" },
+    { NULL },
+};
+
 static size_t count_options(const Command *command)
 {
     size_t count = 0;
@@ -117,10 +123,10 @@ static size_t find_command(Cli *cli, const Command *const *groups, char **words,
 
 static GOptionContext *new_context(Cli *cli, const char *usage)
 {
+    const Option *config = &cli_common_options[0], *json = &cli_common_options[1];
     const GOptionEntry common[] = {
-        { "config", 0, 0, G_OPTION_ARG_FILENAME, &cli->config_path,
-          "The client's config; else $TORPOR_CONFIG, else ~/.config/torpor/client.yaml", "FILE" },
-        { "json", 0, 0, G_OPTION_ARG_NONE, &cli->json, "Print one JSON object a line" },
+        { config->name, 0, 0, G_OPTION_ARG_FILENAME, &cli->config_path, config->help, config->value },
+        { json->name, 0, 0, G_OPTION_ARG_NONE, &cli->json, json->help },
         { NULL },
     };
     GOptionContext *context = g_option_context_new(usage);

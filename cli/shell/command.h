@@ -25,6 +25,9 @@ typedef struct {
 
 #define OPTIONS(...) ((const Option[]){ __VA_ARGS__, { NULL } })
 
+/* What every command takes. */
+extern const Option cli_common_options[];
+
 struct Cli {
     Arena *arena;
     const Command *command;

@@ -1,0 +1,113 @@
+#include "cli/doctor/commands.h"
+
+#include <unistd.h>
+
+#include "cli/doctor/checks.h"
+#include "cli/setup/files.h"
+#include "cli/shell/client.h"
+#include "common/config/yaml.h"
+
+#define TLS_KEYS "tls.ca_file tls.cert_file tls.key_file"
+
+typedef struct {
+    const char *path;
+    const MessageType *type;
+    const char *required_keys;
+    void **config;
+} ConfigFile;
+
+static const char *probe_config(const void *subject, Arena *arena, GError **error)
+{
+    const ConfigFile *file = subject;
+    void *config = yaml_read(arena, file->type, file->path, error);
+    if (!config || !yaml_require(config, file->required_keys, error))
+        return NULL;
+    *file->config = config;
+    return "it can be read";
+}
+
+static gboolean is_forbidden(const char *path)
+{
+    return access(path, R_OK) < 0 && errno == EACCES;
+}
+
+/* NULL if there is none, or a wrong one. */
+static void *read_config(Report *report, const char *path, const MessageType *type, const char *required_keys)
+{
+    void *config = NULL;
+    if (path)
+        report_check(report,
+                     &(Check){ "config", probe_config,
+                               "Correct the file. The samples in " SYSTEM_CONFIG_DIR
+                               "/samples explain each key.",
+                               .needs_root = is_forbidden(path) },
+                     path, &(ConfigFile){ path, type, required_keys, &config });
+    return config;
+}
+
+/* NULL if the folder has no such file. */
+static char *find_file(const Cli *cli, const char *folder, const char *name)
+{
+    char *path = arena_printf(cli->arena, "%s/%s", folder, name);
+    return path_exists(path) ? path : NULL;
+}
+
+static const char *find_config(const Cli *cli, const char *folder, const char *role)
+{
+    return *cli_option(cli, role) ? cli_option(cli, role)
+                                  : find_file(cli, folder, arena_printf(cli->arena, "%s.yaml", role));
+}
+
+/* With no --dir, it is the one that other commands would use. */
+static gboolean choose_client_config(Cli *cli, const char *folder)
+{
+    if (cli->config_path || *cli_option(cli, "dir"))
+        return (cli->config_path = cli->config_path ?: find_file(cli, folder, CLIENT_CONFIG_FILE)) != NULL;
+    g_autoptr(GError) cause = NULL;
+    return client_connect(cli, &cause) || !error_is(cause, ERR_PRECONDITION);
+}
+
+static gboolean doctor(Cli *cli, GError **error)
+{
+    const char *folder = path_option(cli, "dir", SYSTEM_CONFIG_DIR, error);
+    if (!folder)
+        return FALSE;
+    if (*cli_option(cli, "dir") && !g_file_test(folder, G_FILE_TEST_IS_DIR))
+        return fail(error, ERR_NOT_FOUND, "--dir: there is no folder %s", folder);
+    const char *scheduler_path = find_config(cli, folder, "scheduler"),
+               *node_path = find_config(cli, folder, "node");
+    const char *environment_file = arena_printf(cli->arena, "%s/store.env", folder);
+    g_autoptr(Report) report = report_new(cli);
+    const Config__Scheduler *scheduler = read_config(report, scheduler_path, &config__scheduler__descriptor,
+                                                     "uplink_listen etcd.endpoints store " TLS_KEYS);
+    const Config__Node *node = read_config(report, node_path, &config__node__descriptor,
+                                           "listen schedulers state_dir store " TLS_KEYS);
+
+    /* A host with no config at all is checked as a node to be. */
+    if (node_path || !scheduler_path) {
+        check_kernel(report);
+        check_programs(report);
+        check_folders(report, node ? node->state_dir : SYSTEM_STATE_DIR, node ? node->disk_floor_bytes : 0);
+    }
+    if (find_file(cli, folder, "etcd.yaml"))
+        check_etcd_program(report);
+    if (scheduler) {
+        check_scheduler_services(report, scheduler);
+        check_store(report, scheduler->store, environment_file);
+    }
+    if (node)
+        check_node_services(report, node);
+    if (node && !(scheduler && g_str_equal(scheduler->store, node->store)))
+        check_store(report, node->store, environment_file);
+    if (choose_client_config(cli, folder))
+        check_api(report, cli);
+    return report_print(report, error);
+}
+
+const Command doctor_commands[] = {
+    { "doctor", "", 0, 0, "Check this host's kernel, cgroups and services, and say how to mend them", doctor,
+      OPTIONS({ "dir", "DIR", "Where the host's configs are; by default " SYSTEM_CONFIG_DIR },
+              { "scheduler", "FILE", "A scheduler's config, in place of DIR/scheduler.yaml" },
+              { "node", "FILE", "A node's config, in place of DIR/node.yaml" }) },
+    { NULL },
+};

@@ -1,0 +1,35 @@
+/* The programs that the daemons run. */
+#include "cli/doctor/checks.h"
+#include "common/base/file.h"
+
+static const char *probe_program(const void *name, Arena *arena, GError **error)
+{
+    char *path = g_find_program_in_path(name);
+    return path ? arena_take(arena, path) : found_fault(error, "there is no program %s", (const char *)name);
+}
+
+static const char *probe_own_programs(const void *unused, Arena *arena, GError **error)
+{
+    static const char *const names[] = { "torpor-node", "torpor-launch", "torpor-init", "torpor-bridge" };
+    const char *path = NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+        if (!(path = probe_program(arena_take(arena, sibling_program(names[i])), arena, error)))
+            return NULL;
+    return arena_printf(arena, "Torpor's own are in %s", arena_take(arena, g_path_get_dirname(path)));
+}
+
+void check_programs(Report *report)
+{
+    report_check(report,
+                 &(Check){ "programs", probe_own_programs,
+                           "Install Torpor again: its programs belong in one folder." },
+                 NULL, NULL);
+    report_check(report, &(Check){ "mke2fs", probe_program, "Run `apt install e2fsprogs`." }, NULL,
+                 "/sbin/mke2fs");
+}
+
+void check_etcd_program(Report *report)
+{
+    report_check(report, &(Check){ "etcd-program", probe_program, "Run `apt install etcd-server`." }, NULL,
+                 "etcd");
+}

@@ -1,0 +1,82 @@
+/* Whether the object store takes, returns and deletes an object. */
+#include "common/store/store.h"
+
+#include "cli/doctor/checks.h"
+#include "common/base/file.h"
+#include "common/crypto/crypto.h"
+
+#define PATIENCE_MS 5000
+#define GROUP "environment"
+
+typedef struct {
+    const char *url, *environment_file;
+} Subject;
+
+/* So that the store is tried with the daemons' keys. */
+static gboolean load_variables(const char *path, GError **error)
+{
+    if (!g_file_test(path, G_FILE_TEST_EXISTS))
+        return TRUE;
+    g_autofree char *lines = file_read_text(path, error);
+    g_autofree char *text = g_strconcat("[" GROUP "]\n", lines, NULL);
+    g_autoptr(GKeyFile) file = g_key_file_new();
+    if (!lines)
+        return FALSE;
+    /* The parser's own message would quote the line, which may hold a secret. */
+    if (!g_key_file_load_from_data(file, text, -1, 0, NULL))
+        return fail(error, ERR_INVALID, "%s has a line that is not NAME=VALUE", path);
+    g_auto(GStrv) names = g_key_file_get_keys(file, GROUP, NULL, NULL);
+    for (char **name = names; *name; name++) {
+        g_autofree char *quoted = g_key_file_get_value(file, GROUP, *name, NULL),
+                        *value = g_shell_unquote(quoted, NULL);
+        if (!value)
+            return fail(error, ERR_INVALID, "%s: a quote in %s does not end", path, *name);
+        if (store_is_variable(*name))
+            g_setenv(*name, value, TRUE);
+    }
+    return TRUE;
+}
+
+typedef struct {
+    Store *store;
+    GError **error;
+    Coro *waiter;
+    gboolean ended;
+} Trial;
+
+static void try_store(void *arg)
+{
+    Trial *trial = arg;
+    g_autofree char *random = random_hex(8), *key = g_strconcat("trial-", random, NULL);
+    if (store_put(trial->store, key, binary_from_string(key), trial->error)) {
+        g_autoptr(GBytes) back = store_get(trial->store, key, strlen(key), trial->error);
+        store_delete(trial->store, key, back ? trial->error : NULL);
+    }
+    trial->ended = TRUE;
+    coro_wake(trial->waiter);
+}
+
+/* By itself, S3's client would go on trying for a minute. */
+static const char *probe_store(const void *arg, Arena *arena, GError **error)
+{
+    const Subject *subject = arg;
+    g_autoptr(Store) store =
+        load_variables(subject->environment_file, error) ? store_open(subject->url, error) : NULL;
+    if (!store)
+        return NULL;
+    Trial trial = { store, error, coro_self() };
+    Coro *trier = coro_start(try_store, &trial);
+    for (int64_t deadline = deadline_in(PATIENCE_MS); !trial.ended && !deadline_passed(deadline);)
+        coro_park(deadline);
+    coro_stop(trier);
+    return *error ? NULL : "an object was written, read and deleted";
+}
+
+void check_store(Report *report, const char *url, const char *environment_file)
+{
+    const char *remedy = arena_printf(
+        report_arena(report),
+        "Make the folder or the bucket. For S3, put the AWS_* variables of a key that may write it in %s.",
+        environment_file);
+    report_check(report, &(Check){ "store", probe_store, remedy }, url, &(Subject){ url, environment_file });
+}

@@ -1,0 +1,60 @@
+# A scheduler's config, for /etc/torpor/scheduler.yaml. `torpor cluster init` writes one, and the keys that it
+# names. A key that is commented out shows its default, or else an example. A change needs a restart.
+
+# For clients, and for nodes.
+listen: 10.0.0.1:7420
+uplink_listen: 10.0.0.1:7421
+# For /metrics and /healthz, which have no token. None by default.
+metrics_listen: 127.0.0.1:7422
+
+# By default, the host's name.
+#name: control-1
+#region: local
+
+# The certificate has scheduler.torpor as its common name and as a DNS name, beside those that clients use.
+tls:
+  ca_file: keys/ca.crt
+  cert_file: keys/scheduler.torpor.crt
+  key_file: keys/scheduler.torpor.key
+
+# Torpor compacts etcd's history, so give it a cluster of its own.
+etcd:
+  endpoints: [https://10.0.0.1:7479]
+  tls:
+    ca_file: keys/etcd-ca.crt
+    cert_file: keys/etcd-client.crt
+    key_file: keys/etcd-client.key
+
+# s3://BUCKET/PREFIX, with its keys in store.env, or a folder that every host has.
+store: s3://my-bucket/torpor
+# Without this key, nothing stored can be read: back it up.
+master_key_file: keys/master.key
+admin_token_file: keys/admin.token
+
+# For `torpor node join`.
+authority:
+  # The key of the first certificate in tls.ca_file.
+  key_file: keys/ca.key
+  # Where a new node finds the schedulers: every `listen`, and every `uplink_listen`.
+  endpoints: [10.0.0.1:7420]
+  uplinks: [10.0.0.1:7421]
+  # Of a node's certificate, which the node renews by itself.
+  #certificate_lifetime: 30d
+
+# A node that is silent for this long is lost. Whole seconds, from 2s to 10m.
+#node_lease: 10s
+# When the tail of a log moves from etcd to the store.
+#seal_size: 1MiB
+#seal_age: 60s
+# How often the objects of dropped snapshots are deleted.
+#gc_interval: 5m
+# How long these are kept: code that nothing uses, audit events and usage, and lifecycle events.
+#code_retention: 7d
+#audit_retention: 90d
+#keep_lifecycle_events: 10000
+# Of the token with which a node's bridge borrows a runner's secrets.
+#run_token_ttl: 15m
+
+# As for a node, but for OAuth2 token endpoints, which schedulers call.
+#egress:
+#  allow_private: [10.20.0.0/16]
