@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, machine
-from harness.cluster import ENVIRONMENT, Cluster, run_cli
+from harness import machine
+from harness.cluster import Cluster, run_cli
+from harness.installation import complaint_of
 
 
 def states(cluster):
@@ -85,13 +86,6 @@ def test_a_folder_with_no_cluster_is_an_error(folder):
     for path in folder, folder / "nope":
         result = run_cli("local", "down", "--dir", path)
         assert result.returncode == 1 and str(path) in result.stderr.decode()
-
-
-def complaint_of(program, config):
-    result = subprocess.run([BUILD / "bin" / program, "--config", config], capture_output=True, text=True,
-                            env=ENVIRONMENT, timeout=60)
-    assert result.returncode == 1, result.stderr
-    return result.stderr
 
 
 def test_daemons_refuse_to_start_wrongly(cluster):

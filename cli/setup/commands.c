@@ -3,6 +3,8 @@
 #include "cli/setup/files.h"
 #include "cli/setup/init.h"
 #include "cli/setup/join.h"
+#include "cli/setup/keys.h"
+#include "cli/setup/master_key.h"
 #include "cli/shell/client.h"
 
 static const Option init_options[] = {
@@ -13,7 +15,12 @@ static const Option init_options[] = {
     { "store", "URL", "s3://BUCKET/PREFIX, or a folder; by default store, in the state folder" },
     { "region", "NAME", "By default local" },
     { "state-dir", "DIR", "For data; by default " SYSTEM_STATE_DIR },
-    { "restore", "FILE", "For a cluster from a backup: take this master key, and collect no garbage" },
+    { "restore", "FILE", "For a cluster from a backup: take this master key, and set hold_deletions" },
+    { NULL },
+};
+
+static const Option file_options[] = {
+    { "file", "FILE", "A scheduler's master_key_file; by default " SYSTEM_CONFIG_DIR "/" MASTER_KEY },
     { NULL },
 };
 
@@ -34,5 +41,9 @@ const Command setup_commands[] = {
               { "address", "HOST", "By which schedulers reach it; by default, the one that they see" },
               { "pool", "NAME", "By default general" },
               { "state-dir", "DIR", "For data; by default " SYSTEM_STATE_DIR }) },
+    { "master-key add", "", 0, 0, "Add a new master key to this host's file", master_key_add, file_options },
+    { "master-key rotate", "", 0, 0, "Put the region's keys under the newest master key", master_key_rotate },
+    { "master-key prune", "", 0, 0, "Finish a rotation, and drop the older keys from this host's file",
+      master_key_prune, file_options },
     { NULL },
 };

@@ -11,6 +11,7 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/config/yaml.h"
+#include "common/crypto/keyring.h"
 
 #define LIMIT_HOSTS 7
 #define HOSTS_DIR "hosts"
@@ -86,10 +87,10 @@ static gboolean read_settings(const Cli *cli, ControlPlane *plane, Config__Sched
     if (!plane->n_hosts)
         message_append(plane->arena, plane, hosts, "127.0.0.1");
     settings->region = cli_option(cli, "region");
-    g_auto(Key) master = { 0 };
+    g_auto(Keyring) ring = { 0 };
     if (*cli_option(cli, "restore")) {
-        settings->gc_interval_ms = NEVER_MS;
-        if (!key_load(&master, cli_option(cli, "restore"), error))
+        settings->hold_deletions = TRUE;
+        if (!keyring_load(&ring, cli_option(cli, "restore"), error))
             return fail_in(error, "--restore: ");
     }
     return (!*settings->region || name_check("region", settings->region, error)) &&

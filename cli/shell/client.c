@@ -1,6 +1,7 @@
 #include "cli/shell/client.h"
 
 #include "common/base/text.h"
+#include "common/config/check.h"
 #include "common/config/yaml.h"
 #include "torpor/config/v1/config.pb-c.h"
 
@@ -35,8 +36,8 @@ static gboolean check_config(const Config__Client *config, GError **error)
         return fail(error, ERR_INVALID, "%s is missing", config->n_endpoints ? "token" : "endpoints");
     for (const char *at = config->token; *at; at++)
         if (!g_ascii_isgraph(*at))
-            return fail(error, ERR_INVALID, "the token has a space, or a character that is not ASCII");
-    return TRUE;
+            return fail(error, ERR_INVALID, "token has a space, or a character that is not ASCII");
+    return config_check_addresses("endpoints", config->endpoints, config->n_endpoints, error);
 }
 
 gboolean client_connect(Cli *cli, GError **error)
@@ -47,9 +48,11 @@ gboolean client_connect(Cli *cli, GError **error)
     const char *path = find_config(cli, error);
     const Config__Client *config =
         path ? yaml_read(cli->arena, &config__client__descriptor, path, error) : NULL;
-    if (!config || !(check_config(config, error) || fail_in(error, "%s: ", path)) ||
-        !rpc_tls_load(&tls, cli->arena, config->ca_file, "", "", error))
+    if (!config)
         return FALSE;
+    if (!check_config(config, error) ||
+        !(rpc_tls_load(&tls, cli->arena, config->ca_file, "", "", error) || fail_in(error, "ca_file: ")))
+        return yaml_blame(&config__client__descriptor, path, error);
     cli->channel = rpc_channel_new(&(RpcChannelOptions){ &api__torpor__descriptor, config->endpoints,
                                                          config->n_endpoints, &tls, .token = config->token });
     return TRUE;

@@ -5,12 +5,20 @@ import subprocess
 
 import yaml
 
-from harness import BUILD, machine, until
+from harness import BUILD, PATIENCE_S, machine, until
 from harness.cluster import ENVIRONMENT, Cluster
 
 
 def edit(path, **settings):
     path.write_text(yaml.safe_dump({**yaml.safe_load(path.read_text()), **settings}))
+
+
+def complaint_of(program, config):
+    """Of a daemon that must not start."""
+    result = subprocess.run([BUILD / "bin" / program, "--config", config], capture_output=True, text=True,
+                            env=ENVIRONMENT, timeout=PATIENCE_S)
+    assert result.returncode == 1, result.stderr
+    return result.stderr
 
 
 class Installation(Cluster):
@@ -33,16 +41,20 @@ class Installation(Cluster):
 
     def launch(self, name, *command):
         (self.folder / name).mkdir(exist_ok=True)
+        if "--config" in command:  # For metric().
+            (self.folder / name / "config.yaml").write_bytes(command[-1].read_bytes())
         with open(self.folder / name / "log", "a") as log:
             self.processes[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
                                                     env={**ENVIRONMENT, **self.env})
 
+    def start_scheduler(self, folder=None, number=1, **settings):
+        config = (folder or self.folder) / "scheduler.yaml"
+        edit(config, node_lease="5s", **settings)
+        self.launch(f"scheduler-{number}", BUILD / "bin/torpor-scheduler", "--config", config)
+
     def start_control(self, folder=None, number=1, **settings):
-        folder = folder or self.folder
-        edit(folder / "scheduler.yaml", node_lease="5s", **settings)
-        self.launch(f"etcd-{number}", "etcd", "--config-file", folder / "etcd.yaml")
-        self.launch(f"scheduler-{number}", BUILD / "bin/torpor-scheduler", "--config",
-                    folder / "scheduler.yaml")
+        self.launch(f"etcd-{number}", "etcd", "--config-file", (folder or self.folder) / "etcd.yaml")
+        self.start_scheduler(folder, number, **settings)
 
     def await_control(self):
         until(lambda: self.run("node", "list").returncode == 0, "a scheduler")
@@ -67,6 +79,9 @@ class Installation(Cluster):
 
     def switch_off(self):
         with contextlib.ExitStack() as undo:
+            for process in self.background:
+                undo.callback(process.wait)
+                undo.callback(process.kill)
             for config in self.folder.glob("*/port"):
                 undo.callback(subprocess.run, [BUILD / "bin/torpor-node", "--release", "--config",
                                                config.with_name("node.yaml")], env=ENVIRONMENT, check=True)

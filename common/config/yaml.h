@@ -12,3 +12,8 @@ char *yaml_format(const void *message);
 /* Fails unless each of the keys has a text or a list that is not empty. They are separated by spaces, and a
  * dot leads into a mapping: "listen tls.ca_file". */
 gboolean yaml_require(const void *message, const char *keys, GError **error);
+
+/* If the error's message begins with the path of a key and then a space or a colon, as in "peers[1].name is
+ * taken", this puts the file and that key's line before it. For a key that the file lacks, the line is its
+ * parent's; for a list, that of the item which the message has in double quotes. Returns FALSE. */
+gboolean yaml_blame(const MessageType *type, const char *path, GError **error);

@@ -4,7 +4,6 @@
 #include <openssl/rand.h>
 #include <openssl/sha.h>
 
-#include "common/base/file.h"
 #include "common/base/text.h"
 
 #define NONCE_BYTES 12
@@ -66,21 +65,6 @@ void key_generate(Key *key)
     must(RAND_priv_bytes(secret, KEY_BYTES));
     key_init(key, (Binary){ KEY_BYTES, secret });
     OPENSSL_cleanse(secret, KEY_BYTES);
-}
-
-gboolean key_load(Key *key, const char *path, GError **error)
-{
-    g_autofree char *text = file_read_text(path, error);
-    if (!text)
-        return FALSE;
-    uint8_t secret[KEY_BYTES];
-    size_t length = 0;
-    gboolean valid = OPENSSL_hexstr2buf_ex(secret, KEY_BYTES, &length, text, 0) &&
-                     key_init(key, (Binary){ length, secret });
-    OPENSSL_cleanse(secret, KEY_BYTES);
-    OPENSSL_cleanse(text, strlen(text));
-    return valid ||
-           fail(error, ERR_INVALID, "%s must hold 64 hex digits, as from `openssl rand -hex 32`", path);
 }
 
 void key_wipe(Key *key)

@@ -27,8 +27,6 @@ char *random_hex(size_t bytes);
 /* The id is derived from the secret. FALSE if that has the wrong length. */
 gboolean key_init(Key *key, Binary secret);
 void key_generate(Key *key);
-/* From a file of 64 hex digits. */
-gboolean key_load(Key *key, const char *path, GError **error);
 void key_wipe(Key *key);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Key, key_wipe)
 

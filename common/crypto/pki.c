@@ -16,7 +16,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(BIO, BIO_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_PKEY, EVP_PKEY_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509, X509_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509_EXTENSION, X509_EXTENSION_free)
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509_STORE, X509_STORE_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509_STORE_CTX, X509_STORE_CTX_free)
 
 void identity_clear(Identity *identity)
@@ -221,17 +220,24 @@ gboolean identity_parse(Identity *identity, const char *certificate, const char 
     return fits || fail(error, ERR_INVALID, "the key does not fit the certificate");
 }
 
+static STACK_OF(X509) * read_certificates(const char *pem)
+{
+    STACK_OF(X509) *all = sk_X509_new_null();
+    g_autoptr(BIO) text = BIO_new_mem_buf(pem, -1);
+    for (X509 *next; (next = PEM_read_bio_X509(text, NULL, NULL, NULL));)
+        sk_X509_push(all, next);
+    return all;
+}
+
 gboolean pki_verify(const char *certificate, const char *authorities, GError **error)
 {
-    g_autoptr(X509) leaf = read_certificate(certificate);
-    if (!leaf)
-        return fail_openssl(error, "read", "the certificate");
-    g_autoptr(X509_STORE) trusted = X509_STORE_new();
-    g_autoptr(BIO) text = BIO_new_mem_buf(authorities, -1);
-    for (X509 *authority; (authority = PEM_read_bio_X509(text, NULL, NULL, NULL)); X509_free(authority))
-        X509_STORE_add_cert(trusted, authority);
+    STACK_OF(X509) *chain = read_certificates(certificate), *trusted = read_certificates(authorities);
     g_autoptr(X509_STORE_CTX) context = X509_STORE_CTX_new();
-    gboolean valid = X509_STORE_CTX_init(context, trusted, leaf, NULL) && X509_verify_cert(context) > 0;
+    gboolean valid = X509_STORE_CTX_init(context, NULL, sk_X509_value(chain, 0), chain);
+    X509_STORE_CTX_set0_trusted_stack(context, trusted);
+    valid = valid && X509_verify_cert(context) > 0;
+    sk_X509_pop_free(chain, X509_free);
+    sk_X509_pop_free(trusted, X509_free);
     ERR_clear_error();
     return valid ||
            fail(error, ERR_INVALID, "%s", X509_verify_cert_error_string(X509_STORE_CTX_get_error(context)));

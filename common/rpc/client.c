@@ -24,6 +24,15 @@ void rpc_channel_reconnect(RpcChannel *channel)
     }
 }
 
+void rpc_channel_set_tls(RpcChannel *channel, const RpcTls *tls)
+{
+    grpc_ssl_pem_key_cert_pair identity = { tls->key, tls->cert };
+    g_clear_pointer(&channel->credentials, grpc_channel_credentials_release);
+    channel->credentials =
+        grpc_ssl_credentials_create_ex(tls->ca, tls->cert && tls->key ? &identity : NULL, NULL, NULL);
+    rpc_channel_reconnect(channel);
+}
+
 void rpc_channel_abort(RpcChannel *channel, const char *why)
 {
     for (const GList *link = channel->calls.head; link; link = link->next)
@@ -59,15 +68,11 @@ RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
     channel->cores = arena_array(arena, grpc_channel *, channel->count);
     channel->token = options->token ? arena_strdup(arena, options->token) : NULL;
 
-    const RpcTls *tls = options->tls;
-    grpc_ssl_pem_key_cert_pair identity = { tls->key, tls->cert };
-    channel->credentials =
-        grpc_ssl_credentials_create_ex(tls->ca, tls->cert && tls->key ? &identity : NULL, NULL, NULL);
     channel->args =
         call_channel_args(arena, options->server_name ? arena_strdup(arena, options->server_name) : NULL);
     for (size_t i = 0; i < channel->count; i++)
         channel->endpoints[i] = arena_strdup(arena, options->endpoints[i]);
-    rpc_channel_reconnect(channel);
+    rpc_channel_set_tls(channel, options->tls);
     return channel;
 }
 

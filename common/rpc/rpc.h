@@ -48,6 +48,8 @@ void rpc_channel_free(RpcChannel *channel);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(RpcChannel, rpc_channel_free)
 /* Later calls connect afresh, and do not wait out gRPC's back-off. */
 void rpc_channel_reconnect(RpcChannel *channel);
+/* The same, with these from now on. Open calls go on. */
+void rpc_channel_set_tls(RpcChannel *channel, const RpcTls *tls);
 /* Its open calls end with ERR_UNAVAILABLE. */
 void rpc_channel_abort(RpcChannel *channel, const char *why);
 
@@ -92,9 +94,13 @@ typedef struct {
     const RpcRoute *second_routes;
 } RpcServerOptions;
 
-/* Serves the service, with health and reflection, for the life of the process. */
+#define RPC_CANNOT_LISTEN "cannot listen on"
+/* Serves the service, with health and reflection, for the life of the process. Its error begins with the
+ * above. */
 RpcServer *rpc_serve(const RpcServerOptions *options, GError **error);
 int rpc_server_port(const RpcServer *server);
+/* For the connections that it accepts from now on. */
+void rpc_server_set_tls(RpcServer *server, const RpcTls *tls);
 
 /* These last as long as the call. */
 Arena *rpc_arena(RpcCall *call);

@@ -21,7 +21,8 @@ struct RpcServer {
     RpcServerOptions options;
     grpc_server *core;
     int port;
-    GHashTable *targets; /* By path. */
+    GHashTable *targets;                          /* By path. */
+    grpc_ssl_server_certificate_config *next_tls; /* Until one of gRPC's threads takes it. */
 };
 
 static size_t open_calls;
@@ -151,15 +152,31 @@ static void add_service(RpcServer *server, const RpcService *service, const RpcR
     }
 }
 
-static int listen_on(grpc_server *core, const RpcServerOptions *options)
+/* gRPC wants roots even of a server that asks for no certificate. */
+void rpc_server_set_tls(RpcServer *server, const RpcTls *tls)
 {
-    grpc_ssl_pem_key_cert_pair identity = { options->tls->key, options->tls->cert };
-    grpc_server_credentials *credentials = grpc_ssl_server_credentials_create_ex(
-        options->mutual ? options->tls->ca : NULL, &identity, 1,
-        options->mutual ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
-                        : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE,
-        NULL);
-    int port = grpc_server_add_http2_port(core, options->address, credentials);
+    grpc_ssl_pem_key_cert_pair identity = { tls->key, tls->cert };
+    grpc_ssl_server_certificate_config_destroy(g_atomic_pointer_exchange(
+        &server->next_tls, grpc_ssl_server_certificate_config_create(tls->ca, &identity, 1)));
+}
+
+/* gRPC calls this before each handshake. */
+static grpc_ssl_certificate_config_reload_status fetch_tls(void *server,
+                                                           grpc_ssl_server_certificate_config **config)
+{
+    *config = g_atomic_pointer_exchange(&((RpcServer *)server)->next_tls, NULL);
+    return *config ? GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW : GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
+}
+
+static int listen_on(RpcServer *server)
+{
+    rpc_server_set_tls(server, server->options.tls);
+    grpc_server_credentials *credentials = grpc_ssl_server_credentials_create_with_options(
+        grpc_ssl_server_credentials_create_options_using_config_fetcher(
+            server->options.mutual ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
+                                   : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE,
+            fetch_tls, server));
+    int port = grpc_server_add_http2_port(server->core, server->options.address, credentials);
     grpc_server_credentials_release(credentials);
     return port;
 }
@@ -171,18 +188,21 @@ RpcServer *rpc_serve(const RpcServerOptions *options, GError **error)
     grpc_completion_queue *queue = call_queue();
     grpc_server *core = grpc_server_create(call_channel_args(arena, NULL), NULL);
     grpc_server_register_completion_queue(core, queue, NULL);
-    int port = listen_on(core, options);
-    if (!port) {
+    RpcServer *server = g_memdup2(&(RpcServer){ *options, core }, sizeof *server);
+    server->port = listen_on(server);
+    if (!server->port) {
         grpc_server_destroy(core);
+        grpc_ssl_server_certificate_config_destroy(server->next_tls);
+        g_free(server);
         error_set(error, ERR_UNAVAILABLE,
-                  "cannot listen on \"%s\": the port is taken, the address is not this machine's, or the key "
+                  RPC_CANNOT_LISTEN
+                  " \"%s\": the port is taken, the address is not this machine's, or the key "
                   "does not fit the certificate",
                   options->address);
         return NULL;
     }
 
-    RpcServer *server = g_new0(RpcServer, 1);
-    *server = (RpcServer){ *options, core, port, g_hash_table_new(g_str_hash, g_str_equal) };
+    server->targets = g_hash_table_new(g_str_hash, g_str_equal);
     add_service(server, options->service, options->routes, options->context);
     if (options->second_service)
         add_service(server, options->second_service, options->second_routes, options->context);

@@ -40,6 +40,39 @@ static void test_mistakes_are_named_with_their_line(void **state)
         assert_fails(read_template(cases[i][0], &error), ERR_INVALID, cases[i][1]);
 }
 
+static void test_an_error_that_begins_with_a_key_gets_its_line(void **state)
+{
+    const char *path = testing_file("s.yaml", "node_lease: 1s\n"
+                                              "peers:\n"
+                                              "  - name: a\n"
+                                              "  - endpoints:\n"
+                                              "      - b\n"
+                                              "      - c\n"
+                                              "    name: d\n");
+    const char *cases[][2] = {
+        { "node_lease is short", ", line 1: " },
+        { "peers[1].name is taken", ", line 7: " },
+        { "peers[1].endpoints[0]: wrong", ", line 5: " },
+        { "peers[1].endpoints: \"c\" is wrong", ", line 6: " },
+        { "peers[0].ca_file is missing", ", line 3: " },
+        { "peers[2].name is missing", ", line 2: " },
+        { "peer_listen is missing", ": " },
+        { "etcd.tls.ca_file is missing", ": " },
+        { "the disk is full", NULL },
+        { "listening has failed", NULL },
+        { "name.of.nothing", NULL },
+        { "peers[", NULL },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GError) error = NULL;
+        error_set(&error, ERR_INVALID, "%s", cases[i][0]);
+        assert_false(yaml_blame(&config__scheduler__descriptor, path, &error));
+        assert_string_equal(error->message, cases[i][1] ? arena_printf(testing_arena(), "%s%s%s", path,
+                                                                       cases[i][1], cases[i][0])
+                                                        : cases[i][0]);
+    }
+}
+
 static void test_aliases_cannot_expand_without_end(void **state)
 {
     g_autofree char *large = g_strnfill(400 * KIB, 'x');
@@ -72,6 +105,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_file_from_windows_reads_like_a_clean_one),
         cmocka_unit_test(test_mistakes_are_named_with_their_line),
+        cmocka_unit_test(test_an_error_that_begins_with_a_key_gets_its_line),
         cmocka_unit_test(test_aliases_cannot_expand_without_end),
         cmocka_unit_test(test_what_is_written_reads_back_the_same),
         cmocka_unit_test(test_paths_are_relative_to_the_file),

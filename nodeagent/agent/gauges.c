@@ -35,7 +35,11 @@ static void collect(void *context, GString *out)
                   starved = { METRIC_GAUGE, "torpor_node_starved",
                               "Whether it has frozen all for want of disk." },
                   free_space = { METRIC_GAUGE, "torpor_node_disk_free_bytes", "Of the state folder." },
-                  disks = { METRIC_GAUGE, "torpor_node_disks", "Runners' disks on the node.", { "state" } };
+                  disks = { METRIC_GAUGE, "torpor_node_disks", "Runners' disks on the node.", { "state" } },
+                  expiry = { METRIC_GAUGE,
+                             "torpor_certificate_expiry_timestamp_seconds",
+                             "When a certificate runs out.",
+                             { "certificate" } };
     const Node *node = context;
     gboolean has_answered = network_scrape(node->network, out);
     struct statvfs disk = { 0 };
@@ -44,6 +48,8 @@ static void collect(void *context, GString *out)
     metric_add(&fenced, node->fenced);
     metric_add(&starved, node->starved);
     metric_add(&free_space, disk.f_bavail * disk.f_frsize);
+    if (node->certificate_expiry_us)
+        metric_add(&expiry, (double)node->certificate_expiry_us / G_USEC_PER_SEC, "node");
     g_hash_table_foreach(node->instances, count_instance, &disks);
 }
 

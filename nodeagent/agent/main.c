@@ -5,13 +5,16 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/config/check.h"
 #include "common/config/yaml.h"
-#include "common/crypto/pki.h"
+#include "common/crypto/tls.h"
 #include "common/loop/daemon.h"
+#include "common/policy/reach.h"
 #include "nodeagent/agent/admission.h"
 #include "nodeagent/agent/gauges.h"
 #include "nodeagent/agent/heartbeat.h"
 #include "nodeagent/agent/images.h"
+#include "nodeagent/agent/renewal.h"
 #include "nodeagent/agent/room.h"
 #include "nodeagent/agent/service.h"
 #include "nodeagent/host/image.h"
@@ -41,7 +44,29 @@ static gboolean complete_config(Config__Node *config, GError **error)
     config->pool = *config->pool ? config->pool : "general";
     config->max_runners = config->max_runners ? config->max_runners : 1000;
     config->grace_ms = config->grace_ms ? config->grace_ms : 10000;
-    return name_check("pool", config->pool, error);
+    return name_check("pool", config->pool, error) || fail_in(error, "pool: ");
+}
+
+static gboolean check_certificate(const Config__Tls *tls, Certificate *own, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    if (!tls_check_member(tls, own, &cause))
+        return fail(error, error_code(cause), "tls.%s%s", cause->message,
+                    error_is(cause, ERR_PRECONDITION) ? "; " RENEWAL_ADVICE : "");
+    g_autofree char *name = pki_node_name(own->name);
+    return name || fail(error, ERR_INVALID, "tls.cert_file: its common name must be NAME" PKI_NODE_SUFFIX);
+}
+
+/* What only serving needs, before anything on the host is changed. */
+static gboolean check_config(const Config__Node *config, Certificate *own, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Reach reach;
+    return config_check_address("listen", config->listen, error) &&
+           config_check_address("advertise", config->advertise, error) &&
+           config_check_addresses("schedulers", config->schedulers, config->n_schedulers, error) &&
+           config_check_files(config, error) && check_certificate(config->tls, own, error) &&
+           (reach_init(&reach, config->egress, arena, error) || fail_in(error, "egress."));
 }
 
 static gboolean release(const Node *node, GError **error)
@@ -73,7 +98,7 @@ static void stop(void *network)
     network_stop(network);
 }
 
-static gboolean serve(Node *node, Arena *arena, GError **error)
+static gboolean serve(Node *node, const Certificate *own, Arena *arena, GError **error)
 {
     static RpcTls tls;
     static RpcServer *server;
@@ -82,11 +107,6 @@ static gboolean serve(Node *node, Arena *arena, GError **error)
                       error) ||
         !refresh_originals(node, error))
         return FALSE;
-    g_auto(Certificate) own = { 0 };
-    g_autofree char *name = certificate_parse(&own, tls.cert, error) ? pki_node_name(own.name) : NULL;
-    if (!name)
-        return !*error && fail(error, ERR_INVALID, "the common name in %s must be NAME" PKI_NODE_SUFFIX,
-                               config->tls->cert_file);
 
     /* Other calls also leave a scheduler whose store is away, which must not cost the lease. */
     node->uplink = rpc_channel_new(&(RpcChannelOptions){ &cluster__uplink__descriptor, config->schedulers,
@@ -99,9 +119,11 @@ static gboolean serve(Node *node, Arena *arena, GError **error)
                                             service_routes, node, authenticate, is_healthy },
                        error);
     if (!server)
-        return FALSE;
+        return fail_in(error, "listen: ");
+    renewal_start(node, server, &tls, own);
     room_start(node);
     heartbeat_start(node, config->advertise);
+    g_autofree char *name = pki_node_name(own->name);
     log_info("%s serves on port %d, with %u disks", name, rpc_server_port(server),
              g_hash_table_size(node->instances));
     return TRUE;
@@ -115,7 +137,7 @@ static gboolean open_store(Node *node, GError **error)
     for (char **name = names; *name; name++)
         if (store_is_variable(*name))
             g_unsetenv(*name);
-    return node->store != NULL;
+    return node->store || fail_in(error, "store: ");
 }
 
 static gboolean open_services(Node *node, const char *config_path, GError **error)
@@ -129,27 +151,37 @@ static gboolean open_services(Node *node, const char *config_path, GError **erro
     return TRUE;
 }
 
-static gboolean start(const char *config_path, GError **error)
+static gboolean run(Config__Node *config, const char *config_path, Arena *arena, GError **error)
 {
     static Node node;
-    static Arena *arena;
-    arena = arena_new();
-    Config__Node *config = yaml_read(arena, &config__node__descriptor, config_path, error);
-    if (!config || !(complete_config(config, error) || fail_in(error, "%s: ", config_path)))
+    g_auto(Certificate) own = { 0 };
+    if (!complete_config(config, error) || (!release_wanted && !check_config(config, &own, error)))
         return FALSE;
     if (geteuid() != 0)
         return fail(error, ERR_DENIED, "torpor-node needs root, to make sandboxes");
     umask(022);
     node.config = config;
+    if (!folder_make(config->state_dir, 0700, error))
+        return fail_in(error, "state_dir: ");
     if (!(node.host = host_open(config->state_dir, arena, error)) || !room_complete_config(config, error) ||
-        !(release_wanted || admission_configure(&node, error) || fail_in(error, "%s: ", config_path)) ||
-        (!release_wanted && !open_services(&node, config_path, error)) || !instances_load(&node, error))
+        (!release_wanted &&
+         !(admission_configure(&node, error) && open_services(&node, config_path, error))) ||
+        !instances_load(&node, error))
         return FALSE;
     if (!release_wanted)
-        return serve(&node, arena, error);
+        return serve(&node, &own, arena, error);
     if (!release(&node, error))
         return FALSE;
     loop_exit(EXIT_SUCCESS);
+}
+
+static gboolean start(const char *config_path, GError **error)
+{
+    static Arena *arena;
+    arena = arena_new();
+    Config__Node *config = yaml_read(arena, &config__node__descriptor, config_path, error);
+    return config && (run(config, config_path, arena, error) ||
+                      yaml_blame(&config__node__descriptor, config_path, error));
 }
 
 int main(int argc, char **argv)

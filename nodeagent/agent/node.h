@@ -23,6 +23,7 @@ typedef struct {
     Load capacity, limit;
     /* On the boot clock: since when heartbeats have been answered, and when that ends without another. */
     int64_t steady_since_ms, steady_until_ms;
+    int64_t certificate_expiry_us; /* Of the one in the file. */
     Cache images;
     Cond changed;
 } Node;

@@ -62,6 +62,29 @@ static void collect_runners(const Fleet *fleet)
     }
 }
 
+static struct {
+    const char *which;
+    int64_t expire_time_us;
+} certificates[3];
+static size_t certificate_count;
+
+void gauges_note_certificate(const char *which, int64_t expire_time_us)
+{
+    g_assert(certificate_count < G_N_ELEMENTS(certificates));
+    certificates[certificate_count].which = which;
+    certificates[certificate_count++].expire_time_us = expire_time_us;
+}
+
+static void collect_certificates(void)
+{
+    static Metric expiry = { METRIC_GAUGE,
+                             "torpor_certificate_expiry_timestamp_seconds",
+                             "When a certificate runs out.",
+                             { "certificate" } };
+    for (size_t i = 0; i < certificate_count; i++)
+        metric_add(&expiry, (double)certificates[i].expire_time_us / G_USEC_PER_SEC, certificates[i].which);
+}
+
 static const char *find_trouble(void *context)
 {
     const Scheduler *scheduler = context;
@@ -75,6 +98,7 @@ static void collect(void *context, GString *out)
     const Scheduler *scheduler = context;
     metric_add(&etcd, !find_trouble(context));
     metric_add(&sweeper, scheduler->region.is_sweeper);
+    collect_certificates();
     if (scheduler->api) {
         collect_nodes(scheduler->region.fleet);
         collect_runners(scheduler->region.fleet);

@@ -2,5 +2,7 @@
 #pragma once
 #include "scheduler/server/scheduler.h"
 
+/* `which` is static. */
+void gauges_note_certificate(const char *which, int64_t expire_time_us);
 /* It may come before the scheduler's start. */
 gboolean gauges_serve(Scheduler *scheduler, GError **error);

@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "scheduler/server/scheduler.h"
 #include "scheduler/state/enrolments.h"
+#include "scheduler/state/vaults.h"
 
 #define USUAL_TOKEN_TTL_MS 3600000
 #define LIMIT_TOKEN_TTL_MS (7 * 86400000ULL)
@@ -113,5 +114,11 @@ API_HANDLER(api_renew_certificate)
 
 API_HANDLER(api_rotate_master_key)
 {
-    return fail(error, ERR_UNIMPLEMENTED, "this scheduler has one master key");
+    Api__RotateMasterKeyResponse response = API__ROTATE_MASTER_KEY_RESPONSE__INIT;
+    response.key_id = (char *)vaults_rotate(((Region *)region)->vaults, &response.rewrapped, error);
+    if (!response.key_id)
+        return FALSE;
+    api_note_target(call, response.key_id, "");
+    api_note_number(call, "rewrapped", response.rewrapped);
+    return rpc_reply(call, &response);
 }

@@ -98,8 +98,10 @@ gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error
     region->fleet = fleet_follow(region->etcd, &scheduler->tls);
     region->chronicle = chronicle_follow(region->etcd);
     scheduler->enrolments = enrolments_follow(region->etcd);
+    if (scheduler->keyring)
+        masters_follow(vaults_masters(region->vaults), region->config, scheduler->keyring);
     /* A wrong master key shows now, and not at some later call. */
-    while (!vaults_get(region->vaults, ADMIN_TENANT, error) ||
+    while (!vaults_check(region->vaults, error) || !vaults_get(region->vaults, ADMIN_TENANT, error) ||
            !(region->signing_key = vaults_load_signing_key(region->vaults, error))) {
         if (!error_is_transient(*error))
             return FALSE;
@@ -116,9 +118,10 @@ gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error
                                    scheduler,
                                    authenticate_node,
                                    scheduler_is_healthy };
-    if (!(scheduler->uplink = rpc_serve(&for_nodes, error)) ||
-        !(scheduler->api = gate_open(scheduler, error)))
-        return FALSE;
+    if (!(scheduler->uplink = rpc_serve(&for_nodes, error)))
+        return fail_in(error, "uplink_listen: ");
+    if (!(scheduler->api = gate_open(scheduler, error)))
+        return g_str_has_prefix((*error)->message, RPC_CANNOT_LISTEN) && fail_in(error, "listen: ");
     sweeper_start(region);
     log_info("%s serves clients on port %d and nodes on port %d", region->config->name,
              rpc_server_port(scheduler->api), rpc_server_port(scheduler->uplink));

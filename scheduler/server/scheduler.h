@@ -1,5 +1,6 @@
 /* A scheduler, but for where its settings come from. It lives as long as the process. */
 #pragma once
+#include "common/crypto/keyring.h"
 #include "common/crypto/pki.h"
 #include "common/rpc/rpc.h"
 #include "scheduler/state/region.h"
@@ -12,6 +13,7 @@ typedef struct {
     Identity authority; /* Empty if the config has none. */
     /* rpc_peer_certificate(), or NULL where calls have no TLS. */
     const char *(*peer_certificate)(RpcCall *call);
+    const Keyring *keyring; /* What `master_key_file` has, for the start; NULL if there is no file. */
     struct Enrolments *enrolments;
 } Scheduler;
 
