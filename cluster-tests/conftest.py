@@ -13,11 +13,12 @@ from harness import IS_SANITIZED, machine, stubs, until  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
 from harness.images import Registry  # noqa: E402
 from harness.internet import NETWORK, Internet  # noqa: E402
+from harness.regions import await_link, region  # noqa: E402
 from harness.releases import App  # noqa: E402
 from harness.s3 import S3  # noqa: E402
 from harness.workload import make_archive  # noqa: E402
 
-collect_ignore = [] if IS_SANITIZED else ["test_failpoints.py"]
+collect_ignore = [] if IS_SANITIZED else ["test_failpoints.py", "test_handover.py"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -78,6 +79,14 @@ def cluster(request, folder):
                *(f"--{key.replace('_', '-')}={value}" for key, value in options.items()))
     yield cluster
     cluster.close(lambda name, log: request.node.add_report_section("teardown", name, log))
+
+
+@pytest.fixture
+def regions(cluster):
+    """A client of each region of a cluster that has several."""
+    clients = [region(cluster, name) for name in (cluster.folder / "region-names").read_text().split(",")]
+    await_link(*clients)
+    return clients
 
 
 @pytest.fixture

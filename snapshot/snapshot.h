@@ -29,6 +29,17 @@ gboolean snapshot_restore(const Vault *vault, const Stored__SnapshotRef *snapsho
 Stored__SnapshotRef *snapshot_copy(const Vault *vault, const Stored__SnapshotRef *snapshot,
                                    const char *prefix, Arena *arena, GError **error);
 
+/* A snapshot in one vault, and its copy in another. */
+typedef struct {
+    const Stored__SnapshotRef *original, *copy;
+} Twins;
+
+/* Copies a snapshot to a vault that has another key, and maybe another store. Unless `known` is empty, it
+ * fetches only the chunks that its copy lacks. The result names only the objects of that, and new ones under
+ * `prefix`. */
+Stored__SnapshotRef *snapshot_carry(const Vault *from, const Stored__SnapshotRef *snapshot, const Vault *to,
+                                    Twins known, const char *prefix, Arena *arena, GError **error);
+
 /* Adds the name of each object that the snapshot needs to a set, which is to free them. */
 gboolean snapshot_mark(const Vault *vault, const Stored__SnapshotRef *snapshot, GHashTable *names,
                        GError **error);

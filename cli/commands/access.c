@@ -1,5 +1,157 @@
+/* Tokens and tenants. */
 #include "cli/commands/commands.h"
+#include "cli/commands/nodes.h"
+#include "cli/shell/client.h"
+#include "cli/shell/output.h"
+#include "common/config/yaml.h"
+
+static json_t *describe_token(const Api__Token *token)
+{
+    return json_pack("{ss ss ss ss so ss so so?}", "id", token->id, "tenant", token->tenant, "role",
+                     enum_word(&api__role__descriptor, token->role), "owner", token->owner, "templates",
+                     json_texts(token->templates, token->n_templates), "note", token->note, "created",
+                     json_time(token->create_time_us), "expires",
+                     token->expire_time_us ? json_time(token->expire_time_us) : NULL);
+}
+
+static gboolean create_token(Cli *cli, GError **error)
+{
+    Api__CreateTokenRequest request = API__CREATE_TOKEN_REQUEST__INIT;
+    int role = enum_from_word(&api__role__descriptor, cli_option(cli, "role"));
+    if (role <= 0)
+        return fail(error, ERR_INVALID, "--role must be admin, operator, app or auditor");
+    if (!cli_duration(cli, "ttl", &request.ttl_ms, error))
+        return FALSE;
+    if (*cli_options(cli, "ttl") && !request.ttl_ms)
+        return fail(error, ERR_INVALID, "--ttl must be above zero, or never");
+    /* As from a shell variable that is not set. The token would see every owner's runners. */
+    if (*cli_options(cli, "owner") && !*cli_option(cli, "owner"))
+        return fail(error, ERR_INVALID, "--owner is empty");
+    if (*cli_options(cli, "tenant") && !*cli_option(cli, "tenant"))
+        return fail(error, ERR_INVALID, "--tenant is empty");
+    request.role = role;
+    request.tenant = cli_option(cli, "tenant");
+    request.owner = cli_option(cli, "owner");
+    request.note = cli_option(cli, "note");
+    request.templates = (char **)cli_options(cli, "template");
+    request.n_templates = g_strv_length(request.templates);
+    const Api__CreateTokenResponse *response = client_call(cli, "CreateToken", &request, error);
+    if (!response)
+        return FALSE;
+    json_t *object = describe_token(response->token);
+    json_object_set_new(object, "token", json_string(response->value));
+    output_result(cli, object, response->value);
+    return TRUE;
+}
+
+static gboolean list_tokens(Cli *cli, GError **error)
+{
+    Api__ListTokensRequest request = API__LIST_TOKENS_REQUEST__INIT;
+    request.tenant = cli_option(cli, "tenant");
+    g_autoptr(Table) table = table_new(cli, "id tenant role owner templates expires note");
+    do {
+        const Api__ListTokensResponse *page = client_call(cli, "ListTokens", &request, error);
+        if (!page)
+            return FALSE;
+        for (size_t i = 0; i < page->n_tokens; i++)
+            table_add(table, describe_token(page->tokens[i]));
+        request.page_token = page->next_page_token;
+    } while (*request.page_token);
+    return table_print(table);
+}
+
+static gboolean revoke_token(Cli *cli, GError **error)
+{
+    Api__RevokeTokenRequest request = API__REVOKE_TOKEN_REQUEST__INIT;
+    request.id = cli->operands[0];
+    const Api__RevokeTokenResponse *response = client_call(cli, "RevokeToken", &request, error);
+    if (!response)
+        return FALSE;
+    output_result(cli,
+                  json_pack("{ss sb so}", "id", response->token->id, "revoked", TRUE, "unanswered_regions",
+                            json_texts(response->unanswered_regions, response->n_unanswered_regions)),
+                  NULL);
+    for (size_t i = 0; i < response->n_unanswered_regions; i++)
+        output_notice("region %s has not answered, and accepts the token until it does",
+                      response->unanswered_regions[i]);
+    return TRUE;
+}
+
+static json_t *describe_tenant(const Api__Tenant *tenant)
+{
+    const Api__Quota *quota = tenant->quota ? tenant->quota : &(Api__Quota)API__QUOTA__INIT;
+    return json_pack("{ss s{sI so* sI} so so}", "name", tenant->name, "quota", "runners",
+                     (json_int_t)quota->runners, "awake", describe_load(quota->awake), "calls_per_second",
+                     (json_int_t)quota->calls_per_second, "pools", json_texts(tenant->pools, tenant->n_pools),
+                     "regions", json_texts(tenant->regions, tenant->n_regions));
+}
+
+static gboolean apply_tenant(Cli *cli, GError **error)
+{
+    const char *path = cli->operands[0];
+    Api__ApplyTenantRequest request = API__APPLY_TENANT_REQUEST__INIT;
+    request.tenant =
+        yaml_read(cli->arena, &api__tenant__descriptor, g_str_equal(path, "-") ? "/dev/stdin" : path, error);
+    const Api__Tenant *tenant = request.tenant ? client_call(cli, "ApplyTenant", &request, error) : NULL;
+    if (!tenant)
+        return request.tenant && error_is(*error, ERR_INVALID) && fail_in(error, "%s: ", path);
+    output_result(cli, describe_tenant(tenant), tenant->name);
+    return TRUE;
+}
+
+static GPtrArray *fetch_tenants(Cli *cli, GError **error)
+{
+    g_autoptr(GPtrArray) tenants = g_ptr_array_new();
+    Api__ListTenantsRequest request = API__LIST_TENANTS_REQUEST__INIT;
+    do {
+        const Api__ListTenantsResponse *page = client_call(cli, "ListTenants", &request, error);
+        if (!page)
+            return NULL;
+        for (size_t i = 0; i < page->n_tenants; i++)
+            g_ptr_array_add(tenants, page->tenants[i]);
+        request.page_token = page->next_page_token;
+    } while (*request.page_token);
+    return g_steal_pointer(&tenants);
+}
+
+static gboolean list_tenants(Cli *cli, GError **error)
+{
+    g_autoptr(GPtrArray) tenants = fetch_tenants(cli, error);
+    g_autoptr(Table) table = table_new(cli, "name pools regions");
+    for (guint i = 0; tenants && i < tenants->len; i++)
+        table_add(table, describe_tenant(tenants->pdata[i]));
+    return tenants && table_print(table);
+}
+
+static gboolean show_tenant(Cli *cli, GError **error)
+{
+    g_autoptr(GPtrArray) tenants = fetch_tenants(cli, error);
+    for (guint i = 0; tenants && i < tenants->len; i++) {
+        const Api__Tenant *tenant = tenants->pdata[i];
+        if (g_str_equal(tenant->name, cli->operands[0])) {
+            g_autofree char *text = yaml_format(tenant);
+            output_result(cli, describe_tenant(tenant), g_strchomp(text));
+            return TRUE;
+        }
+    }
+    return tenants && fail(error, ERR_NOT_FOUND, "there is no tenant \"%s\"; see `torpor tenant list`",
+                           cli->operands[0]);
+}
 
 const Command access_commands[] = {
+    { "token create", "", 0, 0, "Make a token, and print it; it cannot be shown again", create_token,
+      OPTIONS({ "role", "ROLE", "admin, operator, app or auditor" },
+              { "tenant", "TENANT", "By default the caller's" },
+              { "owner", "USER", "It sees only this user's runners" },
+              { "template", "NAME", "It sees only runners of this template; may be repeated" },
+              { "ttl", "DURATION", "It expires after this long, or never; 90d" },
+              { "note", "TEXT", "What it is for" }) },
+    { "token list", "", 0, 0, "List a tenant's tokens", list_tokens,
+      OPTIONS({ "tenant", "TENANT", "By default the caller's" }) },
+    { "token revoke", "ID", 1, 1, "End a token and its open calls; it may stand for its own id",
+      revoke_token },
+    { "tenant apply", "FILE", 1, 1, "Set a tenant's quota, pools and regions, from YAML", apply_tenant },
+    { "tenant list", "", 0, 0, "List tenants", list_tenants },
+    { "tenant show", "NAME", 1, 1, "Print a tenant's settings", show_tenant },
     { NULL },
 };

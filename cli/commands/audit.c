@@ -1,8 +1,10 @@
 /* The audit stream, and usage. */
 #include "cli/commands/commands.h"
+#include "cli/commands/regions.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 #include "common/base/text.h"
+#include "common/loop/sync.h"
 
 #define AUDIT_ROW "%-27s  %-16s  %-7s  %-7s  %-28s  %s"
 #define FILTER_OPTIONS                                                                                       \
@@ -51,9 +53,11 @@ static char *cell(const char *text)
     return *text ? text_printable(text, strlen(text)) : g_strdup("-");
 }
 
-static void print_event(const Cli *cli, const Api__AuditEvent *event)
+static void print_event(const Cli *cli, const char *region, const Api__AuditEvent *event)
 {
     g_autoptr(json_t) particulars = particulars_of(event);
+    if (*region)
+        json_object_set_new(particulars, "region", json_string(region));
     const char *kind = enum_word(&api__audit_kind__descriptor, event->kind),
                *verdict = event->denied ? "deny" : "allow";
     g_autofree char *time = time_format(event->time_us), *line = NULL;
@@ -92,40 +96,95 @@ static gboolean read_kinds(const Cli *cli, Api__ReadAuditRequest *request, GErro
     return TRUE;
 }
 
-static void print_response(const Cli *cli, const void *message, int64_t *cursor)
+/* One region's stream. */
+typedef struct {
+    Api__ReadAuditRequest request;
+    const Cli *cli;
+    GArray *held; /* Of Dated. If it is not NULL, events are added, and not printed. */
+} Source;
+
+typedef struct {
+    const char *region;
+    const Api__AuditEvent *event;
+} Dated;
+
+static void take_response(const Cli *cli, const void *message, int64_t *cursor)
 {
+    const Source *source = (const Source *)((char *)cursor - offsetof(Source, request.cursor));
     const Api__ReadAuditResponse *response = message;
-    for (size_t i = 0; i < response->n_events; i++)
-        print_event(cli, response->events[i]);
+    for (size_t i = 0; i < response->n_events; i++) {
+        if (source->held)
+            g_array_append_val(source->held, ((Dated){ source->request.region,
+                                                       message_clone(cli->arena, response->events[i]) }));
+        else
+            print_event(cli, source->request.region, response->events[i]);
+    }
     *cursor = response->cursor;
 }
 
+/* A follower that ends must not leave the others running as if nothing were missing. */
+static gboolean read_source(void *sources, size_t index, GError **error)
+{
+    Source *source = (Source *)sources + index;
+    Api__ReadAuditRequest *request = &source->request;
+    if (client_read(source->cli,
+                    &(Reading){ "ReadAudit", request, &request->cursor, request->follow, take_response },
+                    error))
+        return TRUE;
+    if (request->follow && *request->region) {
+        output_notice("%s", (*error)->message);
+        loop_exit(EXIT_FAILURE);
+    }
+    return FALSE;
+}
+
+static int compare_dated(const void *a, const void *b)
+{
+    int64_t first = ((const Dated *)a)->event->time_us, second = ((const Dated *)b)->event->time_us;
+    return (first > second) - (first < second);
+}
+
+/* Regions come one after the other, but one runner's history is put in the order of time. */
 static gboolean audit(Cli *cli, GError **error)
 {
     Api__ReadAuditRequest request = API__READ_AUDIT_REQUEST__INIT;
     request.follow = cli_flag(cli, "follow");
-    if (!(request.filter = read_filter(cli, error)) || !read_kinds(cli, &request, error) ||
-        !client_connect(cli, error))
+    char **regions = (request.filter = read_filter(cli, error)) && read_kinds(cli, &request, error)
+                         ? regions_to_read(cli, error)
+                         : NULL;
+    if (!regions)
         return FALSE;
     if (!cli->json)
         output_result(
             cli, NULL,
             arena_printf(cli->arena, AUDIT_ROW, "TIME", "RUNNER", "KIND", "VERDICT", "TARGET", "DETAILS"));
-    return client_read(
-        cli, &(Reading){ "ReadAudit", &request, &request.cursor, request.follow, print_response }, error);
+    size_t count = g_strv_length(regions);
+    g_autoptr(GArray) held = g_array_new(FALSE, FALSE, sizeof(Dated));
+    Source *sources = arena_array(cli->arena, Source, count);
+    for (size_t i = 0; i < count; i++) {
+        request.region = regions[i];
+        sources[i] =
+            (Source){ request, cli, count > 1 && *request.filter->runner && !request.follow ? held : NULL };
+    }
+    if (!parallel_for(count, request.follow ? count : 1, read_source, sources, error))
+        return FALSE;
+    g_array_sort(held, compare_dated);
+    for (guint i = 0; i < held->len; i++)
+        print_event(cli, g_array_index(held, Dated, i).region, g_array_index(held, Dated, i).event);
+    return TRUE;
 }
 
 static json_t *describe_usage(const Api__Usage *sum, const Api__GetUsageRequest *request)
 {
-    return json_pack("{so* ss* ss* ss sI sI sI sI sI sI sI sf}", "time",
-                     request->interval_ms ? json_time(sum->time_us) : NULL, "runner",
-                     request->by_owner ? NULL : sum->runner, "runner_id",
-                     request->by_owner ? NULL : sum->runner_id, "owner", sum->owner, "requests",
-                     (json_int_t)sum->requests, "sent_bytes", (json_int_t)sum->sent_bytes, "received_bytes",
-                     (json_int_t)sum->received_bytes, "input_tokens", (json_int_t)sum->input_tokens,
-                     "output_tokens", (json_int_t)sum->output_tokens, "tokens",
-                     (json_int_t)sum->input_tokens + (json_int_t)sum->output_tokens, "estimated_tokens",
-                     (json_int_t)sum->estimated_tokens, "cpu_seconds", (double)sum->cpu_us / G_USEC_PER_SEC);
+    return json_pack(
+        "{ss* so* ss* ss* ss sI sI sI sI sI sI sI sf}", "region", *request->region ? request->region : NULL,
+        "time", request->interval_ms ? json_time(sum->time_us) : NULL, "runner",
+        request->by_owner ? NULL : sum->runner, "runner_id", request->by_owner ? NULL : sum->runner_id,
+        "owner", sum->owner, "requests", (json_int_t)sum->requests, "sent_bytes", (json_int_t)sum->sent_bytes,
+        "received_bytes", (json_int_t)sum->received_bytes, "input_tokens", (json_int_t)sum->input_tokens,
+        "output_tokens", (json_int_t)sum->output_tokens, "tokens",
+        (json_int_t)sum->input_tokens + (json_int_t)sum->output_tokens, "estimated_tokens",
+        (json_int_t)sum->estimated_tokens, "cpu_seconds", (double)sum->cpu_us / G_USEC_PER_SEC);
 }
 
 static gboolean read_grouping(const Cli *cli, Api__GetUsageRequest *request, GError **error)
@@ -151,39 +210,48 @@ static GPtrArray *fetch_usage(const Cli *cli, const Api__GetUsageRequest *reques
     return *error ? NULL : g_steal_pointer(&responses);
 }
 
-static gboolean usage(Cli *cli, GError **error)
+static gboolean add_usage(const Cli *cli, const Api__GetUsageRequest *request, Table *table, GError **error)
 {
-    Api__GetUsageRequest request = API__GET_USAGE_REQUEST__INIT;
-    if (!(request.filter = read_filter(cli, error)) || !read_grouping(cli, &request, error) ||
-        !client_connect(cli, error))
-        return FALSE;
     Retry retry = { 0 };
     g_autoptr(GPtrArray) responses = NULL;
     do
-        responses = fetch_usage(cli, &request, error);
+        responses = fetch_usage(cli, request, error);
     while (client_retry(&retry, error));
-    if (!responses)
-        return FALSE;
-    g_autoptr(Table) table =
-        table_new(cli, arena_printf(cli->arena,
-                                    "%s%sowner requests sent_bytes received_bytes input_tokens output_tokens "
-                                    "estimated_tokens cpu_seconds",
-                                    request.interval_ms ? "time " : "", request.by_owner ? "" : "runner "));
-    for (guint i = 0; i < responses->len; i++) {
+    for (guint i = 0; responses && i < responses->len; i++) {
         const Api__GetUsageResponse *response = responses->pdata[i];
         for (size_t k = 0; k < response->n_sums; k++)
-            table_add(table, describe_usage(response->sums[k], &request));
+            table_add(table, describe_usage(response->sums[k], request));
     }
+    return responses != NULL;
+}
+
+static gboolean usage(Cli *cli, GError **error)
+{
+    Api__GetUsageRequest request = API__GET_USAGE_REQUEST__INIT;
+    char **regions = (request.filter = read_filter(cli, error)) && read_grouping(cli, &request, error)
+                         ? regions_to_read(cli, error)
+                         : NULL;
+    if (!regions)
+        return FALSE;
+    g_autoptr(Table) table = table_new(
+        cli, arena_printf(cli->arena,
+                          "%s%s%sowner requests sent_bytes received_bytes input_tokens output_tokens "
+                          "estimated_tokens cpu_seconds",
+                          **regions ? "region " : "", request.interval_ms ? "time " : "",
+                          request.by_owner ? "" : "runner "));
+    for (; (request.region = *regions); regions++)
+        if (!add_usage(cli, &request, table, error))
+            return FALSE;
     return table_print(table);
 }
 
 const Command audit_commands[] = {
     { "audit", "", 0, 0, "Print what runners have contacted and run, and what callers have done", audit,
-      OPTIONS(FILTER_OPTIONS,
+      OPTIONS(FILTER_OPTIONS, REGIONS_OPTION,
               { "kind", "KIND", "Only connect, exec, dns, bridge, api or dropped; may be repeated" },
               { "follow", NULL, "Wait for more at the end", 'f' }) },
     { "usage", "", 0, 0, "Print requests, bytes, model tokens and CPU time", usage,
-      OPTIONS(FILTER_OPTIONS,
+      OPTIONS(FILTER_OPTIONS, REGIONS_OPTION,
               { "by", "WHAT", "Sum by runner, the default, or owner; and by hour or day, in UTC" }) },
     { NULL },
 };

@@ -1,6 +1,7 @@
 #include "cli/commands/await.h"
 
 #include "cli/commands/events.h"
+#include "cli/commands/runners.h"
 #include "cli/shell/output.h"
 
 #define CHECK_INTERVAL_MS 2000
@@ -43,7 +44,7 @@ static gboolean note_system_event(Cli *cli, char *name, const Api__Event *event,
                       event_field(event, "node", arena));
     } else if (g_str_equal(what, "failed")) {
         /* With a key that was used before, the event may be an old one. */
-        const Api__Runner *runner = client_get_runner(cli, name, error);
+        const Api__Runner *runner = runner_fetch(cli, name, error);
         return runner && (runner->state != API__RUNNER_STATE__RUNNER_STATE_FAILED ||
                           fail(error, ERR_PRECONDITION,
                                "runner \"%s\" could not start: %s; its inputs wait for `torpor wake %s`",

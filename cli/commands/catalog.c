@@ -97,8 +97,8 @@ static json_t *describe_template(const Api__Template *template)
     for (size_t i = 0; i < template->n_credentials; i++)
         json_array_append_new(credentials, describe_credential(template->credentials[i]));
     return json_pack(
-        "{ss ss ss so ss so so ss so so s{sI sI} sI sI so so sI so ss sb ss so}", "name", template->name,
-        "image", template->image, "code", template->code, "command",
+        "{ss ss ss so ss so so ss so so s{sI sI} sI sI so so sI so ss sb ss so sb sI}", "name",
+        template->name, "image", template->image, "code", template->code, "command",
         json_texts(template->command, template->n_command), "mode", template->mode, "env", env, "resources",
         describe_resources(template->resources), "pool", template->pool, "egress",
         json_texts(template->egress, template->n_egress), "credentials", credentials, "idle", "freeze_ms",
@@ -108,7 +108,7 @@ static json_t *describe_template(const Api__Template *template)
         "purge", json_texts(template->purge, template->n_purge), "swap_timeout_ms",
         (json_int_t) template->swap_timeout_ms, "services", services, "run_as", template->run_as,
         "read_only_root", template->read_only_root, "snapshot", template->snapshot, "node_labels",
-        node_labels);
+        node_labels, "ephemeral", template->ephemeral, "ttl_ms", (json_int_t) template->ttl_ms);
 }
 
 static gboolean apply_template(Cli *cli, GError **error)

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "cli/commands/runners.h"
 #include "cli/shell/output.h"
 #include "cli/shell/terminal.h"
 #include "common/loop/sync.h"
@@ -201,7 +202,7 @@ gboolean console_run(Cli *cli, const Api__ExecRequest *first, GError **error)
     console.attaches = first->message_case == API__EXEC_REQUEST__MESSAGE_ATTACH;
     console.name = console.attaches ? first->attach->name : first->start->name;
     gboolean is_interactive = cli_flag(cli, "interactive");
-    if (!client_get_runner(cli, console.name, error))
+    if (!runner_fetch(cli, console.name, error))
         return FALSE;
     for (size_t i = 0; i < G_N_ELEMENTS(passed); i++)
         loop_on_signal(passed[i], pass_signal_on, (void *)&passed[i]);

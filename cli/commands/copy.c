@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "cli/commands/runners.h"
 #include "cli/shell/output.h"
 #include "common/base/text.h"
 #include "common/parts/parts.h"
@@ -16,10 +17,15 @@ typedef struct {
     Parcel parcel;
 } Copy;
 
-/* As scp has it: a colon before any slash. */
+/* As scp has it: a colon before any slash. Or it is REGION/NAME:PATH, and there is no folder REGION here. */
 static gboolean is_remote(const char *operand)
 {
-    return operand[strcspn(operand, ":/")] == ':';
+    size_t length = strcspn(operand, ":/");
+    if (operand[length] != '/')
+        return operand[length] == ':';
+    g_autofree char *region = g_strndup(operand, length),
+                    *address = g_strndup(operand, strcspn(operand, ":"));
+    return strchr(operand, ':') && address_check(address, NULL) && !g_file_test(region, G_FILE_TEST_IS_DIR);
 }
 
 gboolean place_parse(Cli *cli, char *operand, Place *place, GError **error)
@@ -29,7 +35,7 @@ gboolean place_parse(Cli *cli, char *operand, Place *place, GError **error)
     char *colon = strchr(operand, ':');
     *place = (Place){ arena_printf(cli->arena, "%.*s", (int)(colon - operand), operand),
                       colon[1] ? colon + 1 : "." };
-    return name_check("runner", place->name, error);
+    return address_check(place->name, error);
 }
 
 /* What the source is called in a folder that it is copied into. Empty if only its content is to be. */
@@ -104,7 +110,7 @@ static bool send_stdin(Copy *copy, Fault *fault)
 /* `source` is NULL for stdin. If that fails, the call is cancelled, and the runner keeps what it had. */
 static gboolean upload(Cli *cli, const char *source, Place place, GError **error)
 {
-    if (!client_get_runner(cli, place.name, error))
+    if (!runner_fetch(cli, place.name, error))
         return FALSE;
     g_autoptr(RpcCall) call = rpc_open(cli->channel, "WriteFile", NULL, 0);
     Copy copy = { cli, call, .request = API__WRITE_FILE_REQUEST__INIT };
@@ -173,7 +179,7 @@ static gboolean download(Cli *cli, Place place, const char *destination, uint64_
     request.path = binary_from_string(place.path);
     request.recursive = destination != NULL;
     request.offset = offset;
-    if (!client_get_runner(cli, place.name, error))
+    if (!runner_fetch(cli, place.name, error))
         return FALSE;
     Fault fault = { 0 };
     Receiver *receiver =

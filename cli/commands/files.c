@@ -1,6 +1,7 @@
 /* The files of a runner. */
 #include "cli/commands/commands.h"
 #include "cli/commands/copy.h"
+#include "cli/commands/runners.h"
 #include "cli/shell/output.h"
 
 #define COLUMNS "mode kind uid gid size_bytes modified name target"
@@ -61,7 +62,7 @@ static gboolean list_files(Cli *cli, GError **error)
 {
     Api__ListFilesRequest request = API__LIST_FILES_REQUEST__INIT;
     Place place;
-    if (!place_parse(cli, cli->operands[0], &place, error) || !client_get_runner(cli, place.name, error))
+    if (!place_parse(cli, cli->operands[0], &place, error) || !runner_fetch(cli, place.name, error))
         return FALSE;
     ADDRESS(request, cli, place);
     g_autoptr(RpcCall) call = rpc_open(cli->channel, "ListFiles", &request, 0);
@@ -79,7 +80,7 @@ static gboolean list_files(Cli *cli, GError **error)
 /* A second attempt could fail for what the first has done. */
 static gboolean call_once(Cli *cli, const char *method, const void *request, Place place, GError **error)
 {
-    if (!client_get_runner(cli, place.name, error) ||
+    if (!runner_fetch(cli, place.name, error) ||
         !rpc_call(cli->channel, method, request, 0, cli->arena, error))
         return FALSE;
     json_t *result = json_pack("{ss}", "name", place.name);

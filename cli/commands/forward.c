@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/runners.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 #include "common/base/file.h"
@@ -110,7 +111,7 @@ static gboolean forward(Cli *cli, GError **error)
         bind(listener, &address, sizeof address) < 0 || listen(listener, SOMAXCONN) < 0 ||
         getsockname(listener, &address, &(socklen_t){ sizeof address }) < 0)
         return fail_errno(error, "listen on %s:%u", host, (unsigned)local);
-    if (!client_get_runner(cli, cli->operands[0], error))
+    if (!runner_fetch(cli, cli->operands[0], error))
         return FALSE;
     int port = ntohs(address.sin_port);
     output_result(cli,

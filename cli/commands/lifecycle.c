@@ -1,5 +1,6 @@
 /* What has happened to runners and nodes. */
 #include "cli/commands/commands.h"
+#include "cli/commands/regions.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 #include "common/base/text.h"
@@ -33,6 +34,7 @@ static gboolean events(Cli *cli, GError **error)
     Api__ReadLifecycleRequest request = API__READ_LIFECYCLE_REQUEST__INIT;
     request.follow = cli_flag(cli, "follow");
     request.runner = cli_option(cli, "runner");
+    request.region = cli_option(cli, "region");
     request.node = cli_option(cli, "node");
     if (!client_connect(cli, error))
         return FALSE;
@@ -46,6 +48,6 @@ const Command lifecycle_commands[] = {
     { "events", "", 0, 0, "Print what has happened to runners and nodes", events,
       OPTIONS({ "runner", "NAME", "Only runners that have had this name, or the one with this id" },
               { "node", "NODE", "Only this node's, and those of runners on it" },
-              { "follow", NULL, "Wait for more at the end", 'f' }) },
+              { "follow", NULL, "Wait for more at the end", 'f' }, REGION_OPTION) },
     { NULL },
 };

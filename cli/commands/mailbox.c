@@ -4,6 +4,7 @@
 #include "cli/commands/await.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/events.h"
+#include "cli/commands/runners.h"
 #include "cli/commands/timers.h"
 #include "cli/shell/output.h"
 #include "common/base/file.h"
@@ -73,7 +74,7 @@ static gboolean cancel_input(Cli *cli, GError **error)
     Api__CancelRequest request = API__CANCEL_REQUEST__INIT;
     request.name = cli->operands[0];
     if (!cli_number(cli, "input", 1, INT64_MAX, &request.input, error) ||
-        !client_get_runner(cli, request.name, error))
+        !runner_fetch(cli, request.name, error))
         return FALSE;
     const Api__CancelResponse *hit = rpc_call(cli->channel, "Cancel", &request, 0, cli->arena, error);
     const char *status =
@@ -123,10 +124,10 @@ static gboolean show_log(Cli *cli, GError **error)
     if (!cli_number(cli, "from", 0, INT64_MAX, &request.from_seq, error) ||
         !cli_number(cli, "tail", 0, UINT32_MAX, &tail, error) || !parse_kinds(cli, &request, error))
         return FALSE;
-    const Api__Runner *runner = client_get_runner(cli, cli->operands[0], error);
+    const Api__Runner *runner = runner_fetch(cli, cli->operands[0], error);
     if (!runner)
         return FALSE;
-    request.name = runner->name;
+    request.name = cli->operands[0];
     request.runner_id = runner->id;
     request.tail = tail;
     request.follow = cli_flag(cli, "follow");

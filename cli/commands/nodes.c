@@ -1,13 +1,17 @@
+#include "cli/commands/nodes.h"
+
 #include "cli/commands/commands.h"
+#include "cli/commands/regions.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 #include "proto/limits.h"
 
+#define COLUMNS "state scheduling runners cpus memory_bytes pool address"
 #define DRAIN(name) API__DRAIN_STATE__DRAIN_STATE_##name
 /* A drain outlasts its scheduler, and so does the wait for it. */
 #define FOLLOW_PATIENCE_MS 120000
 
-static json_t *describe_load(const Api__Load *load)
+json_t *describe_load(const Api__Load *load)
 {
     return load ? json_pack("{sI sf sI sI}", "runners", (json_int_t)load->runners, "cpu", load->cpu,
                             "memory_bytes", (json_int_t)load->memory_bytes, "disk_bytes",
@@ -51,10 +55,10 @@ static json_t *describe(const Api__Node *node)
                      node->drain ? describe_drain(node->name, node->drain) : NULL);
 }
 
-static gboolean list(Cli *cli, GError **error)
+static gboolean list_region(Cli *cli, char *region, Table *table, GError **error)
 {
     Api__ListNodesRequest request = API__LIST_NODES_REQUEST__INIT;
-    g_autoptr(Table) table = table_new(cli, "name state scheduling runners cpus memory_bytes pool address");
+    request.region = region;
     do {
         const Api__ListNodesResponse *page = client_call(cli, "ListNodes", &request, error);
         if (!page)
@@ -63,6 +67,18 @@ static gboolean list(Cli *cli, GError **error)
             table_add(table, describe(page->nodes[i]));
         request.page_token = page->next_page_token;
     } while (*request.page_token);
+    return TRUE;
+}
+
+static gboolean list(Cli *cli, GError **error)
+{
+    char **regions = regions_to_read(cli, error);
+    if (!regions)
+        return FALSE;
+    g_autoptr(Table) table = table_new(cli, **regions ? "name region " COLUMNS : "name " COLUMNS);
+    for (; *regions; regions++)
+        if (!list_region(cli, *regions, table, error))
+            return FALSE;
     return table_print(table);
 }
 
@@ -70,6 +86,7 @@ static gboolean get(Cli *cli, GError **error)
 {
     Api__GetNodeRequest request = API__GET_NODE_REQUEST__INIT;
     request.name = cli->operands[0];
+    request.region = cli_option(cli, "region");
     const Api__Node *node = client_call(cli, "GetNode", &request, error);
     if (node)
         output_fields(cli, describe(node));
@@ -88,6 +105,7 @@ static gboolean cordon(Cli *cli, GError **error)
 {
     Api__CordonNodeRequest request = API__CORDON_NODE_REQUEST__INIT;
     request.name = cli->operands[0];
+    request.region = cli_option(cli, "region");
     return show_scheduling(cli, client_call(cli, "CordonNode", &request, error));
 }
 
@@ -95,6 +113,7 @@ static gboolean uncordon(Cli *cli, GError **error)
 {
     Api__UncordonNodeRequest request = API__UNCORDON_NODE_REQUEST__INIT;
     request.name = cli->operands[0];
+    request.region = cli_option(cli, "region");
     return show_scheduling(cli, client_call(cli, "UncordonNode", &request, error));
 }
 
@@ -102,6 +121,7 @@ static gboolean remove_node(Cli *cli, GError **error)
 {
     Api__RemoveNodeRequest request = API__REMOVE_NODE_REQUEST__INIT;
     request.name = cli->operands[0];
+    request.region = cli_option(cli, "region");
     const Api__RemoveNodeResponse *response = client_call(cli, "RemoveNode", &request, error);
     if (!response)
         return FALSE;
@@ -154,6 +174,7 @@ static gboolean refresh(const Cli *cli, Api__Node **node, Arena *arena, GError *
 {
     Api__GetNodeRequest request = API__GET_NODE_REQUEST__INIT;
     request.name = (*node)->name;
+    request.region = (*node)->region;
     Retry retry = { FOLLOW_PATIENCE_MS };
     do
         *node = rpc_call(cli->channel, "GetNode", &request, 0, arena, error);
@@ -220,6 +241,7 @@ static gboolean drain(Cli *cli, GError **error)
         return FALSE;
     if (*cli_option(cli, "deadline"))
         request.deadline_ms = MAX(request.deadline_ms, 1); /* Zero would be the default. */
+    request.region = cli_option(cli, "region");
     request.names = cli->operands;
     request.n_names = cli->operand_count;
     request.parallel = parallel;
@@ -234,16 +256,19 @@ static gboolean drain(Cli *cli, GError **error)
 }
 
 const Command node_commands[] = {
-    { "node list", "", 0, 0, "List nodes", list },
-    { "node get", "NODE", 1, 1, "Show a node, with its load and its drain", get },
-    { "node cordon", "NODE", 1, 1, "Place no more runners on a node", cordon },
-    { "node uncordon", "NODE", 1, 1, "Place runners on it again, and end its drain", uncordon },
+    { "node list", "", 0, 0, "List nodes", list, OPTIONS(REGIONS_OPTION) },
+    { "node get", "NODE", 1, 1, "Show a node, with its load and its drain", get, OPTIONS(REGION_OPTION) },
+    { "node cordon", "NODE", 1, 1, "Place no more runners on a node", cordon, OPTIONS(REGION_OPTION) },
+    { "node uncordon", "NODE", 1, 1, "Place runners on it again, and end its drain", uncordon,
+      OPTIONS(REGION_OPTION) },
     { "node drain", "NODE...", 1, SIZE_MAX, "Cordon and empty nodes, until they can be switched off", drain,
       OPTIONS({ "deadline", "DURATION", "Fail after this long; 10m, or with --force no time" },
-              { "force", NULL, "At the deadline, interrupt busy runners and move them" },
+              { "force", NULL, "At the deadline, interrupt busy runners, and destroy ephemeral ones" },
               { "parallel", "N", "How many runners of each node are moved at once (8)" },
               { "dry-run", NULL, "List what would happen to each runner, and change nothing" },
-              { "detach", NULL, "Do not wait for its end" }) },
-    { "node remove", "NODE", 1, 1, "Forget an empty node, or give up the disks of a lost one", remove_node },
+              { "detach", NULL, "Do not wait for its end" }, REGION_OPTION) },
+    { "node remove", "NODE", 1, 1, "Forget an empty node, or give up the disks of a lost one", remove_node,
+      OPTIONS(REGION_OPTION) },
+    { "region list", "", 0, 0, "List regions, and whether they answer", regions_list },
     { NULL },
 };

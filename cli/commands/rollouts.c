@@ -1,5 +1,6 @@
 /* The code of all runners of a template. */
 #include "cli/commands/commands.h"
+#include "cli/commands/regions.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 
@@ -35,6 +36,7 @@ static gboolean show(Cli *cli, const Api__Rollout *rollout)
 static const Api__Rollout *get(Cli *cli, GError **error)
 {
     Api__GetRolloutRequest request = API__GET_ROLLOUT_REQUEST__INIT;
+    request.region = cli_option(cli, "region");
     request.template_ = cli->operands[0];
     return client_call(cli, "GetRollout", &request, error);
 }
@@ -85,6 +87,7 @@ static gboolean start(Cli *cli, GError **error)
     pace.batch = batch;
     pace.max_failures = max_failures;
     Api__StartRolloutRequest request = API__START_ROLLOUT_REQUEST__INIT;
+    request.region = cli_option(cli, "region");
     request.template_ = cli->operands[0];
     request.code = cli->operands[1];
     request.pace = &pace;
@@ -107,6 +110,7 @@ static gboolean undo(Cli *cli, GError **error)
     if (!rollout)
         return FALSE;
     Api__UndoRolloutRequest request = API__UNDO_ROLLOUT_REQUEST__INIT;
+    request.region = cli_option(cli, "region");
     request.template_ = rollout->template_;
     request.start_time_us = rollout->start_time_us;
     return follow(cli, client_call(cli, "UndoRollout", &request, error), ROLLOUT(ROLLED_BACK), error);
@@ -114,9 +118,9 @@ static gboolean undo(Cli *cli, GError **error)
 
 /* Those of two words come first, or the last would take their second word as a template. */
 const Command rollout_commands[] = {
-    { "rollout status", "TEMPLATE", 1, 1, "Show a template's last rollout", status },
+    { "rollout status", "TEMPLATE", 1, 1, "Show a template's last rollout", status, OPTIONS(REGION_OPTION) },
     { "rollout undo", "TEMPLATE", 1, 1, "Take a template's last rollout back, finished or not", undo,
-      OPTIONS({ "detach", NULL, "Do not wait for its end" }) },
+      OPTIONS({ "detach", NULL, "Do not wait for its end" }, REGION_OPTION) },
     { "rollout", "TEMPLATE CODE@VERSION", 2, 2,
       "Swap a template's runners; hibernated ones follow when they wake", start,
       OPTIONS({ "canary", "N", "How many go first; any failure among them rolls back (1)" },
@@ -124,6 +128,6 @@ const Command rollout_commands[] = {
               { "max-failures", "N", "Roll back after more failures than this (0)" },
               { "pause", "DURATION", "Let the canary and each batch run this long before judging them" },
               { "detach", NULL, "Do not wait for its end" },
-              { "key", "KEY", "With the key of the last rollout, follow that one" }) },
+              { "key", "KEY", "With the key of the last rollout, follow that one" }, REGION_OPTION) },
     { NULL },
 };

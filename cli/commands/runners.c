@@ -1,10 +1,11 @@
 #include "cli/commands/runners.h"
 
 #include "cli/commands/commands.h"
+#include "cli/commands/regions.h"
 #include "cli/shell/output.h"
 #include "common/base/text.h"
 
-#define COLUMNS "name state node epoch template code"
+#define COLUMNS "name state region node epoch template code"
 #define PAGE_SIZE 1000
 
 static json_t *describe(const Api__Runner *runner)
@@ -12,13 +13,16 @@ static json_t *describe(const Api__Runner *runner)
     json_t *labels = json_object();
     for (size_t i = 0; i < runner->n_labels; i++)
         json_object_set_new(labels, runner->labels[i]->key, json_string(runner->labels[i]->value));
-    return json_pack("{ss ss ss ss ss sI ss ss ss sb ss so so ss ss}", "name", runner->name, "id", runner->id,
-                     "state", enum_word(&api__runner_state__descriptor, runner->state), "node", runner->node,
-                     "region", runner->region, "epoch", (json_int_t)runner->epoch, "template",
-                     runner->template_, "code", runner->code, "next_code", runner->next_code, "pinned",
-                     runner->pinned, "owner", runner->owner, "labels", labels, "created",
+    return json_pack("{ss ss ss ss ss sI ss ss ss sb ss so so ss ss sb so* ss* ss*}", "name", runner->name,
+                     "id", runner->id, "state", enum_word(&api__runner_state__descriptor, runner->state),
+                     "node", runner->node, "region", runner->region, "epoch", (json_int_t)runner->epoch,
+                     "template", runner->template_, "code", runner->code, "next_code", runner->next_code,
+                     "pinned", runner->pinned, "owner", runner->owner, "labels", labels, "created",
                      json_time(runner->create_time_us), "problem", runner->problem, "swap_problem",
-                     runner->swap_problem);
+                     runner->swap_problem, "ephemeral", runner->ephemeral, "expires",
+                     runner->expire_time_us ? json_time(runner->expire_time_us) : NULL, "next_region",
+                     *runner->next_region ? runner->next_region : NULL, "move_problem",
+                     *runner->move_problem ? runner->move_problem : NULL);
 }
 
 static json_t *describe_in_full(const Api__Runner *runner)
@@ -39,6 +43,13 @@ gboolean call_and_show_runner(Cli *cli, const char *method, const void *request,
     g_autoptr(Table) table = table_new(cli, COLUMNS);
     table_add(table, describe_in_full(runner));
     return table_print(table);
+}
+
+Api__Runner *runner_fetch(Cli *cli, char *name, GError **error)
+{
+    Api__GetRunnerRequest request = API__GET_RUNNER_REQUEST__INIT;
+    request.name = name;
+    return address_check(name, error) ? client_call(cli, "GetRunner", &request, error) : NULL;
 }
 
 static gboolean split_label(const char *label, char **key, char **value, Arena *arena, GError **error)
@@ -105,7 +116,7 @@ static gboolean get(Cli *cli, GError **error)
     request.name = cli->operands[0];
     request.with_use = TRUE;
     const Api__Runner *runner =
-        name_check("runner", request.name, error) ? client_call(cli, "GetRunner", &request, error) : NULL;
+        address_check(request.name, error) ? client_call(cli, "GetRunner", &request, error) : NULL;
     if (!runner)
         return FALSE;
     json_t *object = describe_in_full(runner);
@@ -122,6 +133,7 @@ static gboolean list(Cli *cli, GError **error)
     Api__ListRunnersRequest request = API__LIST_RUNNERS_REQUEST__INIT;
     request.page_size = PAGE_SIZE;
     request.node = cli_option(cli, "node");
+    request.region = cli_option(cli, "region");
     for (char *const *label = cli_options(cli, "label"); *label; label++) {
         Api__ListRunnersRequest__LabelsEntry *entry =
             message_new(cli->arena, &api__list_runners_request__labels_entry__descriptor);
@@ -136,24 +148,31 @@ static gboolean list(Cli *cli, GError **error)
             return FALSE;
         for (size_t i = 0; i < page->n_runners; i++)
             table_add(table, describe(page->runners[i]));
+        for (size_t i = 0; i < page->n_unanswered_regions; i++)
+            regions_name_silent(page->unanswered_regions[i]);
         request.page_token = page->next_page_token;
     } while (*request.page_token);
     return table_print(table);
 }
 
-/* By id, so that a retry cannot hit a new runner of the same name. */
+/* By id, so that a retry cannot hit a new runner of the same name. An admin can also delete an ephemeral
+ * runner that it cannot see, and that is tried once. */
 static gboolean destroy(Cli *cli, GError **error)
 {
-    const Api__Runner *runner = client_get_runner(cli, cli->operands[0], error);
-    if (!runner)
-        return FALSE;
     Api__DeleteRunnerInstanceRequest request = API__DELETE_RUNNER_INSTANCE_REQUEST__INIT;
-    request.name = runner->name;
-    request.id = runner->id;
-    progress_begin("Deleting %s", runner->name);
-    if (!client_call(cli, "DeleteRunnerInstance", &request, error))
+    request.name = cli->operands[0];
+    const Api__Runner *runner = runner_fetch(cli, request.name, error);
+    if (!runner && !error_is(*error, ERR_NOT_FOUND))
         return FALSE;
-    output_result(cli, json_pack("{ss ss sb}", "name", runner->name, "id", runner->id, "deleted", TRUE),
+    g_clear_error(error);
+    request.id = runner ? runner->id : "";
+    progress_begin("Deleting %s", request.name);
+    if (!(runner ? client_call(cli, "DeleteRunnerInstance", &request, error)
+                 : rpc_call(cli->channel, "DeleteRunnerInstance", &request, 0, cli->arena, error)))
+        return FALSE;
+    output_result(cli,
+                  json_pack("{ss ss sb}", "name", runner ? runner->name : request.name, "id", request.id,
+                            "deleted", TRUE),
                   NULL);
     return TRUE;
 }
@@ -207,6 +226,18 @@ static gboolean rewind_runner(Cli *cli, GError **error)
            call_and_show_runner(cli, "RewindRunner", &request, error);
 }
 
+static gboolean move(Cli *cli, GError **error)
+{
+    Api__MoveRunnerRequest request = API__MOVE_RUNNER_REQUEST__INIT;
+    request.name = cli->operands[0];
+    request.to_region = cli_option(cli, "region");
+    request.force = cli_flag(cli, "force");
+    if (!*request.to_region)
+        return fail(error, ERR_INVALID, "--region is missing; see `torpor region list`");
+    progress_begin("Moving %s to %s", request.name, request.to_region);
+    return call_and_show_runner(cli, "MoveRunner", &request, error);
+}
+
 const Command runner_commands[] = {
     { "create", "NAME", 1, 1, "Create a runner, and wait until it runs", create,
       OPTIONS({ "template", "NAME", "Its template; `default` is a plain sandbox" },
@@ -217,7 +248,7 @@ const Command runner_commands[] = {
     { "get", "NAME", 1, 1, "Show a runner", get },
     { "list", "", 0, 0, "List runners", list,
       OPTIONS({ "node", "NODE", "Only those on this node" },
-              { "label", "KEY=VALUE", "Only those with this label; may be repeated" }) },
+              { "label", "KEY=VALUE", "Only those with this label; may be repeated" }, REGIONS_OPTION) },
     { "hibernate", "NAME", 1, 1, "End a runner's processes, and store its disk", hibernate },
     { "wake", "NAME", 1, 1, "Wake a runner; send, exec, cp and forward do so by themselves", wake,
       OPTIONS({ "node", "NODE", "Wake it on this node" }) },
@@ -229,6 +260,9 @@ const Command runner_commands[] = {
               { "key", "KEY", "Forking again with this key is no error" }) },
     { "rewind", "NAME ID", 2, 2, "Take a runner's disk and state back to a snapshot", rewind_runner,
       OPTIONS({ "key", "KEY", "For 24 hours, the same key rewinds nothing" }) },
+    { "move", "NAME", 1, 1, "Carry a runner to another region, with its disk, log and inputs", move,
+      OPTIONS({ "region", "REGION", "Where to; its own region calls a move off" },
+              { "force", NULL, "Take it back from a handover to a region that is gone for good" }) },
     { "delete", "NAME", 1, 1, "Destroy a runner with its disk, inbox and log", destroy },
     { NULL },
 };

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/regions.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 
@@ -104,8 +105,9 @@ static gboolean check(Cli *cli, GError **error)
 {
     Checked checked = { cli };
     progress_begin("Checking the store");
-    if (!follow(cli, "CheckStore", &(Api__CheckStoreRequest)API__CHECK_STORE_REQUEST__INIT, take_checked,
-                &checked, error))
+    Api__CheckStoreRequest request = API__CHECK_STORE_REQUEST__INIT;
+    request.region = cli_option(cli, "region");
+    if (!follow(cli, "CheckStore", &request, take_checked, &checked, error))
         return FALSE;
     output_fields(cli, json_pack("{sI sI sI sI}", "snapshots", (json_int_t)checked.snapshots, "chunks",
                                  (json_int_t)checked.chunks, "segments", (json_int_t)checked.segments,
@@ -132,8 +134,9 @@ static gboolean collect(Cli *cli, GError **error)
 {
     Collected collected = { 0 };
     progress_begin("Collecting garbage");
-    if (!follow(cli, "CollectGarbage", &(Api__CollectGarbageRequest)API__COLLECT_GARBAGE_REQUEST__INIT,
-                take_collected, &collected, error))
+    Api__CollectGarbageRequest request = API__COLLECT_GARBAGE_REQUEST__INIT;
+    request.region = cli_option(cli, "region");
+    if (!follow(cli, "CollectGarbage", &request, take_collected, &collected, error))
         return FALSE;
     output_fields(cli, json_pack("{sI sI}", "deleted_objects", (json_int_t)collected.objects, "deleted_bytes",
                                  (json_int_t)collected.bytes));
@@ -145,7 +148,8 @@ const Command snapshot_commands[] = {
       create, OPTIONS({ "key", "KEY", "For 24 hours, the same key prints the first snapshot's id" }) },
     { "snapshot list", "NAME", 1, 1, "List a runner's snapshots", list },
     { "snapshot delete", "NAME ID", 2, 2, "Delete a snapshot; forks of it go on", destroy },
-    { "store check", "", 0, 0, "Read and verify every snapshot and sealed log", check },
-    { "store gc", "", 0, 0, "Delete the objects that nothing needs, now", collect },
+    { "store check", "", 0, 0, "Read and verify every snapshot and sealed log", check,
+      OPTIONS(REGION_OPTION) },
+    { "store gc", "", 0, 0, "Delete the objects that nothing needs, now", collect, OPTIONS(REGION_OPTION) },
     { NULL },
 };

@@ -7,18 +7,28 @@
 #include <sys/file.h>
 
 #include "common/base/file.h"
+#include "common/base/text.h"
 
 /* Below the ports that the kernel gives to outgoing connections, one of which could otherwise take the port
  * of a member that is down. */
 #define FIRST_PORT 20000
 #define END_PORT 32768
 #define PORT_ATTEMPTS 1000
+#define REGIONS_FILE "region-names"
+#define MOST_REGIONS 8
+/* With "-node-64", it must fit a certificate. */
+#define LONGEST_REGION_NAME 32
 
 static const char *const role_names[ROLE_COUNT] = { "etcd", "scheduler", "node" };
 
 char *cluster_path(const Cluster *cluster, const char *name)
 {
     return arena_printf(cluster->arena, "%s/%s", cluster->folder, name);
+}
+
+char *region_path(const Region *region, const char *name)
+{
+    return arena_printf(region->cluster->arena, "%s/%s", region->folder, name);
 }
 
 static struct sockaddr_in loopback(unsigned port)
@@ -50,17 +60,20 @@ static gboolean choose_port(const Cluster *cluster, unsigned *port, GError **err
     return fail_errno(error, "find a free port on 127.0.0.1");
 }
 
-static Member *next_member(const Cluster *cluster, Role role)
+static Member *next_member(Region *region, Role role)
 {
+    const Cluster *cluster = region->cluster;
     Arena *arena = cluster->arena;
-    char *name = arena_printf(arena, "%s-%zu", role_names[role], cluster->counts[role] + 1);
+    char *name = arena_printf(arena, "%s%s%s-%zu", region->name, *region->name ? "-" : "", role_names[role],
+                              region->counts[role] + 1);
     char *folder = cluster_path(cluster, name);
     Member member = { role,
                       name,
                       folder,
                       arena_printf(arena, "%s/config.yaml", folder),
                       arena_printf(arena, "%s/log", folder),
-                      arena_printf(arena, "%s/state", folder) };
+                      arena_printf(arena, "%s/state", folder),
+                      .region = region };
     return arena_copy(arena, &member, sizeof member);
 }
 
@@ -74,13 +87,15 @@ static void enrol(Cluster *cluster, Member *member, unsigned port)
     for (unsigned i = 0; i < MEMBER_PORTS; i++)
         member->ports[i] = port + i;
     message_append(cluster->arena, cluster, members, member);
-    cluster->counts[member->role]++;
+    message_append(cluster->arena, member->region, members, member);
+    member->region->counts[member->role]++;
 }
 
-static gboolean load_role(Cluster *cluster, Role role, GError **error)
+static gboolean load_role(Region *region, Role role, GError **error)
 {
+    Cluster *cluster = region->cluster;
     for (;;) {
-        Member *member = next_member(cluster, role);
+        Member *member = next_member(region, role);
         const char *path = port_path(cluster, member);
         if (!g_file_test(path, G_FILE_TEST_EXISTS))
             return TRUE;
@@ -103,35 +118,84 @@ static gboolean lock_folder(Cluster *cluster, const char *folder, GError **error
     return g_utf8_validate(real, -1, NULL) || fail(error, ERR_INVALID, "the path %s is not UTF-8", real);
 }
 
-Cluster *cluster_open(const char *folder, gboolean create, Arena *arena, GError **error)
+static gboolean add_region(Cluster *cluster, char *name, GError **error)
+{
+    Region region = { cluster, name,
+                      *name ? arena_printf(cluster->arena, "%s/regions/%s", cluster->folder, name)
+                            : cluster->folder };
+    message_append(cluster->arena, cluster, regions, arena_copy(cluster->arena, &region, sizeof region));
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        if (!load_role(cluster->regions[cluster->n_regions - 1], role, error))
+            return FALSE;
+    return TRUE;
+}
+
+static gboolean add_regions(Cluster *cluster, const char *list, GError **error)
+{
+    g_auto(GStrv) names = g_strsplit(list, ",", -1);
+    if (g_strv_length(names) > MOST_REGIONS)
+        return fail(error, ERR_INVALID, "--regions: there can be at most %d", MOST_REGIONS);
+    for (char **name = names; *name; name++) {
+        if (!name_check("region", *name, error))
+            return fail_in(error, "--regions: ");
+        if (strlen(*name) > LONGEST_REGION_NAME || g_strv_contains((const char **)name + 1, *name))
+            return fail(error, ERR_INVALID, "--regions: %s is given twice, or is longer than %d characters",
+                        *name, LONGEST_REGION_NAME);
+        if (!add_region(cluster, arena_strdup(cluster->arena, *name), error))
+            return FALSE;
+    }
+    return *names || add_region(cluster, "", error);
+}
+
+Cluster *cluster_open(const char *folder, const char *regions, Arena *arena, GError **error)
 {
     Cluster *cluster = arena_alloc(arena, sizeof *cluster);
     cluster->arena = arena;
-    if ((create && !folder_make(folder, 0755, error)) || !lock_folder(cluster, folder, error))
+    if ((regions && !folder_make(folder, 0755, error)) || !lock_folder(cluster, folder, error))
         return NULL;
-    for (Role role = 0; role < ROLE_COUNT; role++)
-        if (!load_role(cluster, role, error))
-            return NULL;
-    if (create || cluster->n_members)
-        return cluster;
-    error_set(error, ERR_NOT_FOUND, "there is no cluster in %s; pass the --dir that `local up` had", folder);
-    return NULL;
+    const char *path = cluster_path(cluster, REGIONS_FILE);
+    g_autofree char *kept =
+        g_file_test(path, G_FILE_TEST_EXISTS) ? file_read_text(path, error) : g_strdup("");
+    if (!kept || !add_regions(cluster, kept, error))
+        return NULL;
+    if (!regions && !cluster->n_members)
+        error_set(error, ERR_NOT_FOUND, "there is no cluster in %s; pass the --dir that `local up` had",
+                  folder);
+    if (!regions || !*regions || g_str_equal(regions, kept))
+        return *error ? NULL : cluster;
+    if (cluster->n_members) {
+        error_set(error, ERR_PRECONDITION,
+                  "--regions: the cluster in %s has %s; use another --dir for a new one", folder,
+                  *kept ? kept : "none");
+        return NULL;
+    }
+    *cluster = (Cluster){ arena, cluster->folder };
+    return add_regions(cluster, regions, error) && file_replace(path, regions, strlen(regions), error)
+               ? cluster
+               : NULL;
+}
+
+static gboolean add_member(Region *region, Role role, GError **error)
+{
+    Cluster *cluster = region->cluster;
+    Member *member = next_member(region, role);
+    unsigned port = 0;
+    if (!choose_port(cluster, &port, error) || !folder_make(member->folder, 0700, error))
+        return FALSE;
+    const char *text = arena_printf(cluster->arena, "%u\n", port);
+    if (!file_replace(port_path(cluster, member), text, strlen(text), error))
+        return FALSE;
+    enrol(cluster, member, port);
+    return TRUE;
 }
 
 gboolean cluster_grow(Cluster *cluster, const size_t counts[ROLE_COUNT], GError **error)
 {
-    for (Role role = 0; role < ROLE_COUNT; role++) {
-        while (cluster->counts[role] < counts[role]) {
-            Member *member = next_member(cluster, role);
-            unsigned port = 0;
-            if (!choose_port(cluster, &port, error) || !folder_make(member->folder, 0700, error))
-                return FALSE;
-            const char *text = arena_printf(cluster->arena, "%u\n", port);
-            if (!file_replace(port_path(cluster, member), text, strlen(text), error))
-                return FALSE;
-            enrol(cluster, member, port);
-        }
-    }
+    for (size_t i = 0; i < cluster->n_regions; i++)
+        for (Role role = 0; role < ROLE_COUNT; role++)
+            while (cluster->regions[i]->counts[role] < counts[role])
+                if (!add_member(cluster->regions[i], role, error))
+                    return FALSE;
     return TRUE;
 }
 

@@ -25,7 +25,8 @@ static const struct {
     uint64_t usual, most;
 } sizes[ROLE_COUNT] = { { "etcd", 1, 7 }, { "schedulers", 1, 16 }, { "nodes", 2, 64 } };
 
-static Cluster *open_cluster(Cli *cli, gboolean create, GError **error)
+/* `regions` is as for cluster_open(). */
+static Cluster *open_cluster(Cli *cli, const char *regions, GError **error)
 {
     const char *folder = *cli_option(cli, "dir") ? cli_option(cli, "dir") : LOCAL_DEFAULT_DIR;
     if (geteuid() != 0) {
@@ -33,15 +34,13 @@ static Cluster *open_cluster(Cli *cli, gboolean create, GError **error)
         return NULL;
     }
     umask(022);
-    Cluster *cluster = cluster_open(folder, create, cli->arena, error);
-    g_free(cli->config_path);
-    cli->config_path = cluster ? g_strdup(cluster_path(cluster, CLIENT_CONFIG_FILE)) : NULL;
+    Cluster *cluster = cluster_open(folder, regions, cli->arena, error);
     return cluster && configure_recall_variables(cluster, error) ? cluster : NULL;
 }
 
 static Member *open_member(Cli *cli, GError **error)
 {
-    const Cluster *cluster = open_cluster(cli, FALSE, error);
+    const Cluster *cluster = open_cluster(cli, NULL, error);
     return cluster ? cluster_find(cluster, cli->operands[0], error) : NULL;
 }
 
@@ -75,6 +74,9 @@ static gboolean node_is_ready(const Cli *cli, const Member *node, GError **error
 
 static gboolean await_joined(Cli *cli, const Member *node, GError **error)
 {
+    g_free(cli->config_path);
+    cli->config_path = g_strdup(region_path(node->region, CLIENT_CONFIG_FILE));
+    g_clear_pointer(&cli->channel, rpc_channel_free);
     for (int64_t deadline = deadline_in(READY_TIMEOUT_MS);
          client_connect(cli, error) && member_await_start(node, error); coro_sleep(POLL_MS)) {
         if (node_is_ready(cli, node, error))
@@ -139,12 +141,13 @@ static gboolean start_all(Cli *cli, const Cluster *cluster, GError **error)
 /* Every member's config names the etcd members or the schedulers, so only nodes can be added. */
 static gboolean choose_count(const Cli *cli, const Cluster *cluster, Role role, size_t *count, GError **error)
 {
-    size_t present = cluster->counts[role];
+    const size_t *counts = cluster->regions[0]->counts;
+    size_t present = counts[role];
     uint64_t wanted = present ? present : sizes[role].usual;
     if (!cli_number(cli, sizes[role].option, 1, sizes[role].most, &wanted, error))
         return FALSE;
     *count = wanted;
-    return wanted == present || (wanted > present && (role == ROLE_NODE || !cluster->counts[role + 1])) ||
+    return wanted == present || (wanted > present && (role == ROLE_NODE || !counts[role + 1])) ||
            fail(error, ERR_PRECONDITION,
                 "--%s: the cluster in %s has %zu, and can only gain nodes; use another --dir for a new one",
                 sizes[role].option, cluster->folder, present);
@@ -172,7 +175,7 @@ static gboolean up(Cli *cli, GError **error)
         return FALSE;
     if (!node_lease_is_valid(settings.node_lease_ms))
         return fail(error, ERR_INVALID, "--node-lease must be " NODE_LEASE_RULE);
-    Cluster *cluster = open_cluster(cli, TRUE, error);
+    Cluster *cluster = open_cluster(cli, cli_option(cli, "regions"), error);
     for (Role role = 0; cluster && role < ROLE_COUNT; role++)
         if (!choose_count(cli, cluster, role, &counts[role], error))
             return FALSE;
@@ -182,7 +185,7 @@ static gboolean up(Cli *cli, GError **error)
         return FALSE;
     show(cli, cluster->members, cluster->n_members);
     if (!cli->json && !g_str_equal(cluster->folder, LOCAL_DEFAULT_DIR)) {
-        g_autofree char *quoted = g_shell_quote(cli->config_path);
+        g_autofree char *quoted = g_shell_quote(cluster_path(cluster, CLIENT_CONFIG_FILE));
         output_result(cli, NULL, arena_printf(cli->arena, "\nTo use it: export TORPOR_CONFIG=%s", quoted));
     }
     return TRUE;
@@ -190,13 +193,13 @@ static gboolean up(Cli *cli, GError **error)
 
 static gboolean ps(Cli *cli, GError **error)
 {
-    const Cluster *cluster = open_cluster(cli, FALSE, error);
+    const Cluster *cluster = open_cluster(cli, NULL, error);
     return cluster && show(cli, cluster->members, cluster->n_members);
 }
 
 static gboolean down(Cli *cli, GError **error)
 {
-    const Cluster *cluster = open_cluster(cli, FALSE, error);
+    const Cluster *cluster = open_cluster(cli, NULL, error);
     progress_begin("Stopping the cluster");
     return cluster && stop_all(cluster->members, cluster->n_members, error);
 }
@@ -207,26 +210,26 @@ static gboolean kill_member(Cli *cli, GError **error)
     return member && member_stop(member, SIGKILL, error) && show(cli, &member, 1);
 }
 
-static gboolean control_plane_is_up(const Cluster *cluster)
+static gboolean control_plane_is_up(const Region *region)
 {
     size_t running[ROLE_COUNT] = { 0 };
-    for (size_t i = 0; i < cluster->n_members; i++)
-        running[cluster->members[i]->role] += member_pid(cluster->members[i]) != 0;
-    return running[ROLE_SCHEDULER] && 2 * running[ROLE_ETCD] > cluster->counts[ROLE_ETCD];
+    for (size_t i = 0; i < region->n_members; i++)
+        running[region->members[i]->role] += member_pid(region->members[i]) != 0;
+    return running[ROLE_SCHEDULER] && 2 * running[ROLE_ETCD] > region->counts[ROLE_ETCD];
 }
 
 static gboolean start(Cli *cli, GError **error)
 {
-    const Cluster *cluster = open_cluster(cli, FALSE, error);
+    const Cluster *cluster = open_cluster(cli, NULL, error);
     Member *member = cluster ? cluster_find(cluster, cli->operands[0], error) : NULL;
     if (!member || (!member_pid(member) && !member_start(member, error)))
         return FALSE;
     progress_begin("Starting %s", member->name);
     /* Without etcd a scheduler does not listen, and without both a node does not join. They will, later. */
     gboolean ok = TRUE;
-    if (member->role == ROLE_NODE && control_plane_is_up(cluster))
+    if (member->role == ROLE_NODE && control_plane_is_up(member->region))
         ok = await_joined(cli, member, error);
-    else if (member->role != ROLE_SCHEDULER || control_plane_is_up(cluster))
+    else if (member->role != ROLE_SCHEDULER || control_plane_is_up(member->region))
         ok = member_await_start(member, error);
     return ok && show(cli, &member, 1);
 }
@@ -246,6 +249,7 @@ const Command local_commands[] = {
       OPTIONS(
           DIR_OPTION, { "nodes", "N", "Node agents; 2 by default" },
           { "schedulers", "N", "Schedulers; 1 by default" }, { "etcd", "N", "etcd members; 1 by default" },
+          { "regions", "A,B", "For a new cluster: regions, each with that many of each" },
           { "store", "URL", "s3://BUCKET/PREFIX, or a folder; by default DIR/store" },
           { "allow-private", "CIDR", "Let rules reach this private range; may be repeated" },
           { "node-lease", "DURATION", "For a new cluster: a node that is silent for this long is lost; 5s" },

@@ -17,89 +17,108 @@
 #define STORE_VARIABLES "keys/store.ini"
 #define VARIABLES_GROUP "environment"
 
-static Config__Tls *issue(const Cluster *cluster, const Member *member, const char *authority,
-                          const char *name, GError **error)
+static Config__Tls *issue(const Region *region, const Member *member, const char *authority, const char *name,
+                          GError **error)
 {
-    return keys_issue(cluster_path(cluster, authority), member->folder, name, ON_LOOPBACK, cluster->arena,
-                      error);
+    return keys_issue(region_path(region, authority), member->folder, name, ON_LOOPBACK,
+                      region->cluster->arena, error);
 }
 
-static char *address_of(const Cluster *cluster, const Member *member, const char *scheme, int port)
+static char *address_of(const Region *region, const Member *member, const char *scheme, int port)
 {
-    return arena_printf(cluster->arena, "%s127.0.0.1:%u", scheme, member->ports[port]);
+    return arena_printf(region->cluster->arena, "%s127.0.0.1:%u", scheme, member->ports[port]);
 }
 
 /* As many as the role has members. */
-static char **addresses_of(const Cluster *cluster, Role role, const char *scheme, int port)
+static char **addresses_of(const Region *region, Role role, const char *scheme, int port)
 {
-    char **addresses = arena_array(cluster->arena, char *, cluster->counts[role]), **next = addresses;
-    for (size_t i = 0; i < cluster->n_members; i++)
-        if (cluster->members[i]->role == role)
-            *next++ = address_of(cluster, cluster->members[i], scheme, port);
+    char **addresses = arena_array(region->cluster->arena, char *, region->counts[role]), **next = addresses;
+    for (size_t i = 0; i < region->n_members; i++)
+        if (region->members[i]->role == role)
+            *next++ = address_of(region, region->members[i], scheme, port);
     return addresses;
 }
 
-static gboolean configure_etcd(const Cluster *cluster, const Member *member, GError **error)
+static gboolean configure_etcd(const Region *region, const Member *member, GError **error)
 {
-    const Config__Tls *tls = issue(cluster, member, ETCD_CA, "etcd", error);
+    const Config__Tls *tls = issue(region, member, ETCD_CA, "etcd", error);
     if (!tls)
         return FALSE;
     g_autoptr(GString) peers = g_string_new(NULL);
-    for (size_t i = 0; i < cluster->counts[ROLE_ETCD]; i++)
-        g_string_append_printf(peers, "%s%s=%s", i ? "," : "", cluster->members[i]->name,
-                               address_of(cluster, cluster->members[i], "https://", 1));
+    for (size_t i = 0; i < region->counts[ROLE_ETCD]; i++)
+        g_string_append_printf(peers, "%s%s=%s", i ? "," : "", region->members[i]->name,
+                               address_of(region, region->members[i], "https://", 1));
     EtcdMember etcd = {
         .name = member->name, .data_dir = member->state_dir, .members = peers->str, .tls = tls
     };
-    etcd.client_url = etcd.listen_client_url = address_of(cluster, member, "https://", 0);
-    etcd.peer_url = etcd.listen_peer_url = address_of(cluster, member, "https://", 1);
+    etcd.client_url = etcd.listen_client_url = address_of(region, member, "https://", 0);
+    etcd.peer_url = etcd.listen_peer_url = address_of(region, member, "https://", 1);
     /* A lone member has no one to lose an election to, so it need not wait long for one. */
-    etcd.heartbeat_ms = cluster->counts[ROLE_ETCD] == 1 ? 10 : 100;
+    etcd.heartbeat_ms = region->counts[ROLE_ETCD] == 1 ? 10 : 100;
     return write_text(member->config_path, etcd_format_config(&etcd), error);
 }
 
-static gboolean configure_scheduler(const Cluster *cluster, const Member *member, const Settings *settings,
+static void add_peers(const Region *region, const Member *member, Config__Scheduler *config)
+{
+    const Cluster *cluster = region->cluster;
+    config->region = region->name;
+    for (size_t i = 0; i < cluster->n_regions; i++) {
+        const Region *other = cluster->regions[i];
+        if (other == region)
+            continue;
+        Config__Peer *peer = message_new(cluster->arena, &config__peer__descriptor);
+        peer->name = other->name;
+        peer->endpoints = addresses_of(other, ROLE_SCHEDULER, "", 3);
+        peer->n_endpoints = other->counts[ROLE_SCHEDULER];
+        peer->ca_file = region_path(other, CLUSTER_CA ".crt");
+        message_append(cluster->arena, config, peers, peer);
+        config->peer_listen = address_of(region, member, "", 3);
+    }
+}
+
+static gboolean configure_scheduler(const Region *region, const Member *member, const Settings *settings,
                                     GError **error)
 {
     Config__Etcd etcd = CONFIG__ETCD__INIT;
-    etcd.endpoints = addresses_of(cluster, ROLE_ETCD, "https://", 0);
-    etcd.n_endpoints = cluster->counts[ROLE_ETCD];
+    etcd.endpoints = addresses_of(region, ROLE_ETCD, "https://", 0);
+    etcd.n_endpoints = region->counts[ROLE_ETCD];
     Config__Authority authority = CONFIG__AUTHORITY__INIT;
-    authority.key_file = cluster_path(cluster, CLUSTER_CA ".key");
-    authority.endpoints = addresses_of(cluster, ROLE_SCHEDULER, "", 0);
-    authority.uplinks = addresses_of(cluster, ROLE_SCHEDULER, "", 1);
-    authority.n_endpoints = authority.n_uplinks = cluster->counts[ROLE_SCHEDULER];
+    authority.key_file = region_path(region, CLUSTER_CA ".key");
+    authority.endpoints = addresses_of(region, ROLE_SCHEDULER, "", 0);
+    authority.uplinks = addresses_of(region, ROLE_SCHEDULER, "", 1);
+    authority.n_endpoints = authority.n_uplinks = region->counts[ROLE_SCHEDULER];
     Config__Scheduler config = CONFIG__SCHEDULER__INIT;
     config.authority = &authority;
     config.name = member->name;
-    config.listen = address_of(cluster, member, "", 0);
-    config.uplink_listen = address_of(cluster, member, "", 1);
-    config.metrics_listen = address_of(cluster, member, "", 2);
+    config.listen = address_of(region, member, "", 0);
+    config.uplink_listen = address_of(region, member, "", 1);
+    config.metrics_listen = address_of(region, member, "", 2);
     config.etcd = &etcd;
     config.store = settings->store;
-    config.master_key_file = cluster_path(cluster, MASTER_KEY);
-    config.admin_token_file = cluster_path(cluster, ADMIN_TOKEN);
+    config.master_key_file = region_path(region, MASTER_KEY);
+    config.admin_token_file = region_path(region, ADMIN_TOKEN);
     config.egress = settings->egress;
     config.node_lease_ms = settings->node_lease_ms;
-    return (config.tls = issue(cluster, member, CLUSTER_CA, PKI_SCHEDULER_NAME, error)) &&
-           (etcd.tls = issue(cluster, member, ETCD_CA, "etcd-client", error)) &&
+    add_peers(region, member, &config);
+    return (config.tls = issue(region, member, CLUSTER_CA, PKI_SCHEDULER_NAME, error)) &&
+           (etcd.tls = issue(region, member, ETCD_CA, "etcd-client", error)) &&
            write_text(member->config_path, yaml_format(&config), error);
 }
 
-static gboolean configure_node(const Cluster *cluster, const Member *member, const Settings *settings,
+static gboolean configure_node(const Region *region, const Member *member, const Settings *settings,
                                GError **error)
 {
     Config__Node config = CONFIG__NODE__INIT;
-    config.listen = address_of(cluster, member, "", 0);
-    config.schedulers = addresses_of(cluster, ROLE_SCHEDULER, "", 1);
-    config.n_schedulers = cluster->counts[ROLE_SCHEDULER];
-    config.metrics_listen = address_of(cluster, member, "", 2);
+    config.listen = address_of(region, member, "", 0);
+    config.schedulers = addresses_of(region, ROLE_SCHEDULER, "", 1);
+    config.n_schedulers = region->counts[ROLE_SCHEDULER];
+    config.metrics_listen = address_of(region, member, "", 2);
     config.state_dir = member->state_dir;
     config.store = settings->store;
     config.egress = settings->egress;
     config.grace_ms = settings->grace_ms;
-    config.tls = issue(cluster, member, CLUSTER_CA,
-                       arena_printf(cluster->arena, "%s" PKI_NODE_SUFFIX, member->name), error);
+    config.tls = issue(region, member, CLUSTER_CA,
+                       arena_printf(region->cluster->arena, "%s" PKI_NODE_SUFFIX, member->name), error);
     return config.tls && write_text(member->config_path, yaml_format(&config), error);
 }
 
@@ -110,12 +129,34 @@ static gboolean give_to_user(const char *path, GError **error)
            fail_errno(error, "give %s to the user who ran sudo", path);
 }
 
-static gboolean configure_client(const Cluster *cluster, GError **error)
+static gboolean give_client_to_user(const char *folder, Arena *arena, GError **error)
+{
+    return give_to_user(arena_printf(arena, "%s/" CLIENT_CA, folder), error) &&
+           give_to_user(arena_printf(arena, "%s/" CLIENT_CONFIG_FILE, folder), error);
+}
+
+/* It calls the first region that is up. */
+static gboolean configure_shared_client(const Cluster *cluster, GError **error)
 {
     const char *path = cluster_path(cluster, CLIENT_CONFIG_FILE);
-    return keys_write_client(cluster->folder, addresses_of(cluster, ROLE_SCHEDULER, "", 0),
-                             cluster->counts[ROLE_SCHEDULER], error) &&
-           give_to_user(cluster_path(cluster, CLIENT_CA), error) && give_to_user(path, error);
+    g_autoptr(GString) authorities = g_string_new(NULL);
+    g_autofree char *token = file_read_text(region_path(cluster->regions[0], ADMIN_TOKEN), error);
+    Config__Client config = CONFIG__CLIENT__INIT;
+    config.ca_file = cluster_path(cluster, CLIENT_CA);
+    config.token = token;
+    for (size_t i = 0; token && i < cluster->n_regions; i++) {
+        const Region *region = cluster->regions[i];
+        g_autofree char *authority = file_read_text(region_path(region, CLIENT_CA), error);
+        if (!authority)
+            return FALSE;
+        g_string_append_printf(authorities, "%s\n", authority);
+        char **addresses = addresses_of(region, ROLE_SCHEDULER, "", 0);
+        for (size_t k = 0; k < region->counts[ROLE_SCHEDULER]; k++)
+            message_append(cluster->arena, &config, endpoints, addresses[k]);
+    }
+    return token && write_text(config.ca_file, g_strdup(authorities->str), error) &&
+           (path_exists(path) || write_text(path, yaml_format(&config), error)) &&
+           give_client_to_user(cluster->folder, cluster->arena, error);
 }
 
 static gboolean try_store(Store *store, GError **error)
@@ -126,7 +167,7 @@ static gboolean try_store(Store *store, GError **error)
 
 gboolean configure_recall_variables(const Cluster *cluster, GError **error)
 {
-    const char *path = cluster_path(cluster, STORE_VARIABLES);
+    const char *path = region_path(cluster->regions[0], STORE_VARIABLES);
     g_autoptr(GKeyFile) file = g_key_file_new();
     if (!path_exists(path))
         return TRUE;
@@ -149,20 +190,24 @@ static gboolean keep_variables(const Cluster *cluster, GError **error)
     for (char **name = names; *name; name++)
         if (store_is_variable(*name))
             g_key_file_set_string(file, VARIABLES_GROUP, *name, g_getenv(*name));
-    return write_text(cluster_path(cluster, STORE_VARIABLES), g_key_file_to_data(file, NULL, NULL), error);
+    return write_text(region_path(cluster->regions[0], STORE_VARIABLES), g_key_file_to_data(file, NULL, NULL),
+                      error);
 }
 
-/* `config` is NULL for a new cluster. */
-static gboolean settle_store(const Cluster *cluster, const Config__Scheduler *config, Settings *settings,
+/* `config` is NULL for a new cluster. Each region has a part of the store to itself. */
+static gboolean settle_store(const Region *region, const Config__Scheduler *config, Settings *settings,
                              GError **error)
 {
+    Arena *arena = region->cluster->arena;
+    if (*settings->store && *region->name)
+        settings->store = arena_take(arena, g_build_path("/", settings->store, region->name, NULL));
     g_autofree char *scheme = g_uri_parse_scheme(settings->store);
     g_autofree char *absolute =
         *settings->store && !scheme ? g_canonicalize_filename(settings->store, NULL) : NULL;
     if (absolute)
-        settings->store = arena_strdup(cluster->arena, absolute);
+        settings->store = arena_strdup(arena, absolute);
     if (!config) {
-        settings->store = *settings->store ? settings->store : cluster_path(cluster, "store");
+        settings->store = *settings->store ? settings->store : region_path(region, "store");
         if (!scheme && !folder_make(settings->store, 0700, error))
             return FALSE;
         g_autoptr(Store) store = store_open(settings->store, error);
@@ -175,12 +220,12 @@ static gboolean settle_store(const Cluster *cluster, const Config__Scheduler *co
     return TRUE;
 }
 
-static gboolean configure_member(const Cluster *cluster, const Member *member, const Settings *settings,
+static gboolean configure_member(const Region *region, const Member *member, const Settings *settings,
                                  GError **error)
 {
     if (member->role == ROLE_ETCD)
-        return configure_etcd(cluster, member, error);
-    return (member->role == ROLE_NODE ? configure_node : configure_scheduler)(cluster, member, settings,
+        return configure_etcd(region, member, error);
+    return (member->role == ROLE_NODE ? configure_node : configure_scheduler)(region, member, settings,
                                                                               error);
 }
 
@@ -202,21 +247,41 @@ static gboolean settle_egress(const Config__Scheduler *config, Settings *setting
     return TRUE;
 }
 
+/* All regions have the first one's admin token. */
+static gboolean make_keys(const Region *region, GError **error)
+{
+    const Region *first = region->cluster->regions[0];
+    return keys_make(region->folder, NULL, error) &&
+           (region == first || path_exists(region_path(region, CLIENT_CONFIG_FILE)) ||
+            copy_file(region_path(first, ADMIN_TOKEN), region_path(region, ADMIN_TOKEN), error));
+}
+
+static gboolean configure_region(const Region *region, Settings settings, GError **error)
+{
+    /* The settings of a region are those that its first scheduler was given. */
+    Arena *arena = region->cluster->arena;
+    const char *path = region->members[region->counts[ROLE_ETCD]]->config_path;
+    const Config__Scheduler *first = NULL;
+    if ((path_exists(path) && !(first = yaml_read(arena, &config__scheduler__descriptor, path, error))) ||
+        !folder_make(region->folder, 0755, error))
+        return FALSE;
+    if (!settle_store(region, first, &settings, error) ||
+        (first && !settle_egress(first, &settings, error)) || !make_keys(region, error) ||
+        (g_str_has_prefix(settings.store, "s3:") && !keep_variables(region->cluster, error)))
+        return FALSE;
+    for (size_t i = 0; i < region->n_members; i++)
+        if (!path_exists(region->members[i]->config_path) &&
+            !configure_member(region, region->members[i], &settings, error))
+            return FALSE;
+    return keys_write_client(region->folder, addresses_of(region, ROLE_SCHEDULER, "", 0),
+                             region->counts[ROLE_SCHEDULER], error) &&
+           give_client_to_user(region->folder, arena, error);
+}
+
 gboolean configure(const Cluster *cluster, Settings settings, GError **error)
 {
-    /* The settings of a cluster are those that its first scheduler was given. */
-    const char *path = cluster->members[cluster->counts[ROLE_ETCD]]->config_path;
-    const Config__Scheduler *first = NULL;
-    if (path_exists(path) &&
-        !(first = yaml_read(cluster->arena, &config__scheduler__descriptor, path, error)))
-        return FALSE;
-    if (!settle_store(cluster, first, &settings, error) ||
-        (first && !settle_egress(first, &settings, error)) || !keys_make(cluster->folder, NULL, error) ||
-        (g_str_has_prefix(settings.store, "s3:") && !keep_variables(cluster, error)))
-        return FALSE;
-    for (size_t i = 0; i < cluster->n_members; i++)
-        if (!path_exists(cluster->members[i]->config_path) &&
-            !configure_member(cluster, cluster->members[i], &settings, error))
+    for (size_t i = 0; i < cluster->n_regions; i++)
+        if (!configure_region(cluster->regions[i], settings, error))
             return FALSE;
-    return configure_client(cluster, error);
+    return !*cluster->regions[0]->name || configure_shared_client(cluster, error);
 }

@@ -1,5 +1,6 @@
 """A local cluster, driven through the CLI as a user would."""
 import contextlib
+import copy
 import http.client
 import json
 import os
@@ -55,6 +56,7 @@ class Cluster:
         self.stopped = set()
         self.background = []
         self.commands_run = set()
+        self.clients = [self]
         self.failpoints = folder.parent / "failpoints"
         self.env = {"TORPOR_FAILPOINTS": str(self.failpoints)}
 
@@ -86,6 +88,24 @@ class Cluster:
                                    bufsize=0)
         self.background.append(process)
         return process
+
+    def with_token(self, token):
+        """The same cluster, as the holder of a token calls it."""
+        client = copy.copy(self)
+        client.token, client.config = token, self.folder / f"client-{token[:23]}.yaml"
+        client.config.write_text(yaml.safe_dump({**yaml.safe_load(self.config.read_text()), "token": token}))
+        return client
+
+    def user(self, role, *options, cleans_up=False):
+        """With a new token. If it cleans up, it deletes the runners that it sees after the test."""
+        client = self.with_token(self.ok("token", "create", "--role", role, *options).strip())
+        self.clients += [client] if cleans_up else []
+        return client
+
+    def tenant(self, name, **settings):
+        """Its admin."""
+        self.ok("tenant", "apply", "-", stdin=yaml.safe_dump({"name": name, **settings}).encode())
+        return self.user("admin", "--tenant", name, cleans_up=True)
 
     # ---- Runners
 
@@ -267,7 +287,7 @@ class Cluster:
 
     def logs(self):
         return {path.parent.name: machine.read(path) for path in sorted(self.folder.glob("*/log"))
-                if not path.parent.name.startswith("etcd")}
+                if "etcd" not in path.parent.name}
 
     # ---- The end
 
@@ -277,10 +297,10 @@ class Cluster:
             assert member["state"] == "running" or name in self.stopped, f"{name} has crashed"
         if self.stopped:
             self.local("up")
-        for runner in self.rows("list"):
-            self.ok("delete", runner["name"])
+        for client, runner in ((client, runner) for client in self.clients for runner in client.rows("list")):
+            client.ok("delete", f"{runner['region']}/{runner['name']}")
         until(lambda: not (machine.sandbox_cgroups(self.folder) or machine.loop_devices(self.folder)
-                           or any(self.folder.glob("node-*/state/runners/*"))), "the nodes to be empty")
+                           or any(self.folder.glob("*node-*/state/runners/*"))), "the nodes to be empty")
 
     def close(self, show_log=print):
         for process in self.background:

@@ -12,8 +12,8 @@ def encode(data):
 
 
 class Etcd:
-    def __init__(self, cluster, member=0):
-        config = yaml.safe_load((cluster.folder / "scheduler-1/config.yaml").read_text())["etcd"]
+    def __init__(self, cluster, member=0, scheduler="scheduler-1"):
+        config = yaml.safe_load((cluster.folder / scheduler / "config.yaml").read_text())["etcd"]
         context = ssl.create_default_context(cafile=config["tls"]["ca_file"])
         context.load_cert_chain(config["tls"]["cert_file"], config["tls"]["key_file"])
         self.connection = http.client.HTTPSConnection(config["endpoints"][member].removeprefix("https://"),

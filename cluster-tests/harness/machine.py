@@ -70,7 +70,7 @@ def cgroup_name(state_dir):
 
 def cgroup_roots(folder):
     """Those of the nodes of the clusters in a folder."""
-    nodes = [port.parent for depth in ("", "*/") for port in folder.glob(depth + "node-*/port")]
+    nodes = [port.parent for depth in ("", "*/") for port in folder.glob(depth + "*node-*/port")]
     return [root for own in own_cgroups() for node in nodes
             if (root := own / cgroup_name(node / "state")).is_dir()]
 

@@ -13,7 +13,8 @@ from harness import ROOT
 
 def generate(folder):
     """Returns the messages and the service of torpor.v1."""
-    protos = [*(ROOT / "proto/torpor/v1").iterdir(), *(ROOT / "proto/torpor/stored/v1").iterdir()]
+    protos = [*(ROOT / "proto/torpor/v1").iterdir(), *(ROOT / "proto/torpor/stored/v1").iterdir(),
+              *(ROOT / "proto/torpor/cluster/v1").iterdir()]
     subprocess.run(["protoc", "-I", ROOT / "proto", f"--python_out={folder}", f"--grpc_out={folder}",
                     f"--plugin=protoc-gen-grpc={shutil.which('grpc_python_plugin')}", *protos], check=True)
     sys.path.insert(0, str(folder))

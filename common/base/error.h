@@ -16,6 +16,7 @@ typedef enum {
     ERR_EXHAUSTED = 8,
     ERR_PRECONDITION = 9,
     ERR_ABORTED = 10,
+    ERR_ELSEWHERE = 11, /* The runner is in another region, or on its way. It stays among schedulers. */
     ERR_UNIMPLEMENTED = 12,
     ERR_INTERNAL = 13,
     ERR_UNAVAILABLE = 14,

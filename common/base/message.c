@@ -120,6 +120,12 @@ Binary binary_from_bytes(GBytes *bytes)
     return (Binary){ .len = g_bytes_get_size(bytes), .data = (uint8_t *)g_bytes_get_data(bytes, NULL) };
 }
 
+Binary binary_keep(Arena *arena, GBytes *bytes)
+{
+    Binary binary = binary_from_bytes(bytes);
+    return (Binary){ binary.len, arena_copy(arena, binary.data, binary.len) };
+}
+
 Binary binary_from_string(const char *text)
 {
     return (Binary){ .len = strlen(text), .data = (uint8_t *)text };

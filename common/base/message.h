@@ -35,6 +35,8 @@ void *envelope_get(const void *envelope, const MessageType *type);
 /* Both borrow. */
 Binary binary_from_bytes(GBytes *bytes);
 Binary binary_from_string(const char *text);
+/* A copy. */
+Binary binary_keep(Arena *arena, GBytes *bytes);
 
 /* "RUNNER_STATE_RUNNING" of RunnerState is "running". "unknown" for a value from a newer release. */
 const char *enum_word(const ProtobufCEnumDescriptor *type, int value);

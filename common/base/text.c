@@ -176,3 +176,18 @@ char *hex_encode(const void *data, size_t size)
         g_string_append_printf(out, "%02x", ((const uint8_t *)data)[i]);
     return g_string_free(out, FALSE);
 }
+
+gboolean texts_have(char *const *texts, size_t count, const char *text)
+{
+    while (count && !g_str_equal(texts[count - 1], text))
+        count--;
+    return count > 0;
+}
+
+gboolean address_check(const char *address, GError **error)
+{
+    size_t length = strcspn(address, "/");
+    g_autofree char *region = g_strndup(address, length);
+    gboolean has_region = address[length] && name_check("region", region, NULL);
+    return name_check("runner", has_region ? address + length + 1 : address, error);
+}

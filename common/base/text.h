@@ -9,6 +9,8 @@
 /* A name is safe as it is in a key, a path and a log line. `what` is for the message: "runner", "template".
  */
 gboolean name_check(const char *what, const char *name, GError **error);
+/* A runner's NAME, or REGION/NAME. */
+gboolean address_check(const char *address, GError **error);
 
 /* "4GiB", "4G" and "4 Gi" are powers of 1024, "4GB" of 1000. A bare number is bytes. */
 gboolean size_parse(const char *text, uint64_t *bytes, GError **error);
@@ -34,3 +36,5 @@ char *text_excerpt(const char *text);
 char *text_cut(const char *text, size_t limit_bytes);
 
 char *hex_encode(const void *data, size_t size);
+
+gboolean texts_have(char *const *texts, size_t count, const char *text);

@@ -234,7 +234,7 @@ gboolean instance_stop(Instance *instance, uint64_t epoch, gboolean remove_disk,
     g_autoptr(Held) turn = lock_take(&instance->turn);
     if (instance->removed || instance->assignment->epoch > epoch)
         return TRUE;
-    remove_disk |= instance->broken;
+    remove_disk |= instance->broken || (instance->assignment->spec && instance->assignment->spec->ephemeral);
     return (!instance->assignment->epoch || end(instance, !remove_disk, error)) &&
            (!remove_disk || remove_instance(instance, error));
 }

@@ -241,23 +241,31 @@ static gboolean commit_live(Upload *upload, GError **error)
     return TRUE;
 }
 
+/* The most that is done for such a disk is a flush to the node's own. */
+static gboolean stays_here(const Instance *instance)
+{
+    return instance->assignment->spec->ephemeral;
+}
+
 gboolean upload_now(Instance *instance, GError **error)
 {
     g_autoptr(Upload) upload = upload_begin(instance, error);
-    return upload && commit_live(upload, error);
+    return upload && (stays_here(instance) || commit_live(upload, error));
 }
 
 gboolean upload_if_changed(Instance *instance, GError **error)
 {
     g_autoptr(Upload) upload = upload_begin(instance, error);
-    return upload && flush_changes(upload, error) ? commit_live(upload, error) : !*error;
+    return upload && !stays_here(instance) && flush_changes(upload, error) ? commit_live(upload, error)
+                                                                           : !*error;
 }
 
 Cluster__CommitResponse *upload_with_commit(Instance *instance, Cluster__CommitRequest *request, Arena *arena,
                                             GError **error)
 {
     g_autoptr(Upload) upload = upload_begin(instance, error);
-    if (!upload || !write_live(upload, error))
+    if (!upload ||
+        !(stays_here(instance) ? on_volume(upload, volume_flush, error) : write_live(upload, error)))
         return NULL;
     request->snapshot = upload->snapshot;
     Cluster__CommitResponse *response = seat_call(&instance->seat, "Commit", request, arena, error);

@@ -5,6 +5,8 @@
 
 /* ERR_EXHAUSTED while too much is waiting for the store. */
 gboolean trail_append(Region *region, const Stored__AuditBatch *batch, GError **error);
+/* The same for a node's batch, without what it says of runners that have not been there. */
+gboolean trail_append_from(Region *region, const char *node, Stored__AuditBatch *batch, GError **error);
 
 /* Waits a moment for what this scheduler and the nodes have not stored yet. */
 void trail_gather(Region *region);

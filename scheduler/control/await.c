@@ -46,6 +46,8 @@ gboolean await_running(Entry *entry, View **view, GError **error)
         const Stored__Runner *runner = (*view)->runner;
         if (is_up(entry, runner))
             return TRUE;
+        if (!lifecycle_check_here(runner, error))
+            return FALSE;
         if (runner->state == STATE_FAILED)
             return fail(error, ERR_PRECONDITION, "runner \"%s\" could not start: %s", runner->name,
                         runner->problem);

@@ -16,6 +16,8 @@
 static gboolean store_disk(Entry *entry, GError **error)
 {
     g_autoptr(View) view = entry_read(entry, error);
+    if (view && !lifecycle_check_lasting(view->runner, "have a snapshot", error))
+        return FALSE;
     for (int64_t deadline = FOREVER; view && lifecycle_is_live(view->runner);) {
         const Stored__Runner *runner = view->runner;
         g_autoptr(Arena) arena = arena_new();
@@ -83,7 +85,8 @@ static gboolean go_back(Change *change, void *arg, GError **error)
     Claim claim = { "rewind", request->idempotency_key,
                     binary_from_string(key_numbered(change->arena, "", request->snapshot)) };
     const Stored__Receipt *receipt = NULL;
-    if (!receipt_find(change, &claim, &receipt, error) || receipt)
+    if (!lifecycle_check_lasting(&change->runner, "be rewound", error) ||
+        !receipt_find(change, &claim, &receipt, error) || receipt)
         return !*error;
     const Stored__Snapshot *snapshot =
         snapshot_hold(change->region, &change->runner, request->snapshot, change->txn, change->arena, error);
@@ -174,7 +177,8 @@ static gboolean draft_fork(Change *change, void *arg, GError **error)
 {
     const Forking *forking = arg;
     g_autoptr(View) view = entry_read(forking->parent, error);
-    if (!view || !check_kept(view->runner, error))
+    if (!view || !check_kept(view->runner, error) ||
+        !lifecycle_check_lasting(view->runner, "be forked", error))
         return FALSE;
     const Stored__Runner *parent = message_clone(change->arena, view->runner);
     const Stored__Snapshot *snapshot =

@@ -20,7 +20,7 @@ static gboolean record_wish(Change *change, void *arg, GError **error)
     Wish *wish = arg;
     Stored__Runner *runner = &change->runner;
     Stored__ImageRef *image =
-        check_kept(runner, error)
+        check_kept(runner, error) && lifecycle_check_lasting(runner, "be rebased", error)
             ? image_find(change->region, runner->tenant, wish->name, change->txn, change->arena, error)
             : NULL;
     if (!image)

@@ -6,7 +6,9 @@
 #include "scheduler/control/rebase.h"
 #include "scheduler/control/swaps.h"
 #include "scheduler/secrets/tokens.h"
+#include "scheduler/state/access.h"
 #include "scheduler/state/fleet.h"
+#include "scheduler/state/quota.h"
 #include "scheduler/state/snapshots.h"
 #include "scheduler/state/vaults.h"
 
@@ -134,7 +136,10 @@ static gboolean try_placing(Change *change, void *arg, GError **error)
         return TRUE;
     if (!swap_follow_at_start(change, error))
         return FALSE;
-    if (place_runner(change, (Hints){ placing->work->failures }, &placing->setback))
+    if (!access_check_pool(change->region->access, runner->tenant, runner->spec->pool, &placing->setback) ||
+        !quota_check_waking(change, &placing->setback))
+        error_recode(&placing->setback, ERR_DENIED); /* To make room on a node would not help. */
+    else if (place_runner(change, (Hints){ placing->work->failures }, &placing->setback))
         return rebase_at_start(change, error);
     placing->wanting = message_clone(placing->arena, runner);
     change->runner = *change->before->runner;

@@ -18,7 +18,8 @@ static gboolean open_upload(Change *change, void *arg, GError **error)
     if (request->upload > change->runner.upload)
         snapshot_abandon_upload(change);
     change->runner.upload = MAX(change->runner.upload, request->upload);
-    return session_check(&change->runner, report->node, request->instance, error);
+    return session_check(&change->runner, report->node, request->instance, error) &&
+           lifecycle_check_lasting(&change->runner, "have a snapshot", error);
 }
 
 Cluster__Upload *report_upload(Entry *entry, const char *node, const Cluster__OpenUploadRequest *request,

@@ -5,14 +5,17 @@
 #include "scheduler/control/place.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/core/spec.h"
+#include "scheduler/state/access.h"
 #include "scheduler/state/catalog.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/images.h"
+#include "scheduler/state/own_keys.h"
+#include "scheduler/state/quota.h"
 #include "scheduler/state/snapshots.h"
-#include "scheduler/state/vaults.h"
 
 /* The name may be taken and freed, or what a fork starts from may change. */
 #define CREATE_ATTEMPTS 20
+#define EXPIRED_AT_ONCE 256
 #define THAW_TIMEOUT_MS 10000
 
 static gboolean take_image(Change *change, const Stored__Template *template, GError **error)
@@ -58,12 +61,14 @@ static gboolean draft_runner(Change *change, void *arg, GError **error)
     Stored__Runner *runner = &change->runner;
     runner->idempotency_key = birth->idempotency_key;
     runner->wanted_node = birth->node;
-    const Vault *vault = birth->draft(change, birth->arg, error) && spec_check_runner(runner, error)
-                             ? vaults_get(change->region->vaults, runner->tenant, error)
-                             : NULL;
-    if (!vault)
+    if (!birth->draft(change, birth->arg, error) || !spec_check_runner(runner, error) ||
+        !access_check_pool(change->region->access, runner->tenant, runner->spec->pool, error) ||
+        !own_key_issue(change, error) || !quota_check_birth(change, error) ||
+        !quota_check_waking(change, error))
         return FALSE;
-    runner->key_id = (char *)vault->key.id;
+    runner->creator = runner->spec->ephemeral ? birth->creator : "";
+    if (runner->spec->ttl_ms && runner->spec->ttl_ms != NEVER_MS)
+        runner->expire_time_us = runner->create_time_us + (int64_t)runner->spec->ttl_ms * 1000;
     /* Placing it here saves a write. If no node fits, the reconciler waits for one, unless one was named. */
     return place_runner(change, (Hints){ 0 }, *birth->node ? error : NULL) || !*birth->node;
 }
@@ -82,6 +87,7 @@ View *runner_find_created(Entry *entry, const char *idempotency_key, GError **er
 
 static View *create_record(Entry *entry, const Birth *birth, GError **error)
 {
+    g_autoptr(Held) turn = quota_take_turn(entry->region, entry->tenant);
     for (int attempt = 1;; attempt++) {
         g_autoptr(GError) cause = NULL;
         View *view = entry_create(entry, draft_runner, (void *)birth, &cause);
@@ -107,10 +113,12 @@ View *runner_bear(Entry *entry, const Birth *birth, GError **error)
     return has_started || await_running(entry, &view, error) ? g_steal_pointer(&view) : NULL;
 }
 
-View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *request, GError **error)
+View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *request, char *creator,
+                    GError **error)
 {
     return runner_bear(
-        entry, &(Birth){ request->idempotency_key, request->node, draft_from_template, (void *)request },
+        entry,
+        &(Birth){ request->idempotency_key, request->node, draft_from_template, (void *)request, creator },
         error);
 }
 
@@ -206,4 +214,33 @@ gboolean runner_delete(Entry *entry, const char *id, GError **error)
         return (error_is(cause, ERR_NOT_FOUND) && (*id || found)) || fail_with(error, cause);
     /* Not left to the reconciler, which may be waiting for a node. */
     return reconcile_destroy(entry, view->runner, error);
+}
+
+static gboolean end_if_expired(Change *change, void *unused, GError **error)
+{
+    int64_t time_us = change->runner.expire_time_us;
+    return !time_us || time_us > g_get_real_time() ||
+           lifecycle_apply(&change->runner, &(Cause){ CAUSE_DELETE }, error);
+}
+
+gboolean runners_expire(Region *region, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    EtcdRange range = { KEYS_EXPIRY, key_numbered(arena, KEYS_EXPIRY, g_get_real_time()), EXPIRED_AT_ONCE };
+    EtcdPage page;
+    if (!etcd_read(region->etcd, &range, 1, arena, &page, error))
+        return FALSE;
+    for (size_t i = 0; i < page.count; i++) {
+        const Stored__Pointer *pointer =
+            etcd_decode(&page.pairs[i], &stored__pointer__descriptor, arena, error);
+        if (!pointer)
+            return FALSE;
+        g_autoptr(GError) cause = NULL;
+        g_autoptr(Entry) entry = entry_open(region, pointer->tenant, pointer->name);
+        g_autoptr(View) view = entry_change(entry, end_if_expired, NULL, &cause);
+        if (error_is_transient(cause))
+            return fail_with(error, cause);
+        reconcile_soon(entry);
+    }
+    return TRUE;
 }

@@ -3,7 +3,9 @@
 #pragma once
 #include "scheduler/state/entry.h"
 
-View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *request, GError **error);
+/* `creator` is the id of a token. */
+View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *request, char *creator,
+                    GError **error);
 /* Returns when it is running on a node that is ready. `node` may be empty. */
 View *runner_wake(Entry *entry, const char *node, GError **error);
 /* The same, but a frozen one is thawed too. */
@@ -11,6 +13,8 @@ View *runner_thaw(Entry *entry, const char *node, GError **error);
 View *runner_hibernate(Entry *entry, GError **error);
 /* `id` may be empty. */
 gboolean runner_delete(Entry *entry, const char *id, GError **error);
+/* For the sweeper: deletes those that have reached their `ttl`. */
+gboolean runners_expire(Region *region, GError **error);
 
 /* ---- The parts of creating, which a fork shares */
 
@@ -18,6 +22,7 @@ typedef struct {
     char *idempotency_key, *node;
     ChangeFunc draft; /* Gives the runner its template and owner. */
     void *arg;
+    char *creator; /* Needed only for an ephemeral one. */
 } Birth;
 
 View *runner_bear(Entry *entry, const Birth *birth, GError **error);

@@ -44,6 +44,14 @@ Api__LifecycleEvent happening_of_runner(const Stored__Runner *before, const Stor
     g_assert(runner);
     Api__LifecycleEvent event = API__LIFECYCLE_EVENT__INIT;
     event.kind = !before ? HAPPENED(CREATED) : !after ? HAPPENED(DELETED) : kind_of_change(before, after);
+    if (lifecycle_is_incoming(runner)) {
+        event.kind = HAPPENED(UNSPECIFIED);
+    } else if (before && before->state == STATE_MOVING) {
+        event.kind = !after                          ? HAPPENED(MOVED_OUT)
+                     : lifecycle_is_incoming(before) ? HAPPENED(MOVED_IN)
+                                                     : HAPPENED(UNSPECIFIED);
+        event.detail = before->move->region;
+    }
     event.runner = runner->name;
     event.runner_id = runner->id;
     event.epoch = runner->epoch;

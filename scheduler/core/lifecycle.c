@@ -10,6 +10,7 @@ static const Api__RunnerState next_state[STATE_DELETING + 1][CAUSE_COUNT] = {
     [STATE_STARTING][CAUSE_STARTED] = STATE_RUNNING,
     [STATE_STARTING][CAUSE_START_FAILED] = STATE_FAILED,
     [STATE_STARTING][CAUSE_REWIND] = STATE_HIBERNATED,
+    [STATE_STARTING][CAUSE_SEAL] = STATE_MOVING,
     [STATE_STARTING][CAUSE_DELETE] = STATE_DELETING,
 
     [STATE_RUNNING][CAUSE_WAKE] = STATE_RUNNING,
@@ -30,10 +31,14 @@ static const Api__RunnerState next_state[STATE_DELETING + 1][CAUSE_COUNT] = {
     [STATE_HIBERNATED][CAUSE_WAKE] = STATE_STARTING,
     [STATE_HIBERNATED][CAUSE_HIBERNATE] = STATE_HIBERNATED,
     [STATE_HIBERNATED][CAUSE_REWIND] = STATE_HIBERNATED,
+    [STATE_HIBERNATED][CAUSE_SEAL] = STATE_MOVING,
     [STATE_HIBERNATED][CAUSE_DELETE] = STATE_DELETING,
+
+    [STATE_MOVING][CAUSE_UNSEAL] = STATE_HIBERNATED,
 
     [STATE_FAILED][CAUSE_WAKE] = STATE_STARTING,
     [STATE_FAILED][CAUSE_REWIND] = STATE_HIBERNATED,
+    [STATE_FAILED][CAUSE_SEAL] = STATE_MOVING,
     [STATE_FAILED][CAUSE_DELETE] = STATE_DELETING,
 
     [STATE_DELETING][CAUSE_DELETE] = STATE_DELETING,
@@ -55,6 +60,10 @@ static gboolean check(const Stored__Runner *runner, const Cause *cause, GError *
     if (cause->kind >= CAUSE_PLACED)
         return (allowed && finding_is_current(runner, cause)) ||
                fail(error, ERR_ABORTED, "the runner has moved on");
+    if (cause->kind == CAUSE_SEAL && *runner->node)
+        return fail(error, ERR_ABORTED, "the runner is on a node");
+    if (!allowed && !lifecycle_check_here(runner, error))
+        return FALSE;
     if (runner->state == STATE_DELETING && !allowed)
         return fail(error, ERR_NOT_FOUND, "runner \"%s\" is being deleted", runner->name);
     if (!allowed)
@@ -89,7 +98,8 @@ static void forget_wake(Stored__Runner *runner)
 
 gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **error)
 {
-    if (!check(runner, cause, error))
+    gboolean stores_disk = cause->kind == CAUSE_HIBERNATE || cause->kind == CAUSE_IDLE;
+    if (!check(runner, cause, error) || (stores_disk && !lifecycle_check_lasting(runner, "hibernate", error)))
         return FALSE;
     switch (cause->kind) {
     case CAUSE_WAKE:
@@ -108,6 +118,10 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **er
         runner->wake_wanted |= runner->state == STATE_RUNNING || runner->state == STATE_STARTING;
         runner->problem = "";
         leave_node(runner, STORED__START_REASON__START_REASON_REWOUND);
+        break;
+    case CAUSE_SEAL:
+        runner->wake_wanted |= runner->state == STATE_STARTING;
+        runner->problem = "";
         break;
     case CAUSE_PLACED:
         runner->epoch++;
@@ -140,6 +154,10 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **er
     if (cause->problem)
         runner->problem = (char *)cause->problem;
     runner->state = next_state[runner->state][cause->kind];
+    /* One that has hibernated in order to leave is sealed at once, or the next input would wake it here. */
+    if (runner->state == STATE_HIBERNATED && runner->move && runner->move->is_leaving &&
+        cause->kind != CAUSE_UNSEAL)
+        runner->state = STATE_MOVING;
     return TRUE;
 }
 
@@ -163,6 +181,26 @@ Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean 
     default:
         return STEP_NONE;
     }
+}
+
+gboolean lifecycle_check_lasting(const Stored__Runner *runner, const char *what, GError **error)
+{
+    return !runner->spec->ephemeral ||
+           fail(error, ERR_PRECONDITION,
+                "runner \"%s\" is ephemeral: its disk never leaves its node, so it cannot %s", runner->name,
+                what);
+}
+
+gboolean lifecycle_check_here(const Stored__Runner *runner, GError **error)
+{
+    return runner->state != STATE_MOVING ||
+           fail(error, ERR_ELSEWHERE, "runner \"%s\" is moving %s region %s", runner->name,
+                runner->move->is_incoming ? "from" : "to", runner->move->region);
+}
+
+gboolean lifecycle_is_incoming(const Stored__Runner *runner)
+{
+    return runner->move && runner->move->is_incoming;
 }
 
 gboolean lifecycle_has_gone_back(const Stored__Runner *runner)

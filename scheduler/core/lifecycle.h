@@ -7,8 +7,12 @@
 #define STATE_RUNNING API__RUNNER_STATE__RUNNER_STATE_RUNNING
 #define STATE_HIBERNATING API__RUNNER_STATE__RUNNER_STATE_HIBERNATING
 #define STATE_HIBERNATED API__RUNNER_STATE__RUNNER_STATE_HIBERNATED
+#define STATE_MOVING API__RUNNER_STATE__RUNNER_STATE_MOVING
 #define STATE_FAILED API__RUNNER_STATE__RUNNER_STATE_FAILED
 #define STATE_DELETING API__RUNNER_STATE__RUNNER_STATE_DELETING
+
+/* Starts the problem of a runner that no further node would help. */
+#define QUOTA_PROBLEM "its tenant is at its quota of"
 
 typedef enum {
     /* What callers ask for. */
@@ -16,6 +20,8 @@ typedef enum {
     CAUSE_HIBERNATE,
     CAUSE_REWIND,
     CAUSE_DELETE,
+    CAUSE_SEAL,   /* For the handover to another region. It must be on no node. */
+    CAUSE_UNSEAL, /* This region owns it: again, or from now on. */
     /* What the reconciler or a node finds. These hold for one epoch and one hibernation. */
     CAUSE_PLACED,   /* On `node`. */
     CAUSE_UNPLACED, /* No node has taken it, because of `problem`. */
@@ -51,6 +57,12 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **er
 /* What the reconciler has to do next. */
 Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean node_is_lost);
 
+/* Fails for an ephemeral runner. `what` is what cannot be done to it: "hibernate". */
+gboolean lifecycle_check_lasting(const Stored__Runner *runner, const char *what, GError **error);
+/* ERR_ELSEWHERE if it is sealed. */
+gboolean lifecycle_check_here(const Stored__Runner *runner, GError **error);
+/* Whether it is a copy that a move is filling, of a runner that another region owns. */
+gboolean lifecycle_is_incoming(const Stored__Runner *runner);
 /* Whether the next process has to be told that the disk has gone back. */
 gboolean lifecycle_has_gone_back(const Stored__Runner *runner);
 /* Whether the instance of its epoch may write. */

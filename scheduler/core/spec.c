@@ -61,14 +61,25 @@ static gboolean settle_time(const char *key, uint64_t *ms, uint64_t usual_ms, GE
            fail(error, ERR_INVALID, "%s must be from 100ms to 36500d, or never", key);
 }
 
+static gboolean settle_never(const char *key, uint64_t *ms, GError **error)
+{
+    *ms = *ms ? *ms : NEVER_MS;
+    return *ms == NEVER_MS ||
+           fail(error, ERR_INVALID, "%s: an ephemeral runner's disk is never stored; leave this out", key);
+}
+
 static gboolean settle_sleep(Api__Template *template, Arena *arena, GError **error)
 {
     template->idle = template->idle ? template->idle : message_new(arena, &api__idle__descriptor);
+    if (template->ephemeral && !(settle_never("idle.hibernate", &template->idle->hibernate_ms, error) &&
+                                 settle_never("snapshot_every", &template->snapshot_every_ms, error)))
+        return FALSE;
     template->keep_snapshots = template->keep_snapshots ? template->keep_snapshots : 3;
     if (template->keep_snapshots > LIMIT_KEPT_SNAPSHOTS)
         return fail(error, ERR_INVALID, "keep_snapshots must be from 1 to %d", LIMIT_KEPT_SNAPSHOTS);
     return settle_time("idle.freeze", &template->idle->freeze_ms, 10000, error) &&
            settle_time("idle.hibernate", &template->idle->hibernate_ms, 300000, error) &&
+           (!template->ttl_ms || settle_time("ttl", &template->ttl_ms, 0, error)) &&
            settle_time("snapshot_every", &template->snapshot_every_ms, 30000, error);
 }
 
@@ -274,23 +285,16 @@ gboolean spec_check_runner(const Stored__Runner *runner, GError **error)
            check_fit(runner->spec, runner->owner, error);
 }
 
-static gboolean lists(char *const *list, size_t count, const char *text)
-{
-    while (count && !g_str_equal(list[count - 1], text))
-        count--;
-    return count > 0;
-}
-
 /* What the template has gained or lost since is applied to the runner's own rules. If they would pass their
  * limit, only the losses are. */
 static void take_rules(Stored__Runner *runner, const Api__Template *template, Arena *arena)
 {
     Api__UpdateEgressRequest change = API__UPDATE_EGRESS_REQUEST__INIT;
     for (size_t i = 0; i < template->n_egress; i++)
-        if (!lists(runner->template_egress, runner->n_template_egress, template->egress[i]))
+        if (!texts_have(runner->template_egress, runner->n_template_egress, template->egress[i]))
             message_append(arena, &change, allow, template->egress[i]);
     for (size_t i = 0; i < runner->n_template_egress; i++)
-        if (!lists(template->egress, template->n_egress, runner->template_egress[i]))
+        if (!texts_have(template->egress, template->n_egress, runner->template_egress[i]))
             message_append(arena, &change, remove, runner->template_egress[i]);
     gboolean changed = FALSE;
     if (!spec_change_egress(runner->spec, &change, &changed, arena, NULL)) {
@@ -313,8 +317,10 @@ void spec_take_settings(Stored__Runner *runner, const Api__Template *template, A
     spec->pool = template->pool;
     spec->node_labels = template->node_labels;
     spec->n_node_labels = template->n_node_labels;
-    spec->idle = template->idle;
-    spec->snapshot_every_ms = template->snapshot_every_ms;
+    if (spec->ephemeral == template->ephemeral) {
+        spec->idle = template->idle;
+        spec->snapshot_every_ms = template->snapshot_every_ms;
+    }
     spec->keep_snapshots = template->keep_snapshots;
     spec->services = template->services;
     spec->n_services = template->n_services;

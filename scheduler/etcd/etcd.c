@@ -61,7 +61,8 @@ gboolean etcd_read(Etcd *etcd, const EtcdRange *ranges, size_t count, Arena *are
             return fail(error, ERR_UNAVAILABLE, "etcd has left a read unanswered");
         const json_t *kvs = json_object_get(found, "kvs");
         pages[i] = (EtcdPage){ arena_array(arena, EtcdPair, json_array_size(kvs)), json_array_size(kvs),
-                               json_is_true(json_object_get(found, "more")), gateway_revision(response) };
+                               json_is_true(json_object_get(found, "more")), gateway_number(found, "count"),
+                               gateway_revision(response) };
         for (size_t k = 0; k < pages[i].count; k++)
             pages[i].pairs[k] = gateway_pair(json_array_get(kvs, k), arena);
     }

@@ -30,6 +30,7 @@ typedef struct {
     EtcdPair *pairs;
     size_t count;
     gboolean more;
+    size_t total;     /* Of the range, whatever the limit. */
     int64_t revision; /* Of the whole store. */
 } EtcdPage;
 

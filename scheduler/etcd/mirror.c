@@ -7,6 +7,7 @@
 #define PAGE_KEYS 500
 #define RELIST_MS 60000
 #define RETRY_MS 250
+#define CATCH_UP_MS 1000
 
 typedef struct {
     Mirror mirror;
@@ -100,4 +101,20 @@ void mirror_start(Etcd *etcd, const Mirror *mirror)
     follower->etcd = etcd;
     coro_spawn(follow, follower);
     cond_wait_through(&follower->listed);
+}
+
+void *mirror_decode(const EtcdPair *pair, const MessageType *type, Arena *arena)
+{
+    g_autoptr(GError) error = NULL;
+    void *record = pair->value.len ? etcd_decode(pair, type, arena, &error) : NULL;
+    if (error)
+        log_error("%s", error->message);
+    return record;
+}
+
+void mirror_await(const int64_t *seen, int64_t revision)
+{
+    for (int64_t deadline = deadline_in(CATCH_UP_MS), delay_ms = 2;
+         *seen < revision && !deadline_passed(deadline) && coro_back_off(&delay_ms, 50);)
+        ;
 }

@@ -17,3 +17,7 @@ typedef struct {
 
 /* Yields until the first `reset`, however long etcd is away. */
 void mirror_start(Etcd *etcd, const Mirror *mirror);
+/* For `changed`. NULL for a deleted key, and for a damaged record, which is logged. */
+void *mirror_decode(const EtcdPair *pair, const MessageType *type, Arena *arena);
+/* Yields, for a second at most, until the hooks have raised *seen to the revision. */
+void mirror_await(const int64_t *seen, int64_t revision);

@@ -14,6 +14,7 @@
 struct Txn {
     json_t *request, *conditions, *writes;
     size_t bytes;
+    gboolean has_range; /* Among its conditions. Those are judged before any write of its group is made. */
     /* While it waits in a group. */
     Cond ended;
     int64_t revision;
@@ -44,6 +45,27 @@ void txn_require(Txn *txn, const char *key, int64_t revision)
     txn->bytes += OPERATION_BYTES;
 }
 
+static void require_older(Txn *txn, const char *prefix, const char *target, const char *field,
+                          int64_t revision)
+{
+    g_autoptr(Arena) arena = arena_new();
+    json_t *condition = gateway_range(prefix, etcd_prefix_end(arena, prefix));
+    json_object_update_new(condition, json_pack("{ss ss sI}", "target", target, "result", "LESS", field,
+                                                (json_int_t)revision + 1));
+    json_array_append_new(txn->conditions, condition);
+    txn->has_range = TRUE;
+}
+
+void txn_require_none_made(Txn *txn, const char *prefix, int64_t revision)
+{
+    require_older(txn, prefix, "CREATE", "create_revision", revision);
+}
+
+void txn_require_none_changed(Txn *txn, const char *prefix, int64_t revision)
+{
+    require_older(txn, prefix, "MOD", "mod_revision", revision);
+}
+
 void txn_put(Txn *txn, const char *key, const void *record, int64_t lease)
 {
     g_autoptr(GBytes) value = message_encode(record);
@@ -58,6 +80,14 @@ void txn_delete(Txn *txn, const char *from, const char *to)
 {
     json_array_append_new(txn->writes, json_pack("{so}", "request_delete_range", gateway_range(from, to)));
     txn->bytes += OPERATION_BYTES;
+}
+
+void txn_include(Txn *txn, const Txn *other)
+{
+    json_array_extend(txn->conditions, other->conditions);
+    json_array_extend(txn->writes, other->writes);
+    txn->bytes += other->bytes;
+    txn->has_range |= other->has_range;
 }
 
 gboolean txn_has_writes(const Txn *txn)
@@ -128,6 +158,8 @@ static void send_groups(void *arg)
 
 int64_t txn_commit_grouped(Txn *txn, Etcd *etcd, GError **error)
 {
+    if (txn->has_range)
+        return txn_commit(txn, etcd, error);
     g_queue_push_tail(&etcd->waiting, txn);
     if (etcd->senders < SENDERS) {
         etcd->senders++;

@@ -28,7 +28,7 @@ gboolean inbox_read_front(Region *region, const View *view, Cluster__InboxFront 
     front->input = view->mailbox->ended_input + 1;
     front->cancelled = view->mailbox->front_cancelled;
     const Stored__Input *input = load_input(region, view, front->input, arena, error);
-    g_auto(Fetcher) fetcher = { region, view->runner->tenant };
+    g_auto(Fetcher) fetcher = { region, view->runner };
     return input && payload_fetch(&fetcher, input->payload, arena, &front->data, error);
 }
 

@@ -76,5 +76,5 @@ void log_seal_soon(Entry *entry);
 View *log_share(Entry *entry, const char *id, uint64_t seq, GError **error);
 /* Does that for every tail that is past the configured age. */
 gboolean log_seal_old_tails(Region *region, GError **error);
-Stored__EventBatch *log_load_segment(Region *region, const Stored__Segment *segment, Arena *arena,
-                                     GError **error);
+Stored__EventBatch *log_load_segment(Region *region, const Stored__Runner *reader,
+                                     const Stored__Segment *segment, Arena *arena, GError **error);

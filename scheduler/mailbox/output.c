@@ -19,6 +19,14 @@ static gboolean name_object(Change *change, void *arg, GError **error)
     return session_check(&change->runner, keeping->node, keeping->instance, error);
 }
 
+char *output_put(const Region *region, const Stored__Runner *runner, Binary data, Arena *arena,
+                 GError **error)
+{
+    char *object = payload_object_name(arena, runner, OBJECT_KIND);
+    const Vault *vault = vaults_get(region->vaults, runner->tenant, error);
+    return vault && object_put(vault, OBJECT_KIND, object, data, error) ? object : NULL;
+}
+
 /* An object that a failure leaves here goes with the runner. */
 gboolean output_store(Entry *entry, const char *node, const Cluster__KeepOutputRequest *request,
                       GError **error)
@@ -29,11 +37,10 @@ gboolean output_store(Entry *entry, const char *node, const Cluster__KeepOutputR
     g_autoptr(View) view = entry_read(entry, error);
     if (!view || !session_check(view->runner, node, request->instance, error))
         return FALSE;
-    Keeping keeping = { node, request->instance, payload_object_name(arena, view->runner, OBJECT_KIND),
+    Keeping keeping = { node, request->instance,
+                        output_put(entry->region, view->runner, request->data, arena, error),
                         .arena = arena };
-    const Vault *vault = vaults_get(entry->region->vaults, entry->tenant, error);
-    return vault && object_put(vault, OBJECT_KIND, keeping.object, request->data, error) &&
-           view_replace(&view, entry_change(entry, name_object, &keeping, error)) &&
+    return keeping.object && view_replace(&view, entry_change(entry, name_object, &keeping, error)) &&
            (!*keeping.replaced || g_str_equal(keeping.replaced, keeping.object) ||
             store_delete(entry->region->store, keeping.replaced, error));
 }

@@ -19,7 +19,7 @@ gboolean payloads_spill(const Change *change, Stored__Payload **payloads, size_t
 /* Brings spilled data back. It keeps the last blob, which the next payload is likely to be in. */
 typedef struct {
     Region *region;
-    const char *tenant;
+    const Stored__Runner *runner;
     char *name;
     GBytes *content;
 } Fetcher;
@@ -43,6 +43,19 @@ size_t log_event_bytes(const Stored__Event *event);
 /* Yields. The tail's batches from the one that has `seq`; none if that has been sealed. */
 gboolean log_read_batches(Region *region, const Stored__Runner *runner, uint64_t seq, Arena *arena,
                           GPtrArray *batches, GError **error);
+
+/* ---- seal.c */
+
+/* Yields. Sets the segment's object, and the size of that. */
+gboolean log_store_segment(const Region *region, const Stored__Runner *runner,
+                           const Stored__EventBatch *content, Stored__Segment *segment, Arena *arena,
+                           GError **error);
+
+/* ---- output.c */
+
+/* Yields. Returns the name of the new object. */
+char *output_put(const Region *region, const Stored__Runner *runner, Binary data, Arena *arena,
+                 GError **error);
 
 /* ---- inbox.c */
 

@@ -1,6 +1,6 @@
 #include "common/store/layout.h"
 #include "scheduler/mailbox/parts.h"
-#include "scheduler/state/vaults.h"
+#include "scheduler/state/own_keys.h"
 
 #define INLINE_BYTES (32 * KIB)
 
@@ -13,7 +13,12 @@ Stored__Payload *payload_new(Arena *arena, Binary data)
 
 size_t payload_size(const Stored__Payload *payload)
 {
-    return *payload->blob ? payload->length : payload->data.len;
+    return *payload->blob || payload->is_sealed ? payload->length : payload->data.len;
+}
+
+static size_t plain_bytes(const Stored__Payload *payload)
+{
+    return payload->is_sealed ? 0 : payload->data.len;
 }
 
 char *payload_object_name(Arena *arena, const Stored__Runner *runner, const char *kind)
@@ -23,19 +28,37 @@ char *payload_object_name(Arena *arena, const Stored__Runner *runner, const char
     return arena_printf(arena, "%s%s.%s", folder, random, kind);
 }
 
+/* What stays in etcd of an ephemeral runner is under its key too. */
+static gboolean seal_all(const Change *change, Stored__Payload **payloads, size_t count, GError **error)
+{
+    g_auto(Vault) vault = { 0 };
+    if (!own_key_open(change->region, &change->runner, &vault, error))
+        return FALSE;
+    for (size_t i = 0; i < count; i++) {
+        Stored__Payload *payload = payloads[i];
+        if (!plain_bytes(payload))
+            continue;
+        g_autoptr(GBytes) sealed = key_seal(&vault.key, binary_from_string(change->runner.id), payload->data);
+        payload->length = payload->data.len;
+        payload->data = binary_keep(change->arena, sealed);
+        payload->is_sealed = TRUE;
+    }
+    return TRUE;
+}
+
 gboolean payloads_spill(const Change *change, Stored__Payload **payloads, size_t count, GError **error)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++)
-        bytes += payloads[i]->data.len;
+        bytes += plain_bytes(payloads[i]);
     if (bytes <= INLINE_BYTES)
-        return TRUE;
+        return !change->runner.spec->ephemeral || seal_all(change, payloads, count, error);
 
     char *name = payload_object_name(change->arena, &change->runner, "blob");
     g_autoptr(GByteArray) blob = g_byte_array_sized_new(bytes);
     for (size_t i = 0; i < count; i++) {
         Stored__Payload *payload = payloads[i];
-        if (!payload->data.len)
+        if (!plain_bytes(payload))
             continue;
         payload->blob = name;
         payload->offset = blob->len;
@@ -43,22 +66,31 @@ gboolean payloads_spill(const Change *change, Stored__Payload **payloads, size_t
         g_byte_array_append(blob, payload->data.data, payload->data.len);
         payload->data = (Binary){ 0 };
     }
-    const Vault *vault = vaults_get(change->region->vaults, change->runner.tenant, error);
-    return vault && object_put(vault, "blob", name, (Binary){ blob->len, blob->data }, error);
+    g_auto(Vault) vault = { 0 };
+    return own_key_open(change->region, &change->runner, &vault, error) &&
+           object_put(&vault, "blob", name, (Binary){ blob->len, blob->data }, error);
 }
 
 gboolean payload_fetch(Fetcher *fetcher, const Stored__Payload *payload, Arena *arena, Binary *data,
                        GError **error)
 {
+    g_auto(Vault) vault = { 0 };
+    if (payload->is_sealed) {
+        g_autoptr(GBytes) plain =
+            own_key_open(fetcher->region, fetcher->runner, &vault, error)
+                ? key_open(&vault.key, binary_from_string(fetcher->runner->id), payload->data, error)
+                : NULL;
+        *data = plain ? binary_keep(arena, plain) : (Binary){ 0 };
+        return plain != NULL;
+    }
     if (!*payload->blob) {
         *data = payload->data;
         return TRUE;
     }
     if (g_strcmp0(fetcher->name, payload->blob) != 0) {
         fetcher_clear(fetcher);
-        const Vault *vault = vaults_get(fetcher->region->vaults, fetcher->tenant, error);
-        if (!vault ||
-            !(fetcher->content = object_get(vault, "blob", payload->blob, OBJECT_LIMIT_BYTES, error)))
+        if (!own_key_open(fetcher->region, fetcher->runner, &vault, error) ||
+            !(fetcher->content = object_get(&vault, "blob", payload->blob, OBJECT_LIMIT_BYTES, error)))
             return FALSE;
         fetcher->name = g_strdup(payload->blob);
     }

@@ -1,5 +1,5 @@
 #include "scheduler/mailbox/parts.h"
-#include "scheduler/state/vaults.h"
+#include "scheduler/state/own_keys.h"
 
 #define PAGE_BATCHES 64
 #define RESPONSE_BYTES MIB
@@ -72,12 +72,14 @@ gboolean log_read_batches(Region *region, const Stored__Runner *runner, uint64_t
     return TRUE;
 }
 
-Stored__EventBatch *log_load_segment(Region *region, const Stored__Segment *segment, Arena *arena,
-                                     GError **error)
+Stored__EventBatch *log_load_segment(Region *region, const Stored__Runner *reader,
+                                     const Stored__Segment *segment, Arena *arena, GError **error)
 {
-    const Vault *vault = vaults_get(region->vaults, segment->tenant, error);
+    g_auto(Vault) vault = { 0 };
     g_autoptr(GBytes) content =
-        vault ? object_get(vault, "segment", segment->object, OBJECT_LIMIT_BYTES, error) : NULL;
+        own_key_open(region, reader, &vault, error)
+            ? object_get(&vault, "segment", segment->object, OBJECT_LIMIT_BYTES, error)
+            : NULL;
     return content ? record_decode(arena, &stored__event_batch__descriptor, g_bytes_get_data(content, NULL),
                                    g_bytes_get_size(content), error)
                    : NULL;
@@ -102,7 +104,7 @@ static Stored__EventBatch *read_segment(Region *region, const Stored__Runner *ru
     if (!read_from(region, folder, seq, 1, arena, &page, error) || !page.count)
         return NULL;
     const Stored__Segment *segment = etcd_decode(page.pairs, &stored__segment__descriptor, arena, error);
-    Stored__EventBatch *batch = segment ? log_load_segment(region, segment, arena, error) : NULL;
+    Stored__EventBatch *batch = segment ? log_load_segment(region, runner, segment, arena, error) : NULL;
     /* What the ancestor did after the fork is not part of this log. */
     if (ancestor && batch_has(batch, ancestor->last_seq))
         batch->n_events = ancestor->last_seq - batch->events[0]->seq + 1;
@@ -155,7 +157,7 @@ static const Stored__Event *loaded_event(const LogReader *reader, uint64_t seq)
 static gboolean collect(LogReader *reader, uint64_t *next_seq, uint64_t last_seq, Events *events,
                         GError **error)
 {
-    g_auto(Fetcher) fetcher = { reader->entry->region, reader->entry->tenant };
+    g_auto(Fetcher) fetcher = { reader->entry->region, reader->view->runner };
     arena_free(reader->returned);
     Arena *arena = reader->returned = arena_new();
     *events = (Events){ 0 };

@@ -1,7 +1,7 @@
 /* Moves the tail of a log from etcd into segments: the object first, then one transaction that swaps them. */
 #include "common/base/log.h"
 #include "scheduler/mailbox/parts.h"
-#include "scheduler/state/vaults.h"
+#include "scheduler/state/own_keys.h"
 
 #define PAUSE_AFTER_FAILURE_MS 1000
 #define MERGED_BYTES MIB
@@ -44,7 +44,7 @@ static gboolean is_complete(const Sealing *sealing)
 
 static gboolean gather(Region *region, Sealing *sealing, GError **error)
 {
-    g_auto(Fetcher) fetcher = { region, sealing->view->runner->tenant };
+    g_auto(Fetcher) fetcher = { region, sealing->view->runner };
     while (!is_complete(sealing)) {
         g_autoptr(GPtrArray) batches = g_ptr_array_new();
         if (!log_read_batches(region, sealing->view->runner, sealing->segment.last_seq + 1, sealing->arena,
@@ -92,7 +92,8 @@ static void merge_earlier(Region *region, Sealing *sealing)
             earlier->first_seq <= sealing->view->mailbox->shared_seq ||
             earlier->event_bytes > MIN(2 * segment->event_bytes, MERGED_BYTES - segment->event_bytes))
             return;
-        const Stored__EventBatch *content = log_load_segment(region, earlier, sealing->arena, &error);
+        const Stored__EventBatch *content =
+            log_load_segment(region, sealing->view->runner, earlier, sealing->arena, &error);
         if (!content)
             return;
         prepend(sealing, content);
@@ -100,6 +101,18 @@ static void merge_earlier(Region *region, Sealing *sealing)
         segment->event_bytes += earlier->event_bytes;
         g_ptr_array_add(sealing->merged, earlier);
     }
+}
+
+gboolean log_store_segment(const Region *region, const Stored__Runner *runner,
+                           const Stored__EventBatch *content, Stored__Segment *segment, Arena *arena,
+                           GError **error)
+{
+    g_auto(Vault) vault = { 0 };
+    g_autoptr(GBytes) encoded = message_encode(content);
+    segment->object = payload_object_name(arena, runner, "segment");
+    return own_key_open(region, runner, &vault, error) &&
+           (segment->stored_bytes =
+                object_put(&vault, "segment", segment->object, binary_from_bytes(encoded), error));
 }
 
 static gboolean swap_for_segment(Change *change, void *arg, GError **error)
@@ -121,6 +134,7 @@ static gboolean swap_for_segment(Change *change, void *arg, GError **error)
         change->mailbox.sealed_bytes -= merged->stored_bytes;
     }
     txn_put(change->txn, key_numbered(arena, segments, segment->last_seq), segment, 0);
+    change->breaks_seal = TRUE; /* The log reads the same. */
     change->mailbox.sealed_seq = segment->last_seq;
     change->mailbox.tail_bytes -= sealing->bytes;
     change->mailbox.sealed_bytes += segment->stored_bytes;
@@ -141,14 +155,10 @@ static View *seal_segment(Entry *entry, const View *view, GError **error)
     segment->tenant = sealing.content.tenant = view->runner->tenant;
     segment->first_seq = view->mailbox->sealed_seq + 1;
     segment->last_seq = view->mailbox->sealed_seq;
-    segment->object = payload_object_name(arena, view->runner, "segment");
-    const Vault *vault = vaults_get(region->vaults, entry->tenant, error);
-    if (!vault || !gather(region, &sealing, error))
+    if (!gather(region, &sealing, error))
         return NULL;
     merge_earlier(region, &sealing);
-    g_autoptr(GBytes) content = message_encode(&sealing.content);
-    segment->stored_bytes = object_put(vault, "segment", segment->object, binary_from_bytes(content), error);
-    if (!segment->stored_bytes)
+    if (!log_store_segment(region, view->runner, &sealing.content, segment, arena, error))
         return NULL;
 
     /* An object that fails to be deleted is only wasted room. */

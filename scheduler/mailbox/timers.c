@@ -167,7 +167,7 @@ gboolean timers_list(Region *region, const Stored__Runner *runner, Api__ListTime
                      Arena *arena, GError **error)
 {
     g_autoptr(Arena) scratch = arena_new();
-    g_auto(Fetcher) fetcher = { region, runner->tenant };
+    g_auto(Fetcher) fetcher = { region, runner };
     Timers timers;
     if (!load(region, runner, &timers, scratch, error))
         return FALSE;
@@ -200,7 +200,7 @@ static gboolean fire_earliest(Change *change, void *arg, GError **error)
 
     Stored__Timer *timer = timers.list[place];
     if (inbox_has_ended(&change->mailbox, timer->input)) {
-        g_auto(Fetcher) fetcher = { change->region, change->runner.tenant };
+        g_auto(Fetcher) fetcher = { change->region, &change->runner };
         Binary data;
         if (!payload_fetch(&fetcher, timer->payload, change->arena, &data, error) ||
             !inbox_append(change, data, error))
@@ -241,6 +241,8 @@ static gboolean fire(void *arg, size_t index, GError **error)
         firing->fired(entry, view);
         return TRUE;
     }
+    if (error_is(cause, ERR_ELSEWHERE))
+        return TRUE;
     if (!error_is(cause, ERR_NOT_FOUND))
         log_runner(warning, entry->name, "fire a timer: %s", cause->message);
     view = entry_change(entry, postpone, NULL, error);

@@ -4,6 +4,7 @@
 #include "scheduler/control/await.h"
 #include "scheduler/control/place.h"
 #include "scheduler/control/reconcile.h"
+#include "scheduler/control/runners.h"
 #include "scheduler/state/fleet.h"
 
 #define SETTLE_TIMEOUT_MS 10000
@@ -23,6 +24,8 @@ static void note(Evacuation *evacuation, const char *blocker)
 const char *evacuation_settle(const Region *region, const Stored__Runner *runner, gboolean only_look,
                               Arena *arena, GError **error)
 {
+    if (runner->spec->ephemeral)
+        return EVACUATION_OF_EPHEMERAL;
     Cluster__SettleRunnerRequest request = CLUSTER__SETTLE_RUNNER_REQUEST__INIT;
     request.instance = instance_of(runner, arena);
     request.only_look = only_look;
@@ -204,6 +207,16 @@ static gboolean is_ready_to_leave(Evacuation *evacuation, GError **error)
     return FALSE;
 }
 
+static gboolean outlast(Evacuation *evacuation, GError **error)
+{
+    if (!evacuation->exodus->is_forcing)
+        return fail(error, ERR_ABORTED, EVACUATION_OF_EPHEMERAL);
+    if (!runner_delete(evacuation->entry, evacuation->id, error))
+        return FALSE;
+    evacuation->exodus->forced++;
+    return TRUE;
+}
+
 /* TRUE once it has left. ERR_ABORTED is for what force or patience overcomes. */
 static gboolean attempt(Evacuation *evacuation, GError **error)
 {
@@ -216,6 +229,8 @@ static gboolean attempt(Evacuation *evacuation, GError **error)
     g_autoptr(View) view = g_rc_box_acquire(first);
     if (!check_node(evacuation, error))
         return FALSE;
+    if (first->runner->spec->ephemeral)
+        return outlast(evacuation, error);
     if (first->runner->state == STATE_RUNNING &&
         ((deadline_passed(evacuation->copy_at) && !copy_ahead(evacuation, first->runner, error)) ||
          !ask_to_leave(evacuation, &view, error)))

@@ -1,6 +1,7 @@
 #include "scheduler/rollout/ledger.h"
 
 #include "common/base/text.h"
+#include "scheduler/state/stamps.h"
 
 #define LIMIT_UNDONE 256
 
@@ -19,7 +20,7 @@ gboolean ledger_read(Ledger *ledger, GError **error)
         return FALSE;
     if (!pages[0].count)
         return fail(error, ERR_NOT_FOUND, "there is no template \"%s\" that has been applied", ledger->name);
-    ledger->template_has_changed = FALSE;
+    ledger->template_has_changed = ledger->code_has_changed = FALSE;
     ledger->template_revision = pages[0].pairs->revision;
     ledger->rollout_revision = pages[1].count ? pages[1].pairs->revision : 0;
     ledger->template = etcd_decode(pages[0].pairs, &stored__template__descriptor, ledger->arena, error);
@@ -46,7 +47,10 @@ gboolean ledger_write(Ledger *ledger, GError **error)
     txn_put(txn, key_of(ledger, KEYS_ROLLOUTS), ledger->rollout, 0);
     if (ledger->template_has_changed) {
         txn_require(txn, key_of(ledger, KEYS_TEMPLATES), ledger->template_revision);
-        txn_put(txn, key_of(ledger, KEYS_TEMPLATES), ledger->template, 0);
+        if (!ledger->code_has_changed)
+            txn_put(txn, key_of(ledger, KEYS_TEMPLATES), ledger->template, 0);
+        else if (!stamp_write(ledger->region, txn, key_of(ledger, KEYS_TEMPLATES), ledger->template, error))
+            return FALSE;
     }
     if (ledger_is_going(ledger))
         txn_put(txn, key_of(ledger, KEYS_ROLLING), &pointer, 0);
@@ -63,7 +67,7 @@ void ledger_settle(Ledger *ledger)
     template->settled = g_steal_pointer(&template->open);
     template->template_->code = template->settled->release->spec->code;
     template->bundle = template->settled->release->bundle;
-    ledger->template_has_changed = TRUE;
+    ledger->template_has_changed = ledger->code_has_changed = TRUE;
 }
 
 static void note_undone(Stored__Template *template, int64_t rollout, Arena *arena)
@@ -86,6 +90,7 @@ void ledger_turn_back(Ledger *ledger, char *problem)
     if (former && g_str_equal(template->template_->code, status->code)) {
         template->template_->code = former->template_->code;
         template->bundle = former->bundle;
+        ledger->code_has_changed = TRUE;
     }
     template->settled = former ? former->settled : template->settled;
     template->open = NULL;

@@ -12,6 +12,7 @@ typedef struct {
     Stored__Rollout *rollout; /* NULL if the template has had none. */
     int64_t template_revision, rollout_revision;
     gboolean template_has_changed;
+    gboolean code_has_changed; /* Other regions get the template's code, and nothing of its rollouts. */
 } Ledger;
 
 /* Yields. The first four fields must be set. ERR_NOT_FOUND if there is no such template. */

@@ -1,8 +1,10 @@
 #include "scheduler/secrets/budget.h"
 
 #include "common/base/text.h"
+#include "scheduler/state/vaults.h"
 
 #define ACCOUNT_DIGITS 48
+#define PROOF_DIGITS 32
 #define REMEMBERED_CHARGES 64
 #define ATTEMPTS 100
 
@@ -13,6 +15,18 @@ char *budget_account(const Stored__Runner *runner, const Api__Credential *creden
         arena_printf(arena, "%s/%" PRIu64 "/%s/%s", credential->secret, credential->budget->per_ms,
                      *runner->owner ? "" : runner->id, runner->owner)));
     return arena_printf(arena, "%.*s", ACCOUNT_DIGITS, digest);
+}
+
+char *budget_voucher(const Region *region, const char *tenant, const char *account, const char *node,
+                     Arena *arena, GError **error)
+{
+    const Vault *vault = vaults_get(region->vaults, tenant, error);
+    if (!vault)
+        return NULL;
+    const char *bare = arena_printf(arena, "%.*s", ACCOUNT_DIGITS, account);
+    g_autofree char *proof = g_compute_hmac_for_string(G_CHECKSUM_SHA256, vault->key.secret, KEY_BYTES,
+                                                       arena_printf(arena, "voucher/%s/%s", node, bare), -1);
+    return arena_printf(arena, "%s.%.*s", bare, PROOF_DIGITS, proof);
 }
 
 /* If no period is running, the record has no lease and no tokens. */
@@ -59,7 +73,8 @@ static gboolean begin_period(const Region *region, Stored__Spending *spending,
 static gboolean add_charge(const Region *region, const Cluster__ChargeRequest *charge, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    const char *key = key_named(arena, KEYS_BUDGETS, charge->tenant, charge->account);
+    const char *key = key_named(arena, KEYS_BUDGETS, charge->tenant,
+                                arena_printf(arena, "%.*s", ACCOUNT_DIGITS, charge->account));
     int64_t revision = 0;
     Stored__Spending *spending = read_spending(region, key, &revision, arena, error);
     if (!spending)
@@ -83,10 +98,15 @@ static gboolean add_charge(const Region *region, const Cluster__ChargeRequest *c
     return txn_commit(txn, region->etcd, error) != 0;
 }
 
-gboolean budget_charge(const Region *region, const Cluster__ChargeRequest *charge, GError **error)
+gboolean budget_charge(const Region *region, const char *node, const Cluster__ChargeRequest *charge,
+                       GError **error)
 {
-    if (!name_check("tenant", charge->tenant, error) || !name_check("account", charge->account, error))
-        return FALSE;
+    g_autoptr(Arena) arena = arena_new();
+    const char *voucher = name_check("tenant", charge->tenant, error)
+                              ? budget_voucher(region, charge->tenant, charge->account, node, arena, error)
+                              : NULL;
+    if (!voucher || !secret_equals(voucher, charge->account))
+        return voucher && fail(error, ERR_DENIED, "nothing has been lent to node %s on that account", node);
     for (int attempt = 1; !add_charge(region, charge, error); attempt++) {
         if (!error_is(*error, ERR_ABORTED) || attempt == ATTEMPTS)
             return FALSE;

@@ -9,4 +9,8 @@ char *budget_account(const Stored__Runner *runner, const Api__Credential *creden
  */
 uint64_t budget_left(const Region *region, const char *tenant, const char *account,
                      const Api__Credential *credential, GError **error);
-gboolean budget_charge(const Region *region, const Cluster__ChargeRequest *charge, GError **error);
+gboolean budget_charge(const Region *region, const char *node, const Cluster__ChargeRequest *charge,
+                       GError **error);
+/* Yields. The account as a node is told it: only that node can charge it, and only what it has borrowed. */
+char *budget_voucher(const Region *region, const char *tenant, const char *account, const char *node,
+                     Arena *arena, GError **error);

@@ -50,6 +50,9 @@ Cluster__Loan *lend(Region *region, const Stored__Runner *runner, const Cluster_
          !(loan->tokens_left = budget_left(region, runner->tenant, loan->account, credential, error))) ||
         !open_fresh(region, runner, credential, &secret, arena, error))
         return NULL;
+    if (credential->budget &&
+        !(loan->account = budget_voucher(region, runner->tenant, loan->account, runner->node, arena, error)))
+        return NULL;
     loan->value = secret.content->value;
     if (*secret.record->secret->audience) {
         loan->value = token_for_audience(region, runner, secret.record->secret->audience, arena);

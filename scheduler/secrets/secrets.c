@@ -5,6 +5,7 @@
 #include "proto/limits.h"
 #include "scheduler/core/spec.h"
 #include "scheduler/secrets/tokens.h"
+#include "scheduler/state/stamps.h"
 #include "scheduler/state/vaults.h"
 
 #define KIND_OF(name) API__SECRET_KIND__SECRET_KIND_##name
@@ -55,18 +56,30 @@ static gboolean check_request(const Api__SetSecretRequest *request, GError **err
                                  check_value("the audience", request->audience, error);
 }
 
-static gboolean write_secret(Region *region, OpenSecret *secret, Txn *txn, GError **error)
+gboolean secret_seal(const Region *region, const char *key, Stored__Secret *record, Binary content,
+                     Arena *arena, GError **error)
 {
-    const Vault *vault = vaults_get(region->vaults, secret->record->tenant, error);
+    const Vault *vault = vaults_get(region->vaults, record->tenant, error);
     if (!vault)
         return FALSE;
+    g_autoptr(GBytes) sealed = key_seal(&vault->key, binary_from_string(key), content);
+    record->key_id = (char *)vault->key.id;
+    record->sealed = binary_keep(arena, sealed);
+    return TRUE;
+}
+
+/* `stamp` is NULL for a write that other regions need not hear of. */
+static gboolean write_secret(Region *region, OpenSecret *secret, const Stored__Stamp *stamp, Txn *txn,
+                             GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
     g_autoptr(GBytes) plain = message_encode(secret->content);
-    g_autoptr(GBytes) sealed =
-        key_seal(&vault->key, binary_from_string(secret->key), binary_from_bytes(plain));
     Stored__Secret record = *secret->record;
-    record.key_id = (char *)vault->key.id;
-    record.sealed = binary_from_bytes(sealed);
+    if (!secret_seal(region, secret->key, &record, binary_from_bytes(plain), arena, error))
+        return FALSE;
     txn_put(txn, secret->key, &record, 0);
+    if (stamp)
+        stamp_put(txn, secret->key, stamp);
     int64_t revision = txn_commit(txn, region->etcd, error);
     secret->revision = revision ? revision : secret->revision;
     return revision != 0;
@@ -95,14 +108,25 @@ Api__Secret *secret_set(Region *region, const char *tenant, const Api__SetSecret
     content.value = request->value;
     content.oauth2 = request->oauth2;
     g_autoptr(Txn) txn = txn_new();
-    return write_secret(region, &(OpenSecret){ key, 0, &record, &content }, txn, error) ? about : NULL;
+    const Stored__Stamp *stamp = stamp_next(region, key, arena, error);
+    return stamp && write_secret(region, &(OpenSecret){ key, 0, &record, &content }, stamp, txn, error)
+               ? about
+               : NULL;
 }
 
+/* Other regions get each new access token, with the refresh token that has come with it. */
 gboolean secret_update(Region *region, OpenSecret *secret, GError **error)
 {
+    g_autoptr(Arena) arena = arena_new();
     g_autoptr(Txn) txn = txn_new();
+    Stored__Stamp *stamp = NULL;
+    if (!secret->record->hold_until_us)
+        stamp =
+            etcd_get(region->etcd, stamp_key(secret->key, arena), &stored__stamp__descriptor, arena, error);
+    if (stamp)
+        stamp->upkeep_time_us = MAX(g_get_real_time(), stamp->upkeep_time_us + 1);
     txn_require(txn, secret->key, secret->revision);
-    return write_secret(region, secret, txn, error);
+    return !*error && write_secret(region, secret, stamp, txn, error);
 }
 
 static gboolean find(const Region *region, const char *tenant, const char *name, const char *owner,
@@ -142,6 +166,5 @@ gboolean secret_delete(Region *region, const char *tenant, const char *name, con
     if (!find(region, tenant, name, owner, &secret, arena, error))
         return FALSE;
     g_autoptr(Txn) txn = txn_new();
-    txn_delete(txn, secret.key, NULL);
-    return txn_commit(txn, region->etcd, error) != 0;
+    return stamp_write(region, txn, secret.key, NULL, error) && txn_commit(txn, region->etcd, error) != 0;
 }

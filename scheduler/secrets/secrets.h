@@ -19,3 +19,6 @@ gboolean secret_open(Region *region, const char *tenant, const char *name, const
                      OpenSecret *secret, Arena *arena, GError **error);
 /* Writes it back, and moves its revision on. ERR_ABORTED if another write came first. */
 gboolean secret_update(Region *region, OpenSecret *secret, GError **error);
+/* Gives a record, which is to be under that key, an encoded SecretContent. */
+gboolean secret_seal(const Region *region, const char *key, Stored__Secret *record, Binary content,
+                     Arena *arena, GError **error);

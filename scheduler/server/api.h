@@ -1,10 +1,12 @@
 /* The handlers of the public API. Their context is the Region, and their caller is a tenant. */
 #pragma once
 #include "common/rpc/rpc.h"
+#include "scheduler/core/rights.h"
 #include "scheduler/state/entry.h"
+#include "torpor/cluster/v1/peer.pb-c.h"
 
 /* Whom the admin token stands for. */
-#define ADMIN_TENANT "default"
+#define ADMIN_TENANT FIRST_TENANT
 #define ADMIN_CALLER "admin"
 
 #define API_HANDLER(name) gboolean name(RpcCall *call, void *region, GError **error)
@@ -13,11 +15,13 @@
 API_HANDLER(api_create_runner);
 API_HANDLER(api_delete_runner);
 API_HANDLER(api_get_runner);
-API_HANDLER(api_list_runners);
 API_HANDLER(api_hibernate_runner);
 API_HANDLER(api_wake_runner);
 API_HANDLER(api_fork_runner);
 API_HANDLER(api_rewind_runner);
+/* Yields. One page of this region's. */
+gboolean api_list_own_runners(RpcCall *call, const Region *region, const Api__ListRunnersRequest *request,
+                              Api__ListRunnersResponse *response, GError **error);
 /* It borrows from the record. `mailbox` may be NULL. */
 Api__Runner *api_describe_runner(const Region *region, const Stored__Runner *record,
                                  const Stored__Mailbox *mailbox, Arena *arena);
@@ -101,6 +105,28 @@ API_HANDLER(api_get_signing_keys);
 API_HANDLER(api_read_audit);
 API_HANDLER(api_get_usage);
 
+/* api_access.c */
+API_HANDLER(api_create_token);
+API_HANDLER(api_list_tokens);
+API_HANDLER(api_revoke_token);
+API_HANDLER(api_apply_tenant);
+API_HANDLER(api_list_tenants);
+
+/* api_regions.c */
+API_HANDLER(api_list_runners);
+API_HANDLER(api_move_runner);
+API_HANDLER(api_list_regions);
+
+/* What the gate has found out about a call. */
+typedef struct {
+    Cluster__Caller caller; /* It has a region only if another scheduler has forwarded the call. */
+    void *request;          /* The first, if there are several. */
+    gboolean is_unrecorded; /* It is to have no audit event here. */
+} Pass;
+
+Pass *api_pass(RpcCall *call);
+#define api_token(call) ((const Api__Token *)api_pass(call)->caller.token)
+
 /* api_notes.c: these add to the call's audit event. */
 void api_note_target(RpcCall *call, const char *target, const char *owner);
 void api_note_name(RpcCall *call, const char *runner_name);
@@ -113,8 +139,6 @@ void api_note_begun(RpcCall *call, const Region *region);
 void api_finished(RpcCall *call, void *region, const GError *error);
 
 /* api.c */
-extern const RpcRoute api_routes[];
-
 /* The caller's runner of that name, if it is a valid one. */
 Entry *api_open_entry(RpcCall *call, Region *region, const char *name, GError **error);
 

@@ -25,21 +25,26 @@ static gboolean send_batch(void *call, const Stored__AuditBatch *batch, GError *
     return !response.n_events || rpc_send(call, &response, error);
 }
 
-static void begin_reading(RpcCall *call, Region *region, const Api__AuditFilter *filter)
+static gboolean begin_reading(RpcCall *call, Region *region, Api__AuditFilter **filter, GError **error)
 {
-    api_note_target(call, filter ? filter->runner : "", "");
+    *filter = *filter ? *filter : message_new(rpc_arena(call), &api__audit_filter__descriptor);
+    api_note_target(call, (*filter)->runner, "");
+    if (!rights_settle_owner(api_token(call), &(*filter)->owner, error))
+        return FALSE;
     trail_gather(region);
     api_note_begun(call, region);
+    return TRUE;
 }
 
 API_HANDLER(api_read_audit)
 {
-    const Api__ReadAuditRequest *request = rpc_request(call);
+    Api__ReadAuditRequest *request = rpc_request(call);
     int64_t cursor = request->cursor;
     if (cursor < 0 || cursor == INT64_MAX || request->n_kinds > api__audit_kind__descriptor.n_values)
         return fail(error, ERR_INVALID,
                     "the cursor is not one that a response had, or a kind is given twice");
-    begin_reading(call, region, request->filter);
+    if (!begin_reading(call, region, &request->filter, error))
+        return FALSE;
     while (trail_read(region, rpc_caller(call), request->filter, &cursor, send_batch, call, error)) {
         if (!request->follow)
             return TRUE;
@@ -51,8 +56,9 @@ API_HANDLER(api_read_audit)
 
 API_HANDLER(api_get_usage)
 {
-    const Api__GetUsageRequest *request = rpc_request(call);
-    begin_reading(call, region, request->filter);
+    Api__GetUsageRequest *request = rpc_request(call);
+    if (!begin_reading(call, region, &request->filter, error))
+        return FALSE;
     g_autoptr(GPtrArray) sums = trail_sum_usage(region, rpc_caller(call), request, rpc_arena(call), error);
     Api__GetUsageResponse response = API__GET_USAGE_RESPONSE__INIT;
     for (size_t sent = 0; sums && sent < sums->len; sent += response.n_sums) {

@@ -26,23 +26,16 @@ static gboolean inspect(void *arg, GError **error)
     return bundle_check(inspection->archive, error);
 }
 
-/* Returns the name. */
-static char *receive_archive(RpcCall *call, GByteArray *archive, GError **error)
+static gboolean receive_archive(RpcCall *call, const Api__PushCodeRequest *first, GByteArray *archive,
+                                GError **error)
 {
-    for (char *name = NULL;;) {
+    for (;; first = NULL) {
         g_autoptr(Arena) arena = arena_new();
-        const Api__PushCodeRequest *part = rpc_receive(call, arena, error);
-        if (!part && !name && !*error)
-            error_set(error, ERR_INVALID, "the call has no request");
+        const Api__PushCodeRequest *part = first ? first : rpc_receive(call, arena, error);
         if (!part)
-            return *error ? NULL : name;
-        name = name ? name : arena_strdup(rpc_arena(call), part->name);
-        if (!name_check("code", name, error))
-            return NULL;
-        if (archive->len + part->data.len > LIMIT_BUNDLE_BYTES) {
-            error_set(error, ERR_INVALID, "the bundle is larger than the limit of 256 MiB");
-            return NULL;
-        }
+            return !*error;
+        if (archive->len + part->data.len > LIMIT_BUNDLE_BYTES)
+            return fail(error, ERR_INVALID, "the bundle is larger than the limit of 256 MiB");
         g_byte_array_append(archive, part->data.data, part->data.len);
     }
 }
@@ -50,10 +43,13 @@ static char *receive_archive(RpcCall *call, GByteArray *archive, GError **error)
 static gboolean push_code(RpcCall *call, Region *region, GError **error)
 {
     g_autoptr(GByteArray) archive = g_byte_array_new();
-    const char *name = receive_archive(call, archive, error);
-    api_note_target(call, name ? name : "", "");
+    const Api__PushCodeRequest *first = api_pass(call)->request;
+    const char *name = first->name;
+    api_note_target(call, name, "");
+    if (!name_check("code", name, error) || !receive_archive(call, first, archive, error))
+        return FALSE;
     Inspection inspection = { { archive->len, archive->data } };
-    gboolean sound = name && loop_offload(inspect, &inspection, error);
+    gboolean sound = loop_offload(inspect, &inspection, error);
     g_autofree char *digest = inspection.digest;
     const Api__Code *code =
         sound ? code_push(region, rpc_caller(call), name, inspection.archive, digest, rpc_arena(call), error)
@@ -103,6 +99,8 @@ API_HANDLER(api_apply_template)
 API_HANDLER(api_get_template)
 {
     const Api__GetTemplateRequest *request = rpc_request(call);
+    if (!rights_have_template(api_token(call), request->name))
+        return fail(error, ERR_DENIED, "the token is bound to other templates");
     const Stored__Template *record =
         catalog_get_template(region, rpc_caller(call), request->name, NULL, rpc_arena(call), error);
     return record && rpc_reply(call, record->template_);
@@ -114,7 +112,7 @@ API_HANDLER(api_list_templates)
     const Api__ListTemplatesRequest *request = rpc_request(call);
     Arena *arena = rpc_arena(call);
     Api__ListTemplatesResponse response = API__LIST_TEMPLATES_RESPONSE__INIT;
-    if (!*request->page_token) {
+    if (!*request->page_token && rights_have_template(api_token(call), DEFAULT_TEMPLATE)) {
         const Stored__Template *built_in =
             catalog_get_template(region, rpc_caller(call), DEFAULT_TEMPLATE, NULL, arena, error);
         if (!built_in)
@@ -127,8 +125,11 @@ API_HANDLER(api_list_templates)
                           request->page_token, &listing, error))
         return FALSE;
     response.next_page_token = listing.next_token;
-    for (size_t i = 0; i < listing.n_records; i++)
-        message_append(arena, &response, templates, ((Stored__Template *)listing.records[i])->template_);
+    for (size_t i = 0; i < listing.n_records; i++) {
+        Api__Template *template = ((Stored__Template *)listing.records[i])->template_;
+        if (rights_have_template(api_token(call), template->name))
+            message_append(arena, &response, templates, template);
+    }
     return rpc_reply(call, &response);
 }
 

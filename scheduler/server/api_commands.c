@@ -19,14 +19,14 @@ static gboolean accept_start(RpcCall *call, Api__ExecStart *start, GError **erro
 
 API_HANDLER(api_exec)
 {
-    Api__ExecRequest *first = rpc_receive(call, rpc_arena(call), error);
+    Api__ExecRequest *first = api_pass(call)->request;
     Passage passage = { NULL, first, &api__exec_response__descriptor, TRUE, TRUE };
-    if (first && first->message_case == API__EXEC_REQUEST__MESSAGE_START) {
+    if (first->message_case == API__EXEC_REQUEST__MESSAGE_START) {
         passage.name = first->start->name;
         return accept_start(call, first->start, error) && relay_call(call, region, &passage, error);
     }
-    if (!first || first->message_case != API__EXEC_REQUEST__MESSAGE_ATTACH)
-        return !*error && fail(error, ERR_INVALID, "the first message must be `start` or `attach`");
+    if (first->message_case != API__EXEC_REQUEST__MESSAGE_ATTACH)
+        return fail(error, ERR_INVALID, "the first message must be `start` or `attach`");
     passage.name = first->attach->name;
     passage.lets_it_sleep = TRUE;
     api_note_words(call, "attach", &first->attach->id, 1);

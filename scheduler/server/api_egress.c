@@ -36,10 +36,22 @@ API_HANDLER(api_update_egress)
     return entry && reply_with_egress(call, egress_update(entry, request, error));
 }
 
+/* An app keeps its users' secrets, and not the tenant's. */
+static gboolean accept_secret(RpcCall *call, const char *name, char **owner, GError **error)
+{
+    gboolean is_own = rights_settle_owner(api_token(call), owner, error);
+    api_note_target(call, name, *owner);
+    return is_own && (**owner || rights_of(api_token(call)) & AS_ADMIN ||
+                      fail(error, ERR_DENIED, "only an admin can change a secret that has no owner"));
+}
+
 API_HANDLER(api_set_secret)
 {
-    const Api__SetSecretRequest *request = rpc_request(call);
-    api_note_target(call, request->name, request->owner);
+    Api__SetSecretRequest *request = rpc_request(call);
+    if (!accept_secret(call, request->name, &request->owner, error))
+        return FALSE;
+    if (*request->audience && !(rights_of(api_token(call)) & AS_ADMIN))
+        return fail(error, ERR_DENIED, "only an admin can have identity tokens signed for an audience");
     const Api__Secret *secret = secret_set(region, rpc_caller(call), request, rpc_arena(call), error);
     return secret && rpc_reply(call, secret);
 }
@@ -60,9 +72,9 @@ API_HANDLER(api_list_secrets)
 
 API_HANDLER(api_delete_secret)
 {
-    const Api__DeleteSecretRequest *request = rpc_request(call);
-    api_note_target(call, request->name, request->owner);
-    return secret_delete(region, rpc_caller(call), request->name, request->owner, error) &&
+    Api__DeleteSecretRequest *request = rpc_request(call);
+    return accept_secret(call, request->name, &request->owner, error) &&
+           secret_delete(region, rpc_caller(call), request->name, request->owner, error) &&
            rpc_reply(call, &(Api__DeleteSecretResponse)API__DELETE_SECRET_RESPONSE__INIT);
 }
 

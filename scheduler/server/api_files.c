@@ -30,9 +30,7 @@ API_HANDLER(api_read_file)
 
 API_HANDLER(api_write_file)
 {
-    const Api__WriteFileRequest *first = rpc_receive(call, rpc_arena(call), error);
-    if (!first)
-        return !*error && fail(error, ERR_INVALID, "the call has no request");
+    const Api__WriteFileRequest *first = api_pass(call)->request;
     return accept_place(call, first->user, first->path, error) &&
            (!first->name_in_folder.len || accept_path(call, "of", first->name_in_folder, error)) &&
            relay_call(call, region,

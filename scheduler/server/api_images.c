@@ -37,9 +37,7 @@ static gboolean receive_data(void *arg, Binary *data, gboolean *is_last, GError 
 
 API_HANDLER(api_import_image)
 {
-    const Api__ImportImageRequest *first = rpc_receive(call, rpc_arena(call), error);
-    if (!first)
-        return !*error && fail(error, ERR_INVALID, "the call has no request");
+    const Api__ImportImageRequest *first = api_pass(call)->request;
     api_note_target(call, first->name, "");
     api_note_words(call, "from", &first->source, *first->source != '\0');
     Api__Image image = API__IMAGE__INIT;

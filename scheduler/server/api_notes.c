@@ -3,6 +3,7 @@
 #include "common/base/text.h"
 #include "common/outbox/outbox.h"
 #include "scheduler/server/api.h"
+#include "scheduler/server/operations.h"
 
 #define LIMIT_TEXT_BYTES 256
 #define LIMIT_DETAIL_BYTES 2048
@@ -10,23 +11,22 @@
  * stands for. */
 #define STRANGER_GAP_MS 100
 
-/* These change nothing, and read nothing that a runner was sent or has made. */
-static const char *const unrecorded[] = {
-    "GetRunner",     "ListRunners", "ListCode",       "GetTemplate", "ListTemplates", "ListNodes",
-    "GetEgress",     "ListSecrets", "GetSigningKeys", "Check",       "Watch",         "ServerReflectionInfo",
-    "ListSnapshots", "GetRollout",  "ListImages",     "GetNode",     "ReadLifecycle", NULL,
-};
-
 typedef struct {
     Api__AuditEvent event;
-    gboolean is_recorded;
+    Pass pass;
 } Note;
 
 static Note *note_of(RpcCall *call)
 {
     if (!*rpc_note(call))
-        *rpc_note(call) = arena_copy(rpc_arena(call), &(Note){ API__AUDIT_EVENT__INIT }, sizeof(Note));
+        *rpc_note(call) = arena_copy(
+            rpc_arena(call), &(Note){ API__AUDIT_EVENT__INIT, { CLUSTER__CALLER__INIT } }, sizeof(Note));
     return *rpc_note(call);
+}
+
+Pass *api_pass(RpcCall *call)
+{
+    return &note_of(call)->pass;
 }
 
 static char *cut(RpcCall *call, const char *text, size_t limit_bytes)
@@ -74,18 +74,19 @@ static void record(RpcCall *call, const Region *region, const GError *error)
 {
     Note *note = note_of(call);
     Api__AuditEvent *event = &note->event;
-    if (note->is_recorded)
+    if (note->pass.is_unrecorded)
         return;
-    note->is_recorded = TRUE;
+    note->pass.is_unrecorded = TRUE;
     event->time_us = g_get_real_time();
     event->kind = API__AUDIT_KIND__AUDIT_KIND_API;
     event->denied = error_is(error, ERR_UNAUTHENTICATED) || error_is(error, ERR_DENIED);
     event->status = error ? error_code(error) : 0;
     event->reason = error ? cut(call, error->message, LIMIT_TEXT_BYTES) : "";
     event->method = cut(call, rpc_method(call), LIMIT_TEXT_BYTES);
-    event->address = (char *)rpc_peer_address(call);
-    event->caller = rpc_caller(call) ? ADMIN_CALLER : "";
-    outbox_add_event(region->outbox, rpc_caller(call) ? rpc_caller(call) : ADMIN_TENANT, event);
+    const Cluster__Caller *caller = &note->pass.caller;
+    event->address = *caller->region ? caller->address : (char *)rpc_peer_address(call);
+    event->caller = caller->token ? caller->token->id : "";
+    outbox_add_event(region->outbox, caller->token ? caller->token->tenant : ADMIN_TENANT, event);
 }
 
 void api_note_begun(RpcCall *call, const Region *region)
@@ -97,10 +98,11 @@ void api_finished(RpcCall *call, void *region, const GError *error)
 {
     static int64_t next_stranger;
     static uint64_t strangers;
-    if (rpc_caller(call)) {
-        if (!g_strv_contains(unrecorded, rpc_method(call)))
+    const Operation *operation = operation_find(rpc_method(call));
+    if (api_token(call) || (rpc_caller(call) && !error)) {
+        if (operation && (!(operation->traits & QUIET) || error_is(error, ERR_DENIED)))
             record(call, region, error);
-    } else if (++strangers && deadline_passed(next_stranger)) {
+    } else if (!api_pass(call)->is_unrecorded && ++strangers && deadline_passed(next_stranger)) {
         note_of(call)->event.count = strangers;
         record(call, region, error);
         strangers = 0;

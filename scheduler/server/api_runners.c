@@ -1,8 +1,9 @@
-#include "common/base/text.h"
 #include "scheduler/control/history.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/control/runners.h"
+#include "scheduler/regions/sharing.h"
 #include "scheduler/server/api.h"
+#include "scheduler/state/catalog.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/images.h"
 
@@ -37,6 +38,10 @@ Api__Runner *api_describe_runner(const Region *region, const Stored__Runner *rec
     runner->next_code = record->swap ? record->swap->release->spec->code : "";
     runner->swap_problem = record->swap_problem;
     runner->pinned = record->pinned;
+    runner->ephemeral = record->spec->ephemeral;
+    runner->expire_time_us = record->expire_time_us;
+    runner->next_region = record->move ? record->move->region : "";
+    runner->move_problem = record->move_problem;
     runner->image = image_name(record->image);
     runner->image_digest = image_digest(record->image);
     runner->resources = record->spec->resources;
@@ -67,16 +72,33 @@ gboolean api_reply_with_runner(RpcCall *call, const Region *region, View *taken)
     return view && rpc_reply(call, api_describe_runner(region, view->runner, view->mailbox, rpc_arena(call)));
 }
 
+/* A request that is repeated returns the runner of the first, which may have come from another token. */
+static gboolean reply_with_new_runner(RpcCall *call, const Region *region, const char *owner, View *taken,
+                                      GError **error)
+{
+    g_autoptr(View) view = taken;
+    const Api__Token *token = api_token(call);
+    if (view && !rights_see(token, view->runner) &&
+        !(g_str_equal(view->runner->creator, token->id) && g_str_equal(view->runner->owner, owner)))
+        return fail(error, ERR_EXISTS, "runner \"%s\" exists already; choose another name",
+                    view->runner->name);
+    return api_reply_with_runner(call, region, g_steal_pointer(&view));
+}
+
 API_HANDLER(api_create_runner)
 {
-    const Api__CreateRunnerInstanceRequest *request = rpc_request(call);
-    const char *here = ((Region *)region)->config->region;
-    if (*request->region && !g_str_equal(request->region, here))
-        return name_check("region", request->region, error) &&
-               fail(error, ERR_NOT_FOUND, "there is no region \"%s\"; this one is \"%s\"", request->region,
-                    here);
+    Api__CreateRunnerInstanceRequest *request = rpc_request(call);
+    const Api__Token *token = api_token(call);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    return entry && api_reply_with_runner(call, region, runner_create(entry, request, error));
+    if (!entry || !rights_settle_owner(token, &request->owner, error))
+        return FALSE;
+    if (!rights_have_template(token, *request->template_ ? request->template_ : DEFAULT_TEMPLATE))
+        return fail(error, ERR_DENIED, "the token is bound to other templates");
+    /* The template or its image may still be on the way from the region that has forwarded the call. */
+    Peer *origin = peers_find(region, api_pass(call)->caller.region, NULL);
+    return (!origin || sharing_fetch(region, origin, "", error)) &&
+           reply_with_new_runner(call, region, request->owner,
+                                 runner_create(entry, request, token->id, error), error);
 }
 
 API_HANDLER(api_delete_runner)
@@ -122,11 +144,13 @@ API_HANDLER(api_wake_runner)
 
 API_HANDLER(api_fork_runner)
 {
-    const Api__ForkRunnerRequest *request = rpc_request(call);
+    Api__ForkRunnerRequest *request = rpc_request(call);
     g_autoptr(Entry) parent = api_open_entry(call, region, request->name, error);
     g_autoptr(Entry) entry = parent ? api_open_entry(call, region, request->new_name, error) : NULL;
     api_note_words(call, "from", &request->name, 1);
-    return entry && api_reply_with_runner(call, region, history_fork(parent, entry, request, error));
+    return entry && rights_settle_owner(api_token(call), &request->owner, error) &&
+           reply_with_new_runner(call, region, request->owner, history_fork(parent, entry, request, error),
+                                 error);
 }
 
 API_HANDLER(api_rewind_runner)
@@ -153,19 +177,20 @@ static gboolean matches(const Stored__Runner *runner, const Api__ListRunnersRequ
     return !*request->node || g_str_equal(runner->node, request->node);
 }
 
-API_HANDLER(api_list_runners)
+gboolean api_list_own_runners(RpcCall *call, const Region *region, const Api__ListRunnersRequest *request,
+                              Api__ListRunnersResponse *response, GError **error)
 {
-    const Api__ListRunnersRequest *request = rpc_request(call);
     Listing listing;
     /* Whatever is on a node is active, and the active are few. */
     if (!api_list(call, region, *request->node ? KEYS_ACTIVE : KEYS_RUNNERS, &stored__runner__descriptor,
                   request->page_size, request->page_token, &listing, error))
         return FALSE;
-    Api__ListRunnersResponse response = API__LIST_RUNNERS_RESPONSE__INIT;
-    response.next_page_token = listing.next_token;
-    for (size_t i = 0; i < listing.n_records; i++)
-        if (matches(listing.records[i], request))
-            message_append(rpc_arena(call), &response, runners,
-                           api_describe_runner(region, listing.records[i], NULL, rpc_arena(call)));
-    return rpc_reply(call, &response);
+    response->next_page_token = listing.next_token;
+    for (size_t i = 0; i < listing.n_records; i++) {
+        const Stored__Runner *runner = listing.records[i];
+        if (matches(runner, request) && rights_see(api_token(call), runner) && !lifecycle_is_incoming(runner))
+            message_append(rpc_arena(call), response, runners,
+                           api_describe_runner(region, runner, NULL, rpc_arena(call)));
+    }
+    return TRUE;
 }

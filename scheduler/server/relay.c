@@ -48,7 +48,9 @@ static gboolean open_where_last_seen(Relay *relay, GError **error)
     const Entry *entry = relay->entry;
     g_autoptr(Arena) arena = arena_new();
     const Active *active = fleet_find_active(entry->region->fleet, entry->tenant, entry->name);
-    if (!active || active->state != STATE_RUNNING)
+    /* It does not tell enough to judge whether a token that may not see every runner sees this one. */
+    if (!active || active->state != STATE_RUNNING || active->is_ephemeral ||
+        rights_are_narrow(api_token(relay->client)))
         return FALSE;
     Stored__Runner runner = STORED__RUNNER__INIT;
     runner.tenant = (char *)entry->tenant;

@@ -3,10 +3,14 @@
 #include "common/base/log.h"
 #include "scheduler/audit/trail.h"
 #include "scheduler/control/reconcile.h"
+#include "scheduler/control/runners.h"
 #include "scheduler/mailbox/timers.h"
 #include "scheduler/nodes/drain.h"
 #include "scheduler/nodes/loss.h"
+#include "scheduler/regions/arrival.h"
+#include "scheduler/regions/departure.h"
 #include "scheduler/rollout/rollout.h"
+#include "scheduler/secrets/bearers.h"
 #include "scheduler/state/chronicle.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/storage/bundles.h"
@@ -16,7 +20,7 @@
 #define OFFICE_LEASE_S 3
 #define ELECTION_MS 1000
 #define TIMERS_MS 250
-#define IMAGES_MS 3600000
+#define HOUR_MS 3600000
 
 typedef struct {
     Region *region;
@@ -154,6 +158,26 @@ static gboolean fire_timers(Sweeper *sweeper, GError **error)
     return timers_fire(sweeper->region, TIMERS_MS, reconcile_if_due, error);
 }
 
+static gboolean expire_runners(Sweeper *sweeper, GError **error)
+{
+    return runners_expire(sweeper->region, error);
+}
+
+static gboolean collect_tokens(Sweeper *sweeper, GError **error)
+{
+    return bearers_collect(sweeper->region, error);
+}
+
+static gboolean drive_moves(Sweeper *sweeper, GError **error)
+{
+    return departures_drive(sweeper->region, error);
+}
+
+static gboolean tidy_moves(Sweeper *sweeper, GError **error)
+{
+    return arrivals_tidy(sweeper->region, error);
+}
+
 /* Keeps one interval of history, for watches and for lists in progress. */
 static gboolean compact(Sweeper *sweeper, GError **error)
 {
@@ -200,9 +224,13 @@ void sweeper_start(Region *region)
         { "collect garbage", clear_litter, (int64_t)region->config->gc_interval_ms, sweeper },
         { "collect code", collect_code, MIN((int64_t)region->config->code_retention_ms / 4, 3600000),
           sweeper },
-        { "collect images", collect_images, IMAGES_MS, sweeper },
+        { "collect images", collect_images, HOUR_MS, sweeper },
         { "drive rollouts", drive_rollouts, 500, sweeper },
         { "fire timers", fire_timers, TIMERS_MS, sweeper },
+        { "expire runners", expire_runners, 1000, sweeper },
+        { "forget expired tokens", collect_tokens, HOUR_MS, sweeper },
+        { "drive moves", drive_moves, peers_count(region) ? 250 : 10000, sweeper },
+        { "tidy after moves", tidy_moves, peers_count(region) ? 2000 : 10000, sweeper },
         { "compact etcd", compact, 30000, sweeper },
     };
     coro_spawn(keep_standing, sweeper);

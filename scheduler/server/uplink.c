@@ -222,16 +222,12 @@ static gboolean borrow(RpcCall *call, void *region, GError **error)
 
 static gboolean charge(RpcCall *call, void *region, GError **error)
 {
-    return budget_charge(region, rpc_request(call), error) && rpc_reply(call, &empty);
+    return budget_charge(region, rpc_caller(call), rpc_request(call), error) && rpc_reply(call, &empty);
 }
 
 static gboolean append_audit(RpcCall *call, void *region, GError **error)
 {
-    Stored__AuditBatch *batch = rpc_request(call);
-    batch->version = FORMAT_VERSION;
-    for (size_t i = 0; i < batch->n_events; i++)
-        batch->events[i]->node = (char *)rpc_caller(call);
-    return trail_append(region, batch, error) && rpc_reply(call, &empty);
+    return trail_append_from(region, rpc_caller(call), rpc_request(call), error) && rpc_reply(call, &empty);
 }
 
 const RpcRoute uplink_routes[] = {

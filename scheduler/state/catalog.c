@@ -4,6 +4,7 @@
 #include "scheduler/core/spec.h"
 #include "scheduler/state/codes.h"
 #include "scheduler/state/images.h"
+#include "scheduler/state/stamps.h"
 
 static gboolean check_not_built_in(const char *name, GError **error)
 {
@@ -47,8 +48,9 @@ static gboolean replace(const Region *region, const char *tenant, const Stored__
     record->template_ = release->spec;
     record->bundle = release->bundle;
     record->seed = seed;
-    txn_put(txn, key_named(arena, KEYS_TEMPLATES, tenant, release->spec->name), record, 0);
-    return txn_commit(txn, region->etcd, error) != 0;
+    return stamp_write(region, txn, key_named(arena, KEYS_TEMPLATES, tenant, release->spec->name), record,
+                       error) &&
+           txn_commit(txn, region->etcd, error) != 0;
 }
 
 gboolean catalog_apply_template(Region *region, const char *tenant, Api__Template *template,
@@ -88,14 +90,20 @@ Stored__Template *catalog_template_of(const Region *region, const Stored__Runner
     return g_str_equal(name, DEFAULT_TEMPLATE) ? NULL : find(region, runner->tenant, name, txn, arena, error);
 }
 
+void catalog_drop_rollout(Txn *txn, const char *tenant, const char *name)
+{
+    g_autoptr(Arena) arena = arena_new();
+    txn_delete(txn, key_named(arena, KEYS_ROLLOUTS, tenant, name), NULL);
+    txn_delete(txn, key_named(arena, KEYS_ROLLING, tenant, name), NULL);
+}
+
 gboolean catalog_delete_template(Region *region, const char *tenant, const char *name, GError **error)
 {
-    static const char *const prefixes[] = { KEYS_TEMPLATES, KEYS_ROLLOUTS, KEYS_ROLLING };
     g_autoptr(Arena) arena = arena_new();
     if (!check_not_built_in(name, error) || !catalog_get_template(region, tenant, name, NULL, arena, error))
         return FALSE;
     g_autoptr(Txn) txn = txn_new();
-    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
-        txn_delete(txn, key_named(arena, prefixes[i], tenant, name), NULL);
-    return txn_commit(txn, region->etcd, error) != 0;
+    catalog_drop_rollout(txn, tenant, name);
+    return stamp_write(region, txn, key_named(arena, KEYS_TEMPLATES, tenant, name), NULL, error) &&
+           txn_commit(txn, region->etcd, error);
 }

@@ -16,3 +16,5 @@ Stored__Template *catalog_template_of(const Region *region, const Stored__Runner
                                       Arena *arena, GError **error);
 /* With its rollout. */
 gboolean catalog_delete_template(Region *region, const char *tenant, const char *name, GError **error);
+/* That part alone. It does not yield. */
+void catalog_drop_rollout(Txn *txn, const char *tenant, const char *name);

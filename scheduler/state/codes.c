@@ -1,7 +1,9 @@
 #include "scheduler/state/codes.h"
 
 #include "common/store/layout.h"
+#include "proto/limits.h"
 #include "scheduler/core/spec.h"
+#include "scheduler/state/stamps.h"
 #include "scheduler/state/vaults.h"
 
 char *code_reference(const Api__Code *code, Arena *arena)
@@ -72,6 +74,7 @@ typedef struct {
     const char *digest;
     char *bundle; /* NULL until one is found. */
     Arena *arena;
+    uint64_t version;
 } Search;
 
 static gboolean match_digest(void *arg, const EtcdPair *pair, GError **error)
@@ -80,8 +83,10 @@ static gboolean match_digest(void *arg, const EtcdPair *pair, GError **error)
     g_autoptr(Arena) arena = arena_new();
     Stored__Code *record = etcd_decode(pair, &stored__code__descriptor, arena, error);
     if (record && !search->bundle && g_str_equal(record->code->digest, search->digest) &&
-        code_touch(search->region, pair->key, pair->revision, record, NULL))
+        code_touch(search->region, pair->key, pair->revision, record, NULL)) {
         search->bundle = arena_strdup(search->arena, record->bundle);
+        search->version = record->code->version;
+    }
     return record != NULL;
 }
 
@@ -115,12 +120,23 @@ static gboolean add_version(const Region *region, Stored__Code *record, Arena *a
     g_autoptr(Txn) txn = txn_new();
     const char *key = key_numbered(arena, folder, record->code->version);
     txn_require(txn, key, 0);
+    return stamp_write(region, txn, key, record, error) && txn_commit(txn, region->etcd, error) != 0;
+}
+
+/* It has no stamp, since the other regions get it from the one that has pushed it. */
+static gboolean add_exact(const Region *region, const Stored__Code *record, Arena *arena, GError **error)
+{
+    g_autoptr(Txn) txn = txn_new();
+    const char *key =
+        key_numbered(arena, code_folder(arena, record->tenant, record->code->name), record->code->version);
+    txn_require(txn, key, 0);
     txn_put(txn, key, record, 0);
     return txn_commit(txn, region->etcd, error) != 0;
 }
 
-Api__Code *code_push(Region *region, const char *tenant, const char *name, Binary archive, const char *digest,
-                     Arena *arena, GError **error)
+/* Version zero is the next. */
+static Api__Code *push(Region *region, const char *tenant, const char *name, uint64_t version, Binary archive,
+                       const char *digest, Arena *arena, GError **error)
 {
     Stored__Code record = STORED__CODE__INIT;
     record.version = FORMAT_VERSION;
@@ -132,10 +148,57 @@ Api__Code *code_push(Region *region, const char *tenant, const char *name, Binar
     record.code->digest = (char *)digest;
     record.code->size_bytes = archive.len;
     record.code->create_time_us = record.use_time_us = g_get_real_time();
+    if ((record.code->version = version))
+        return add_exact(region, &record, arena, error) ? record.code : NULL;
     while (!add_version(region, &record, arena, error)) {
         if (!error_is(*error, ERR_ABORTED))
             return NULL;
         g_clear_error(error);
     }
     return record.code;
+}
+
+Api__Code *code_push(Region *region, const char *tenant, const char *name, Binary archive, const char *digest,
+                     Arena *arena, GError **error)
+{
+    return push(region, tenant, name, 0, archive, digest, arena, error);
+}
+
+/* ---- From another region */
+
+/* The version that has the content here, or zero after an error. */
+static uint64_t obtain(Region *region, const Vault *from, const char *name, uint64_t version,
+                       const char *bundle, Arena *arena, GError **error)
+{
+    const char *folder = code_folder(arena, from->tenant, name);
+    Search search = { region, arena_printf(arena, "%.*s", (int)strcspn(bundle, "-"), bundle), NULL, arena };
+    const Stored__Code *own = use_version(region, folder, version, arena, error);
+    if (own && g_str_equal(own->code->digest, search.digest))
+        return version;
+    if (*error || (own && !etcd_scan(region->etcd, folder, NULL, match_digest, &search, error)) ||
+        search.version)
+        return *error ? 0 : search.version;
+    g_autofree char *object = layout_code(from->tenant, bundle);
+    g_autoptr(GBytes) archive = object_get(from, "code", object, LIMIT_BUNDLE_BYTES, error);
+    const Api__Code *code = archive ? push(region, from->tenant, name, own ? 0 : version,
+                                           binary_from_bytes(archive), search.digest, arena, error)
+                                    : NULL;
+    return code ? code->version : 0;
+}
+
+gboolean code_adopt(Region *region, const Vault *from, Api__Template *spec, char **bundle, Arena *arena,
+                    GError **error)
+{
+    if (!*spec->code)
+        return TRUE;
+    uint64_t version = 0;
+    const char *name = spec_parse_code(spec->code, &version, arena, error);
+    Stored__Release release = STORED__RELEASE__INIT;
+    release.spec = spec;
+    if (!name || !(version = obtain(region, from, name, version, *bundle, arena, error)) ||
+        !code_find(region, from->tenant, arena_printf(arena, "%s@%" PRIu64, name, version), &release, arena,
+                   error))
+        return FALSE;
+    *bundle = release.bundle;
+    return TRUE;
 }

@@ -18,3 +18,7 @@ gboolean code_touch(const Region *region, const char *key, int64_t revision, Sto
 /* The archive must have been checked, and `digest` be its SHA-256. */
 Api__Code *code_push(Region *region, const char *tenant, const char *name, Binary archive, const char *digest,
                      Arena *arena, GError **error);
+/* Replaces a spec's code and bundle, which are another region's, by this one's, and copies the content if
+ * need be. If both regions have given that version to different content, the copy gets the next. */
+gboolean code_adopt(Region *region, const Vault *from, Api__Template *spec, char **bundle, Arena *arena,
+                    GError **error);

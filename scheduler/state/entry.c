@@ -1,7 +1,10 @@
 #include "scheduler/state/entry.h"
 
+#include "scheduler/core/rights.h"
 #include "scheduler/etcd/mirror.h"
+#include "scheduler/state/access.h"
 #include "scheduler/state/chronicle.h"
+#include "scheduler/state/pointers.h"
 
 /* Each conflict means that another scheduler made progress, so this is reached only under heavy contention.
  */
@@ -62,6 +65,8 @@ static void on_changed(void *region, const EtcdPair *pair)
 void entries_follow(Region *region)
 {
     region->entries = g_hash_table_new(g_str_hash, g_str_equal);
+    region->access = access_follow(region->etcd);
+    region->blinkers = g_hash_table_new(NULL, NULL);
     mirror_start(region->etcd, &(Mirror){ KEYS_ENTRIES, .changes_only = TRUE, on_reset, on_changed, region });
 }
 
@@ -144,9 +149,23 @@ static gboolean load(Entry *entry, GError **error)
     return TRUE;
 }
 
+void blinker_set(Blinker *blinker, Entry *entry, const Api__Token *token)
+{
+    *blinker = (Blinker){ entry, token };
+    g_hash_table_insert(entry->region->blinkers, coro_self(), blinker);
+}
+
+void blinker_clear(Blinker *blinker)
+{
+    if (blinker->entry)
+        g_hash_table_remove(blinker->entry->region->blinkers, coro_self());
+}
+
 static View *current(const Entry *entry, GError **error)
 {
-    if (entry->cache->view->runner)
+    const Stored__Runner *runner = entry->cache->view->runner;
+    const Blinker *blinker = g_hash_table_lookup(entry->region->blinkers, coro_self());
+    if (runner && (!blinker || blinker->entry != entry || rights_see(blinker->token, runner)))
         return g_rc_box_acquire(entry->cache->view);
     error_set(error, ERR_NOT_FOUND, "there is no runner \"%s\"", entry->name);
     return NULL;
@@ -219,31 +238,6 @@ static View *result_of(const Change *change)
     return view;
 }
 
-static char *due_key(const Entry *entry, int64_t due_us, Arena *arena)
-{
-    return arena_printf(arena, "%s/%s", key_numbered(arena, KEYS_DUE, due_us), entry->cache->path);
-}
-
-static void update_pointers(const Entry *entry, const Change *change)
-{
-    const View *before = change->before;
-    Stored__Pointer pointer = STORED__POINTER__INIT;
-    pointer.version = FORMAT_VERSION;
-    pointer.tenant = change->runner.tenant;
-    pointer.name = change->runner.name;
-    if (!before->runner)
-        txn_put(change->txn, key_of_member(change->arena, KEYS_MEMBERS, &change->runner), &pointer, 0);
-    if (change->remove)
-        txn_delete(change->txn, key_of_member(change->arena, KEYS_MEMBERS, &change->runner), NULL);
-
-    int64_t was_due = before->runner ? before->mailbox->due_us : 0,
-            due = change->remove ? 0 : change->mailbox.due_us;
-    if (was_due && was_due != due)
-        txn_delete(change->txn, due_key(entry, was_due, change->arena), NULL);
-    if (due && was_due != due)
-        txn_put(change->txn, due_key(entry, due, change->arena), &pointer, 0);
-}
-
 /* Returns the result, or NULL with no error if there is nothing to write. */
 static View *commit(Entry *entry, Change *change, GError **error)
 {
@@ -268,8 +262,8 @@ static View *commit(Entry *entry, Change *change, GError **error)
         txn_put(txn, cache->active_key, &change->runner, 0);
     if (was_active && !active)
         txn_delete(txn, cache->active_key, NULL);
-    update_pointers(entry, change);
-    if (!txn_has_writes(txn))
+    if (!pointers_update(change, error) || !txn_has_writes(txn) ||
+        (before->runner && !change->breaks_seal && !lifecycle_check_here(before->runner, error)))
         return NULL;
 
     Api__LifecycleEvent event = happening_of_runner(before->runner, change->remove ? NULL : &change->runner);
@@ -319,7 +313,7 @@ static Outcome attempt(Entry *entry, ChangeFunc func, void *arg, gboolean after_
         return OUTCOME_DECLINED;
     if ((*written = commit(entry, &change, error)))
         return OUTCOME_WRITTEN;
-    if (!*error)
+    if (!*error || error_is(*error, ERR_ELSEWHERE))
         return OUTCOME_DECLINED;
     return error_is(*error, ERR_ABORTED) ? OUTCOME_CONFLICT : OUTCOME_UNKNOWN;
 }

@@ -25,7 +25,7 @@ typedef struct {
     Region *region;
     const char *tenant, *name;
     /* For the background work that at most one coroutine does at a time. */
-    gboolean reconciling, reconcile_again, sealing;
+    gboolean reconciling, reconcile_again, sealing, departing;
     Cond changed;
     struct EntryCache *cache;
 } Entry;
@@ -38,6 +38,15 @@ Entry *entry_open(Region *region, const char *tenant, const char *name);
 Entry *entry_acquire(Entry *entry);
 void entry_release(Entry *entry);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Entry, entry_release)
+
+/* Until it is cleared, this coroutine finds no runner under the entry's name that the token cannot see. */
+typedef struct {
+    Entry *entry;
+    const Api__Token *token;
+} Blinker;
+void blinker_set(Blinker *blinker, Entry *entry, const Api__Token *token);
+void blinker_clear(Blinker *blinker);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Blinker, blinker_clear)
 
 /* All three are ERR_NOT_FOUND unless a runner has the name. */
 /* Has every write that was acknowledged before the call. */
@@ -60,6 +69,7 @@ typedef struct {
     gboolean remove; /* Frees the name. */
     Stored__EventBatch batch;
     const Stored__Input *front;
+    gboolean breaks_seal; /* Without it, a write for a runner that is moving is ERR_ELSEWHERE. */
 } Change;
 
 /* May yield, and is called again if another write came first. It must not use the entry. */

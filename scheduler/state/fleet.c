@@ -1,12 +1,9 @@
 #include "scheduler/state/fleet.h"
 
-#include "common/base/log.h"
 #include "common/crypto/pki.h"
 #include "scheduler/core/lifecycle.h"
 #include "scheduler/etcd/mirror.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
-
-#define CATCH_UP_MS 1000
 
 /* What is known under a node's name. */
 typedef struct {
@@ -28,18 +25,10 @@ struct Fleet {
     const RpcTls *tls;
     GTree *nodes;        /* By name. */
     GHashTable *runners; /* By TENANT/NAME. */
-    int64_t nodes_revision;
+    GHashTable *tenants; /* The Load of their placed runners. */
+    int64_t nodes_revision, runners_revision;
     Cond alarm;
 };
-
-static void *decode(const EtcdPair *pair, const MessageType *type, Arena *arena)
-{
-    g_autoptr(GError) error = NULL;
-    void *record = pair->value.len ? etcd_decode(pair, type, arena, &error) : NULL;
-    if (error)
-        log_error("%s", error->message);
-    return record;
-}
 
 /* ---- Nodes */
 
@@ -112,7 +101,7 @@ static void change_node(void *arg, const EtcdPair *pair)
     } else {
         g_clear_pointer(&node->arena, arena_free);
         node->arena = arena_new();
-        node->member.record = decode(pair, &stored__node__descriptor, node->arena);
+        node->member.record = mirror_decode(pair, &stored__node__descriptor, node->arena);
         node->member.revision = pair->revision;
     }
     gboolean is_lost = node->member.record && node->member.record->lost;
@@ -159,9 +148,7 @@ Cond *fleet_alarm(Fleet *fleet)
 
 void fleet_catch_up(const Fleet *fleet, int64_t revision)
 {
-    for (int64_t deadline = deadline_in(CATCH_UP_MS), delay_ms = 2;
-         fleet->nodes_revision < revision && !deadline_passed(deadline) && coro_back_off(&delay_ms, 50);)
-        ;
+    mirror_await(&fleet->nodes_revision, revision);
 }
 
 /* ---- Runners */
@@ -182,8 +169,10 @@ static gboolean forget_load(void *name, void *value, void *unused)
 
 static void reset_runners(void *arg, int64_t revision)
 {
-    const Fleet *fleet = arg;
+    Fleet *fleet = arg;
+    fleet->runners_revision = revision;
     g_hash_table_remove_all(fleet->runners);
+    g_hash_table_remove_all(fleet->tenants);
     g_tree_foreach(fleet->nodes, forget_load, NULL);
 }
 
@@ -194,6 +183,9 @@ static void count_runner(const Fleet *fleet, Runner *runner, gboolean has_come)
         return;
     Node *node = obtain_node(fleet, active->node);
     node->member.placed = (has_come ? load_plus : load_minus)(node->member.placed, active->load);
+    Load sum =
+        (has_come ? load_plus : load_minus)(fleet_tenant_load(fleet, active->tenant, NULL), active->load);
+    g_hash_table_insert(fleet->tenants, g_strdup(active->tenant), g_memdup2(&sum, sizeof sum));
     node->member.frozen += has_come ? active->is_frozen : -active->is_frozen;
     runner->on_node.data = runner;
     (has_come ? g_queue_push_tail_link : g_queue_unlink)(&node->runners, &runner->on_node);
@@ -213,7 +205,8 @@ static Active copy_active(Active active, Arena *arena)
 
 static void change_runner(void *arg, const EtcdPair *pair)
 {
-    const Fleet *fleet = arg;
+    Fleet *fleet = arg;
+    fleet->runners_revision = MAX(fleet->runners_revision, pair->revision);
     const char *path = pair->key + strlen(KEYS_ACTIVE);
     Runner *old = g_hash_table_lookup(fleet->runners, path);
     if (old)
@@ -221,14 +214,15 @@ static void change_runner(void *arg, const EtcdPair *pair)
     g_hash_table_remove(fleet->runners, path);
 
     g_autoptr(Arena) scratch = arena_new();
-    const Stored__Runner *record = decode(pair, &stored__runner__descriptor, scratch);
+    const Stored__Runner *record = mirror_decode(pair, &stored__runner__descriptor, scratch);
     if (!record)
         return;
     Runner runner = { arena_new() };
     runner.active = copy_active(
         (Active){ record->tenant, record->name, record->id, record->node, record->epoch, record->state,
                   pair->revision, record->owner, record->egress_version, record->swap != NULL, record->frozen,
-                  lifecycle_is_unplaceable(record), record->spec->pool, load_of(record->spec->resources) },
+                  lifecycle_is_unplaceable(record) && !g_str_has_prefix(record->problem, QUOTA_PROBLEM),
+                  record->spec->pool, load_of(record->spec->resources), record->spec->ephemeral },
         runner.arena);
     Runner *kept = arena_copy(runner.arena, &runner, sizeof runner);
     g_hash_table_insert(fleet->runners, g_strdup(path), kept);
@@ -239,7 +233,8 @@ Fleet *fleet_follow(Etcd *etcd, const RpcTls *tls)
 {
     Fleet *fleet = g_new0(Fleet, 1);
     *fleet = (Fleet){ tls, g_tree_new_full(compare_names, NULL, g_free, free_node),
-                      g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_runner) };
+                      g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_runner),
+                      g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free) };
     mirror_start(etcd, &(Mirror){ KEYS_FLEET, FALSE, reset_nodes, change_node, fleet });
     mirror_start(etcd, &(Mirror){ KEYS_ACTIVE, FALSE, reset_runners, change_runner, fleet });
     return fleet;
@@ -250,6 +245,14 @@ const Active *fleet_find_active(const Fleet *fleet, const char *tenant, const ch
     g_autofree char *path = g_strconcat(tenant, "/", name, NULL);
     const Runner *runner = g_hash_table_lookup(fleet->runners, path);
     return runner ? &runner->active : NULL;
+}
+
+Load fleet_tenant_load(const Fleet *fleet, const char *tenant, int64_t *revision)
+{
+    const Load *load = g_hash_table_lookup(fleet->tenants, tenant);
+    if (revision)
+        *revision = fleet->runners_revision;
+    return load ? *load : (Load){ 0 };
 }
 
 GArray *fleet_list_active(const Fleet *fleet, const char *node, Arena *arena)

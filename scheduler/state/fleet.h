@@ -31,6 +31,7 @@ typedef struct {
     gboolean is_swapping, is_frozen, is_unplaceable;
     const char *pool;
     Load load;
+    gboolean is_ephemeral;
 } Active;
 
 /* Yields until the picture is complete. */
@@ -47,6 +48,8 @@ void fleet_catch_up(const Fleet *fleet, int64_t revision);
 
 /* Or NULL. */
 const Active *fleet_find_active(const Fleet *fleet, const char *tenant, const char *name);
+/* Of its runners that are on nodes. Unless `revision` is NULL, it gets that of the picture. */
+Load fleet_tenant_load(const Fleet *fleet, const char *tenant, int64_t *revision);
 /* Copies, which last as long as the arena, of those on `node`, or of all if that is NULL. */
 GArray *fleet_list_active(const Fleet *fleet, const char *node, Arena *arena);
 

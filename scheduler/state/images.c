@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "proto/limits.h"
+#include "scheduler/state/stamps.h"
 
 char *image_name(const Stored__ImageRef *image)
 {
@@ -62,6 +63,6 @@ gboolean image_delete(const Region *region, const char *tenant, const char *name
         !etcd_scan(region->etcd, key_named(arena, KEYS_TEMPLATES, tenant, ""), NULL, check_unnamed,
                    (void *)name, error))
         return FALSE;
-    txn_delete(txn, key_named(arena, KEYS_IMAGES, tenant, name), NULL);
-    return txn_commit(txn, region->etcd, error) != 0;
+    return stamp_write(region, txn, key_named(arena, KEYS_IMAGES, tenant, name), NULL, error) &&
+           txn_commit(txn, region->etcd, error) != 0;
 }

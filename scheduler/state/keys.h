@@ -20,6 +20,10 @@
 #define KEYS_BUDGETS "torpor/budgets/"
 #define KEYS_AUDIT_TAIL "torpor/audit/tail/"
 #define KEYS_AUDIT_RECEIPTS "torpor/audit/receipts/"
+#define KEYS_DEPARTURES "torpor/moves/out/"
+#define KEYS_FORWARDINGS "torpor/moves/gone/"
+#define KEYS_ACCESS "torpor/access/"
+#define KEYS_TOKENS KEYS_ACCESS "tokens/" /* The name is the token's id. */
 
 /* Each followed by TENANT/NAME/ID/, then a number or a digest. A batch or segment is under its last position.
  */
@@ -42,10 +46,17 @@
 
 /* Each followed by TENANT. */
 #define KEYS_DATA_KEYS "torpor/keys/"
+#define KEYS_TENANTS KEYS_ACCESS "tenants/"
 #define KEYS_AUDIT_HEADS "torpor/audit/head/"
 #define KEYS_AUDIT_FULL "torpor/audit/full/"
 
 #define KEYS_DUE "torpor/due/"             /* TIME/TENANT/NAME. */
+#define KEYS_EXPIRY "torpor/expiry/"       /* The same. */
+#define KEYS_LEFT "torpor/left/"           /* NODE/TENANT/ID. */
+#define KEYS_ARRIVALS "torpor/moves/in/"   /* The id of the move. */
+#define KEYS_STAMPS "torpor/stamps/"       /* LANE/, then the key of the record. */
+#define KEYS_LANES "torpor/lanes/"         /* LANE. */
+#define KEYS_CURSORS "torpor/cursors/"     /* REGION/LANE. */
 #define KEYS_LIFECYCLE "torpor/lifecycle/" /* TIME-, then a runner's id or a node's name. */
 #define KEY_LIFECYCLE_TRIM KEYS_LIFECYCLE "trim"
 #define KEY_SIGNING "torpor/signing-key"

@@ -12,11 +12,14 @@ typedef struct {
     struct Vaults *vaults;
     struct Fleet *fleet;
     struct Chronicle *chronicle;
+    struct Access *access;
+    struct Peers *peers;
     const struct JwtKey *signing_key;
     struct Outbox *outbox; /* For the audit events of the API. */
     HttpClient *outward;   /* To tenants' servers, */
     Reach reach;           /* which must be within this. */
     GHashTable *entries;   /* Those in use, by TENANT/NAME. */
+    GHashTable *blinkers;  /* See entry.h. */
     gboolean is_sweeper;   /* See sweeper.h. */
     int64_t sweeper_since; /* On the monotonic clock. */
     struct {

@@ -183,3 +183,15 @@ void snapshots_erase(Change *change)
     txn_delete(change->txn, folder, etcd_prefix_end(change->arena, folder));
     leave_litter(change, KEYS_TRASH);
 }
+
+void snapshots_take_over(Change *change, const Stored__Runner *original)
+{
+    const Stored__Snapshot *newest = change->runner.snapshot;
+    for (size_t i = 0; newest && i < original->n_automatic_snapshots; i++) {
+        if (original->automatic_snapshots[i] == newest->id) {
+            change_automatic(change, 0, newest->id);
+            put_as_newest(change, newest, newest->id, FALSE);
+        }
+    }
+    leave_litter(change, KEYS_LITTER);
+}

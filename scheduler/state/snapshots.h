@@ -29,3 +29,5 @@ gboolean snapshot_delete(Change *change, uint64_t id, GError **error);
 
 /* For the deletion of the runner. */
 void snapshots_erase(Change *change);
+/* For a copy that becomes the owner. It has the newest and the manual ones of the original, and no other. */
+void snapshots_take_over(Change *change, const Stored__Runner *original);

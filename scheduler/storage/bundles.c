@@ -2,6 +2,7 @@
 
 #include "common/store/layout.h"
 #include "scheduler/state/codes.h"
+#include "scheduler/state/stamps.h"
 #include "scheduler/state/vaults.h"
 
 typedef struct {
@@ -87,7 +88,7 @@ static gboolean delete_version(const Sweep *sweep, const Version *version, GErro
 {
     g_autoptr(Txn) txn = txn_new();
     txn_require(txn, version->key, version->revision);
-    txn_delete(txn, version->key, NULL);
+    stamp_forget(txn, version->key);
     return txn_commit(txn, sweep->region->etcd, error) != 0;
 }
 

@@ -57,10 +57,12 @@ static gboolean check_segment(void *arg, const EtcdPair *pair, GError **error)
     g_autoptr(GError) cause = NULL;
     const char *writer = path_part(pair->key, KEYS_SEGMENTS, 2, arena);
     const Stored__Segment *segment = etcd_decode(pair, &stored__segment__descriptor, arena, error);
-    if (!segment || !family_find_reader(check->family, writer, segment->first_seq))
+    const Stored__Runner *runner =
+        segment ? family_find_reader(check->family, writer, segment->first_seq) : NULL;
+    if (!runner)
         return segment != NULL;
     check->tally.segments++;
-    if (!log_load_segment(check->region, segment, arena, &cause) &&
+    if (!log_load_segment(check->region, runner, segment, arena, &cause) &&
         !etcd_get(check->region->etcd, pair->key, &stored__segment__descriptor, arena, error))
         return !*error; /* It has been merged into a later one. */
     g_autoptr(Family) now = read_again(check, cause, error);

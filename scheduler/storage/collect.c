@@ -76,7 +76,7 @@ static gboolean mark_root(void *arg, size_t index, GError **error)
 static void mark_upload(void *id, void *value, void *needed)
 {
     const Stored__Runner *runner = value;
-    if (lifecycle_is_live(runner))
+    if (lifecycle_is_live(runner) || lifecycle_is_incoming(runner))
         g_hash_table_add(needed, layout_upload(runner->tenant, runner->family, runner->id, runner->upload));
 }
 

@@ -9,6 +9,7 @@
 #include "common/store/layout.h"
 #include "proto/limits.h"
 #include "scheduler/state/imports.h"
+#include "scheduler/state/stamps.h"
 
 /* Each holds a few parts, and the names of its image, in memory. */
 #define IMPORTS_AT_ONCE 4
@@ -114,9 +115,10 @@ static gboolean publish(const Import *import, const char *tenant, Api__Image *im
     g_autoptr(GBytes) encoded = message_encode(&manifest);
     g_autoptr(Txn) txn = txn_new();
     import_end(import, txn);
-    txn_put(txn, key_named(arena, KEYS_IMAGES, tenant, image->name), &record, 0);
     if (object_put(import->vault, "image", arena_printf(arena, "%s" LAYOUT_MANIFEST, import->folder),
                    binary_from_bytes(encoded), error) &&
+        stamp_write(import->region, txn, key_named(arena, KEYS_IMAGES, tenant, image->name), &record,
+                    error) &&
         txn_commit(txn, import->region->etcd, error))
         return TRUE;
     error_recode(error, error_is(*error, ERR_ABORTED) ? ERR_UNAVAILABLE : error_code(*error));

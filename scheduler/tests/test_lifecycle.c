@@ -3,7 +3,9 @@
 
 static Stored__Runner runner_in(Api__RunnerState state, char *node)
 {
+    static Api__Template spec = API__TEMPLATE__INIT;
     Stored__Runner runner = STORED__RUNNER__INIT;
+    runner.spec = &spec;
     runner.name = "r";
     runner.state = state;
     runner.node = node;
@@ -81,12 +83,30 @@ static void test_a_rewind_ends_the_instance_and_wakes_only_what_was_awake(void *
     assert_int_equal(lifecycle_next(&asleep, FALSE, FALSE), STEP_NONE);
 }
 
+static void test_one_that_leaves_is_sealed_before_an_input_can_wake_it(void **state)
+{
+    Stored__Runner runner = runner_in(STATE_RUNNING, "n");
+    Stored__Move move = STORED__MOVE__INIT;
+    move.region = "b";
+    move.is_leaving = TRUE;
+    runner.move = &move;
+    find(&runner, CAUSE_HIBERNATE);
+    find(&runner, CAUSE_WAKE);
+    find(&runner, CAUSE_UPLOADED);
+    assert_fails(lifecycle_apply(&runner, &(Cause){ CAUSE_WAKE }, &error), ERR_ELSEWHERE, "to region b");
+    find(&runner, CAUSE_UNSEAL);
+    assert_int_equal(lifecycle_next(&runner, FALSE, FALSE), STEP_WAKE);
+}
+
 static void check_settles(Stored__Runner runner)
 {
     static const CauseKind success[] = { [STEP_WAKE] = CAUSE_WAKE,
                                          [STEP_PLACE] = CAUSE_PLACED,
                                          [STEP_START] = CAUSE_STARTED,
                                          [STEP_SNAPSHOT] = CAUSE_UPLOADED };
+    runner.move = runner.state == STATE_MOVING ? runner.move : NULL;
+    if (runner.move)
+        find(&runner, CAUSE_UNSEAL);
     for (int steps = 0;; steps++) {
         Step step = lifecycle_next(&runner, TRUE, FALSE);
         if (step == STEP_NONE || step == STEP_DESTROY)
@@ -105,6 +125,9 @@ static void test_no_history_leads_to_a_stuck_state(void **state)
     GRand *random = g_rand_new_with_seed(1);
     for (int history = 0; history < 2000; history++) {
         Stored__Runner runner = runner_in(STATE_STARTING, "");
+        Stored__Move move = STORED__MOVE__INIT;
+        move.is_leaving = history % 2;
+        runner.move = &move;
         for (int i = 0; i < 60 && runner.state != STATE_DELETING; i++) {
             Stored__Runner before = runner;
             Cause cause = { g_rand_int_range(random, 0, CAUSE_COUNT),
@@ -115,6 +138,10 @@ static void test_no_history_leads_to_a_stuck_state(void **state)
             assert_true(runner.epoch == before.epoch + (*runner.node && !*before.node));
             assert_true(!lifecycle_is_live(&runner) || *runner.node);
             assert_true(!*runner.node || lifecycle_is_active(&runner, FALSE));
+            assert_true(runner.state != STATE_MOVING ||
+                        (!*runner.node && !lifecycle_is_active(&runner, TRUE)));
+            assert_true(before.state != STATE_MOVING || runner.state == STATE_MOVING ||
+                        cause.kind == CAUSE_UNSEAL);
             check_settles(runner);
         }
     }
@@ -130,6 +157,7 @@ int main(void)
         cmocka_unit_test(test_only_work_takes_a_runner_from_a_lost_node),
         cmocka_unit_test(test_a_caller_takes_over_an_idle_hibernation),
         cmocka_unit_test(test_a_rewind_ends_the_instance_and_wakes_only_what_was_awake),
+        cmocka_unit_test(test_one_that_leaves_is_sealed_before_an_input_can_wake_it),
         cmocka_unit_test(test_no_history_leads_to_a_stuck_state),
     };
     testing_main(tests);

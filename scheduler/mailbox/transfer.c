@@ -1,0 +1,202 @@
+#include "scheduler/mailbox/transfer.h"
+
+#include "scheduler/mailbox/parts.h"
+#include "scheduler/state/receipts.h"
+
+#define PARCEL_BYTES MIB
+/* A parcel is one transaction. */
+#define PARCEL_RECEIPTS 48
+
+typedef struct {
+    Region *region;
+    const Stored__Runner *runner;
+    ParcelFunc send;
+    void *arg;
+    /* The one that is being filled. */
+    Cluster__Parcel parcel;
+    Arena *arena;
+} Export;
+
+static gboolean flush(Export *export, GError **error)
+{
+    gboolean ok = export->send(export->arg, &export->parcel, error);
+    arena_free(export->arena);
+    export->arena = arena_new();
+    export->parcel = (Cluster__Parcel)CLUSTER__PARCEL__INIT;
+    return ok;
+}
+
+static gboolean export_log(Export *export, Entry *entry, uint64_t seq, uint64_t last_seq, GError **error)
+{
+    g_autoptr(LogReader) reader = log_reader_new(entry, export->runner->id, ~0U);
+    while (seq <= last_seq) {
+        Events found;
+        if (!coro_check(error) || !log_read(reader, &seq, last_seq, &found, error))
+            return FALSE;
+        for (size_t i = 0; i < found.n_events; i++)
+            message_append(export->arena, &export->parcel, events,
+                           message_clone(export->arena, found.events[i]));
+        if ((seq > last_seq || protobuf_c_message_get_packed_size(&export->parcel.base) >= PARCEL_BYTES) &&
+            !flush(export, error))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+static gboolean export_receipt(void *arg, const EtcdPair *pair, GError **error)
+{
+    Export *export = arg;
+    Cluster__Parcel__Receipt *item = message_new(export->arena, &cluster__parcel__receipt__descriptor);
+    item->name = arena_strdup(export->arena, strrchr(pair->key, '/') + 1);
+    item->receipt = etcd_decode(pair, &stored__receipt__descriptor, export->arena, error);
+    message_append(export->arena, &export->parcel, receipts, item);
+    return item->receipt && (export->parcel.n_receipts < PARCEL_RECEIPTS || flush(export, error));
+}
+
+/* After the first time, only a few are new. */
+static gboolean export_receipts(Export *export, int64_t revision, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    const char *folder = key_folder(arena, KEYS_RECEIPTS, export->runner);
+    EtcdRange range = { folder, etcd_prefix_end(arena, folder), .changed_from = revision + 1 };
+    EtcdPage page = { 0 };
+    gboolean ok =
+        revision ? etcd_read(export->region->etcd, &range, 1, arena, &page, error)
+                 : etcd_scan(export->region->etcd, folder, &page.revision, export_receipt, export, error);
+    for (size_t i = 0; ok && i < page.count; i++)
+        ok = export_receipt(export, &page.pairs[i], error);
+    export->parcel.receipts_revision = page.revision;
+    return ok && ((revision && !page.count) || flush(export, error));
+}
+
+static gboolean export_with_payload(Export *export, Stored__Payload **payload, GError **error)
+{
+    g_auto(Fetcher) fetcher = { export->region, export->runner };
+    Binary data;
+    if (!payload_fetch(&fetcher, *payload, export->arena, &data, error))
+        return FALSE;
+    *payload = payload_new(export->arena, data);
+    return flush(export, error);
+}
+
+static gboolean export_input(void *arg, const EtcdPair *pair, GError **error)
+{
+    Export *export = arg;
+    export->parcel.input = etcd_decode(pair, &stored__input__descriptor, export->arena, error);
+    return export->parcel.input && export_with_payload(export, &export->parcel.input->payload, error);
+}
+
+static gboolean export_timer(void *arg, const EtcdPair *pair, GError **error)
+{
+    Export *export = arg;
+    export->parcel.timer = etcd_decode(pair, &stored__timer__descriptor, export->arena, error);
+    return export->parcel.timer && export_with_payload(export, &export->parcel.timer->payload, error);
+}
+
+static gboolean export_rest(Export *export, Entry *entry, const View *view, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GByteArray) output = g_byte_array_new();
+    Etcd *etcd = export->region->etcd;
+    if ((mailbox_pending(view->mailbox) &&
+         !etcd_scan(etcd, key_folder(arena, KEYS_INPUTS, view->runner), NULL, export_input, export, error)) ||
+        (view->mailbox->last_timer_id &&
+         !etcd_scan(etcd, key_folder(arena, KEYS_TIMERS, view->runner), NULL, export_timer, export, error)) ||
+        !output_load(entry, view, output, error))
+        return FALSE;
+    export->parcel.output = (Binary){ output->len, output->data };
+    return !output->len || flush(export, error);
+}
+
+gboolean mailbox_export(Entry *entry, const View *view, const Cluster__ReadRunnerRequest *request,
+                        ParcelFunc send, void *arg, GError **error)
+{
+    Export export = { entry->region, view->runner, send, arg, CLUSTER__PARCEL__INIT, arena_new() };
+    gboolean ok = export_log(&export, entry, request->last_seq + 1, view->mailbox->last_seq, error) &&
+                  export_receipts(&export, request->receipts_revision, error) &&
+                  (view->runner->state != STATE_MOVING || export_rest(&export, entry, view, error));
+    arena_free(export.arena);
+    return ok;
+}
+
+/* ---- The other side */
+
+static gboolean import_events(Change *change, const Cluster__Parcel *parcel, GError **error)
+{
+    Stored__Mailbox *mailbox = &change->mailbox;
+    Stored__EventBatch content = STORED__EVENT_BATCH__INIT;
+    Stored__Segment segment = STORED__SEGMENT__INIT;
+    segment.version = content.version = FORMAT_VERSION;
+    segment.tenant = content.tenant = change->runner.tenant;
+    segment.first_seq = mailbox->last_seq + 1;
+    for (size_t i = 0; i < parcel->n_events; i++) {
+        const Api__Event *given = parcel->events[i];
+        if (given->seq != ++mailbox->last_seq)
+            return fail(error, ERR_ABORTED, "event %" PRIu64 " has come out of turn", given->seq);
+        Stored__Event *event = message_new(change->arena, &stored__event__descriptor);
+        event->seq = given->seq;
+        event->kind = given->kind;
+        event->time_us = given->time_us;
+        event->input = given->input;
+        event->payload = payload_new(change->arena, given->data);
+        segment.event_bytes += log_event_bytes(event);
+        message_append(change->arena, &content, events, event);
+    }
+    segment.last_seq = mailbox->sealed_seq = mailbox->last_seq;
+    if (!log_store_segment(change->region, &change->runner, &content, &segment, change->arena, error))
+        return FALSE;
+    mailbox->sealed_bytes += segment.stored_bytes;
+    txn_put(change->txn,
+            key_numbered(change->arena, key_of_member(change->arena, KEYS_SEGMENTS, &change->runner),
+                         segment.last_seq),
+            &segment, 0);
+    return TRUE;
+}
+
+/* Each gets a whole day again. */
+static gboolean import_receipts(Change *change, const Cluster__Parcel *parcel, GError **error)
+{
+    const char *folder = key_folder(change->arena, KEYS_RECEIPTS, &change->runner);
+    int64_t lease = receipts_lease(change->region, FALSE, error);
+    for (size_t i = 0; i < parcel->n_receipts; i++)
+        txn_put(change->txn, arena_printf(change->arena, "%s%s", folder, parcel->receipts[i]->name),
+                parcel->receipts[i]->receipt, lease);
+    return lease != 0;
+}
+
+static gboolean import_with_payload(Change *change, const char *prefix, uint64_t number, const void *record,
+                                    Stored__Payload **payload, GError **error)
+{
+    if (!payloads_spill(change, payload, 1, error))
+        return FALSE;
+    txn_put(change->txn,
+            key_numbered(change->arena, key_folder(change->arena, prefix, &change->runner), number), record,
+            0);
+    return TRUE;
+}
+
+gboolean mailbox_import(Change *change, const Cluster__Parcel *parcel, GError **error)
+{
+    Stored__Input *input = parcel->input;
+    Stored__Timer *timer = parcel->timer;
+    return (!parcel->n_events || import_events(change, parcel, error)) &&
+           (!parcel->n_receipts || import_receipts(change, parcel, error)) &&
+           (!input ||
+            import_with_payload(change, KEYS_INPUTS, input->number, input, &input->payload, error)) &&
+           (!timer || import_with_payload(change, KEYS_TIMERS, timer->id, timer, &timer->payload, error)) &&
+           (!parcel->output.len ||
+            (change->runner.output =
+                 output_put(change->region, &change->runner, parcel->output, change->arena, error)));
+}
+
+gboolean mailbox_take_over(Change *change, const Stored__Mailbox *original, GError **error)
+{
+    Stored__Mailbox own = change->mailbox;
+    change->mailbox = *original;
+    change->mailbox.sealed_seq = own.sealed_seq;
+    change->mailbox.sealed_bytes = own.sealed_bytes;
+    change->mailbox.tail_bytes = change->mailbox.shared_seq = 0;
+    return own.last_seq == original->last_seq ||
+           fail(error, ERR_DAMAGED, "the log has arrived up to %" PRIu64 " of %" PRIu64, own.last_seq,
+                original->last_seq);
+}

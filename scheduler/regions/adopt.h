@@ -1,0 +1,10 @@
+/* Takes over one record that another region shares, with the objects that it needs. */
+#pragma once
+#include "scheduler/regions/peers.h"
+
+/* Yields. It does nothing if this region has a later write, or may not hold the record's tenant. */
+gboolean adopt_record(Region *region, Peer *peer, const char *key, const Stored__Stamp *stamp,
+                      GError **error);
+
+/* Whose the record is, or NULL unless that is the key of one that is shared. */
+char *adopt_tenant_of(const char *key, Arena *arena);

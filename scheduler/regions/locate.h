@@ -1,0 +1,18 @@
+/* Finds the region that owns a runner. Calls yield. */
+#pragma once
+#include "scheduler/regions/peers.h"
+#include "scheduler/state/entry.h"
+
+/* What this region knows. `token` may be NULL. */
+gboolean locate_here(Entry *entry, const Api__Token *token, Cluster__Location *location, Arena *arena,
+                     GError **error);
+
+typedef struct {
+    Entry *entry;            /* This region's, for the name. */
+    const Api__Token *token; /* Or NULL. */
+    const char *start;       /* The region of REGION/NAME, or empty. */
+    gboolean may_guess;      /* The answer may be where it was last found. */
+} Search;
+
+/* Sets *home to NULL if that is this region, or if no region has the runner. */
+gboolean locate(const Search *search, Peer **home, GError **error);

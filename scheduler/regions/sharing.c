@@ -1,0 +1,217 @@
+#include "scheduler/regions/sharing.h"
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/loop/sync.h"
+#include "proto/limits.h"
+#include "scheduler/regions/adopt.h"
+#include "scheduler/state/access.h"
+#include "scheduler/state/stamps.h"
+
+#define FOLLOW_MS 2000
+#define PAGE_STAMPS 1000
+/* A pass from the start finds what could not be read, and what a restored backup has hidden. */
+#define START_OVER_US G_TIME_SPAN_DAY
+
+/* Who may be where comes first. */
+static const char *const lanes[] = { LANE_ACCESS, LANE_SECRETS, LANE_CATALOG };
+
+/* ---- Fetching */
+
+/* One record that cannot be had must not hold up the rest. A denial ends when both regions have the same
+ * tenants. */
+static gboolean adopt_all(Region *region, Peer *peer, const Cluster__ReadStampsResponse *page, GError **error)
+{
+    for (size_t i = 0; i < page->n_items && coro_check(error); i++) {
+        g_autoptr(GError) cause = NULL;
+        if (!page->items[i]->stamp ||
+            adopt_record(region, peer, page->items[i]->key, page->items[i]->stamp, &cause))
+            continue;
+        if (error_is(cause, ERR_ABORTED) || error_is(cause, ERR_DENIED))
+            error_recode(&cause, ERR_UNAVAILABLE);
+        if (error_is_transient(cause) || error_is(cause, ERR_CANCELLED) || error_is(cause, ERR_EXHAUSTED))
+            return fail_with(error, cause);
+        log_error("fetch %s from region %s: %s", page->items[i]->key, peer_name(peer), cause->message);
+    }
+    return !*error;
+}
+
+/* FALSE with no error once there is nothing new. */
+static gboolean fetch_page(Region *region, Peer *peer, const char *lane, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(Txn) txn = txn_new();
+    const char *key = stamp_cursor_key(peer_name(peer), lane, arena);
+    int64_t revision = 0;
+    Stored__Cursor *cursor =
+        etcd_get_with_revision(region->etcd, key, &stored__cursor__descriptor, &revision, arena, error);
+    if (*error)
+        return FALSE;
+    if (!cursor || g_get_real_time() - cursor->start_time_us > START_OVER_US) {
+        cursor = message_new(arena, &stored__cursor__descriptor);
+        cursor->version = FORMAT_VERSION;
+        cursor->start_time_us = g_get_real_time();
+    }
+    Cluster__ReadStampsRequest request = CLUSTER__READ_STAMPS_REQUEST__INIT;
+    request.lane = (char *)lane;
+    request.revision = cursor->revision;
+    const Cluster__ReadStampsResponse *page = peer_call(peer, "ReadStamps", &request, 0, arena, error);
+    if (!page || page->revision == cursor->revision || !adopt_all(region, peer, page, error))
+        return FALSE;
+    cursor->revision = page->revision;
+    txn_require(txn, key, revision);
+    txn_put(txn, key, cursor, 0);
+    g_autoptr(GError) cause = NULL;
+    return txn_commit(txn, region->etcd, &cause) || error_is(cause, ERR_ABORTED) || fail_with(error, cause);
+}
+
+typedef struct {
+    Region *region;
+    Peer *peer;
+    const char *lane;
+    /* Passes are counted as they begin and as they end. */
+    uint64_t wanted, begun, ended;
+    GError *error; /* Of the last. */
+    Cond asked, passed;
+} Follower;
+
+static Follower followers[LIMIT_REGIONS][G_N_ELEMENTS(lanes)];
+
+/* A pass goes on when its caller has given up, so an image arrives however long that takes. */
+static void keep_following(void *arg)
+{
+    Follower *follower = arg;
+    for (;;) {
+        if (follower->wanted <= follower->begun)
+            cond_wait(&follower->asked, deadline_in(FOLLOW_MS));
+        if (follower->wanted <= follower->begun &&
+            (!follower->region->is_sweeper || peer_is_silent(follower->peer)))
+            continue;
+        GError *error = NULL;
+        follower->begun++;
+        while (fetch_page(follower->region, follower->peer, follower->lane, &error))
+            ;
+        if (error && !follower->error)
+            log_warning("follow the %s of region %s: %s", follower->lane, peer_name(follower->peer),
+                        error->message);
+        g_clear_error(&follower->error);
+        follower->error = error;
+        follower->ended++;
+        cond_broadcast(&follower->passed);
+    }
+}
+
+void sharing_start(Region *region)
+{
+    for (size_t i = 0; i < peers_count(region); i++) {
+        for (size_t k = 0; k < G_N_ELEMENTS(lanes); k++) {
+            followers[i][k] = (Follower){ region, peers_at(region, i), lanes[k] };
+            coro_spawn(keep_following, &followers[i][k]);
+        }
+    }
+}
+
+static gboolean await_pass(Follower *follower, GError **error)
+{
+    uint64_t pass = follower->wanted = follower->begun + 1;
+    cond_broadcast(&follower->asked);
+    while (follower->ended < pass)
+        if (!cond_wait(&follower->passed, FOREVER))
+            return coro_check(error);
+    return !follower->error || fail_with(error, follower->error);
+}
+
+typedef struct {
+    Follower *followers; /* Of one peer. */
+    const char *lane;
+} Fetch;
+
+static gboolean fetch_lane(void *arg, size_t index, GError **error)
+{
+    const Fetch *fetch = arg;
+    return (*fetch->lane && !g_str_equal(fetch->lane, lanes[index])) ||
+           await_pass(&fetch->followers[index], error);
+}
+
+gboolean sharing_fetch(Region *region, Peer *peer, const char *lane, GError **error)
+{
+    size_t index = 0;
+    while (peers_at(region, index) != peer)
+        index++;
+    return parallel_for(G_N_ELEMENTS(lanes), G_N_ELEMENTS(lanes), fetch_lane,
+                        &(Fetch){ followers[index], lane }, error);
+}
+
+/* ---- Announcing */
+
+typedef struct {
+    const Region *region;
+    const char *lane;
+    GPtrArray *late;
+} Announcement;
+
+static gboolean announce_to(void *arg, size_t index, GError **error)
+{
+    const Announcement *announcement = arg;
+    Peer *peer = peers_at(announcement->region, index);
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) silence = NULL;
+    Cluster__CatchUpRequest request = CLUSTER__CATCH_UP_REQUEST__INIT;
+    request.lane = (char *)announcement->lane;
+    if (!peer_call(peer, "CatchUp", &request, peer_patience_ms(peer), arena, &silence) && announcement->late)
+        g_ptr_array_add(announcement->late, (char *)peer_name(peer));
+    return TRUE;
+}
+
+void sharing_announce(const Region *region, const char *lane, GPtrArray *late)
+{
+    parallel_for(peers_count(region), LIMIT_REGIONS, announce_to, &(Announcement){ region, lane, late },
+                 NULL);
+}
+
+/* ---- Serving */
+
+/* A transaction has one stamp at most, so a page ends with a whole revision. */
+gboolean sharing_read_stamps(const Region *region, const Cluster__ReadStampsRequest *request,
+                             Cluster__ReadStampsResponse *response, Arena *arena, GError **error)
+{
+    EtcdPage head, page;
+    if (!name_check("lane", request->lane, error) ||
+        !etcd_read(region->etcd, &(EtcdRange){ arena_printf(arena, KEYS_LANES "%s", request->lane) }, 1,
+                   arena, &head, error))
+        return FALSE;
+    response->revision = request->revision > head.revision ? 0 : request->revision;
+    if (!head.count || head.pairs->revision <= response->revision)
+        return TRUE;
+    const char *folder = key_named(arena, KEYS_STAMPS, request->lane, "");
+    EtcdRange range = { folder, etcd_prefix_end(arena, folder), PAGE_STAMPS,
+                        .changed_from = response->revision + 1 };
+    if (!etcd_read(region->etcd, &range, 1, arena, &page, error))
+        return FALSE;
+    for (size_t i = 0; i < page.count; i++) {
+        Cluster__ReadStampsResponse__Item *item =
+            message_new(arena, &cluster__read_stamps_response__item__descriptor);
+        item->key = (char *)page.pairs[i].key + strlen(folder);
+        if (!(item->stamp = etcd_decode(&page.pairs[i], &stored__stamp__descriptor, arena, error)))
+            return FALSE;
+        message_append(arena, response, items, item);
+    }
+    response->revision = page.more ? page.pairs[page.count - 1].revision : page.revision;
+    return TRUE;
+}
+
+gboolean sharing_get(const Region *region, const char *peer, const char *key, Cluster__Shared *shared,
+                     Arena *arena, GError **error)
+{
+    const char *tenant = adopt_tenant_of(key, arena);
+    if (!tenant)
+        return fail(error, ERR_INVALID, "that is not the key of a record that regions share");
+    EtcdPage pages[2];
+    if (!(g_str_has_prefix(key, KEYS_ACCESS) || access_check_region(region->access, tenant, peer, error)) ||
+        !etcd_read(region->etcd, (EtcdRange[]){ { stamp_key(key, arena) }, { key } }, 2, arena, pages, error))
+        return FALSE;
+    shared->stamp =
+        pages[0].count ? etcd_decode(pages[0].pairs, &stored__stamp__descriptor, arena, error) : NULL;
+    shared->record = pages[1].count ? pages[1].pairs->value : (Binary){ 0 };
+    return !*error;
+}

@@ -1,0 +1,9 @@
+/* Has a call served by the region that it is for: this one, or another on the client's behalf. */
+#pragma once
+#include "scheduler/regions/peers.h"
+#include "scheduler/server/operations.h"
+
+/* Both yield until the call is over. */
+gboolean router_serve(RpcCall *call, Region *region, const Operation *operation, GError **error);
+/* A unary call of another region, for the same client. */
+void *router_ask(RpcCall *call, Peer *peer, const char *method, const void *request, GError **error);
