@@ -21,16 +21,18 @@ def permissions():
     for line in (ROOT / "docs/access.md").read_text().splitlines():
         calls, *cells = [cell.strip() for cell in line.strip("|").split("|")]
         if len(cells) == len(ROLES) + 1:
-            table.update({call: dict(zip((*ROLES, "bound"), cells)) for call in re.findall(r"`(\w+)`", calls)})
+            table.update({
+                call: dict(zip((*ROLES, "bound"), cells)) for call in re.findall(r"`(\w+)`", calls)})
     return table
 
 
 def request_for(pb, method, name):
     """It names `name` wherever it can, and is complete enough to get as far as looking that up."""
     start = pb.ExecStart(name=name, command=["true"])
-    wanted = {"name": name, "names": [name], "template": name, "start": start, "new_name": "twin", "path": b"f",
-              "new_path": b"g", "port": 80, "after_ms": 1000, "code": name, "image": name, "to_region": "local",
-              "owner": "ada", "id": "c", "value": "v"}
+    wanted = {
+        "name": name, "names": [name], "template": name, "start": start, "new_name": "twin", "path": b"f",
+        "new_path": b"g", "port": 80, "after_ms": 1000, "code": name, "image": name, "to_region": "local",
+        "owner": "ada", "id": "c", "value": "v"}
     request = getattr(pb, method.input_type.name)()
     for field in method.input_type.fields:
         try:
@@ -53,7 +55,8 @@ def call(channel, pb, method, name):
 
 
 def methods(pb):
-    return [method for method in pb.DESCRIPTOR.services_by_name["Torpor"].methods if method.name != "JoinNode"]
+    return [
+        method for method in pb.DESCRIPTOR.services_by_name["Torpor"].methods if method.name != "JoinNode"]
 
 
 @pytest.mark.cluster(nodes=1)
@@ -64,7 +67,8 @@ def test_every_call_with_every_role_in_two_tenants(cluster, pb):
     holders += [("acme", "app", ("--owner", "ada")), ("acme", "auditor", ("--owner", "ada")),
                 ("acme", "app", ("--template", "no-such"))]
     for tenant, role, bounds in holders:
-        with stubs.open_channel(cluster, token=cluster.user(role, "--tenant", tenant, *bounds).token) as channel:
+        with stubs.open_channel(cluster, token=cluster.user(role, "--tenant", tenant,
+                                                            *bounds).token) as channel:
             for method in methods(pb):
                 row = table[method.name]
                 may = row[role] in ("yes", "cluster" * (tenant == "default"))
@@ -88,7 +92,8 @@ def test_no_call_reaches_another_tenant_or_another_owner(cluster, pb):
     runner = acme.puppet("prize", "--owner", "bob")
     acme.ask("prize", "reply('prize')")
     before = [acme.rows(*words, "list") for words in ([], ["image"], ["template"], ["secret"], ["code"])]
-    named = {method.name for method in methods(pb) if method.name.endswith(("Runner", "File", "Files", "Timer"))}
+    named = {
+        method.name for method in methods(pb) if method.name.endswith(("Runner", "File", "Files", "Timer"))}
     strangers = [cluster.user(role, "--tenant", tenant) for tenant in ("default", "other") for role in ROLES]
     neighbours = [acme.user("app", "--owner", "ada"), acme.user("auditor", "--owner", "ada"),
                   acme.user("app", "--template", "default")]
@@ -103,7 +108,8 @@ def test_no_call_reaches_another_tenant_or_another_owner(cluster, pb):
                     assert code != Code.OK or (method.name == "GetTemplate" and stranger in neighbours)
                 if method.name in named:
                     assert code in (Code.NOT_FOUND, Code.PERMISSION_DENIED), (method.name, code, data)
-    assert [acme.rows(*words, "list") for words in ([], ["image"], ["template"], ["secret"], ["code"])] == before
+    assert [acme.rows(*words, "list")
+            for words in ([], ["image"], ["template"], ["secret"], ["code"])] == before
     assert acme.data("prize", "output") == ["prize"] and not acme.rows("timer", "list", "prize")
 
     cluster.create("prize")
@@ -159,8 +165,10 @@ def test_a_token_is_stored_hashed_and_ends_with_its_open_calls(cluster, pb, gene
         assert follower.code() == Code.UNAUTHENTICATED and cause in follower.details()
         assert "token" in client.refused("get", "a")
     assert revoked.token[-64:] not in cluster.ok("audit")
-    for words, cause in [(["--role", "king"], "must be admin"), (["--role", "admin", "--owner", "x"], "only an app"),
-                         (["--role", "app", "--owner", ""], "empty"), (["--role", "app", "--ttl", "0"], "above zero"),
+    for words, cause in [(["--role", "king"], "must be admin"),
+                         (["--role", "admin", "--owner", "x"], "only an app"),
+                         (["--role", "app", "--owner", ""], "empty"),
+                         (["--role", "app", "--ttl", "0"], "above zero"),
                          (["--role", "app", "--tenant", "../x"], "tenant")]:
         assert cause in cluster.refused("token", "create", *words)
 
@@ -193,8 +201,9 @@ def test_a_rate_limit_holds_one_tenant_back(cluster, api, pb, generated):
     slow = generated[1].TorporStub(
         stubs.open_channel(cluster, token=cluster.tenant("slow", quota={"calls_per_second": 5}).token))
     start = time.monotonic()
-    calls = [(slow.ListRunners.future(pb.ListRunnersRequest()), api.ListRunners.future(pb.ListRunnersRequest()))
-             for _ in range(200)]
+    calls = [
+        (slow.ListRunners.future(pb.ListRunnersRequest()), api.ListRunners.future(pb.ListRunnersRequest()))
+        for _ in range(200)]
     limited, free = ([pair[side].code() for pair in calls] for side in range(2))
     assert set(free) == {Code.OK} and set(limited) == {Code.OK, Code.RESOURCE_EXHAUSTED}
     assert 5 <= limited.count(Code.OK) <= 5 + 5 * (time.monotonic() - start)
@@ -213,7 +222,8 @@ def test_a_reserved_pool_takes_only_its_tenants_runners(cluster):
     cluster.spawn("wake", "early")
     until(lambda: "reserved" in cluster.get("early")["problem"])
     assert cluster.ok("tenant", "show", "acme") == "name: acme\npools: [vip]\n"
-    for text, cause in [("name: acme\nquota: {cpus: 1}", "line 2"), ("name: acme\nregions: [mars]", "no region"),
+    for text, cause in [("name: acme\nquota: {cpus: 1}", "line 2"),
+                        ("name: acme\nregions: [mars]", "no region"),
                         ("name: acme\npools: ['a b']", "pools")]:
         assert cause in cluster.refused("tenant", "apply", "-", stdin=text.encode())
 
@@ -226,7 +236,8 @@ def test_a_node_acts_only_for_its_own_runners(cluster, pb):
 
     def ask(node, method, request):
         with stubs.open_uplink(cluster, node) as channel:
-            responses = channel.unary_stream(f"/torpor.cluster.v1.Uplink/{method}")(request.SerializeToString())
+            responses = channel.unary_stream(f"/torpor.cluster.v1.Uplink/{method}")(
+                request.SerializeToString())
             try:
                 return next(responses)
             except grpc.RpcError as error:
@@ -239,16 +250,17 @@ def test_a_node_acts_only_for_its_own_runners(cluster, pb):
         if method.input_type.name == "Instance":
             assert ask("node-2", method.name, instance) == Code.ABORTED, method.name
         elif "instance" in names:
-            request = getattr(inner, method.input_type.name)(**{key: fields[key] for key in fields if key in names})
+            request = getattr(inner,
+                              method.input_type.name)(**{key: fields[key] for key in fields if key in names})
             assert ask("node-2", method.name, request) == Code.ABORTED, method.name
         else:
             assert method.name in ("Heartbeat", "RenewCertificate", "Charge", "AppendAudit")
 
     charge = inner.ChargeRequest(tenant="default", account="a" * 48, per_ms=60000, tokens=1)
     assert ask("node-2", "Charge", charge) == Code.PERMISSION_DENIED
-    cluster.ok("delete", "a")
     records = importlib.import_module("torpor.stored.v1.records_pb2")
     for node in "node-1", "node-2":
         event = pb.AuditEvent(runner="a", runner_id=runner["id"], kind=pb.AUDIT_KIND_DNS, target="told")
-        assert ask(node, "AppendAudit", records.AuditBatch(tenant="default", id=f"{node[-1]}-1", events=[event])) == b""
+        assert ask(node, "AppendAudit",
+                   records.AuditBatch(tenant="default", id=f"{node[-1]}-1", events=[event])) == b""
     assert [event["node"] for event in cluster.audit(target="told")] == ["node-1"]

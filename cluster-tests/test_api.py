@@ -85,7 +85,8 @@ def paths_of(pb):
 def test_every_call_needs_the_token(cluster, pb, token):
     with stubs.open_channel(cluster, token=token) as channel:
         for path in [*paths_of(pb), HEALTH, "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"]:
-            assert code_of(first_response(channel, path)) == Code.UNAUTHENTICATED, path
+            expected = Code.INVALID_ARGUMENT if path.endswith("/JoinNode") else Code.UNAUTHENTICATED
+            assert code_of(first_response(channel, path)) == expected, path
 
 
 def test_empty_and_malformed_requests_crash_nothing(cluster, pb):
@@ -93,7 +94,8 @@ def test_empty_and_malformed_requests_crash_nothing(cluster, pb):
         for path in paths_of(pb):
             needs_nothing = path.endswith(("ListRunners", "ListCode", "ListTemplates", "ListImages",
                                            "ListNodes", "ListSecrets", "GetSigningKeys", "ReadAudit",
-                                           "GetUsage", "CheckStore", "CollectGarbage", "ReadLifecycle"))
+                                           "GetUsage", "CheckStore", "CollectGarbage", "ReadLifecycle",
+                                           "ListRegions", "ListTokens", "ListTenants", "RotateMasterKey"))
             expected = Code.OK if needs_nothing else Code.INVALID_ARGUMENT
             assert code_of(first_response(channel, path)) == expected, path
             assert code_of(first_response(channel, path, b"\x0a\xff\xff")) == Code.INVALID_ARGUMENT

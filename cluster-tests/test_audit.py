@@ -109,7 +109,8 @@ def test_every_call_that_changes_something_or_reads_a_runners_data_is_recorded(c
     assert {method.name for method in methods} - {event["method"]
                                                   for event in cluster.audit(caller="admin")} == {
         "GetRunner", "GetTemplate", "GetEgress", "GetSigningKeys", "ListRunners", "ListCode", "ListTemplates",
-        "ListNodes", "ListSecrets", "ListSnapshots", "GetRollout", "ListImages", "GetNode", "ReadLifecycle"}
+        "ListNodes", "ListSecrets", "ListSnapshots", "GetRollout", "ListImages", "GetNode", "ReadLifecycle",
+        "ListRegions", "ListTokens", "ListTenants", "JoinNode"}
     with stubs.open_channel(cluster, token="wrong") as channel, pytest.raises(grpc.RpcError):
         channel.unary_unary("/torpor.v1.Torpor/ListRunners")(b"")
     [refused] = cluster.audit(verdict="deny")
@@ -165,9 +166,11 @@ def test_a_follower_misses_nothing_while_daemons_and_the_store_fail(cluster, int
 def test_a_batch_that_is_sent_again_after_its_sealing_is_stored_once(cluster, pb):
     from torpor.stored.v1.records_pb2 import AuditBatch
     cluster.restart("scheduler-1", seal_age="1s")
+    runner = cluster.create("a", "--node", "node-1")
     with stubs.open_uplink(cluster) as channel:
         for number in 1, 1, 2:
-            event = pb.AuditEvent(time_us=1, kind=pb.AUDIT_KIND_DNS, target=f"n{number}")
+            event = pb.AuditEvent(time_us=1, kind=pb.AUDIT_KIND_DNS, target=f"n{number}", runner="a",
+                                  runner_id=runner["id"])
             batch = AuditBatch(tenant="default", id=f"abc-{number}", events=[event])
             channel.unary_unary("/torpor.cluster.v1.Uplink/AppendAudit")(batch.SerializeToString())
             until(lambda: not Etcd(cluster).read("torpor/audit/tail/"))

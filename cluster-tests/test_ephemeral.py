@@ -20,8 +20,9 @@ def test_its_disk_stays_on_the_node_and_its_end_leaves_nothing(cluster):
     cluster.ok("send", "e", f"reply('{MARK}')", "--after", "100ms")
     until(lambda: cluster.data("e", "output") == [MARK, MARK * 4000, MARK])
     cluster.await_state("e", "frozen")
-    for words in (["hibernate", "e"], ["snapshot", "create", "e"], ["fork", "e", "twin"], ["rewind", "e", "1"],
-                  ["rebase", "e", "host"]):
+    for words in (["hibernate", "e"], ["snapshot", "create", "e"], ["fork", "e",
+                                                                    "twin"], ["rewind", "e",
+                                                                              "1"], ["rebase", "e", "host"]):
         assert "ephemeral" in cluster.refused(*words)
     cluster.ok("swap", "e", "puppet@1")
     cluster.restart("node-1")
@@ -32,7 +33,8 @@ def test_its_disk_stays_on_the_node_and_its_end_leaves_nothing(cluster):
     assert not cluster.image(runner).exists()
     until(lambda: not cluster.stored("logs"))
     left = [key for key in Etcd(cluster).read("torpor/") if runner["id"] in key or key.endswith("/default/e")]
-    assert {key.split("/")[1] for key in left} <= {"lifecycle", "left", "litter", "trash", "templates", "stamps"}
+    assert {key.split("/")[1]
+            for key in left} <= {"lifecycle", "left", "litter", "trash", "templates", "stamps"}
     assert "never stored" in cluster.refused("template", "apply", "-",
                                              stdin=b"{name: t, ephemeral: true, idle: {hibernate: 5m}}")
 

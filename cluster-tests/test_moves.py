@@ -14,8 +14,9 @@ CONTENT = "sha256sum *"
 
 
 def is_clean(client):
-    keys = [key for area in ("moves/in", "moves/out", "runners", "segments", "snapshots", "inputs", "timers",
-                             "receipts", "batches", "members") for key in etcd_of(client).read(f"torpor/{area}/")]
+    keys = [
+        key for area in ("moves/in", "moves/out", "runners", "segments", "snapshots", "inputs", "timers",
+                         "receipts", "batches", "members") for key in etcd_of(client).read(f"torpor/{area}/")]
     return not keys and not client.stored() and not client.stored("logs")
 
 
@@ -33,7 +34,8 @@ def test_a_move_carries_the_disk_the_log_and_all_that_is_pending(cluster, region
     a.ok("send", "r", "reply('later')", "--after", "1h")
     a.restart("a-node-1", grace="300ms")
     a.ok("send", "r", "announce('stuck'); wait_for('go'); reply('freed')")
-    numbers = [a.ok("send", "r", "--key", f"k{i}", stdin=f"reply({i}) # {'y' * 50000}".encode()) for i in range(3)]
+    numbers = [
+        a.ok("send", "r", "--key", f"k{i}", stdin=f"reply({i}) # {'y' * 50000}".encode()) for i in range(3)]
     a.await_output("r", "stuck")
     before, log = a.get("r"), a.log("r")
     follower = a.spawn("--json", "log", "r", "--follow", "--from", len(log))
@@ -41,7 +43,8 @@ def test_a_move_carries_the_disk_the_log_and_all_that_is_pending(cluster, region
 
     [after] = a.rows("move", "r", "--region", "b")
     assert (after["region"], after["node"], after["state"]) == ("b", "b-node-1", "running")
-    assert all(after[key] == before[key] for key in ("id", "owner", "labels", "created", "code", "pending_inputs"))
+    assert all(after[key] == before[key]
+               for key in ("id", "owner", "labels", "created", "code", "pending_inputs"))
     assert after["epoch"] > before["epoch"] and b.log("r")[:len(log)] == log
     until(lambda: is_clean(a), "the source to forget it")
     assert not a.image(before, "a-node-1").exists()
@@ -51,7 +54,8 @@ def test_a_move_carries_the_disk_the_log_and_all_that_is_pending(cluster, region
     b.await_idle("r")
     assert b.data("r", "output")[4:] == ["stuck", "stuck", "freed", "0", "1", "2"]
     assert [json.loads(hear(follower)) for _ in b.log("r")[len(log):]] == b.log("r")[len(log):]
-    assert b.evaluate("r", "[live['reason'], replayed]") == ["woke", [["checkpoint", "one"], ["delta", "two"]]]
+    assert b.evaluate("r",
+                      "[live['reason'], replayed]") == ["woke", [["checkpoint", "one"], ["delta", "two"]]]
     assert len(b.rows("timer", "list", "r")) == 1 and "pypi.org" in b.ok("egress", "r")
     assert b.ok("output", "r").count("started") >= 2
     assert "moved_out" in a.happenings() and b.happenings("--runner", "r")[0] == "moved_in"
@@ -94,7 +98,8 @@ def test_messages_are_handled_once_and_in_order_while_it_moves_back_and_forth(cl
     def keep_sending():
         while not is_over.is_set():
             text = str(len(sent))
-            sent.append((text, regions[len(sent) % 2].run("send", "r", f"open('n', 'a').write('{text} '); reply({text})")))
+            sent.append((text, regions[len(sent) % 2].run("send", "r",
+                                                          f"open('n', 'a').write('{text} '); reply({text})")))
 
     thread = threading.Thread(target=keep_sending)
     thread.start()

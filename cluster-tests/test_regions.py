@@ -43,7 +43,8 @@ def test_any_scheduler_forwards_any_call(cluster, regions, folder):
     a.ok("delete", "b/far")
     assert b.get("far")["region"] == "a" and "no runner" in a.refused("get", "b/far")
     assert "no runner" in a.refused("get", "nobody")
-    for words in ["get", "mars/far"], ["create", "x", "--region", "mars"], ["move", "far", "--region", "mars"]:
+    for words in ["get", "mars/far"], ["create", "x", "--region",
+                                       "mars"], ["move", "far", "--region", "mars"]:
         assert 'no region "mars"; this one is "a", and the others are b' in a.refused(*words)
 
     assert addresses(a.rows("node", "list")) == ["a/a-node-1", "b/b-node-1"]
@@ -125,7 +126,8 @@ def test_both_sides_of_a_cut_link_go_on_and_then_agree(cluster, regions, folder)
     until(lambda: templates(a) == templates(b) and "of-a" in templates(a) and "of-b" in templates(a))
     assert "doomed" not in templates(a) and templates(a)["contested"] == {"WHO": "b"}
     for client, other in (a, b), (b, a):
-        assert client.rows("create", f"of-{other.name}", "--template", f"of-{other.name}")[0]["code"] == "app@2"
+        assert client.rows("create", f"of-{other.name}", "--template",
+                           f"of-{other.name}")[0]["code"] == "app@2"
         assert client.sh(f"of-{other.name}", "cat /opt/runner/who") == other.name
 
 

@@ -44,7 +44,7 @@ def test_delete_leaves_nothing_in_etcd_or_the_store(cluster):
     def traces():
         return ([key for key, value in etcd.read("torpor/").items()
                  if (runner["id"] in key or key.endswith("/default/a"))
-                 and key.split("/")[1] not in ("templates", "lifecycle")]
+                 and key.split("/")[1] not in ("templates", "stamps", "lifecycle")]
                 + list(cluster.store.glob(f"*/*/{runner['id']}")))
 
     assert len(traces()) >= 4
@@ -68,7 +68,7 @@ def test_runners_spread_over_the_nodes(cluster):
 
 
 def test_wrong_names_are_refused_with_the_rule(cluster):
-    for name in ["", "a/b", "../a", ".a", "a b", "é", "a" * 64, "a\n", "a\x1b[2J"]:
+    for name in ["", "a/b/c", "../a", ".a", "a b", "é", "a" * 64, "a\n", "a\x1b[2J"]:
         for command in ["create"], ["get"], ["delete"], ["hibernate"], ["wake"], ["log"], ["send"]:
             message = cluster.refused(*command, "--", name)
             assert "name" in message and "\x1b" not in message and message.count("\n") == 1, message

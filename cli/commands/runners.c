@@ -5,7 +5,8 @@
 #include "cli/shell/output.h"
 #include "common/base/text.h"
 
-#define COLUMNS "name state region node epoch template code"
+#define COLUMNS "name state node epoch template code"
+#define UNNAMED_REGION "local"
 #define PAGE_SIZE 1000
 
 static json_t *describe(const Api__Runner *runner)
@@ -35,12 +36,18 @@ static json_t *describe_in_full(const Api__Runner *runner)
     return object;
 }
 
+/* A cluster that has never named its region needs no column for that. */
+static Table *new_table(const Cli *cli, const char *region)
+{
+    return table_new(cli, g_str_equal(region, UNNAMED_REGION) ? COLUMNS : COLUMNS " region");
+}
+
 gboolean call_and_show_runner(Cli *cli, const char *method, const void *request, GError **error)
 {
     const Api__Runner *runner = client_call(cli, method, request, error);
     if (!runner)
         return FALSE;
-    g_autoptr(Table) table = table_new(cli, COLUMNS);
+    g_autoptr(Table) table = new_table(cli, runner->region);
     table_add(table, describe_in_full(runner));
     return table_print(table);
 }
@@ -141,17 +148,20 @@ static gboolean list(Cli *cli, GError **error)
             return FALSE;
         message_append(cli->arena, &request, labels, entry);
     }
-    g_autoptr(Table) table = table_new(cli, COLUMNS);
+    g_autoptr(Table) table = NULL;
     do {
         const Api__ListRunnersResponse *page = client_call(cli, "ListRunners", &request, error);
         if (!page)
             return FALSE;
+        if (!table && page->n_runners)
+            table = new_table(cli, page->runners[0]->region);
         for (size_t i = 0; i < page->n_runners; i++)
             table_add(table, describe(page->runners[i]));
         for (size_t i = 0; i < page->n_unanswered_regions; i++)
             regions_name_silent(page->unanswered_regions[i]);
         request.page_token = page->next_page_token;
     } while (*request.page_token);
+    table = table ? table : new_table(cli, UNNAMED_REGION);
     return table_print(table);
 }
 

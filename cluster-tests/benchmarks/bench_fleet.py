@@ -2,61 +2,25 @@
 import itertools
 import os
 import statistics
-import threading
 import time
 
 import pytest
 
 from harness import until
 from harness.etcd import Etcd
+from harness.talk import FILL, Talk, create, longest_reply
 from harness.timing import milliseconds, print_ratio, report
-from harness.workload import TEMPLATE, run
 
 DRAINS, LOSSES, LEASE_S, TRAFFIC_S = 7, 5, 5, 240
-FILL = "head -c 560M /dev/urandom >data; sync"
-WORK = b"open('notes', 'a').write('x' * 100); reply(number)"
-
-
-class Talk:
-    """Messages to a puppet, each once the last is answered."""
-
-    def __init__(self, api, pb, name):
-        self.api, self.request = api, pb.SendRequest(name=name, data=WORK)
-        self.log = api.ReadLog(pb.ReadLogRequest(name=name, follow=True, kinds=[pb.EVENT_KIND_OUTPUT]))
-        self.answers = (event.input for response in self.log for event in response.events)
-
-    def ask(self):
-        number = self.api.Send(self.request).input
-        assert number in self.answers
-
-
-def create(cluster, api, pb, name, script):
-    runner = cluster.puppet(name, **{**TEMPLATE, "idle": {"freeze": "never"}})
-    run(api, pb, name, script)
-    return runner
 
 
 def longest_pause(cluster, api, pb, name, script):
     node = create(cluster, api, pb, name, script)["node"]
-    talk, times, is_over = Talk(api, pb, name), [], threading.Event()
-    talk.ask()
-    os.sync()
-
-    def keep_asking():
-        while not is_over.wait(0.01):
-            times.append(milliseconds(talk.ask))
-
-    thread = threading.Thread(target=keep_asking)
-    thread.start()
-    cluster.ok("node", "drain", node)
-    time.sleep(0.5)
-    is_over.set()
-    thread.join()
-    talk.log.cancel()
+    pause = longest_reply(api, pb, name, lambda: cluster.ok("node", "drain", node))
     assert cluster.get(name)["node"] not in ("", node)
     cluster.ok("node", "uncordon", node)
     cluster.ok("delete", name)
-    return max(times)
+    return pause
 
 
 def test_drain(cluster, api, pb):

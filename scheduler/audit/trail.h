@@ -26,3 +26,6 @@ GPtrArray *trail_sum_usage(Region *region, const char *tenant, const Api__GetUsa
 /* For the sweeper, over all tenants: moves batches to the store, and deletes what is past the retention. */
 gboolean trail_seal(Region *region, GError **error);
 gboolean trail_expire(Region *region, GError **error);
+/* For the sweeper too: ends the say of nodes on runners that had left them by *revision, once they have
+ * reported all. It moves that revision to the present. */
+gboolean trail_close_departed(Region *region, int64_t *revision, GError **error);

@@ -68,6 +68,8 @@ API_HANDLER(api_revoke_token)
 {
     const Api__RevokeTokenRequest *request = rpc_request(call);
     Api__RevokeTokenResponse response = API__REVOKE_TOKEN_RESPONSE__INIT;
+    if (!*request->id)
+        return fail(error, ERR_INVALID, "the request names no token");
     const Api__Token *token = response.token = bearer_find(region, request->id, rpc_arena(call));
     if (!token || !(runs_cluster(call) || g_str_equal(token->tenant, rpc_caller(call))))
         return fail(error, ERR_NOT_FOUND, "there is no such token; see `torpor token list`");

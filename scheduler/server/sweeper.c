@@ -26,7 +26,7 @@ typedef struct {
     Region *region;
     int64_t lease;
     GHashTable *drains; /* The names of the nodes whose drains it drives. */
-    int64_t old_revision;
+    int64_t old_revision, departed_revision;
 } Sweeper;
 
 typedef struct {
@@ -128,6 +128,11 @@ static gboolean expire_audit(Sweeper *sweeper, GError **error)
     return trail_expire(sweeper->region, error);
 }
 
+static gboolean close_departed(Sweeper *sweeper, GError **error)
+{
+    return trail_close_departed(sweeper->region, &sweeper->departed_revision, error);
+}
+
 static gboolean empty_trash(Sweeper *sweeper, GError **error)
 {
     return collect_trash(sweeper->region, error);
@@ -220,6 +225,7 @@ void sweeper_start(Region *region)
           sweeper },
         { "expire audit events", expire_audit,
           CLAMP((int64_t)region->config->audit_retention_ms / 4, 500, 600000), sweeper },
+        { "hear nodes out", close_departed, 3000, sweeper },
         { "empty the trash", empty_trash, 2000, sweeper },
         { "collect garbage", clear_litter, (int64_t)region->config->gc_interval_ms, sweeper },
         { "collect code", collect_code, MIN((int64_t)region->config->code_retention_ms / 4, 3600000),

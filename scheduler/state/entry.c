@@ -262,7 +262,8 @@ static View *commit(Entry *entry, Change *change, GError **error)
         txn_put(txn, cache->active_key, &change->runner, 0);
     if (was_active && !active)
         txn_delete(txn, cache->active_key, NULL);
-    if (!pointers_update(change, error) || !txn_has_writes(txn) ||
+    pointers_update(change);
+    if (!txn_has_writes(txn) ||
         (before->runner && !change->breaks_seal && !lifecycle_check_here(before->runner, error)))
         return NULL;
 

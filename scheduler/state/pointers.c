@@ -2,7 +2,6 @@
 
 #include "common/base/text.h"
 #include "scheduler/state/fleet.h"
-#include "scheduler/state/receipts.h"
 
 /* Each returns the key that the runner needs now, or NULL. */
 typedef char *(*KeyFunc)(const Stored__Runner *runner, const Stored__Mailbox *mailbox, Arena *arena);
@@ -43,7 +42,7 @@ static char *left_key(const char *node, const char *tenant, const char *id, Aren
     return arena_printf(arena, KEYS_LEFT "%s/%s/%s", node, tenant, id);
 }
 
-gboolean pointers_update(const Change *change, GError **error)
+void pointers_update(const Change *change)
 {
     static const KeyFunc kinds[] = { member_key, due_key, expiry_key, departure_key };
     const Stored__Runner *before = change->before->runner, *after = change->remove ? NULL : &change->runner;
@@ -59,11 +58,8 @@ gboolean pointers_update(const Change *change, GError **error)
         if (new &&g_strcmp0(old, new) != 0)
             txn_put(change->txn, new, &pointer, 0);
     }
-    if (!before || !*before->node || (after && g_str_equal(before->node, after->node)))
-        return TRUE;
-    int64_t lease = receipts_lease(change->region, FALSE, error);
-    txn_put(change->txn, left_key(before->node, before->tenant, before->id, change->arena), &pointer, lease);
-    return lease != 0;
+    if (before && *before->node && !(after && g_str_equal(before->node, after->node)))
+        txn_put(change->txn, left_key(before->node, before->tenant, before->id, change->arena), &pointer, 0);
 }
 
 /* The record is read first, since the key is written as it changes. */

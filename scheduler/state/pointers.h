@@ -2,9 +2,9 @@
 #pragma once
 #include "scheduler/state/entry.h"
 
-/* For entry.c. It may yield. */
-gboolean pointers_update(const Change *change, GError **error);
+/* For entry.c. */
+void pointers_update(const Change *change);
 
-/* Yields. Whether the runner is on that node, or has left it in the last day. */
+/* Yields. Whether the runner is on that node, or has left it and the node may have more to report of it. */
 gboolean pointers_has_been_on(Region *region, const char *node, const char *tenant, const char *name,
                               const char *id, GError **error);
