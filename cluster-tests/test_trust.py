@@ -160,12 +160,12 @@ def test_the_master_key_is_rotated_while_the_cluster_serves(cluster, folder):
         return complaint_of("torpor-scheduler", folder / "trial.yaml")
 
     first.chmod(0o640)
-    new_id = cluster.rows("master-key", "add", "--file", first)[0]["key_id"]
+    new_id = cluster.rows("key", "add", "--file", first)[0]["key_id"]
     assert first.stat().st_mode & 0o777 == 0o640
-    assert "scheduler-2" in cluster.refused("master-key", "prune", "--file", first)
+    assert "scheduler-2" in cluster.refused("key", "prune", "--file", first)
     assert etcd.read("torpor/keys/default") == before and len(first.read_text().split()) == 2
     shutil.copy(first, second)
-    assert cluster.rows("master-key", "rotate") == [{"key_id": new_id, "rewrapped": 2}]
+    assert cluster.rows("key", "rotate") == [{"key_id": new_id, "rewrapped": 2}]
     assert cluster.sh("a", "cat file") == "kept"
     cluster.ok("hibernate", "a")
 
@@ -174,11 +174,11 @@ def test_the_master_key_is_rotated_while_the_cluster_serves(cluster, folder):
     assert f"master_key_file lacks master key {new_id}" in complaint_with(old.read_text())
     assert "master_key_file lacks" in complaint_with(first.read_text().split()[1])
     cluster.restart("scheduler-1")
-    assert cluster.rows("master-key", "rotate") == [{"key_id": new_id, "rewrapped": 1}]
+    assert cluster.rows("key", "rotate") == [{"key_id": new_id, "rewrapped": 1}]
 
-    assert new_id in cluster.refused("master-key", "prune", "--file", old)
+    assert new_id in cluster.refused("key", "prune", "--file", old)
     for path in first, second:
-        assert cluster.rows("master-key", "prune", "--file", path) == [{"key_id": new_id, "dropped": 1}]
+        assert cluster.rows("key", "prune", "--file", path) == [{"key_id": new_id, "dropped": 1}]
         assert old.read_text() not in path.read_text().lower()
     for member in "scheduler-1", "scheduler-2":
         cluster.restart(member)

@@ -41,9 +41,9 @@ const Command setup_commands[] = {
               { "address", "HOST", "By which schedulers reach it; by default, the one that they see" },
               { "pool", "NAME", "By default general" },
               { "state-dir", "DIR", "For data; by default " SYSTEM_STATE_DIR }) },
-    { "master-key add", "", 0, 0, "Add a new master key to this host's file", master_key_add, file_options },
-    { "master-key rotate", "", 0, 0, "Put the region's keys under the newest master key", master_key_rotate },
-    { "master-key prune", "", 0, 0, "Finish a rotation, and drop the older keys from this host's file",
+    { "key add", "", 0, 0, "Add a new master key to this host's file", master_key_add, file_options },
+    { "key rotate", "", 0, 0, "Put the region's keys under the newest master key", master_key_rotate },
+    { "key prune", "", 0, 0, "Finish a rotation, and drop the older keys from this host's file",
       master_key_prune, file_options },
     { NULL },
 };

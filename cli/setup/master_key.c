@@ -16,7 +16,7 @@ gboolean master_key_add(Cli *cli, GError **error)
     if (!keyring_load(&ring, file_of(cli), error))
         return FALSE;
     if (ring.count == LIMIT_KEYRING_KEYS)
-        return fail(error, ERR_EXHAUSTED, "%s has its limit of %d keys; run `torpor master-key prune` first",
+        return fail(error, ERR_EXHAUSTED, "%s has its limit of %d keys; run `torpor key prune` first",
                     file_of(cli), LIMIT_KEYRING_KEYS);
     key_generate(&ring.keys[ring.count++]);
     if (!keyring_save(&ring, file_of(cli), error))
@@ -25,7 +25,7 @@ gboolean master_key_add(Cli *cli, GError **error)
     output_result(cli, json_pack("{ss}", "key_id", id),
                   arena_printf(cli->arena,
                                "Key %s is now the last in %s.\nBack the file up, and copy it to every other "
-                               "scheduler. Then: torpor master-key rotate",
+                               "scheduler. Then: torpor key rotate",
                                id, file_of(cli)));
     return TRUE;
 }
@@ -42,13 +42,12 @@ gboolean master_key_rotate(Cli *cli, GError **error)
     const Api__RotateMasterKeyResponse *done = rotate(cli, error);
     if (!done)
         return FALSE;
-    output_result(
-        cli, json_pack("{ss si}", "key_id", done->key_id, "rewrapped", done->rewrapped),
-        arena_printf(cli->arena,
-                     done->rewrapped
-                         ? "All is under master key %s now. Back etcd up. Then: torpor master-key prune"
-                         : "All was under master key %s already. For a new one: torpor master-key add",
-                     done->key_id));
+    output_result(cli, json_pack("{ss si}", "key_id", done->key_id, "rewrapped", done->rewrapped),
+                  arena_printf(cli->arena,
+                               done->rewrapped
+                                   ? "All is under master key %s now. Back etcd up. Then: torpor key prune"
+                                   : "All was under master key %s already. For a new one: torpor key add",
+                               done->key_id));
     return TRUE;
 }
 
