@@ -9,7 +9,7 @@ import yaml
 
 from harness import until
 from harness.certificates import connect, expiry, refusal, sign
-from harness.cluster import tell
+from harness.cluster import run_cli, tell
 from harness.etcd import Etcd
 from harness.installation import Installation, complaint_of, edit
 
@@ -168,6 +168,12 @@ def test_the_master_key_is_rotated_while_the_cluster_serves(cluster, folder):
     assert cluster.rows("key", "rotate") == [{"key_id": new_id, "rewrapped": 2}]
     assert cluster.sh("a", "cat file") == "kept"
     cluster.ok("hibernate", "a")
+
+    shutil.copy(cluster.config, folder / "tenant.yaml")
+    edit(folder / "tenant.yaml", token=cluster.rows("token", "create", "--tenant", "later", "--role",
+                                                    "admin")[0]["token"])
+    assert run_cli("--config", folder / "tenant.yaml", "secret", "set", "key", stdin=b"value").returncode == 0
+    assert new_id.encode() in etcd.read("torpor/keys/later")["torpor/keys/later"]
 
     # A step is one transaction, so this is what a crash between two of them leaves.
     etcd.put(*before.popitem())
