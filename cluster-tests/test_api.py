@@ -92,10 +92,10 @@ def test_every_call_needs_the_token(cluster, pb, token):
 def test_empty_and_malformed_requests_crash_nothing(cluster, pb):
     with stubs.open_channel(cluster) as channel:
         for path in paths_of(pb):
-            needs_nothing = path.endswith(("ListRunners", "ListCode", "ListTemplates", "ListImages",
-                                           "ListNodes", "ListSecrets", "GetSigningKeys", "ReadAudit",
-                                           "GetUsage", "CheckStore", "CollectGarbage", "ReadLifecycle",
-                                           "ListRegions", "ListTokens", "ListTenants", "RotateMasterKey"))
+            needs_nothing = path.endswith(
+                ("ListRunners", "ListCode", "ListTemplates", "ListImages", "ListNodes", "ListSecrets",
+                 "GetSigningKeys", "ReadAudit", "GetUsage", "CheckStore", "CollectGarbage", "ReadLifecycle",
+                 "GetOverview", "ListRegions", "ListTokens", "ListTenants", "RotateMasterKey"))
             expected = Code.OK if needs_nothing else Code.INVALID_ARGUMENT
             assert code_of(first_response(channel, path)) == expected, path
             assert code_of(first_response(channel, path, b"\x0a\xff\xff")) == Code.INVALID_ARGUMENT

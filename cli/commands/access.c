@@ -1,6 +1,6 @@
 /* Tokens and tenants. */
 #include "cli/commands/commands.h"
-#include "cli/commands/nodes.h"
+#include "cli/commands/describe.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 #include "common/config/yaml.h"

@@ -1,5 +1,6 @@
 /* The audit stream, and usage. */
 #include "cli/commands/commands.h"
+#include "cli/commands/describe.h"
 #include "cli/commands/regions.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
@@ -53,18 +54,25 @@ static char *cell(const char *text)
     return *text ? text_printable(text, strlen(text)) : g_strdup("-");
 }
 
+json_t *describe_audit_event(const Api__AuditEvent *event)
+{
+    json_t *object = json_pack(
+        "{so ss ss ss ss ss ss ss}", "time", json_time(event->time_us), "runner", event->runner, "runner_id",
+        event->runner_id, "owner", event->owner, "kind", enum_word(&api__audit_kind__descriptor, event->kind),
+        "verdict", event->denied ? "deny" : "allow", "target", event->target, "node", event->node);
+    json_object_update_new(object, particulars_of(event));
+    return object;
+}
+
 static void print_event(const Cli *cli, const char *region, const Api__AuditEvent *event)
 {
+    json_t *object = describe_audit_event(event);
     g_autoptr(json_t) particulars = particulars_of(event);
-    if (*region)
+    g_autofree char *line = NULL;
+    if (*region) {
+        json_object_set_new(object, "region", json_string(region));
         json_object_set_new(particulars, "region", json_string(region));
-    const char *kind = enum_word(&api__audit_kind__descriptor, event->kind),
-               *verdict = event->denied ? "deny" : "allow";
-    g_autofree char *time = time_format(event->time_us), *line = NULL;
-    json_t *object = json_pack("{ss ss ss ss ss ss ss ss}", "time", time, "runner", event->runner,
-                               "runner_id", event->runner_id, "owner", event->owner, "kind", kind, "verdict",
-                               verdict, "target", event->target, "node", event->node);
-    json_object_update(object, particulars);
+    }
     if (!cli->json) {
         g_autoptr(GString) pairs = g_string_new(NULL);
         const char *key = NULL;
@@ -77,7 +85,9 @@ static void print_event(const Cli *cli, const char *region, const Api__AuditEven
         }
         g_autofree char *runner = cell(event->runner), *target = cell(event->target),
                         *rest = cell(pairs->str);
-        line = g_strdup_printf(AUDIT_ROW, time, runner, kind, verdict, target, rest);
+        line = g_strdup_printf(AUDIT_ROW, json_string_value(json_object_get(object, "time")), runner,
+                               enum_word(&api__audit_kind__descriptor, event->kind),
+                               event->denied ? "deny" : "allow", target, rest);
     }
     output_result(cli, object, line);
 }

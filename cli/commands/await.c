@@ -53,7 +53,7 @@ static gboolean note_system_event(Cli *cli, char *name, const Api__Event *event,
     return TRUE;
 }
 
-const char *await_input(Cli *cli, const Awaited *awaited, GError **error)
+const char *await_input(Cli *cli, const Awaited *awaited, int *exit_status, GError **error)
 {
     Api__EventKind kinds[] = { API__EVENT_KIND__EVENT_KIND_DONE, API__EVENT_KIND__EVENT_KIND_SYSTEM,
                                API__EVENT_KIND__EVENT_KIND_OUTPUT };
@@ -76,6 +76,8 @@ const char *await_input(Cli *cli, const Awaited *awaited, GError **error)
         } else if (event->input != awaited->input) {
             continue;
         } else if (event->kind == API__EVENT_KIND__EVENT_KIND_DONE) {
+            g_autoptr(json_t) done = json_loadb((const char *)event->data.data, event->data.len, 0, NULL);
+            *exit_status = (int)json_integer_value(json_object_get(done, "exit"));
             return event_field(event, "status", cli->arena);
         } else if (cli->json) {
             output_result(cli, event_describe(event), NULL);

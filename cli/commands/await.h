@@ -8,6 +8,6 @@ typedef struct {
     gboolean print_output;
 } Awaited;
 
-/* Returns the status in the input's `done` event. What holds it up meanwhile is reported on stderr. It fails
- * if the runner cannot start. */
-const char *await_input(Cli *cli, const Awaited *awaited, GError **error);
+/* Returns the status in the input's `done` event, and sets *exit_status to what that has, or zero. What holds
+ * it up meanwhile is reported on stderr. It fails if the runner cannot start. */
+const char *await_input(Cli *cli, const Awaited *awaited, int *exit_status, GError **error);

@@ -30,8 +30,9 @@ static GBytes *read_payload(const Cli *cli, GError **error)
 static gboolean await_reply(Cli *cli, const Api__SendResponse *sent, GError **error)
 {
     char *name = cli->operands[0];
-    const char *status =
-        await_input(cli, &(Awaited){ name, sent->runner_id, sent->input, sent->from_seq, TRUE }, error);
+    int exit_status = 0;
+    const char *status = await_input(
+        cli, &(Awaited){ name, sent->runner_id, sent->input, sent->from_seq, TRUE }, &exit_status, error);
     if (!status)
         return fail_in(error, "input %" PRIu64 " was accepted, but: ", sent->input);
     if (g_str_equal(status, "set_aside"))
@@ -39,8 +40,13 @@ static gboolean await_reply(Cli *cli, const Api__SendResponse *sent, GError **er
                     "input %" PRIu64 " was set aside, as it keeps crashing the runner; see `torpor log %s "
                     "--kind system`",
                     sent->input, name);
-    return g_str_equal(status, "handled") ||
-           fail(error, ERR_ABORTED, "input %" PRIu64 " was %s", sent->input, status);
+    if (!g_str_equal(status, "handled"))
+        return fail(error, ERR_ABORTED, "input %" PRIu64 " was %s", sent->input, status);
+    cli->status = exit_status;
+    if (exit_status)
+        output_notice("the command has exited with status %d; `torpor output %s` has its stderr", exit_status,
+                      name);
+    return TRUE;
 }
 
 static gboolean send_input(Cli *cli, GError **error)
@@ -78,7 +84,8 @@ static gboolean cancel_input(Cli *cli, GError **error)
         return FALSE;
     const Api__CancelResponse *hit = rpc_call(cli->channel, "Cancel", &request, 0, cli->arena, error);
     const char *status =
-        hit ? await_input(cli, &(Awaited){ request.name, hit->runner_id, hit->input, hit->from_seq }, error)
+        hit ? await_input(cli, &(Awaited){ request.name, hit->runner_id, hit->input, hit->from_seq },
+                          &(int){ 0 }, error)
             : NULL;
     if (status)
         output_result(cli, json_pack("{sI ss}", "input", (json_int_t)hit->input, "status", status),

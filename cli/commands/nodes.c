@@ -1,7 +1,7 @@
-#include "cli/commands/nodes.h"
-
 #include "cli/commands/commands.h"
+#include "cli/commands/describe.h"
 #include "cli/commands/regions.h"
+#include "cli/commands/top.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 #include "proto/limits.h"
@@ -40,7 +40,7 @@ static const char *scheduling_of(const Api__Node *node)
     return node->cordoned ? "cordoned" : "open";
 }
 
-static json_t *describe(const Api__Node *node)
+json_t *describe_node(const Api__Node *node)
 {
     json_t *labels = json_object();
     for (size_t i = 0; i < node->n_labels; i++)
@@ -64,7 +64,7 @@ static gboolean list_region(Cli *cli, char *region, Table *table, GError **error
         if (!page)
             return FALSE;
         for (size_t i = 0; i < page->n_nodes; i++)
-            table_add(table, describe(page->nodes[i]));
+            table_add(table, describe_node(page->nodes[i]));
         request.page_token = page->next_page_token;
     } while (*request.page_token);
     return TRUE;
@@ -89,14 +89,14 @@ static gboolean get(Cli *cli, GError **error)
     request.region = cli_option(cli, "region");
     const Api__Node *node = client_call(cli, "GetNode", &request, error);
     if (node)
-        output_fields(cli, describe(node));
+        output_fields(cli, describe_node(node));
     return node != NULL;
 }
 
 static gboolean show_scheduling(const Cli *cli, const Api__Node *node)
 {
     if (node)
-        output_result(cli, describe(node),
+        output_result(cli, describe_node(node),
                       arena_printf(cli->arena, "%s is %s", node->name, scheduling_of(node)));
     return node != NULL;
 }
@@ -269,6 +269,8 @@ const Command node_commands[] = {
               { "detach", NULL, "Do not wait for its end" }, REGION_OPTION) },
     { "node remove", "NODE", 1, 1, "Forget an empty node, or give up the disks of a lost one", remove_node,
       OPTIONS(REGION_OPTION) },
+    { "top", "", 0, 0, "Watch nodes, runners, drains, rollouts and denials; q leaves", top,
+      OPTIONS({ "once", NULL, "Print one view, as when the output is no terminal" }, REGION_OPTION) },
     { "region list", "", 0, 0, "List regions, and whether they answer", regions_list },
     { NULL },
 };

@@ -1,5 +1,6 @@
 /* The code of all runners of a template. */
 #include "cli/commands/commands.h"
+#include "cli/commands/describe.h"
 #include "cli/commands/regions.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
@@ -7,7 +8,7 @@
 #define COLUMNS "template code state swapped failed remaining deferred pinned restored stuck"
 #define ROLLOUT(name) API__ROLLOUT_STATE__ROLLOUT_STATE_##name
 
-static json_t *describe(const Api__Rollout *rollout)
+json_t *describe_rollout(const Api__Rollout *rollout)
 {
     json_t *failures = json_array();
     for (size_t i = 0; i < rollout->n_failures; i++)
@@ -25,7 +26,7 @@ static json_t *describe(const Api__Rollout *rollout)
 static gboolean show(Cli *cli, const Api__Rollout *rollout)
 {
     g_autoptr(Table) table = table_new(cli, COLUMNS);
-    table_add(table, describe(rollout));
+    table_add(table, describe_rollout(rollout));
     table_print(table);
     for (size_t i = 0; i < rollout->n_failures && !cli->json; i++)
         output_report(

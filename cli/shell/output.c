@@ -207,11 +207,10 @@ static size_t width_of(const char *text)
     return width;
 }
 
-gboolean table_print(Table *table)
+void table_format(const Table *table, GString *text)
 {
     guint columns = g_strv_length(table->keys);
     g_autofree size_t *widths = g_new0(size_t, columns);
-    g_autoptr(GString) text = g_string_new(NULL);
     for (guint i = 0; i < table->cells->len; i++)
         widths[i % columns] = MAX(widths[i % columns], width_of(table->cells->pdata[i]));
     for (guint i = 0; i < table->cells->len && !table->cli->json; i++) {
@@ -221,6 +220,12 @@ gboolean table_print(Table *table)
         else
             g_string_append_printf(text, "%s%*s", cell, (int)(widths[i % columns] - width_of(cell) + 2), "");
     }
+}
+
+gboolean table_print(Table *table)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    table_format(table, text);
     print(text);
     return TRUE;
 }

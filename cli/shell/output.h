@@ -21,6 +21,8 @@ typedef struct Table Table;
 Table *table_new(const Cli *cli, const char *columns);
 /* Takes the object. */
 void table_add(Table *table, json_t *object);
+/* Appends its lines. */
+void table_format(const Table *table, GString *text);
 /* Returns TRUE. */
 gboolean table_print(Table *table);
 void table_free(Table *table);

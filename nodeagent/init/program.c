@@ -13,6 +13,7 @@
 
 #include "nodeagent/init/events.h"
 #include "nodeagent/init/purge.h"
+#include "nodeagent/init/turns.h"
 #include "nodeagent/init/user.h"
 
 static char *skip_strings(char *string, size_t count)
@@ -90,6 +91,23 @@ static void take_user(const Program *program)
     setenv("USER", user.name, false);
 }
 
+static void clear_signals(void)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    signal(SIGPIPE, SIG_DFL);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static _Noreturn void execute(char **arguments)
+{
+    clear_signals();
+    execvp(arguments[0], arguments);
+    if (errno == ENOENT)
+        give_up(STATUS_NOT_FOUND, arguments[0], "command not found");
+    give_up(STATUS_NOT_RUNNABLE, arguments[0], strerror(errno));
+}
+
 void program_run(const Program *program)
 {
     char **arguments = list_strings(program->arguments, program->run.argument_count);
@@ -103,14 +121,11 @@ void program_run(const Program *program)
     if (*program->folder && chdir(program->folder) < 0)
         give_up(STATUS_TORPOR_FAILED, program->folder, strerror(errno));
 
-    sigset_t none;
-    sigemptyset(&none);
-    signal(SIGPIPE, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    if (program->type == WIRE_RUN_PURGE)
+    if (program->type == WIRE_RUN_PURGE) {
+        clear_signals();
         _exit(purge(arguments) ? EXIT_SUCCESS : EXIT_FAILURE);
-    execvp(arguments[0], arguments);
-    if (errno == ENOENT)
-        give_up(STATUS_NOT_FOUND, arguments[0], "command not found");
-    give_up(STATUS_NOT_RUNNABLE, arguments[0], strerror(errno));
+    }
+    if (program->run.flags & WIRE_PER_INPUT)
+        turns_serve(execute, arguments);
+    execute(arguments);
 }

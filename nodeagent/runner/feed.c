@@ -1,7 +1,7 @@
 #include "nodeagent/runner/feed.h"
 
 #include "common/base/log.h"
-#include "nodeagent/runner/protocol.h"
+#include "nodeagent/runner/dialect.h"
 
 struct Feed {
     Seat *seat;
@@ -66,16 +66,17 @@ static gboolean next_line(Feed *feed, GString *line)
 {
     const Cluster__InboxFront *front = feed->front;
     Stored__SessionState *state = &feed->process->state;
+    const Dialect *dialect = dialect_of(feed->seat->assignment->spec);
     if (feed->seat->suspending || state->suspend_sent) {
         if (!state->suspend_sent)
-            protocol_suspend(line);
+            dialect->suspend(line);
         state->suspend_sent = TRUE;
     } else if (front && front->cancelled && front->input == state->input_in_hand && !state->cancel_sent) {
-        protocol_cancel(line, front->input);
+        dialect->cancel(line, front->input);
         state->cancel_sent = TRUE;
     } else if (front && !front->cancelled && front->input > state->last_delivered && !state->input_in_hand &&
                deadline_passed(feed->seat->closed_until)) {
-        protocol_input(line, front->input, front->data);
+        dialect->input(line, front->input, front->data);
         state->input_in_hand = state->last_delivered = front->input;
         state->cancel_sent = FALSE;
     }

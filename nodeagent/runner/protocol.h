@@ -18,6 +18,8 @@ typedef struct {
     Api__Event **events;
     size_t n_events;
     gboolean sync_disk;
+    gboolean has_exit; /* Only from `mode: per_input`. */
+    uint32_t exit_status;
 } Line;
 
 /* `text` is without its newline. ERR_INVALID says what is wrong with it. */

@@ -3,8 +3,8 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "nodeagent/host/invocation.h"
+#include "nodeagent/runner/dialect.h"
 #include "nodeagent/runner/feed.h"
-#include "nodeagent/runner/protocol.h"
 #include "proto/limits.h"
 
 /* With one more line, a request stays inside gRPC's 4 MiB. */
@@ -15,6 +15,7 @@
 typedef struct {
     Seat *seat;
     Arena *arena;
+    const Dialect *dialect;
     uint64_t number; /* Zero until it has begun. */
     Process process;
     Feed *feed;
@@ -124,7 +125,8 @@ static gboolean start_process(Session *session, GError **error)
     const Cluster__Live *live = NULL;
     session->feed = feed_start(seat, process); /* If the sandbox is frozen, an input must thaw it. */
     if (!(process->link = link_open(seat->folder, error)) ||
-        !invocation_send(process->link, WIRE_RUN_RUNNER, 0, &start, assignment, seat->cgroups, error))
+        !invocation_send(process->link, WIRE_RUN_RUNNER, session->dialect->has_state ? 0 : WIRE_PER_INPUT,
+                         &start, assignment, seat->cgroups, error))
         return FALSE;
     g_autoptr(RpcCall) call = begin(session, &live, error);
     if (!call || !await_attached(session, error))
@@ -134,7 +136,8 @@ static gboolean start_process(Session *session, GError **error)
     if (!replay(session, call, error))
         return FALSE;
     g_autoptr(GString) line = g_string_new(NULL);
-    protocol_live(line, live);
+    if (session->dialect->has_state)
+        protocol_live(line, live);
     process->state.session = session->number;
     return process_update(process, line, 0, error);
 }
@@ -151,6 +154,8 @@ static gboolean add_commit(const Session *session, Batch *batch, const Line *lin
     Cluster__Commit *commit = message_new(arena, &cluster__commit__descriptor);
     commit->input = in_hand;
     commit->ack = line->ack != 0;
+    commit->has_exit = line->has_exit;
+    commit->exit_status = line->exit_status;
     commit->events = line->events;
     commit->n_events = line->n_events;
     message_append(arena, &batch->request, commits, commit);
@@ -165,19 +170,17 @@ static gboolean add_line(const Session *session, Batch *batch, Arena *arena)
     size_t rest = session->written->len - batch->bytes;
     if (!rest)
         return FALSE;
-    uint8_t *start = session->written->data + batch->bytes, *end = memchr(start, '\n', rest);
-    Binary text = { end ? (size_t)(end - start) : rest, start };
     Line line;
-    if (text.len > LIMIT_LINE_BYTES)
-        return fail(&batch->refusal, ERR_INVALID, "the line is longer than the limit of 2 MiB");
-    if (!end || !protocol_parse(text, &line, arena, &batch->refusal) || (line.sync_disk && batch->bytes) ||
+    size_t size = session->dialect->take((Binary){ rest, session->written->data + batch->bytes }, &line,
+                                         arena, &batch->refusal);
+    if (!size || (line.sync_disk && batch->bytes) ||
         (line.type == LINE_COMMIT && !add_commit(session, batch, &line, arena, &batch->refusal)))
         return FALSE;
     batch->sync_disk = line.sync_disk;
     batch->held = line.type == LINE_HOLD || (batch->held && line.type != LINE_RELEASE);
     batch->ready |= line.type == LINE_READY;
     batch->suspended |= line.type == LINE_SUSPENDED && session->process.state.suspend_sent;
-    batch->bytes += text.len + 1;
+    batch->bytes += size;
     return TRUE;
 }
 
@@ -197,7 +200,7 @@ static gboolean commit_batch(Session *session, Batch *batch, GString *answers, A
                                                   ? seat->commit_with_disk(seat->owner, request, arena, error)
                                                   : seat_call(seat, "Commit", request, arena, error);
     seat->is_committing = FALSE;
-    for (size_t i = 0; response && i < response->n_seqs; i++)
+    for (size_t i = 0; response && session->dialect->has_state && i < response->n_seqs; i++)
         protocol_committed(answers, response->seqs[i]);
     return response || fail_in(error, "commit: ");
 }
@@ -240,7 +243,8 @@ static gboolean handle_lines(Session *session, GError **error)
     state->input_in_hand = batch.acknowledged ? 0 : state->input_in_hand;
     session->acknowledged |= batch.acknowledged;
     if (refusal) {
-        protocol_error(answers, refusal->message);
+        if (session->dialect->has_state)
+            protocol_error(answers, refusal->message);
         state->session = 0; /* No later agent may go on with it. */
     }
     if (!process_update(&session->process, answers, batch.bytes, error))
@@ -334,6 +338,7 @@ static SessionEnd run(Seat *seat, gboolean resume, const Trial *trial, GError **
     g_autoptr(GError) error = NULL;
     Session session = { seat,
                         arena,
+                        dialect_of(seat->assignment->spec),
                         .process.state = STORED__SESSION_STATE__INIT,
                         .written = written,
                         .deadline = FOREVER,

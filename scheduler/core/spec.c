@@ -23,13 +23,14 @@ static gboolean check_text(const char *what, const char *text, GError **error)
            fail(error, ERR_INVALID, "%s is longer than the limit of %d bytes", what, LIMIT_TEXT_BYTES);
 }
 
-static gboolean settle_word(const char *key, char **word, char *only, GError **error)
+static gboolean settle_mode(Api__Template *template, GError **error)
 {
-    g_autofree char *shown = text_excerpt(*word);
-    if (**word && !g_str_equal(*word, only))
-        return fail(error, ERR_INVALID, "there is no %s \"%s\"; the only one is \"%s\"", key, shown, only);
-    *word = only;
-    return TRUE;
+    template->mode = *template->mode ? template->mode : "protocol";
+    g_autofree char *shown = text_excerpt(template->mode);
+    if (g_str_equal(template->mode, "per_input"))
+        return template->n_command || fail(error, ERR_INVALID, "mode: per_input needs a command");
+    return g_str_equal(template->mode, "protocol") ||
+           fail(error, ERR_INVALID, "mode: there is no \"%s\"; it is protocol or per_input", shown);
 }
 
 static gboolean settle_size(const char *key, uint64_t *bytes, uint64_t least, uint64_t usual, uint64_t most,
@@ -227,10 +228,10 @@ gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
         template->image = HOST_IMAGE;
     return name_check("template", template->name, error) && name_check("pool", template->pool, error) &&
            check_node_labels(template, error) && name_check("image", template->image, error) &&
-           settle_word("mode", &template->mode, "protocol", error) &&
-           settle_resources(template->resources, error) && check_env(template, error) &&
-           settle_network(template, arena, error) && settle_sleep(template, arena, error) &&
-           settle_swaps(template, arena, error) && check_services(template, error) &&
+           settle_mode(template, error) && settle_resources(template->resources, error) &&
+           check_env(template, error) && settle_network(template, arena, error) &&
+           settle_sleep(template, arena, error) && settle_swaps(template, arena, error) &&
+           check_services(template, error) &&
            (spec_check_user(template->run_as, error) || fail_in(error, "run_as: ")) &&
            (!template->n_command || spec_check_command(template->command, template->n_command, error));
 }

@@ -1,3 +1,4 @@
+#include "common/base/json.h"
 #include "scheduler/core/spec.h"
 #include "scheduler/mailbox/parts.h"
 #include "scheduler/state/receipts.h"
@@ -88,13 +89,19 @@ static void mark_ended(Stored__Mailbox *mailbox, uint64_t number, Arena *arena)
 
 gboolean inbox_end(Change *change, uint64_t number, const char *status, GError **error)
 {
+    return inbox_end_with(change, number, json_pack("{ss}", "status", status), error);
+}
+
+gboolean inbox_end_with(Change *change, uint64_t number, json_t *taken, GError **error)
+{
+    g_autoptr(json_t) outcome = taken;
     Stored__Mailbox *mailbox = &change->mailbox;
     const Stored__Input *input = pending_input(change, number, error);
     if (!input)
         return FALSE;
     if (number != mailbox->ended_input + 1 || !mailbox->front_logged)
         log_input(change, input);
-    log_append_json(change, KIND(DONE), number, json_pack("{ss}", "status", status));
+    log_append_json(change, KIND(DONE), number, json_incref(outcome));
     txn_delete(change->txn, input_key(change->arena, &change->runner, number), NULL);
     mailbox->pending_bytes -= payload_size(input->payload);
     mark_ended(mailbox, number, change->arena);

@@ -69,3 +69,5 @@ gboolean inbox_append(Change *change, Binary data, GError **error);
 gboolean inbox_log_front(Change *change, GError **error);
 /* Ends a pending input with its `done` event. */
 gboolean inbox_end(Change *change, uint64_t number, const char *status, GError **error);
+/* Takes the JSON of that. */
+gboolean inbox_end_with(Change *change, uint64_t number, json_t *taken, GError **error);

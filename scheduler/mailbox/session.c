@@ -99,7 +99,11 @@ static gboolean apply_commit(Change *change, const Cluster__Commit *commit, GErr
         log_append(change, commit->events[i]->kind, commit->input,
                    payload_new(change->arena, commit->events[i]->data));
     return !commit->ack ||
-           inbox_end(change, commit->input, change->mailbox.front_cancelled ? "cancelled" : "handled", error);
+           inbox_end_with(change, commit->input,
+                          json_pack("{ss so*}", "status",
+                                    change->mailbox.front_cancelled ? "cancelled" : "handled", "exit",
+                                    commit->has_exit ? json_integer(commit->exit_status) : NULL),
+                          error);
 }
 
 static gboolean commit_all(Change *change, void *arg, GError **error)

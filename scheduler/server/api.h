@@ -36,6 +36,9 @@ API_HANDLER(api_uncordon_node);
 API_HANDLER(api_drain_nodes);
 API_HANDLER(api_remove_node);
 
+/* api_overview.c */
+API_HANDLER(api_get_overview);
+
 /* api_lifecycle.c */
 API_HANDLER(api_read_lifecycle);
 

@@ -10,7 +10,7 @@ static gboolean is_wanted(const Api__ReadAuditRequest *request, const Api__Audit
     gboolean has_kind = !request->n_kinds;
     for (size_t i = 0; i < request->n_kinds; i++)
         has_kind |= request->kinds[i] == event->kind;
-    return has_kind &&
+    return has_kind && (event->denied || !request->only_denied) &&
            filter_matches(request->filter, event->time_us, event->runner, event->runner_id, event->owner);
 }
 

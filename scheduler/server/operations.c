@@ -12,6 +12,7 @@ const Operation operations[] = {
     { "DeleteRunnerInstance", api_delete_runner, USERS, ON_RUNNER | PAST_BLINKERS },
     { "GetRunner", api_get_runner, ALL, ON_RUNNER | QUIET },
     { "ListRunners", api_list_runners, ALL, QUIET | ANYWHERE },
+    { "GetOverview", api_get_overview, ALL, QUIET | WIDE },
     { "HibernateRunner", api_hibernate_runner, USERS | AS_OPERATOR, ON_RUNNER },
     { "WakeRunner", api_wake_runner, USERS | AS_OPERATOR, ON_RUNNER },
     { "MoveRunner", api_move_runner, AS_ADMIN | AS_OPERATOR, ON_RUNNER },

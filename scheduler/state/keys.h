@@ -20,6 +20,8 @@
 #define KEYS_BUDGETS "torpor/budgets/"
 #define KEYS_AUDIT_TAIL "torpor/audit/tail/"
 #define KEYS_AUDIT_RECEIPTS "torpor/audit/receipts/"
+#define KEYS_FAILED "torpor/failed/"
+#define KEYS_SEALED "torpor/moves/sealed/"
 #define KEYS_DEPARTURES "torpor/moves/out/"
 #define KEYS_FORWARDINGS "torpor/moves/gone/"
 #define KEYS_ACCESS "torpor/access/"

@@ -37,6 +37,15 @@ static char *departure_key(const Stored__Runner *runner, const Stored__Mailbox *
                : NULL;
 }
 
+/* So that the runners in these two states, which are not active, can be counted. */
+static char *state_key(const Stored__Runner *runner, const Stored__Mailbox *mailbox, Arena *arena)
+{
+    const char *prefix = runner->state == STATE_FAILED   ? KEYS_FAILED
+                         : runner->state == STATE_MOVING ? KEYS_SEALED
+                                                         : NULL;
+    return prefix ? key_named(arena, prefix, runner->tenant, runner->name) : NULL;
+}
+
 static char *left_key(const char *node, const char *tenant, const char *id, Arena *arena)
 {
     return arena_printf(arena, KEYS_LEFT "%s/%s/%s", node, tenant, id);
@@ -44,7 +53,7 @@ static char *left_key(const char *node, const char *tenant, const char *id, Aren
 
 void pointers_update(const Change *change)
 {
-    static const KeyFunc kinds[] = { member_key, due_key, expiry_key, departure_key };
+    static const KeyFunc kinds[] = { member_key, due_key, expiry_key, departure_key, state_key };
     const Stored__Runner *before = change->before->runner, *after = change->remove ? NULL : &change->runner;
     Stored__Pointer pointer = STORED__POINTER__INIT;
     pointer.version = FORMAT_VERSION;
