@@ -118,9 +118,10 @@ typedef struct {
     const Api__AuditEvent *event;
 } Dated;
 
-static void take_response(const Cli *cli, const void *message, int64_t *cursor)
+static void take_response(void *arg, const void *message, int64_t *cursor)
 {
-    const Source *source = (const Source *)((char *)cursor - offsetof(Source, request.cursor));
+    const Source *source = arg;
+    const Cli *cli = source->cli;
     const Api__ReadAuditResponse *response = message;
     for (size_t i = 0; i < response->n_events; i++) {
         if (source->held)
@@ -137,9 +138,10 @@ static gboolean read_source(void *sources, size_t index, GError **error)
 {
     Source *source = (Source *)sources + index;
     Api__ReadAuditRequest *request = &source->request;
-    if (client_read(source->cli,
-                    &(Reading){ "ReadAudit", request, &request->cursor, request->follow, take_response },
-                    error))
+    if (client_read(
+            source->cli,
+            &(Reading){ "ReadAudit", request, &request->cursor, request->follow, take_response, source },
+            error))
         return TRUE;
     if (request->follow && *request->region) {
         output_notice("%s", (*error)->message);

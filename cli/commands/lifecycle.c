@@ -21,7 +21,7 @@ static void print_event(const Cli *cli, const Api__LifecycleEvent *event)
                   line);
 }
 
-static void print_response(const Cli *cli, const void *message, int64_t *cursor)
+static void print_response(void *cli, const void *message, int64_t *cursor)
 {
     const Api__ReadLifecycleResponse *response = message;
     for (size_t i = 0; i < response->n_events; i++)
@@ -41,7 +41,8 @@ static gboolean events(Cli *cli, GError **error)
     if (!cli->json)
         output_result(cli, NULL, arena_printf(cli->arena, ROW, "TIME", "KIND", "RUNNER", "NODE", "DETAIL"));
     return client_read(
-        cli, &(Reading){ "ReadLifecycle", &request, &request.cursor, request.follow, print_response }, error);
+        cli, &(Reading){ "ReadLifecycle", &request, &request.cursor, request.follow, print_response, cli },
+        error);
 }
 
 const Command lifecycle_commands[] = {

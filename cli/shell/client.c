@@ -91,7 +91,7 @@ static void read_once(const Cli *cli, const Reading *reading, GError **error)
         const void *response = rpc_receive(call, arena, error);
         if (!response)
             return;
-        reading->take(cli, response, reading->cursor);
+        reading->take(reading->arg, response, reading->cursor);
     }
 }
 
@@ -110,11 +110,4 @@ gboolean client_read(const Cli *cli, const Reading *reading, GError **error)
 char *client_key(const Cli *cli)
 {
     return *cli_option(cli, "key") ? cli_option(cli, "key") : arena_take(cli->arena, g_uuid_string_random());
-}
-
-Api__Runner *client_get_runner(Cli *cli, char *name, GError **error)
-{
-    Api__GetRunnerRequest request = API__GET_RUNNER_REQUEST__INIT;
-    request.name = name;
-    return name_check("runner", name, error) ? client_call(cli, "GetRunner", &request, error) : NULL;
 }

@@ -13,8 +13,6 @@ gboolean client_connect(Cli *cli, GError **error);
 
 /* For a request that is safe to repeat: it goes to each scheduler in turn while they are unavailable. */
 void *client_call(Cli *cli, const char *method, const void *request, GError **error);
-/* Also finds a scheduler that answers, for a call that must not be repeated. */
-Api__Runner *client_get_runner(Cli *cli, char *name, GError **error);
 
 /* The option --key, or else a new key: with it, a call can be repeated. */
 char *client_key(const Cli *cli);
@@ -33,7 +31,8 @@ typedef struct {
     const void *request;
     int64_t *cursor;
     gboolean follows;
-    void (*take)(const Cli *cli, const void *response, int64_t *cursor);
+    void (*take)(void *arg, const void *response, int64_t *cursor);
+    void *arg;
 } Reading;
 /* The client must be connected. */
 gboolean client_read(const Cli *cli, const Reading *reading, GError **error);

@@ -172,12 +172,13 @@ grpc_op call_receive_op(RpcCall *call)
     return (grpc_op){ GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->incoming };
 }
 
-void *call_decode(RpcCall *call, Arena *arena, GError **error)
+void *call_take_message(RpcCall *call, Arena *arena, GError **error)
 {
     grpc_byte_buffer_reader reader;
     grpc_byte_buffer_reader_init(&reader, call->incoming);
     grpc_slice slice = grpc_byte_buffer_reader_readall(&reader);
     grpc_byte_buffer_reader_destroy(&reader);
+    g_clear_pointer(&call->incoming, grpc_byte_buffer_destroy);
     void *message = message_decode(arena, call->received_type, GRPC_SLICE_START_PTR(slice),
                                    GRPC_SLICE_LENGTH(slice), error);
     grpc_slice_unref(slice);
@@ -209,7 +210,7 @@ gboolean rpc_send(RpcCall *call, const void *message, GError **error)
            (call->sending.ok || fail(error, ERR_CANCELLED, "the call has ended"));
 }
 
-void *rpc_peek(RpcCall *call, Arena *arena, GError **error)
+void *rpc_receive(RpcCall *call, Arena *arena, GError **error)
 {
     if (!call->receive_started) {
         grpc_op op = call_receive_op(call);
@@ -218,21 +219,13 @@ void *rpc_peek(RpcCall *call, Arena *arena, GError **error)
     }
     if (!batch_wait(&call->receiving, error))
         return NULL;
-    if (call->incoming)
-        return call_decode(call, arena, error);
+    if (call->incoming) {
+        call->receive_started = FALSE;
+        return call_take_message(call, arena, error);
+    }
     if (call->channel)
         client_finish(call, error);
     else if (!call->receiving.ok || grpc_call_failed_before_recv_message(call->core))
         error_set(error, ERR_CANCELLED, "the call was cancelled"); /* It ends like a complete stream. */
     return NULL;
-}
-
-void *rpc_receive(RpcCall *call, Arena *arena, GError **error)
-{
-    void *message = rpc_peek(call, arena, error);
-    if (!call->receiving.pending && call->incoming) {
-        g_clear_pointer(&call->incoming, grpc_byte_buffer_destroy);
-        call->receive_started = FALSE;
-    }
-    return message;
 }

@@ -58,8 +58,8 @@ gboolean batch_wait(Batch *batch, GError **error);
 
 grpc_op call_send_op(const RpcCall *call, const void *message, grpc_byte_buffer **buffer);
 grpc_op call_receive_op(RpcCall *call);
-/* Decodes `incoming`. */
-void *call_decode(RpcCall *call, Arena *arena, GError **error);
+/* Decodes `incoming`, and clears it. */
+void *call_take_message(RpcCall *call, Arena *arena, GError **error);
 const char *call_text(RpcCall *call, grpc_slice slice);
 const char *call_metadata(RpcCall *call, const grpc_metadata_array *metadata, const char *key);
 

@@ -178,7 +178,7 @@ void *rpc_call(RpcChannel *channel, const char *method, const void *request, int
     if (!client_finish(call, error))
         return NULL;
     if (call->incoming)
-        return call_decode(call, arena, error);
+        return call_take_message(call, arena, error);
     error_set(error, ERR_INTERNAL, "%s ended with no response", method);
     return NULL;
 }

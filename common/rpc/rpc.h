@@ -24,8 +24,6 @@ gboolean rpc_tls_load(RpcTls *tls, Arena *arena, const char *ca_file, const char
 gboolean rpc_send(RpcCall *call, const void *message, GError **error);
 /* NULL with no error at the orderly end of the stream. A receive that was cancelled loses no message. */
 void *rpc_receive(RpcCall *call, Arena *arena, GError **error);
-/* The same, but the message stays for the next receive. */
-void *rpc_peek(RpcCall *call, Arena *arena, GError **error);
 
 /* ---- Clients */
 

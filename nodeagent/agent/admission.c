@@ -14,7 +14,7 @@
 static gboolean check_labels(const Config__Node *config, GError **error)
 {
     if (config->n_labels > LIMIT_NODE_LABELS)
-        return fail(error, ERR_INVALID, "a node has at most %d labels", LIMIT_NODE_LABELS);
+        return fail(error, ERR_INVALID, "labels: a node has at most %d", LIMIT_NODE_LABELS);
     for (size_t i = 0; i < config->n_labels; i++)
         if (!label_check("labels", config->labels[i]->key, config->labels[i]->value, error))
             return FALSE;

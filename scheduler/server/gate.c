@@ -8,6 +8,7 @@
 #include "scheduler/state/access.h"
 
 #define RECHECK_MS 500
+#define STRANGERS_PER_SECOND 100
 
 /* ---- Tokens */
 
@@ -78,7 +79,25 @@ static gboolean route_watched(RpcCall *call, Region *region, const Operation *op
 
 /* ---- Rates */
 
-/* Each call moves its tenant's time on by its share of a second, and that may run a second ahead. */
+/* Each call moves the time on by its share of a second, and that may run a second ahead. */
+static gboolean is_within_rate(RpcCall *call, int64_t *time_ns, uint32_t per_second)
+{
+    int64_t second_ns = 1000L * G_USEC_PER_SEC, now_ns = 1000 * g_get_monotonic_time();
+    int64_t next_ns = MAX(*time_ns, now_ns) + second_ns / per_second;
+    if (next_ns <= now_ns + second_ns)
+        *time_ns = next_ns;
+    else
+        api_pass(call)->is_unrecorded = TRUE; /* Or a flood would fill the audit stream all the same. */
+    return *time_ns == next_ns;
+}
+
+static gboolean check_strangers_rate(RpcCall *call, GError **error)
+{
+    static int64_t time_ns;
+    return is_within_rate(call, &time_ns, STRANGERS_PER_SECOND) ||
+           fail(error, ERR_UNAVAILABLE, "the scheduler takes %d such calls a second", STRANGERS_PER_SECOND);
+}
+
 static gboolean check_rate(RpcCall *call, const Region *region, GError **error)
 {
     static GHashTable *times_ns; /* By tenant. */
@@ -89,15 +108,8 @@ static gboolean check_rate(RpcCall *call, const Region *region, GError **error)
     times_ns = times_ns ? times_ns : g_hash_table_new(g_str_hash, g_str_equal);
     if (!g_hash_table_contains(times_ns, tenant))
         g_hash_table_insert(times_ns, g_strdup(tenant), g_new0(int64_t, 1));
-    int64_t *time_ns = g_hash_table_lookup(times_ns, tenant);
-    int64_t second_ns = 1000L * G_USEC_PER_SEC, now_ns = 1000 * g_get_monotonic_time();
-    int64_t next_ns = MAX(*time_ns, now_ns) + second_ns / quota->calls_per_second;
-    if (next_ns <= now_ns + second_ns) {
-        *time_ns = next_ns;
-        return TRUE;
-    }
-    api_pass(call)->is_unrecorded = TRUE; /* Or a flood would fill the audit stream all the same. */
-    return fail(error, ERR_EXHAUSTED, "tenant %s is past its limit of %u calls a second", tenant,
+    return is_within_rate(call, g_hash_table_lookup(times_ns, tenant), quota->calls_per_second) ||
+           fail(error, ERR_EXHAUSTED, "tenant %s is past its limit of %u calls a second", tenant,
                 quota->calls_per_second);
 }
 
@@ -110,7 +122,7 @@ static gboolean admit(RpcCall *call, void *region, GError **error)
     gboolean is_forwarded = *api_pass(call)->caller.region;
     if (!token)
         return is_forwarded ? fail(error, ERR_UNAUTHENTICATED, "the call is on no client's behalf")
-                            : operation->handler(call, region, error);
+                            : check_strangers_rate(call, error) && operation->handler(call, region, error);
     if (!(is_forwarded || check_rate(call, region, error)) || !operation_permit(operation, token, error))
         return FALSE;
     return is_forwarded || g_str_equal(token->id, ADMIN_CALLER)

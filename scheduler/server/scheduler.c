@@ -10,6 +10,7 @@
 #include "scheduler/server/gate.h"
 #include "scheduler/server/sweeper.h"
 #include "scheduler/server/uplink.h"
+#include "scheduler/state/access.h"
 #include "scheduler/state/chronicle.h"
 #include "scheduler/state/enrolments.h"
 #include "scheduler/state/fleet.h"
@@ -95,6 +96,7 @@ gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error
     region->etcd = etcd_new(region->config->etcd);
     region->vaults = vaults_new(region->etcd, region->store, master);
     entries_follow(region);
+    region->access = access_follow(region->etcd);
     region->fleet = fleet_follow(region->etcd, &scheduler->tls);
     region->chronicle = chronicle_follow(region->etcd);
     scheduler->enrolments = enrolments_follow(region->etcd);

@@ -377,12 +377,7 @@ void *rpc_receive(RpcCall *call, Arena *arena, GError **error)
     return NULL;
 }
 
-/* These three serve streams of requests and other regions, and neither is simulated. */
-void *rpc_peek(RpcCall *call, Arena *arena, GError **error)
-{
-    g_assert_not_reached();
-}
-
+/* These two serve other regions and streams of requests, and neither is simulated. */
 RpcCall *rpc_open_as(RpcChannel *channel, const char *token, const char *method, const void *request,
                      int64_t timeout_ms)
 {

@@ -2,7 +2,6 @@
 
 #include "scheduler/core/rights.h"
 #include "scheduler/etcd/mirror.h"
-#include "scheduler/state/access.h"
 #include "scheduler/state/chronicle.h"
 #include "scheduler/state/pointers.h"
 
@@ -65,7 +64,6 @@ static void on_changed(void *region, const EtcdPair *pair)
 void entries_follow(Region *region)
 {
     region->entries = g_hash_table_new(g_str_hash, g_str_equal);
-    region->access = access_follow(region->etcd);
     region->blinkers = g_hash_table_new(NULL, NULL);
     mirror_start(region->etcd, &(Mirror){ KEYS_ENTRIES, .changes_only = TRUE, on_reset, on_changed, region });
 }
