@@ -110,7 +110,8 @@ def test_it_finds_what_is_wrong_with_a_running_cluster(box, folder):
     assert_finds(look(before=f"mount -t ramfs none {folder}/memory"), state_mounts="idmapped",
                  state_files="direct I/O", state_space="every runner is frozen", store="is missing")
     edit(config, **{**sound, "disk_floor": shutil.disk_usage(folder).free * 3 // 4})
-    assert_finds(look(), state_space="warning")
+    edit(config, hosts_file=str(folder / "none"))
+    assert_finds(look(), state_space="warning", files="hosts_file")
     edit(config, colour="red")
     assert_finds(look(), config="node.yaml, line 1")
     config.write_text(yaml.safe_dump(sound))

@@ -76,6 +76,15 @@ def test_what_is_installed_runs_the_main_job_and_an_upgrade_ends_no_process(fold
         cluster.close()
 
 
+@pytest.mark.cluster(nodes=1)
+def test_an_agent_refuses_a_cgroup_that_does_not_exist(cluster):
+    """One that does takes systemd, and so is left to `./dev stock-host`."""
+    cluster.destroy("node-1")
+    for name in "/no-such.service", "/", "":
+        assert "not a cgroup below the root" in cluster.refused(
+            "local", "start", "node-1", "--dir", cluster.folder, env={"TORPOR_CGROUP": name})
+
+
 def test_dpkg_installs_it_and_a_purge_keeps_the_keys_and_the_data(folder, package):
     """In a copy of this machine's root, which goes with its mount namespace."""
     story = run("unshare", "--mount", "sh", "-ec", """
@@ -116,7 +125,7 @@ def test_the_manual_and_the_completion_have_every_command_and_option(folder):
     def options_in(text):
         return set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", text, re.M))
 
-    commands = [name.split() for name in re.findall(r"^  (\w+(?: [a-z][\w-]*)?)", help_of(), re.M)]
+    commands = [name.split() for name in re.findall(r"^  (\S+(?: \S+)?)  ", help_of(), re.M)]
     sections = read_page("man1/torpor.1").split("\nEXIT STATUS")[0].split("\n       torpor ")[3:]
     assert len(commands) == len(sections) > 40
     for words, section in zip(commands, sections):

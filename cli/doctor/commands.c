@@ -5,6 +5,7 @@
 #include "cli/doctor/checks.h"
 #include "cli/setup/files.h"
 #include "cli/shell/client.h"
+#include "common/config/check.h"
 #include "common/config/yaml.h"
 
 #define TLS_KEYS "tls.ca_file tls.cert_file tls.key_file"
@@ -26,6 +27,11 @@ static const char *probe_config(const void *subject, Arena *arena, GError **erro
     return "it can be read";
 }
 
+static const char *probe_files(const void *config, Arena *arena, GError **error)
+{
+    return config_check_files(config, error) ? "the files that it names can be read" : NULL;
+}
+
 static gboolean is_forbidden(const char *path)
 {
     return access(path, R_OK) < 0 && errno == EACCES;
@@ -42,6 +48,10 @@ static void *read_config(Report *report, const char *path, const MessageType *ty
                                "/samples explain each key.",
                                .needs_root = is_forbidden(path) },
                      path, &(ConfigFile){ path, type, required_keys, &config });
+    if (config)
+        report_check(
+            report, &(Check){ "files", probe_files, "Put the file back from a backup, or correct its path." },
+            path, config);
     return config;
 }
 

@@ -79,7 +79,7 @@ static char *list_commands(const Command *const *groups, const char *word, Arena
     for (; *groups; groups++) {
         for (const Command *command = *groups; command->name; command++)
             if (!word || has_first_word(command, word))
-                list = arena_printf(arena, "%s  %-17s%s\n", list, command->name, command->summary);
+                list = arena_printf(arena, "%s  %-17s  %s\n", list, command->name, command->summary);
         if (!word)
             list = arena_printf(arena, "%s\n", list);
     }

@@ -147,10 +147,11 @@ def test_memory_processes_disk_and_cpu_are_limited(box):
     status, _, complaint = box.inside("hog", "exec dd if=/dev/zero of=/dev/null bs=128M count=1")
     assert status == 137 and "out of memory" in complaint
     assert "No space left" in box.inside("hog", "head -c 64M /dev/zero >big")[2]
+    assert box.inside("hog", "timeout 1 sh -c 'while :; do :; done'")[0] == 124
+    assert "nr_throttled 0" not in box.cgroup_file(runner, "cpu.stat")
     assert box.inside("hog", "for i in $(seq 10); do sleep 1 & done; wait")[0] == 0
     assert "Cannot fork" in box.inside("hog", "for i in $(seq 30); do sleep 600 >&- 2>&- & done")[2]
     assert box.cgroup_file(runner, "cpu.max") == "50000 100000"
-    assert "nr_throttled 0" not in box.cgroup_file(runner, "cpu.stat")
     assert box.get("hog")["use"]["out_of_memory_kills"] == 1
     assert box.sh("systemctl show --value --property=TasksMax torpor-sandboxes") == "infinity"
     box.sh(f"torpor delete hog; systemctl is-active {UNITS}")

@@ -9,6 +9,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer. Run `torpor doctor` there."
+      - alert: TorporCertificateExpires
+        # A node's lasts 90 days by default, and is renewed well before this.
+        expr: torpor_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.certificate }} certificate of {{ $labels.instance }} ends within 14 days."
 
   - name: torpor-schedulers
     rules:

@@ -7,6 +7,8 @@ tests:
       - {series: 'up{job="torpor-scheduler", instance="bad"}', values: 0x60}
       - {series: 'up{job="torpor-scheduler", instance="restarted"}', values: 1x19 0 1x40}
       - {series: 'up{job="other", instance="stranger"}', values: 0x60}
+      - {series: 'torpor_certificate_expiry_timestamp_seconds{instance="bad"}', values: 1209000x60}
+      - {series: 'torpor_certificate_expiry_timestamp_seconds{instance="good"}', values: 1220000x60}
       - {series: 'torpor_etcd_up{instance="bad"}', values: 0x60}
       - {series: 'torpor_etcd_up{instance="good"}', values: 1x60}
       - {series: 'torpor_etcd_request_seconds_bucket{instance="bad", le="0.1"}', values: 0+90x60}
@@ -27,6 +29,7 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="TorporDaemonDown", instance="bad"}', value: 1}
+          - {labels: '{alertname="TorporCertificateExpires", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporEtcdUnreachable", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporEtcdSlow", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporNoSweeper", region="bad"}', value: 1}

@@ -39,7 +39,7 @@ authority:
   endpoints: [10.0.0.1:7420]
   uplinks: [10.0.0.1:7421]
   # Of a node's certificate, which the node renews by itself.
-  #certificate_lifetime: 30d
+  #certificate_lifetime: 90d
 
 # A node that is silent for this long is lost. Whole seconds, from 2s to 10m.
 #node_lease: 10s
@@ -48,6 +48,8 @@ authority:
 #seal_age: 60s
 # How often the objects of dropped snapshots are deleted.
 #gc_interval: 5m
+# Delete nothing from the store, as during a restore.
+#hold_deletions: false
 # How long these are kept: code that nothing uses, audit events and usage, and lifecycle events.
 #code_retention: 7d
 #audit_retention: 90d
