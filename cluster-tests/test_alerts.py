@@ -12,7 +12,7 @@ FOLDER = ROOT / "deploy/prometheus"
 RULES = [rule for group in yaml.safe_load((FOLDER / "alerts.yaml").read_text())["groups"]
          for rule in group["rules"]]
 # Prometheus adds these.
-TARGET_LABELS = {"job", "instance", "region"}
+TARGET_LABELS = {"job", "instance", "cluster"}
 
 
 def test_each_alert_fires_when_it_should():
@@ -23,13 +23,15 @@ def test_each_alert_fires_when_it_should():
     assert set(tested) == {rule["alert"] for rule in RULES}
 
 
-@pytest.mark.cluster(node_lease="2s")
+@pytest.mark.cluster(regions="a,b", nodes=1, node_lease="2s")
 def test_the_alerts_read_only_series_that_the_daemons_export(cluster):
-    cluster.kill("node-2")
-    until(lambda: cluster.node_state("node-2") == "lost", "the node to be lost")
-    samples = [sample for member in ("scheduler-1", "node-1")
-               for family in text_string_to_metric_families(cluster.monitor(member, "/metrics")[1])
-               for sample in family.samples]
+    pages = cluster.monitor("b-node-1", "/metrics")[1]
+    cluster.kill("a-node-1")
+    cluster.kill("b-scheduler-1")
+    until(lambda: cluster.metric("a-scheduler-1", "torpor_nodes", state="lost")
+          and cluster.metric("a-scheduler-1", "torpor_region_probe_failures_total"), "the faults to show")
+    pages += cluster.monitor("a-scheduler-1", "/metrics")[1]
+    samples = [sample for family in text_string_to_metric_families(pages) for sample in family.samples]
     for rule in RULES:
         selectors = re.findall(r"(torpor_\w+)(\{.*?\})?", rule["expr"])
         assert selectors or rule["expr"].startswith("up{"), rule["alert"]

@@ -1,5 +1,5 @@
 # Alert rules for Prometheus. The jobs that scrape Torpor must have names that start with "torpor". With several
-# regions, give each target a `region` label.
+# regions, give each target a `cluster` label.
 groups:
   - name: torpor-daemons
     rules:
@@ -27,13 +27,13 @@ groups:
           summary: "{{ $labels.instance }} cannot reach etcd. Run `torpor doctor` there."
       - alert: TorporEtcdSlow
         expr: >-
-          histogram_quantile(0.99, sum by (region, instance, le) (rate(torpor_etcd_request_seconds_bucket[5m]))) > 0.5
+          histogram_quantile(0.99, sum by (cluster, instance, le) (rate(torpor_etcd_request_seconds_bucket[5m]))) > 0.5
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "etcd answers {{ $labels.instance }} slowly. Look at its disks."
       - alert: TorporNoSweeper
-        expr: max by (region) (torpor_sweeper) == 0
+        expr: max by (cluster) (torpor_sweeper) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -41,30 +41,36 @@ groups:
       - alert: TorporCallsFail
         # INTERNAL, UNAVAILABLE and DATA_LOSS. The other codes are the caller's doing.
         expr: >-
-          sum by (region, instance) (rate(torpor_rpc_calls_total{code=~"13|14|15"}[5m]))
-          / sum by (region, instance) (rate(torpor_rpc_calls_total[5m])) > 0.05
+          sum by (cluster, instance) (rate(torpor_rpc_calls_total{code=~"13|14|15"}[5m]))
+          / sum by (cluster, instance) (rate(torpor_rpc_calls_total[5m])) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "More than 5% of the calls to {{ $labels.instance }} fail. See its log."
+      - alert: TorporRegionUnreachable
+        expr: increase(torpor_region_probe_failures_total[3m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach region {{ $labels.region }}, so calls and moves to it wait."
       - alert: TorporNodeLost
-        expr: max by (region, pool) (torpor_nodes{state="lost"}) > 0
+        expr: max by (cluster, pool) (torpor_nodes{state="lost"}) > 0
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: "Pool {{ $labels.pool }} has a lost node. Bring it back, or run `torpor node remove`."
       - alert: TorporDisksRolledBack
-        expr: sum by (region) (increase(torpor_lifecycle_events_total{kind="recovered"}[10m])) > 0
+        expr: sum by (cluster) (increase(torpor_lifecycle_events_total{kind="recovered"}[10m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Runners have gone back to their last snapshots. `torpor events` names them.
       - alert: TorporDrainFailed
-        expr: sum by (region) (increase(torpor_lifecycle_events_total{kind="node_drain_failed"}[10m])) > 0
+        expr: sum by (cluster) (increase(torpor_lifecycle_events_total{kind="node_drain_failed"}[10m])) > 0
         labels: {severity: warning}
         annotations:
           summary: A drain has failed, so its node is not safe to switch off. See `torpor events`.
       - alert: TorporRunnersWait
-        expr: max by (region, pool) (torpor_pool_unmet{resource="runners"}) > 0
+        expr: max by (cluster, pool) (torpor_pool_unmet{resource="runners"}) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -72,8 +78,8 @@ groups:
       - alert: TorporPoolNearlyFull
         # Only this resource always has a limit. The others' capacity may be overcommitted without one.
         expr: >-
-          max by (region, pool) (torpor_pool_placed{resource="runners"})
-          / (max by (region, pool) (torpor_pool_capacity{resource="runners"}) > 0) > 0.9
+          max by (cluster, pool) (torpor_pool_placed{resource="runners"})
+          / (max by (cluster, pool) (torpor_pool_capacity{resource="runners"}) > 0) > 0.9
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -17,22 +17,25 @@ tests:
       - {series: 'torpor_etcd_request_seconds_bucket{instance="good", le="0.1"}', values: 0+999x60}
       - {series: 'torpor_etcd_request_seconds_bucket{instance="good", le="1"}', values: 0+1000x60}
       - {series: 'torpor_etcd_request_seconds_bucket{instance="good", le="+Inf"}', values: 0+1000x60}
-      - {series: 'torpor_sweeper{region="bad", instance="1"}', values: 0x60}
-      - {series: 'torpor_sweeper{region="good", instance="2"}', values: 0x60}
-      - {series: 'torpor_sweeper{region="good", instance="3"}', values: 1x60}
+      - {series: 'torpor_sweeper{cluster="bad", instance="1"}', values: 0x60}
+      - {series: 'torpor_sweeper{cluster="good", instance="2"}', values: 0x60}
+      - {series: 'torpor_sweeper{cluster="good", instance="3"}', values: 1x60}
+      - {series: 'torpor_region_probe_failures_total{instance="bad", region="b"}', values: 0+20x60}
+      - {series: 'torpor_region_probe_failures_total{instance="good", region="b"}', values: 0x17 1x43}
       - {series: 'torpor_rpc_calls_total{instance="bad", code="0"}', values: 0+90x60}
       - {series: 'torpor_rpc_calls_total{instance="bad", code="14"}', values: 0+10x60}
       - {series: 'torpor_rpc_calls_total{instance="good", code="5"}', values: 0+99x60}
       - {series: 'torpor_rpc_calls_total{instance="good", code="14"}', values: 0+1x60}
     promql_expr_test:
-      - expr: count by (alertname, region, instance) (ALERTS{alertstate="firing"})
+      - expr: count by (alertname, cluster, instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="TorporDaemonDown", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporCertificateExpires", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporEtcdUnreachable", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporEtcdSlow", instance="bad"}', value: 1}
-          - {labels: '{alertname="TorporNoSweeper", region="bad"}', value: 1}
+          - {labels: '{alertname="TorporNoSweeper", cluster="bad"}', value: 1}
+          - {labels: '{alertname="TorporRegionUnreachable", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporCallsFail", instance="bad"}', value: 1}
 
   - name: a fleet in trouble, which two schedulers report
@@ -41,11 +44,11 @@ tests:
       - {series: 'torpor_nodes{instance="1", pool="bad", state="lost"}', values: 1x60}
       - {series: 'torpor_nodes{instance="2", pool="bad", state="lost"}', values: 1x60}
       - {series: 'torpor_nodes{instance="1", pool="good", state="ready"}', values: 3x60}
-      - {series: 'torpor_lifecycle_events_total{region="bad", kind="recovered"}', values: 0x15 2x45}
-      - {series: 'torpor_lifecycle_events_total{region="bad", kind="node_drain_failed"}', values: 0x15 1x45}
-      - {series: 'torpor_lifecycle_events_total{region="good", kind="recovered"}', values: 0 2x60}
-      - {series: 'torpor_lifecycle_events_total{region="good", kind="node_drain_failed"}', values: 0 1x60}
-      - {series: 'torpor_lifecycle_events_total{region="good", kind="started"}', values: 0+5x60}
+      - {series: 'torpor_lifecycle_events_total{cluster="bad", kind="recovered"}', values: 0x15 2x45}
+      - {series: 'torpor_lifecycle_events_total{cluster="bad", kind="node_drain_failed"}', values: 0x15 1x45}
+      - {series: 'torpor_lifecycle_events_total{cluster="good", kind="recovered"}', values: 0 2x60}
+      - {series: 'torpor_lifecycle_events_total{cluster="good", kind="node_drain_failed"}', values: 0 1x60}
+      - {series: 'torpor_lifecycle_events_total{cluster="good", kind="started"}', values: 0+5x60}
       - {series: 'torpor_pool_unmet{instance="1", pool="bad", resource="runners"}', values: 2x60}
       - {series: 'torpor_pool_unmet{instance="2", pool="bad", resource="runners"}', values: 2x60}
       - {series: 'torpor_pool_unmet{instance="1", pool="good", resource="runners"}', values: 0x17 2x2 0x40}
@@ -56,12 +59,12 @@ tests:
       - {series: 'torpor_pool_placed{pool="cordoned", resource="runners"}', values: 5x60}
       - {series: 'torpor_pool_capacity{pool="cordoned", resource="runners"}', values: 0x60}
     promql_expr_test:
-      - expr: count by (alertname, region, pool) (ALERTS{alertstate="firing"})
+      - expr: count by (alertname, cluster, pool) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="TorporNodeLost", pool="bad"}', value: 1}
-          - {labels: '{alertname="TorporDisksRolledBack", region="bad"}', value: 1}
-          - {labels: '{alertname="TorporDrainFailed", region="bad"}', value: 1}
+          - {labels: '{alertname="TorporDisksRolledBack", cluster="bad"}', value: 1}
+          - {labels: '{alertname="TorporDrainFailed", cluster="bad"}', value: 1}
           - {labels: '{alertname="TorporRunnersWait", pool="bad"}', value: 1}
           - {labels: '{alertname="TorporPoolNearlyFull", pool="bad"}', value: 1}
 

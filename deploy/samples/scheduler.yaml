@@ -41,6 +41,14 @@ authority:
   # Of a node's certificate, which the node renews by itself.
   #certificate_lifetime: 90d
 
+# For other regions, which then trust each other fully. None by default.
+#peer_listen: 10.0.0.1:7403
+#peers:
+#  - name: us
+#    # The `peer_listen` of its schedulers, and a copy of their tls.ca_file.
+#    endpoints: [us-1.example.com:7403]
+#    ca_file: us-ca.crt
+
 # A node that is silent for this long is lost. Whole seconds, from 2s to 10m.
 #node_lease: 10s
 # When the tail of a log moves from etcd to the store.
