@@ -72,6 +72,19 @@ gboolean log_read_batches(Region *region, const Stored__Runner *runner, uint64_t
     return TRUE;
 }
 
+/* Readers find an event by its distance from the first, and test its kind against a set of bits. */
+static gboolean check_segment(const Stored__EventBatch *batch, const char *name, GError **error)
+{
+    for (size_t i = 0; i < batch->n_events; i++) {
+        const Stored__Event *event = batch->events[i];
+        if (event->seq != batch->events[0]->seq + i || !event->payload ||
+            (unsigned)event->kind >= CHAR_BIT * sizeof(unsigned))
+            return fail(error, ERR_DAMAGED, "read %s: damaged: entry %zu is malformed, or out of order", name,
+                        i);
+    }
+    return TRUE;
+}
+
 Stored__EventBatch *log_load_segment(Region *region, const Stored__Runner *reader,
                                      const Stored__Segment *segment, Arena *arena, GError **error)
 {
@@ -80,9 +93,12 @@ Stored__EventBatch *log_load_segment(Region *region, const Stored__Runner *reade
         own_key_open(region, reader, &vault, error)
             ? object_get(&vault, "segment", segment->object, OBJECT_LIMIT_BYTES, error)
             : NULL;
-    return content ? record_decode(arena, &stored__event_batch__descriptor, g_bytes_get_data(content, NULL),
-                                   g_bytes_get_size(content), error)
-                   : NULL;
+    if (!content)
+        return NULL;
+    Binary encoded = binary_from_bytes(content);
+    Stored__EventBatch *batch =
+        record_decode(arena, &stored__event_batch__descriptor, encoded.data, encoded.len, error);
+    return batch && check_segment(batch, segment->object, error) ? batch : NULL;
 }
 
 /* NULL if the event is the runner's own. */
