@@ -6,15 +6,26 @@
 #define TTL_S 10
 #define RECORD_BYTES (NS_INT16SZ + NS_RRFIXEDSZ + NS_INADDRSZ)
 
+/* The size of the question's name, or zero if that is compressed. It has no earlier name to point to, and
+ * what else it might point to is not the same in the answer. */
+static size_t plain_name_bytes(Binary packet)
+{
+    for (size_t at = NS_HFIXEDSZ; at < packet.len && !(packet.data[at] & NS_CMPRSFLGS);
+         at += 1 + packet.data[at])
+        if (!packet.data[at])
+            return at + 1 - NS_HFIXEDSZ;
+    return 0;
+}
+
 gboolean dns_parse(Binary packet, DnsQuery *query)
 {
     ns_msg message;
     ns_rr question;
-    if (ns_initparse(packet.data, (int)packet.len, &message) < 0 || ns_msg_getflag(message, ns_f_qr) ||
-        ns_msg_getflag(message, ns_f_opcode) != ns_o_query || ns_msg_count(message, ns_s_qd) != 1 ||
-        ns_parserr(&message, ns_s_qd, 0, &question) < 0)
+    size_t name_bytes = plain_name_bytes(packet);
+    if (!name_bytes || ns_initparse(packet.data, (int)packet.len, &message) < 0 ||
+        ns_msg_getflag(message, ns_f_qr) || ns_msg_getflag(message, ns_f_opcode) != ns_o_query ||
+        ns_msg_count(message, ns_s_qd) != 1 || ns_parserr(&message, ns_s_qd, 0, &question) < 0)
         return FALSE;
-    size_t name_bytes = dn_skipname(packet.data + NS_HFIXEDSZ, packet.data + packet.len);
     query->packet = (Binary){ NS_HFIXEDSZ + name_bytes + NS_QFIXEDSZ, packet.data };
     query->wants_address = question.type == ns_t_a && question.rr_class == ns_c_in;
     query->is_host_name = host_name_parse(question.name, strlen(question.name), &query->name);
