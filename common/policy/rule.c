@@ -70,9 +70,14 @@ gboolean host_name_parse(const char *text, size_t length, HostName *name)
     return label > 0;
 }
 
+static gboolean is_numeric(const char *host)
+{
+    return *host && !host[strspn(host, "0123456789./")];
+}
+
 static gboolean parse_host(const char *host, Rule *rule, GError **error)
 {
-    if (*host && !host[strspn(host, "0123456789./")]) {
+    if (is_numeric(host)) {
         rule->kind = RULE_RANGE;
         if (!range_parse(host, &rule->range, error))
             return FALSE;
@@ -87,7 +92,9 @@ static gboolean parse_host(const char *host, Rule *rule, GError **error)
     rule->kind = g_str_has_prefix(host, "*.") ? RULE_WILDCARD : RULE_NAME;
     g_autofree char *ascii = g_hostname_to_ascii(rule->kind == RULE_WILDCARD ? host + 2 : host);
     HostName name;
-    if (!ascii || !host_name_parse(ascii, strlen(ascii), &name))
+    /* Other scripts' digits become ASCII ones, and rule_format() would then spell the name as an address. */
+    if (!ascii || !host_name_parse(ascii, strlen(ascii), &name) ||
+        (rule->kind == RULE_NAME && is_numeric(name.text)))
         return fail(error, ERR_INVALID, "write a name, *.name or an IPv4 range, then :PORT if need be");
     g_snprintf(rule->name.text, sizeof rule->name.text, "%s%s", rule->kind == RULE_WILDCARD ? "." : "",
                name.text);
