@@ -1,0 +1,22 @@
+/* What a fuzz target defines, and what all of them share. A target aborts if a property does not hold. */
+#pragma once
+#include "common/base/message.h"
+
+/* libFuzzer calls it, or replay.c does. */
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+#define FUZZ_WHOLE SIZE_MAX
+
+/* Takes at most `size` bytes from the front of `rest`. */
+static inline Binary fuzz_take(Binary *rest, size_t size)
+{
+    Binary part = { MIN(size, rest->len), rest->data };
+    *rest = (Binary){ rest->len - part.len, rest->data + part.len };
+    return part;
+}
+
+/* A size of parts that varies with the input, so that the fuzzer can move the cuts. */
+static inline size_t fuzz_step(Binary input)
+{
+    return 2 + input.len % 13;
+}

@@ -1,0 +1,70 @@
+/* A segment of a log, sealed here and read as an application reads it: events come with the numbers that were
+ * asked for, or the log is reported as damaged. An input is the segment's content. */
+#include "fuzz/fuzz.h"
+#include "fuzz/vault.h"
+#include "scheduler/mailbox/mailbox.h"
+#include "scheduler/state/vaults.h"
+
+#define LAST_SEQ 8
+#define ALL_KINDS (~0U)
+
+/* ---- In the place of etcd, which has one runner whose whole log is one segment */
+
+typeof(vaults_get) __wrap_vaults_get;
+typeof(entry_read) __wrap_entry_read, __wrap_entry_peek;
+typeof(view_release) __wrap_view_release;
+typeof(etcd_read) __wrap_etcd_read;
+
+const Vault *__wrap_vaults_get(Vaults *vaults, const char *tenant, GError **error)
+{
+    return fuzz_vault();
+}
+
+View *__wrap_entry_read(Entry *entry, GError **error)
+{
+    static const Stored__Runner runner = { .tenant = "acme", .family = "id", .id = "id" };
+    static const Stored__Mailbox mailbox = { .sealed_seq = LAST_SEQ };
+    static View view = { &runner, &mailbox };
+    return &view;
+}
+
+View *__wrap_entry_peek(Entry *entry, GError **error)
+{
+    return __wrap_entry_read(entry, error);
+}
+
+void __wrap_view_release(View *view)
+{
+}
+
+gboolean __wrap_etcd_read(Etcd *etcd, const EtcdRange *ranges, size_t count, Arena *arena, EtcdPage *pages,
+                          GError **error)
+{
+    Stored__Segment segment = STORED__SEGMENT__INIT;
+    segment.version = FORMAT_VERSION;
+    segment.object = "segment";
+    g_autoptr(GBytes) record = message_encode(&segment);
+    EtcdPair pair = { ranges->from, binary_keep(arena, record) };
+    *pages = (EtcdPage){ arena_copy(arena, &pair, sizeof pair), 1 };
+    return TRUE;
+}
+
+/* ---- The reader */
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    fuzz_put("segment", "segment", (Binary){ size, (uint8_t *)data });
+    fuzz_put("blob", "blob", binary_from_string("payloads that were too large for etcd"));
+    Region region = { 0 };
+    Entry entry = { &region, "acme", "runner" };
+    g_autoptr(LogReader) reader = log_reader_new(&entry, "id", ALL_KINDS);
+    g_autoptr(GError) error = NULL;
+    Events events;
+    for (uint64_t from = 1, next = 1; next <= LAST_SEQ && log_read(reader, &next, LAST_SEQ, &events, &error);
+         from = next) {
+        g_assert(next > from && events.n_events == next - from);
+        for (size_t i = 0; i < events.n_events; i++)
+            g_assert(events.events[i]->seq == from + i);
+    }
+    return 0;
+}
