@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(torpor VERSION 0.1.0 LANGUAGES C ASM)
 
 option(TORPOR_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TORPOR_FUZZ "Link the targets in fuzz/ with libFuzzer; needs clang and TORPOR_SANITIZE" OFF)
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS ON)
@@ -22,3 +23,4 @@ include(cmake/Modules.cmake)
 foreach(component proto common snapshot ebpf bridge scheduler nodeagent cli examples deploy)
   add_subdirectory(${component})
 endforeach()
+add_subdirectory(fuzz fuzz-targets) # build/fuzz is a build of its own.

@@ -10,6 +10,10 @@ if(TORPOR_SANITIZE)
 else()
   target_compile_definitions(checked INTERFACE _FORTIFY_SOURCE=2)
 endif()
+if(TORPOR_FUZZ)
+  # Clang 14 takes a variable that is there only for its cleanup for an unused one.
+  target_compile_options(checked INTERFACE -fsanitize=fuzzer-no-link -Wno-unused-variable)
+endif()
 
 function(torpor_export_headers target scope folder)
   set(root ${PROJECT_BINARY_DIR}/include/${target})
