@@ -82,7 +82,7 @@ def cluster(request, folder):
 
 
 @pytest.fixture
-def regions(cluster):
+def regions(cluster, generated):
     """A client of each region of a cluster that has several."""
     clients = [region(cluster, name) for name in (cluster.folder / "region-names").read_text().split(",")]
     await_link(*clients)
