@@ -27,6 +27,8 @@ gboolean name_check(const char *what, const char *name, GError **error)
     size_t length = strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-");
     if (g_ascii_isalnum(name[0]) && !name[length] && length <= NAME_MAX_LENGTH)
         return TRUE;
+    if (!*name)
+        return fail(error, ERR_INVALID, "the %s name is missing", what);
     g_autofree char *shown = text_excerpt(name);
     return fail(
         error, ERR_INVALID,

@@ -38,13 +38,26 @@ static gboolean at_line(const Reader *reader, yaml_mark_t mark, GError **error)
 #define fail_at(reader, mark, error, ...)                                                                    \
     (error_set(error, ERR_INVALID, __VA_ARGS__), at_line(reader, mark, error))
 
-static gboolean fail_syntax(const Reader *reader, const yaml_parser_t *parser, GError **error)
+/* What pasting leaves behind, and the eye misses. The line is not quoted, since it may hold a token. */
+static const char *advise(GBytes *text, size_t line)
+{
+    g_autofree char *whole = g_strndup(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
+    g_auto(GStrv) lines = g_strsplit(whole, "\n", (int)line + 2);
+    if (g_strv_length(lines) > line && lines[line][strspn(lines[line], " ")] == '\t')
+        return "; indent with spaces, not tabs";
+    if (g_strv_length(lines) > line && g_str_has_prefix(lines[line], "```"))
+        return "; take out the Markdown fence";
+    return strstr(whole, ":\u00a0") ? "; a colon in the file has a no-break space (U+00A0) after it" : "";
+}
+
+static gboolean fail_syntax(const Reader *reader, GBytes *text, const yaml_parser_t *parser, GError **error)
 {
     if (parser->error == YAML_READER_ERROR)
         return fail(error, ERR_INVALID, "%s is not UTF-8 text: %s at byte %zu", reader->path, parser->problem,
                     parser->problem_offset);
-    return fail_at(reader, parser->problem_mark, error, "not valid YAML: %s %s", parser->problem,
-                   parser->context ? parser->context : "");
+    return fail_at(reader, parser->problem_mark, error, "not valid YAML: %s%s%s%s", parser->problem,
+                   parser->context ? " " : "", parser->context ? parser->context : "",
+                   advise(text, parser->problem_mark.line));
 }
 
 static gboolean is_null(const yaml_node_t *node)
@@ -244,7 +257,7 @@ static gboolean check_shape(const Reader *reader, GBytes *text, GError **error)
     for (int depth = 0, anchors = 0;;) {
         g_auto(yaml_event_t) event = { 0 };
         if (!yaml_parser_parse(&parser, &event))
-            return fail_syntax(reader, &parser, error);
+            return fail_syntax(reader, text, &parser, error);
         if (event.type == YAML_STREAM_END_EVENT)
             return TRUE;
         gboolean opens = event.type == YAML_SEQUENCE_START_EVENT || event.type == YAML_MAPPING_START_EVENT;
@@ -266,7 +279,7 @@ static gboolean read_documents(Reader *reader, GBytes *text, void *message, GErr
     for (gboolean found = FALSE;;) {
         g_auto(yaml_document_t) document = { 0 };
         if (!yaml_parser_load(&parser, &document))
-            return fail_syntax(reader, &parser, error);
+            return fail_syntax(reader, text, &parser, error);
         const yaml_node_t *root = yaml_document_get_root_node(&document);
         if (!root)
             return found || fail(error, ERR_INVALID, "%s is empty", reader->path);

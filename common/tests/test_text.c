@@ -7,9 +7,10 @@ static void test_names_are_safe_in_keys_and_paths(void **state)
 {
     assert_ok(name_check("runner", "Coder-4.a_b", &error));
     g_autofree char *too_long = g_strnfill(NAME_MAX_LENGTH + 1, 'a');
-    const char *bad[] = { "", "..", "-x", "a/b", "a b", "a\n", "é", too_long };
+    const char *bad[] = { "..", "-x", "a/b", "a b", "a\n", "é", too_long };
     for (size_t i = 0; i < G_N_ELEMENTS(bad); i++)
         assert_fails(name_check("runner", bad[i], &error), ERR_INVALID, "not a valid runner name");
+    assert_fails(name_check("runner", "", &error), ERR_INVALID, "the runner name is missing");
     assert_ok(name_check("runner", too_long + 1, &error));
 }
 
