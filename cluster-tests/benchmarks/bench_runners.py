@@ -4,10 +4,13 @@ import time
 
 from harness import until
 from harness.etcd import Etcd, encode
-from harness.timing import make_runc, milliseconds, report
+from harness.crowd import each
+from harness.timing import make_runc, milliseconds, p99, print_ratio, report
+from harness.workload import run
 
 STARTS, START_GAP_S = 100, 0.1
 ROUND_TRIPS, WARM_UP = 2000, 5
+BURSTS, BURST, DELTAS, REPLAYS = 3, 100, 10000, 9
 PAYLOAD = b"x" * 1024
 
 
@@ -28,7 +31,25 @@ def test_create(api, pb, folder):
         time.sleep(START_GAP_S)
         theirs.append(milliseconds(runc))
     report("create, to the first command's output", ours[WARM_UP:], "runc run of /bin/true", theirs[WARM_UP:],
-           most=0.5)
+           most=0.35)
+
+
+def test_burst(api, pb, folder):
+    containers = [make_runc(folder / f"runc-{i}") for i in range(BURST)]
+
+    def create_and_run(name):
+        api.CreateRunnerInstance(pb.CreateRunnerInstanceRequest(name=name))
+        run(api, pb, name, "true")
+
+    ours, theirs, names = [], [], [f"r{i}" for i in range(BURST)]
+    for _ in range(1 + BURSTS):
+        ours.append(milliseconds(each, create_and_run, names, BURST))
+        each(lambda name: api.DeleteRunnerInstance(pb.DeleteRunnerInstanceRequest(name=name)), names)
+        time.sleep(2)
+        theirs.append(milliseconds(each, lambda start: start(), containers, BURST))
+        time.sleep(2)
+    report(f"{BURST} creates and commands at once", ours[1:], f"{BURST} of runc run at once", theirs[1:],
+           times_faster=3)
 
 
 def test_round_trip(cluster, api, pb):
@@ -53,7 +74,8 @@ def test_round_trip(cluster, api, pb):
             "success": [{"request_put": {"key": key, "value": encode(PAYLOAD)}}]}).encode()))
     log.cancel()
     report("send 1 KiB, to the runner's durable reply", ours[WARM_UP:], "one etcd transaction of 1 KiB",
-           theirs[WARM_UP:], most=4)
+           theirs[WARM_UP:], most=3)
+    print_ratio(p99(ours[WARM_UP:]) / p99(theirs[WARM_UP:]), most=3)
 
 
 def test_frozen_round_trip(cluster, api, pb):
@@ -78,3 +100,26 @@ def test_frozen_round_trip(cluster, api, pb):
             samples[name].append(milliseconds(round_trip, name))
     report("send 1 KiB to a frozen runner, to its reply", samples["frozen"][WARM_UP:],
            "the same to a running one", samples["running"][WARM_UP:], most=2)
+
+
+def test_replay(cluster, api, pb):
+    """From the wake's request, so the start of the sandbox and of Python counts too."""
+    cluster.puppet("r")
+    cluster.ask("r", f"for i in range({DELTAS}): emit('delta', f'{{i:0100}}'); i % 10 == 9 and commit()")
+    log = api.ReadLog(pb.ReadLogRequest(name="r", follow=True, kinds=[pb.EVENT_KIND_OUTPUT]))
+    replies = (event.data for response in log for event in response.events)
+
+    def wake():
+        api.Send(pb.SendRequest(name="r", data=b"reply(len(replayed))"))
+        assert int(next(replies)) == DELTAS
+
+    def read():
+        assert cluster.ok("--json", "log", "r", "--kind", "delta").count("\n") == DELTAS
+
+    ours, theirs = [], []
+    for _ in range(REPLAYS):
+        cluster.ok("hibernate", "r")
+        theirs.append(milliseconds(read))
+        ours.append(milliseconds(wake))
+    log.cancel()
+    report(f"a wake that replays {DELTAS} deltas, to its reply", ours, "torpor log of them", theirs, most=3)

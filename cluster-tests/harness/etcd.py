@@ -3,7 +3,9 @@ import base64
 import http.client
 import json
 import ssl
+from pathlib import Path
 
+import grpc
 import yaml
 
 
@@ -16,8 +18,13 @@ class Etcd:
         config = yaml.safe_load((cluster.folder / scheduler / "config.yaml").read_text())["etcd"]
         context = ssl.create_default_context(cafile=config["tls"]["ca_file"])
         context.load_cert_chain(config["tls"]["cert_file"], config["tls"]["key_file"])
-        self.connection = http.client.HTTPSConnection(config["endpoints"][member].removeprefix("https://"),
-                                                      context=context)
+        self.address, self.tls = config["endpoints"][member].removeprefix("https://"), config["tls"]
+        self.connection = http.client.HTTPSConnection(self.address, context=context)
+
+    def open_channel(self):
+        files = (Path(self.tls[key]).read_bytes() for key in ("ca_file", "key_file", "cert_file"))
+        return grpc.secure_channel(self.address, grpc.ssl_channel_credentials(*files),
+                                   [("grpc.enable_http_proxy", 0)])
 
     def post(self, path, body):
         self.connection.request("POST", f"/v3/{path}", body)

@@ -21,7 +21,7 @@ def generate(folder):
     return importlib.import_module("torpor.v1.api_pb2"), importlib.import_module("torpor.v1.api_pb2_grpc")
 
 
-def open_channel(cluster, scheduler=0, token=None):
+def open_channel(cluster, scheduler=0, token=None, options=()):
     config = yaml.safe_load(cluster.config.read_text())
     credentials = grpc.ssl_channel_credentials((cluster.folder / "ca.crt").read_bytes())
     if token != "":
@@ -29,7 +29,7 @@ def open_channel(cluster, scheduler=0, token=None):
         credentials = grpc.composite_channel_credentials(credentials, bearer)
     return grpc.secure_channel(config["endpoints"][scheduler], credentials,
                                [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 100),
-                                ("grpc.initial_reconnect_backoff_ms", 100)])
+                                ("grpc.initial_reconnect_backoff_ms", 100), *options])
 
 
 def open_uplink(cluster, node="node-1"):

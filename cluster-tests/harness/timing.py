@@ -19,12 +19,16 @@ def milliseconds(action, *arguments):
     return (time.perf_counter() - start) * 1000
 
 
+def p99(values):
+    return statistics.quantiles(values, n=100, method="inclusive")[98]
+
+
 def report(title, samples, baseline_title, baseline, most=None, times_faster=None):
     print("\n")
     for name, values in (title, samples), (baseline_title, baseline):
         tail = f"max {max(values):8.2f}"
         if len(values) >= 100:
-            tail = f"p99 {statistics.quantiles(values, n=100, method='inclusive')[98]:8.2f}"
+            tail = f"p99 {p99(values):8.2f}"
         print(f"{name:<50} p50 {statistics.median(values):8.2f} ms   {tail} ms   n={len(values)}")
     ratio = statistics.median(samples) / statistics.median(baseline)
     print_ratio(1 / ratio, least=times_faster) if times_faster else print_ratio(ratio, most=most)
@@ -40,7 +44,7 @@ def configure_runc(folder, *command):
     config["process"].update(args=command, terminal=False)
     # This machine's limits may not be raised. A relative path puts the cgroup below ours.
     del config["process"]["rlimits"]
-    config["linux"]["cgroupsPath"] = f"torpor-bench-{os.getpid()}"
+    config["linux"]["cgroupsPath"] = f"torpor-bench-{os.getpid()}-{folder.name}"
     (folder / "config.json").write_text(json.dumps(config))
     return lambda *words: subprocess.run(["runc", "--root", folder / "state", *words],
                                          stdin=subprocess.DEVNULL, check=True)

@@ -1,0 +1,180 @@
+"""What numbers cost: of busy, idle and hibernated runners, and of followers."""
+import base64
+import collections
+import contextlib
+import os
+import statistics
+import time
+
+import pytest
+
+from harness import stubs, until
+from harness.cluster import Cluster
+from harness.crowd import cpu_seconds, crowd, daemons, each, kib, resident_mib
+from harness.etcd import Etcd, encode
+from harness.timing import milliseconds, print_ratio, report
+
+pytestmark = pytest.mark.cluster(nodes=1)
+ECHO = {"code": "echo", "command": ["/opt/runner/echo-runner"]}
+BUSY, CLIENTS, PUTS, ROUNDS = 64, 32, 10000, 3
+IDLE, WATCH_S = 1000, 60
+FEW, MANY, SAMPLES, WARM_UP = 1000, 100000, 40, 5
+FOLLOWERS, FOLLOWED, ROUND_TRIPS = 10000, 100, 1000
+LINE = """line = b'{"type":"commit","events":[{"kind":"output","data":"%s"}]}\\n' % (b'x' * 100)\n"""
+# How many commits of one event each runner makes, and how.
+WAYS = {
+    "as they come": (2000, "torpor.sendall(line * count)"), "each after the last is durable":
+    (100, "for _ in range(count): torpor.sendall(line); hear('committed')")}
+
+
+def puts_a_second(etcd):
+    """Over etcd's own gRPC, which is faster than its gateway."""
+    with etcd.open_channel() as channel:
+        put, pending, start = channel.unary_unary(
+            "/etcdserverpb.KV/Put"), collections.deque(), time.monotonic()
+        for i in range(PUTS):
+            pending.append(put.future(b"\x0a\x0bbaseline/%02d\x12\x64%s" % (i % CLIENTS, b"x" * 100)))
+            if len(pending) == CLIENTS:
+                pending.popleft().result()
+        for call in pending:
+            call.result()
+        return PUTS / (time.monotonic() - start)
+
+
+def test_events(cluster, api, pb):
+    cluster.puppet("busy", idle={"freeze": "never"})
+
+    def keep_busy(name, script):
+        sent = api.Send(pb.SendRequest(name=name, data=script.encode()))
+        log = api.ReadLog(pb.ReadLogRequest(name=name, from_seq=sent.from_seq, follow=True,
+                                            kinds=[pb.EVENT_KIND_DONE]))
+        done = next(event for response in log for event in response.events)
+        log.cancel()
+        return done.seq - sent.from_seq - 1
+
+    def events_a_second(names, count, script):
+        start = time.monotonic()
+        events = sum(each(lambda name: keep_busy(name, f"{LINE}count = {count}\n{script}"), names, BUSY))
+        assert events == count * BUSY
+        return events / (time.monotonic() - start)
+
+    with crowd(api, pb, "busy", BUSY) as names:
+        rounds = [[puts_a_second(Etcd(cluster)), *(events_a_second(names, *way) for way in WAYS.values())]
+                  for _ in range(ROUNDS)]
+    puts, *rates = map(statistics.median, zip(*rounds))
+    for way, rate in zip(WAYS, rates):
+        print(f"\n\n{BUSY} runners commit {rate:.0f} events a second, {way}; etcd takes {puts:.0f} puts")
+        print_ratio(rate / puts, least=5)
+
+
+def taken_mib():
+    """Of the whole machine, so with the kernel's. Caches count too, but for what files they hold."""
+    os.sync()
+    time.sleep(5)
+    total, *spare = (kib("/proc/meminfo", field) for field in ("MemTotal", "MemFree", "Cached", "Buffers"))
+    return (total - sum(spare) + kib("/proc/meminfo", "Shmem")) / 1024
+
+
+def test_idle(cluster, api, pb):
+    cluster.restart("node-1", max_runners=IDLE + 1)
+    cluster.example("echo")
+    cluster.apply(name="idle", **ECHO, resources={"memory": "64MiB"}, idle={"hibernate": "never"})
+    pids, before = daemons(cluster), taken_mib()
+    resident = {name: resident_mib(pid) for name, pid in pids.items()}
+    with crowd(api, pb, "idle", IDLE):
+        until(lambda: sum(row["state"] == "frozen" for row in cluster.rows("list")) > IDLE)
+        time.sleep(WATCH_S)
+        each_mib = (taken_mib() - before) / IDLE
+        used = {name: cpu_seconds(pid) for name, pid in pids.items()}
+        time.sleep(WATCH_S)
+        shares = {name: 100 * (cpu_seconds(pid) - used[name]) / WATCH_S for name, pid in pids.items()}
+        print(f"\n\neach of {IDLE} idle runners takes {each_mib:.2f} MiB")
+        print_ratio(each_mib / 2, most=1)
+        for name, pid in pids.items():
+            print(f"{name:<20} {(resident_mib(pid) - resident[name]) / IDLE:.3f} MiB of that, "
+                  f"and {shares[name]:.2f}% of a core")
+        print_ratio(sum(share for name, share in shares.items() if "etcd" not in name), most=1)
+
+
+@contextlib.contextmanager
+def sleepers(cluster, count):
+    """Copies of the records of one hibernated runner, under other names and ids. None is ever woken."""
+    model = cluster.create("zz000000")
+    cluster.ok("hibernate", model["name"])
+    etcd, name, id_ = Etcd(cluster), model["name"].encode(), model["id"].encode()
+    kept = ("runners/", "snapshots/", "members/")
+    records = [(base64.b64decode(pair["key"]), base64.b64decode(pair["value"]))
+               for area in kept for pair in etcd.pairs(f"torpor/{area}")]
+
+    def rename(text, number):
+        return text.replace(name, b"zy%06d" % number).replace(id_, b"zy%0*d" % (len(id_) - 2, number))
+
+    for first in range(0, count, 25):
+        etcd.ask("kv/txn", success=[
+            {"request_put": {"key": encode(rename(key, number)), "value": encode(rename(value, number))}}
+            for number in range(first, first + 25) for key, value in records])
+    assert cluster.get(f"zy{count - 1:06}")["state"] == "hibernated"
+    yield
+    for start in {rename(key, 0).partition(b"zy")[0] for key, _ in records}:
+        Etcd(cluster).ask("kv/deleterange", key=encode(start + b"zy"), range_end=encode(start + b"zz"))
+
+
+def test_hibernated(cluster, folder, generated, pb):
+    """Two clusters take turns."""
+    large = Cluster(folder / "large")
+    large.local("up", "--nodes", "1")
+    times = collections.defaultdict(lambda: {large: [], cluster: []})
+    with contextlib.closing(large), sleepers(cluster, FEW), sleepers(large, MANY):
+        for i in range(WARM_UP + SAMPLES):
+            for one in large, cluster:
+                one.kill("scheduler-1")
+                times["a scheduler's start"][one].append(milliseconds(one.start, "scheduler-1"))
+        time.sleep(15)
+        apis = {one: generated[1].TorporStub(stubs.open_channel(one)) for one in (large, cluster)}
+        for i in range(WARM_UP + SAMPLES):
+            for one, api in apis.items():
+                time.sleep(0.1)
+                times["create"][one].append(
+                    milliseconds(api.CreateRunnerInstance, pb.CreateRunnerInstanceRequest(name=f"r{i}")))
+                api.HibernateRunner(pb.HibernateRunnerRequest(name=f"r{i}"))
+                time.sleep(0.1)
+                times["wake"][one].append(milliseconds(api.WakeRunner, pb.WakeRunnerRequest(name=f"r{i}")))
+        for title, samples in times.items():
+            report(f"{title}, beside {MANY} hibernated", samples[large][WARM_UP:], f"beside {FEW}",
+                   samples[cluster][WARM_UP:], most=1.2)
+        many, few = ({name: resident_mib(pid) for name, pid in daemons(one).items()} for one in apis)
+        print(f"\nthe schedulers have {many['scheduler-1']:.1f} and {few['scheduler-1']:.1f} MiB")
+        print_ratio(many["scheduler-1"] / few["scheduler-1"], most=1.2)
+        print(f"etcd has {many['etcd-1']:.0f} and {few['etcd-1']:.0f} MiB; its files have",
+              *(f"{int(Etcd(one).ask('maintenance/status')['dbSize']) / (1 << 20):.0f} MiB" for one in apis))
+
+
+def test_followers(cluster, api, pb, generated):
+    """They follow other runners than the one that is asked."""
+    cluster.example("echo")
+    log = api.ReadLog(pb.ReadLogRequest(name="echo", follow=True, kinds=[pb.EVENT_KIND_OUTPUT]))
+    replies = (event.data for response in log for event in response.events)
+    scheduler = daemons(cluster)["scheduler-1"]
+
+    def round_trip():
+        api.Send(pb.SendRequest(name="echo", data=b"x" * 1024))
+        assert len(next(replies)) == 1024
+
+    cluster.apply(name="quiet", **ECHO)
+    with_them, without, growths = [], [], []
+    with crowd(api, pb, "quiet", FOLLOWED) as names:
+        for _ in range(ROUNDS):
+            without += [milliseconds(round_trip) for _ in range(ROUND_TRIPS)]
+            before = resident_mib(scheduler)
+            with stubs.open_channel(cluster, options=[("grpc.use_local_subchannel_pool", 1)]) as channel:
+                other, followers = generated[1].TorporStub(channel), []
+                for i in range(FOLLOWERS):
+                    followers.append(other.ReadLog(pb.ReadLogRequest(name=names[i % FOLLOWED], follow=True)))
+                    next(followers[-1])
+                growths.append(resident_mib(scheduler) - before)
+                with_them += [milliseconds(round_trip) for _ in range(ROUND_TRIPS)]
+                assert all(follower.is_active() for follower in followers)
+            time.sleep(3)
+    log.cancel()
+    report(f"a round trip beside {FOLLOWERS} followers", with_them, "beside none", without, most=2)
+    print(f"each takes {1024 * growths[0] / FOLLOWERS:.0f} KiB of the scheduler")
