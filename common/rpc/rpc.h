@@ -6,6 +6,10 @@
 #include "common/base/message.h"
 #include "common/loop/coro.h"
 
+/* Open on one server. Each has a stack, and the kernel's default limit on mappings allows about 32,000 of
+ * those. */
+#define RPC_LIMIT_CALLS 12000
+
 typedef ProtobufCServiceDescriptor RpcService;
 typedef struct RpcCall RpcCall;
 typedef struct RpcChannel RpcChannel;

@@ -6,8 +6,6 @@
 #include "common/rpc/call.h"
 #include "common/rpc/standard.h"
 
-/* Each call has a stack, and the kernel's default limit on mappings allows about 32,000 of those. */
-#define LIMIT_CALLS 12000
 #define WAITING_ACCEPTS 32
 #define STATUS_TEXT_BYTES 2000
 
@@ -21,11 +19,10 @@ struct RpcServer {
     RpcServerOptions options;
     grpc_server *core;
     int port;
+    size_t open_calls;
     GHashTable *targets;                          /* By path. */
     grpc_ssl_server_certificate_config *next_tls; /* Until one of gRPC's threads takes it. */
 };
-
-static size_t open_calls;
 
 static void accept_next(RpcServer *server);
 
@@ -102,7 +99,7 @@ static void handle(void *arg)
         call->server->options.finished(call, call->server->options.context, error);
     send_status(call, error);
     count_call(target, started_at, error);
-    open_calls--;
+    call->server->open_calls--;
     call_release(call);
 }
 
@@ -121,13 +118,14 @@ static void on_accepted(RpcCall *call)
     batch_start(call, &call->closing,
                 &(grpc_op){ GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server = { &call->cancelled } },
                 1);
-    if (open_calls >= LIMIT_CALLS) {
+    if (call->server->open_calls >= RPC_LIMIT_CALLS) {
         g_autoptr(GError) error = NULL;
-        error_set(&error, ERR_EXHAUSTED, "the server has reached its limit of %d open calls", LIMIT_CALLS);
+        error_set(&error, ERR_EXHAUSTED, "the server has reached its limit of %d open calls",
+                  RPC_LIMIT_CALLS);
         send_status(call, error);
         return;
     }
-    open_calls++;
+    call->server->open_calls++;
     coro_spawn(handle, g_rc_box_acquire(call));
 }
 

@@ -14,11 +14,6 @@ typedef struct {
     char *digest;
 } Inspection;
 
-static struct {
-    int count;
-    Cond ended;
-} pushes;
-
 static gboolean inspect(void *arg, GError **error)
 {
     Inspection *inspection = arg;
@@ -59,14 +54,11 @@ static gboolean push_code(RpcCall *call, Region *region, GError **error)
 
 API_HANDLER(api_push_code)
 {
-    while (pushes.count >= PUSHES_AT_ONCE)
-        if (!cond_wait(&pushes.ended, FOREVER))
-            return coro_check(error);
-    pushes.count++;
-    gboolean ok = push_code(call, region, error);
-    pushes.count--;
-    cond_broadcast(&pushes.ended);
-    return ok;
+    static Semaphore pushes = { PUSHES_AT_ONCE };
+    static GHashTable *by_tenant; /* Each leaves a turn to the others. */
+    g_autoptr(Permit) own = semaphore_take(semaphore_for(&by_tenant, rpc_caller(call), PUSHES_AT_ONCE - 1));
+    g_autoptr(Permit) permit = semaphore_take(&pushes);
+    return coro_check(error) && push_code(call, region, error);
 }
 
 API_HANDLER(api_list_code)

@@ -77,7 +77,7 @@ static gboolean route_watched(RpcCall *call, Region *region, const Operation *op
     return fail_with(error, end);
 }
 
-/* ---- Rates */
+/* ---- Rates and shares */
 
 /* Each call moves the time on by its share of a second, and that may run a second ahead. */
 static gboolean is_within_rate(RpcCall *call, int64_t *time_ns, uint32_t per_second)
@@ -98,19 +98,42 @@ static gboolean check_strangers_rate(RpcCall *call, GError **error)
            fail(error, ERR_UNAVAILABLE, "the scheduler takes %d such calls a second", STRANGERS_PER_SECOND);
 }
 
-static gboolean check_rate(RpcCall *call, const Region *region, GError **error)
+/* What a tenant takes of this scheduler. */
+typedef struct {
+    int64_t time_ns;
+    uint32_t open_calls;
+} Demand;
+
+static uint32_t open_calls;
+
+static Demand *demand_of(const char *tenant)
 {
-    static GHashTable *times_ns; /* By tenant. */
+    static GHashTable *demands;
+    demands = demands ? demands : g_hash_table_new(g_str_hash, g_str_equal);
+    if (!g_hash_table_contains(demands, tenant))
+        g_hash_table_insert(demands, g_strdup(tenant), g_new0(Demand, 1));
+    return g_hash_table_lookup(demands, tenant);
+}
+
+static gboolean check_rate(RpcCall *call, const Region *region, Demand *demand, GError **error)
+{
     const char *tenant = rpc_caller(call);
     const Api__Quota *quota = access_tenant(region->access, tenant)->quota;
-    if (!quota || !quota->calls_per_second)
-        return TRUE;
-    times_ns = times_ns ? times_ns : g_hash_table_new(g_str_hash, g_str_equal);
-    if (!g_hash_table_contains(times_ns, tenant))
-        g_hash_table_insert(times_ns, g_strdup(tenant), g_new0(int64_t, 1));
-    return is_within_rate(call, g_hash_table_lookup(times_ns, tenant), quota->calls_per_second) ||
+    return !quota || !quota->calls_per_second ||
+           is_within_rate(call, &demand->time_ns, quota->calls_per_second) ||
            fail(error, ERR_EXHAUSTED, "tenant %s is past its limit of %u calls a second", tenant,
                 quota->calls_per_second);
+}
+
+static gboolean check_share(RpcCall *call, const Region *region, const Demand *demand, GError **error)
+{
+    uint32_t limit = region->config->max_open_calls;
+    if (open_calls < (demand->open_calls < limit / GATE_SHARES ? limit : limit - limit / 8))
+        return TRUE;
+    api_pass(call)->is_unrecorded = TRUE;
+    return fail(error, ERR_EXHAUSTED,
+                "the scheduler has %u open calls, and %u of them are tenant %s's: end some, or call another",
+                open_calls, demand->open_calls, rpc_caller(call));
 }
 
 /* ---- Serving */
@@ -123,11 +146,18 @@ static gboolean admit(RpcCall *call, void *region, GError **error)
     if (!token)
         return is_forwarded ? fail(error, ERR_UNAUTHENTICATED, "the call is on no client's behalf")
                             : check_strangers_rate(call, error) && operation->handler(call, region, error);
-    if (!(is_forwarded || check_rate(call, region, error)) || !operation_permit(operation, token, error))
+    Demand *demand = demand_of(rpc_caller(call));
+    if (!(is_forwarded || check_rate(call, region, demand, error)) ||
+        !operation_permit(operation, token, error) || !check_share(call, region, demand, error))
         return FALSE;
-    return is_forwarded || g_str_equal(token->id, ADMIN_CALLER)
-               ? router_serve(call, region, operation, error)
-               : route_watched(call, region, operation, error);
+    open_calls++;
+    demand->open_calls++;
+    gboolean ok = is_forwarded || g_str_equal(token->id, ADMIN_CALLER)
+                      ? router_serve(call, region, operation, error)
+                      : route_watched(call, region, operation, error);
+    open_calls--;
+    demand->open_calls--;
+    return ok;
 }
 
 static const RpcRoute *make_routes(void)

@@ -129,6 +129,8 @@ gboolean intake_image(Region *region, const char *tenant, Api__Image *image, Int
                       Arena *arena, GError **error)
 {
     static Semaphore imports = { IMPORTS_AT_ONCE };
+    static GHashTable *by_tenant; /* Each leaves a turn to the others. */
+    g_autoptr(Permit) own = semaphore_take(semaphore_for(&by_tenant, tenant, IMPORTS_AT_ONCE - 1));
     g_autoptr(Permit) permit = semaphore_take(&imports);
     g_auto(Import) import = { 0 };
     g_autoptr(Txn) txn = txn_new();
