@@ -16,7 +16,8 @@ from harness.regions import await_link, region
 DOCS = ROOT / "docs"
 # Pages whose commands are not run here, and what runs them.
 ELSEWHERE = {"installing": "stock-host/checks.py", "operations": "test_setup.py",
-             "development": "test_chaos.py", "storage": "test_s3.py", "ebpf": "test_audit.py"}
+             "development": "test_chaos.py", "storage": "test_s3.py", "ebpf": "test_audit.py",
+             "tutorial": "test_tutorial.py"}
 # What a test cannot have: the internet, a person at a terminal, and commands that never end.
 STAND_INS = {"docker://debian:12": "docker://127.0.0.1:5000/public/debian:12",
              "apt-get update && apt-get install -y gcc": "touch /usr/bin/gcc",

@@ -1,6 +1,7 @@
 """Metering and budgets, with the official clients of two model APIs."""
 import contextlib
 import json
+import shutil
 import threading
 
 import pytest
@@ -23,7 +24,10 @@ def ask(cluster, name, *ways):
 def test_tokens_are_counted_in_both_styles_streamed_or_not(cluster, internet):
     cluster.secret("anthropic", "sk-ant-1234")
     cluster.secret("openai", "sk-oai-1234")
-    cluster.ok("code", "push", "clients", ROOT / "build/clients")
+    cluster.ok(
+        "code", "push", "clients",
+        shutil.copytree(ROOT / "build/clients", cluster.folder.parent / "clients", symlinks=True,
+                        ignore=shutil.ignore_patterns("*qwen*")))
     cluster.create("a", code="clients", credentials=[{**ANTHROPIC, "budget": {"tokens": 2 * TOKENS}}, OPENAI])
     assert ask(cluster, "a", "anthropic", "anthropic-stream", "openai", "openai-stream") == [REPLY] * 4
     assert internet.sent_to("anthropic.api.test", "x-api-key") == ["sk-ant-1234"] * 2

@@ -28,7 +28,7 @@ def make_archive():
     with tempfile.TemporaryDirectory(prefix="torpor-bench-") as path:
         print("\n" + sh(f"""
             mkdir one; cd one; cp -r /usr/include include; cp -r /usr/lib/python3/dist-packages python
-            cp -r {ROOT}/build/clients/node_modules .
+            cp -r {ROOT}/build/clients/node_modules .; rm -r node_modules/@qwen-code node_modules/.bin/qwen
             cp /usr/lib/*/libLLVM-14.so.1 /usr/lib/*/libclang-14.so.1 /usr/lib/*/libicudata.so.72 .
             cd include; git init -q; git add .
             git -c user.name=b -c user.email=b@b.test -c gc.auto=0 commit -qm all

@@ -42,11 +42,11 @@ authority:
   #certificate_lifetime: 90d
 
 # For other regions, which then trust each other fully. None by default.
-#peer_listen: 10.0.0.1:7403
+#peer_listen: 10.0.0.1:7423
 #peers:
 #  - name: us
 #    # The `peer_listen` of its schedulers, and a copy of their tls.ca_file.
-#    endpoints: [us-1.example.com:7403]
+#    endpoints: [us-1.example.com:7423]
 #    ca_file: us-ca.crt
 
 # A node that is silent for this long is lost. Whole seconds, from 2s to 10m.
@@ -62,6 +62,8 @@ authority:
 #code_retention: 7d
 #audit_retention: 90d
 #keep_lifecycle_events: 10000
+# Of all tenants. Lower it to bound the memory that stalled streams can take.
+#max_open_calls: 12000
 # Of the token with which a node's bridge borrows a runner's secrets.
 #run_token_ttl: 15m
 
