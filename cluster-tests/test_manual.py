@@ -21,7 +21,7 @@ ELSEWHERE = {"installing": "stock-host/checks.py", "operations": "test_setup.py"
 # What a test cannot have: the internet, a person at a terminal, and commands that never end.
 STAND_INS = {"docker://debian:12": "docker://127.0.0.1:5000/public/debian:12",
              "apt-get update && apt-get install -y gcc": "touch /usr/bin/gcc",
-             "-it -- bash": "-t -- sh -c 'test -t 0'", " --follow": "", "sudo ": ""}
+             "-it -- bash": "-t -- sh -c 'test -t 0'", " --follow": "", "torpor top": "torpor top --once", "sudo ": ""}
 TALLY = "torpor code push tally examples/tally; torpor template apply examples/tally/template.yaml\n"
 SCRIBE = TALLY + "torpor create scribe --template tally\n"
 # For each page: what it takes for granted, and what must hold after its examples.
@@ -167,3 +167,10 @@ def test_every_link_leads_somewhere_and_the_readme_to_every_page():
             assert target.exists() and (not anchor or anchor in manual.anchors(target)), (page, path, anchor)
             reached |= {target} if page.stem == "README" else set()
     assert reached >= set(manual.PAGES[1:])
+
+
+def test_the_test_of_each_promise_exists():
+    named = re.findall(r"`([a-z_]+): (\w+)`", (DOCS / "promises.md").read_text())
+    assert named
+    for file, test in named:
+        assert f"def test_{test}(" in (ROOT / f"cluster-tests/test_{file}.py").read_text()
