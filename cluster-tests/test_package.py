@@ -154,3 +154,20 @@ def test_every_key_in_the_sample_configs_is_one_that_the_daemons_read(folder):
     report = run_cli("doctor", "--dir", folder).stdout.decode()
     assert re.findall(r"^config +(\w+)", report, re.M) == ["ok", "ok"]
     assert re.search(f"^api +failed .*{folder}/ca.crt: No such file", report, re.M)
+
+
+def test_a_node_writes_a_store_in_a_folder_as_the_owner_of_that(folder):
+    """The units run the scheduler as that user."""
+    folder.chmod(0o755)
+    (folder / "store").mkdir(0o700)
+    os.chown(folder / "store", 65534, 65534)
+    cluster = Cluster(folder / "cluster")
+    cluster.local("up", "--nodes=1", "--store", folder / "store")
+    try:
+        cluster.create("a")
+        cluster.sh("a", "echo x >file")
+        cluster.ok("hibernate", "a")
+        assert {path.stat().st_uid for path in (folder / "store").rglob("*")} == {65534}
+        assert cluster.sh("a", "cat file") == "x"
+    finally:
+        cluster.close()

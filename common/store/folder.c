@@ -1,6 +1,8 @@
 /* A store in a folder: an object is a file, written under another name and renamed. */
 #include <fcntl.h>
 #include <fts.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -23,6 +25,7 @@ typedef struct {
     StoreRange range;
     gboolean folders;
     void *result;
+    BlockingFunc func;
 } Job;
 
 /* If the folder is gone, as when a file system is not mounted, its objects are out of reach and not lost. */
@@ -118,11 +121,29 @@ static gboolean list_files(void *arg, GError **error)
     return !problem || fail(error, ERR_UNAVAILABLE, "%s", g_strerror(problem));
 }
 
+/* An agent is root, and a scheduler is not. So root acts as the folder's owner, who can then read what it
+ * writes, and cannot lead it astray with a link. These ids are the thread's own. */
+static gboolean run_as_owner(void *arg, GError **error)
+{
+    const Job *job = arg;
+    struct stat root;
+    if (geteuid() != 0 || stat(job->root, &root) < 0 || root.st_uid == 0)
+        return job->func(arg, error);
+    setfsgid(root.st_gid);
+    setfsuid(root.st_uid);
+    gboolean ok = job->func(arg, error);
+    setfsuid(0);
+    setfsgid(getegid());
+    prctl(PR_SET_DUMPABLE, 0); /* A change of ids sets it to the system's default. */
+    return ok;
+}
+
 static gboolean run(Store *store, BlockingFunc func, Job *job, GError **error)
 {
     job->root = ((Folder *)store)->root;
     g_autofree char *path = job->path = g_strconcat(job->root, "/", job->key, NULL);
-    return loop_offload(func, job, error);
+    job->func = func;
+    return loop_offload(run_as_owner, job, error);
 }
 
 static gboolean folder_put(Store *store, const char *key, Binary data, GError **error)
