@@ -71,10 +71,16 @@ gboolean member_start(const Member *member, GError **error)
         return fail(error, ERR_NOT_FOUND, "there is no etcd in PATH; on Debian, install etcd-server");
     const char *flag = member->role == ROLE_ETCD ? "--config-file" : "--config";
     const char *plain[] = { program, flag, member->config_path, NULL };
-    const char *scoped[] = {
-        "systemd-run", "--quiet", "--scope",           "--collect", "--property=Delegate=yes",
-        program,       flag,      member->config_path, NULL
-    };
+    const char *scoped[] = { "systemd-run",
+                             "--quiet",
+                             "--scope",
+                             "--collect",
+                             "--property=Delegate=yes",
+                             "--property=TasksMax=infinity",
+                             program,
+                             flag,
+                             member->config_path,
+                             NULL };
     pid_t pid = process_start_daemon(needs_scope(member) ? scoped : plain, member->log_path, error);
     if (pid < 0)
         return FALSE;
