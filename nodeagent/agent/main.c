@@ -142,7 +142,7 @@ static gboolean open_store(Node *node, GError **error)
 
 static gboolean open_services(Node *node, const char *config_path, GError **error)
 {
-    if (!open_store(node, error) ||
+    if (!open_store(node, error) || !cgroups_enable_limits(node->host->cgroups, error) ||
         !(node->network = network_open(node->config, config_path, node->host, error)))
         return FALSE;
     g_autoptr(GError) cause = NULL;

@@ -26,8 +26,6 @@ Network *network_open(const Config__Node *config, const char *config_path, const
         g_prefix_error(error, "%s: egress.", config_path);
         return NULL;
     }
-    if (!cgroups_enable_limits(host->cgroups, error))
-        return NULL;
     g_autofree char *trust_digest = trust_prepare(config, host, error);
     g_autofree char *stamp = trust_digest ? make_stamp(config, trust_digest, error) : NULL;
     Programs *programs =
