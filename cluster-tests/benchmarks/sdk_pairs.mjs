@@ -7,7 +7,7 @@ import grpc from "@grpc/grpc-js";
 import { Client, api } from "torpor";
 
 const [endpoint, caFile, token] = process.argv.slice(2);
-const [TURNS, WARM_UP, CHUNK] = [200, 10, 256 << 10];
+const [TURNS, WARM_UP, CHUNK] = [100, 10, 256 << 10];
 const [SMALL, LARGE] = [Buffer.alloc(1024, "x"), Buffer.alloc(4 << 20, "x")];
 const { EVENT_KIND_OUTPUT: OUTPUT, EVENT_KIND_DONE: DONE } = api.EventKind;
 const name = "echo";
@@ -37,7 +37,7 @@ const bare = {
     log.on("error", () => {}).cancel();
   },
   events: async () =>
-    (await take(stub.readLog(api.ReadLogRequest.create({ name, tail: 1000 }), metadata))).flatMap((r) => r.events),
+    (await take(stub.readLog(api.ReadLogRequest.create({ name, tail: 500 }), metadata))).flatMap((r) => r.events),
   exec: () => take(stub.exec(metadata).end(api.ExecRequest.create({ start: { name, command: ["true"] } }))),
   write: (path, data) =>
     new Promise((resolve, reject) => {
@@ -77,12 +77,23 @@ console.log(
     get: await compare(TURNS, () => client.get(name), bare.get),
     "send 1 KiB": await compare(TURNS, () => runner.send(SMALL), bare.send),
     "ask 1 KiB": await compare(TURNS, async () => (await runner.ask(SMALL)).wait(), bare.ask),
-    "1,000 events": await compare(TURNS / 5, () => take(runner.events(1, { tail: 1000 })), bare.events),
+    "500 events": await compare(TURNS / 5, () => take(runner.events(1, { tail: 500 })), bare.events),
     "exec true": await compare(TURNS, () => runner.exec(["true"]), bare.exec),
     "write 1 KiB": await compare(
       TURNS,
       () => runner.writeFile("s", SMALL),
       () => bare.write("s", SMALL),
+    ),
+    // The client asks for the runner's id ahead of a change.
+    "exec; both check the id": await compare(
+      TURNS,
+      () => runner.exec(["true"]),
+      () => bare.get().then(bare.exec),
+    ),
+    "write; both check the id": await compare(
+      TURNS,
+      () => runner.writeFile("s", SMALL),
+      () => bare.get().then(() => bare.write("s", SMALL)),
     ),
     "read 1 KiB": await compare(
       TURNS,

@@ -14,7 +14,7 @@ from torpor.v1 import api_pb2 as pb, api_pb2_grpc
 
 flavour, endpoint, ca_file, token = sys.argv[1:]
 IS_SYNC = flavour == "sync"
-TURNS, WARM_UP, NAME = 200, 10, "echo"
+TURNS, WARM_UP, NAME = 100, 10, "echo"
 SMALL, LARGE, CHUNK = b"x" * 1024, b"x" * (4 << 20), 256 << 10
 METADATA = (("authorization", f"Bearer {token}"),)
 
@@ -61,7 +61,7 @@ class Bare:
         log.cancel()
 
     async def events(self):
-        log = self.stub.ReadLog(pb.ReadLogRequest(name=NAME, tail=1000), metadata=METADATA)
+        log = self.stub.ReadLog(pb.ReadLogRequest(name=NAME, tail=500), metadata=METADATA)
         return [event.data for response in await take(log) for event in response.events]
 
     def exec(self):
@@ -96,12 +96,20 @@ async def main():
     async def ask():
         await done((await done(runner.ask(SMALL))).wait())
 
+    async def checked(job, *arguments):
+        """The client asks for the runner's id ahead of a change."""
+        await done(bare.get())
+        await done(job(*arguments))
+
     jobs = {"get": (TURNS, lambda: client.get(NAME), bare.get),
             "send 1 KiB": (TURNS, lambda: runner.send(SMALL), bare.send),
             "ask 1 KiB": (TURNS, ask, bare.ask),
-            "1,000 events": (TURNS // 5, lambda: take(runner.events(tail=1000)), bare.events),
+            "500 events": (TURNS // 5, lambda: take(runner.events(tail=500)), bare.events),
             "exec true": (TURNS, lambda: runner.exec(["true"]), bare.exec),
             "write 1 KiB": (TURNS, lambda: runner.write_file("s", SMALL), lambda: bare.write(b"s", SMALL)),
+            "exec; both check the id": (TURNS, lambda: runner.exec(["true"]), lambda: checked(bare.exec)),
+            "write; both check the id": (TURNS, lambda: runner.write_file("s", SMALL),
+                                         lambda: checked(bare.write, b"s", SMALL)),
             "read 1 KiB": (TURNS, lambda: runner.read_file("s"), lambda: bare.read(b"s")),
             "write 4 MiB": (TURNS // 5, lambda: runner.write_file("l", LARGE),
                             lambda: bare.write(b"l", LARGE)),

@@ -39,7 +39,7 @@ class AsyncClient:
     def stub(self) -> Any:
         """The generated stub, with the token, for the scheduler that is in use. It retries nothing. Its
         messages are in torpor.v1.api_pb2."""
-        return self._connection.stub(self._connection.current, with_token=True)
+        return self._connection.stub(self._connection.current, self._transport, with_token=True)
 
     async def close(self) -> None:
         """Ends all calls. Runners go on."""
@@ -81,9 +81,8 @@ class AsyncClient:
     async def push_code(self, name: str, folder: LocalPath) -> str:
         """Stores a folder as runner code, and returns NAME@VERSION."""
         archive = await self._transport.on_disk(lambda: _bundle.pack(Path(folder)))
-        code = await self._connection.call(
-            "PushCode", lambda: (pb.PushCodeRequest(name=name, data=data) for data in chunks(archive)),
-            repeat=True)
+        requests = [pb.PushCodeRequest(name=name, data=data) for data in chunks(archive)]
+        code = await self._connection.call("PushCode", requests, repeat=True)
         return f"{code.name}@{code.version}"
 
     async def apply_template(self, /, name: str, **fields: Any) -> None:

@@ -2,7 +2,7 @@
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import grpc
@@ -52,12 +52,13 @@ class Stream:
     def __init__(self, connection: "Connection", method: str, request: Any, timeout_s: float | None) -> None:
         self._connection = connection
         self._index = connection.current
-        self._call = connection.start(self._index, method, request, timeout_s)
+        self._transport, start, request = connection.prepare(self._index, method, request)
+        self._call = start(request, timeout=timeout_s, metadata=connection.metadata)
 
     async def next(self) -> Any:
         """None at the end."""
         try:
-            return await self._connection.transport.receive(self._call)
+            return await self._transport.receive(self._call)
         except grpc.RpcError as status:
             raise self._connection.explain(self._index, status) from None
 
@@ -66,7 +67,7 @@ class Stream:
 
 
 class Connection:
-    """In place of a request, each call takes a function that makes a stream of them for one attempt."""
+    """A stream of requests is given as an iterable, which each attempt goes through anew."""
 
     def __init__(self, config: Config, transport: Transport, retry_for: float, resume_for: float) -> None:
         self.transport = transport
@@ -75,33 +76,38 @@ class Connection:
         self.resume_for = resume_for
         self.current = 0
         self._token = config.token
-        self._metadata = (("authorization", f"Bearer {config.token}"),)
+        self.metadata = (("authorization", f"Bearer {config.token}"),)
         self._tls = grpc.ssl_channel_credentials(config.ca)
         self._lock = threading.Lock()
-        self._channels: list[Any] = []
-        self._stubs: dict[tuple[int, bool], Any] = {}
+        self._channels: list[tuple[Transport, Any]] = []
+        self._stubs: dict[tuple[int, Transport, bool], Any] = {}
         self._is_closed = False
 
-    def stub(self, index: int, with_token: bool = False) -> Any:
+    def stub(self, index: int, transport: Transport, with_token: bool = False) -> Any:
         """Our own calls pass the token as metadata, since grpcio starts a thread for call credentials."""
         with self._lock:
             if self._is_closed:
                 raise TorporError("the client is closed")
-            if (index, with_token) not in self._stubs:
+            if (index, transport, with_token) not in self._stubs:
                 credentials = self._tls
                 if with_token:
                     bearer = grpc.access_token_call_credentials(self._token)
                     credentials = grpc.composite_channel_credentials(credentials, bearer)
                 # With no scheme of ours, an endpoint could choose any of gRPC's resolvers.
-                channel = self.transport.channel(f"dns:///{self.endpoints[index]}", credentials, _OPTIONS)
-                self._channels.append(channel)
+                channel = transport.channel(f"dns:///{self.endpoints[index]}", credentials, _OPTIONS)
+                self._channels.append((transport, channel))
                 make_stub: Callable[[Any], Any] = api_pb2_grpc.TorporStub
-                self._stubs[index, with_token] = make_stub(channel)
-            return self._stubs[index, with_token]
+                self._stubs[index, transport, with_token] = make_stub(channel)
+            return self._stubs[index, transport, with_token]
 
-    def start(self, index: int, method: str, request: Any, timeout_s: float | None = None) -> Any:
-        return getattr(self.stub(index), method)(request() if callable(request) else request,
-                                                 timeout=timeout_s, metadata=self._metadata)
+    def prepare(self, index: int, method: str, request: Any) -> tuple[Transport, Any, Any]:
+        """The transport, the stub's method and its argument, for one attempt."""
+        transport = self.transport
+        if isinstance(request, Iterable):
+            if not (isinstance(request, list) and len(request) == 1):
+                transport = transport.for_uploads()
+            request = iter(request)
+        return transport, getattr(self.stub(index, transport), method), request
 
     def explain(self, index: int, status: grpc.RpcError) -> TorporError:
         """If that scheduler is unavailable, later attempts go to the next."""
@@ -116,8 +122,9 @@ class Connection:
         retry = Retry(self, self.retry_for, repeat)
         while True:
             index = self.current
+            transport, start, argument = self.prepare(index, method, request)
             try:
-                return await self.transport.result(self.start(index, method, request))
+                return await transport.call(start, argument, self.metadata)
             except grpc.RpcError as status:
                 error = self.explain(index, status)
             await retry.after(error)
@@ -161,4 +168,5 @@ class Connection:
         with self._lock:
             self._is_closed = True
         while self._channels:
-            await self.transport.close(self._channels.pop())
+            transport, channel = self._channels.pop()
+            await transport.close(channel)

@@ -161,7 +161,7 @@ class AsyncRunner:
         stdout: list[bytes] = []
         stderr: list[bytes] = []
         await self._confirm()
-        stream = await self._connection.open("Exec", lambda: iter(requests), repeat=False)
+        stream = await self._connection.open("Exec", requests, repeat=False)
         try:
             while (response := await stream.next()) is not None:
                 if response.stdout:
@@ -186,7 +186,7 @@ class AsyncRunner:
         requests = requests or [pb.WriteFileRequest()]
         requests[0].MergeFrom(self._write_request(path, user))
         requests[-1].end = True
-        await self._change("WriteFile", lambda: iter(requests), repeat=False)
+        await self._change("WriteFile", requests, repeat=False)
 
     def _write_request(self, path: str, user: str) -> pb.WriteFileRequest:
         return pb.WriteFileRequest(name=self._address, user=user, path=os.fsencode(path), parents=True)
@@ -195,8 +195,7 @@ class AsyncRunner:
         """Makes `path` a copy of a local file or folder. A folder is merged with one that exists."""
         upload = Upload(os.fsencode(local), self._write_request(path, user))
         try:
-            await self._change("WriteFile", lambda: self._connection.transport.from_disk(upload.requests()),
-                               repeat=False)
+            await self._change("WriteFile", upload, repeat=False)
         finally:
             if upload.error:
                 raise upload.error from None

@@ -1,23 +1,25 @@
-"""The two ways to wait. All else is written once, as coroutines. On the blocking transport these never
-suspend, so they run to their end with no event loop."""
+"""The ways to wait. All else is written once, as coroutines. On the blocking transport these never suspend,
+so they run to their end with no event loop."""
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 import grpc
 import grpc.aio
 
 T = TypeVar("T")
+_THREADS = ThreadPoolExecutor(1024, "torpor")
 
 
 class Transport(Protocol):
+    def for_uploads(self) -> "Transport":
+        """The one for calls that send more than one request."""
+
     def channel(self, target: str, credentials: Any, options: list[tuple[str, int]]) -> Any: ...
 
-    def from_disk(self, requests: Iterator[Any]) -> Any:
-        """Requests whose making may block, as a call takes them."""
-
-    async def result(self, call: Any) -> Any: ...
+    async def call(self, method: Any, request: Any, metadata: Any) -> Any: ...
 
     async def receive(self, call: Any) -> Any:
         """None at the end."""
@@ -30,14 +32,14 @@ class Transport(Protocol):
 
 
 class Blocking:
+    def for_uploads(self) -> Transport:
+        return self
+
     def channel(self, target: str, credentials: Any, options: list[tuple[str, int]]) -> Any:
         return grpc.secure_channel(target, credentials, options)
 
-    def from_disk(self, requests: Iterator[Any]) -> Any:
-        return requests
-
-    async def result(self, call: Any) -> Any:
-        return call
+    async def call(self, method: Any, request: Any, metadata: Any) -> Any:
+        return method(request, metadata=metadata)
 
     async def receive(self, call: Any) -> Any:
         return next(call, None)
@@ -52,16 +54,32 @@ class Blocking:
         channel.close()
 
 
+class Threaded(Blocking):
+    """The blocking calls, for asyncio. If a server ends a call while grpc.aio is still sending, that can
+    replace the status, and any unread responses, with an error of its own."""
+
+    async def call(self, method: Any, request: Any, metadata: Any) -> Any:
+        future = method.future(request, metadata=metadata)
+        try:
+            return await asyncio.wrap_future(_THREADS.submit(future.result))
+        finally:
+            future.cancel()
+
+    async def receive(self, call: Any) -> Any:
+        return await asyncio.wrap_future(_THREADS.submit(lambda: next(call, None)))
+
+
 class Asyncio:
+    _threaded = Threaded()
+
+    def for_uploads(self) -> Transport:
+        return self._threaded
+
     def channel(self, target: str, credentials: Any, options: list[tuple[str, int]]) -> Any:
         return grpc.aio.secure_channel(target, credentials, options)
 
-    async def from_disk(self, requests: Iterator[Any]) -> AsyncIterator[Any]:
-        while (request := await self.on_disk(lambda: next(requests, None))) is not None:
-            yield request
-
-    async def result(self, call: Any) -> Any:
-        return await call
+    async def call(self, method: Any, request: Any, metadata: Any) -> Any:
+        return await method(request, metadata=metadata)
 
     async def receive(self, call: Any) -> Any:
         response = await call.read()

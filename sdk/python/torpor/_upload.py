@@ -39,7 +39,7 @@ class Upload:
         self._status = os.stat(source)
         self._first = first
 
-    def requests(self) -> Iterator[pb.WriteFileRequest]:
+    def __iter__(self) -> Iterator[pb.WriteFileRequest]:
         request, size = pb.WriteFileRequest(), 0
         request.CopyFrom(self._first)
         try:
