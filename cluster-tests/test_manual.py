@@ -21,7 +21,7 @@ ELSEWHERE = {"installing": "stock-host/checks.py", "operations": "test_setup.py"
 # What a test cannot have: the internet, a person at a terminal, and commands that never end.
 STAND_INS = {"docker://debian:12": "docker://127.0.0.1:5000/public/debian:12",
              "apt-get update && apt-get install -y gcc": "touch /usr/bin/gcc",
-             "-it -- bash": "-t -- sh -c 'test -t 0'", " --follow": "", "torpor top": "torpor top --once", "sudo ": ""}
+             "-it -- bash": "-t -- sh -c 'test -t 0'", " --follow": "", "sudo ": ""}
 TALLY = "torpor code push tally examples/tally; torpor template apply examples/tally/template.yaml\n"
 SCRIBE = TALLY + "torpor create scribe --template tally\n"
 # For each page: what it takes for granted, and what must hold after its examples.

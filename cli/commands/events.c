@@ -2,8 +2,6 @@
 
 #include "cli/shell/output.h"
 
-/* A follower that has been served waits this long for a scheduler to come back. */
-#define FOLLOW_PATIENCE_MS 120000
 #define STEADY_MS 1000
 
 struct EventReader {

@@ -8,8 +8,6 @@
 
 #define COLUMNS "state scheduling runners cpus memory_bytes pool address"
 #define DRAIN(name) API__DRAIN_STATE__DRAIN_STATE_##name
-/* A drain outlasts its scheduler, and so does the wait for it. */
-#define FOLLOW_PATIENCE_MS 120000
 
 json_t *describe_load(const Api__Load *load)
 {

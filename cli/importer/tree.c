@@ -3,6 +3,7 @@
 
 #include "cli/importer/nodes.h"
 #include "common/base/file.h"
+#include "common/base/text.h"
 #include "common/loop/coro.h"
 
 #define WHITEOUT ".wh."
@@ -10,17 +11,12 @@
 #define LIMIT_LINKS 40
 #define LIMIT_DEPTH 256
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(a, b);
-}
-
 static TreeNode *add_node(Tree *tree, TreeNode *parent, const char *name, Inode *inode)
 {
     TreeNode *node = arena_alloc(tree->arena, sizeof *node);
     *node = (TreeNode){ parent, inode, NULL, parent ? parent->depth + 1 : 0, tree->layer };
     if (S_ISDIR(inode->mode))
-        g_ptr_array_add(tree->folders, node->children = g_tree_new(compare_names));
+        g_ptr_array_add(tree->folders, node->children = g_tree_new_with_data(text_compare, NULL));
     if (parent)
         g_tree_insert(parent->children, arena_strdup(tree->arena, name), node);
     return node;

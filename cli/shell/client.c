@@ -6,7 +6,6 @@
 #include "torpor/config/v1/config.pb-c.h"
 
 #define PATIENCE_MS 5000
-#define FOLLOW_PATIENCE_MS 120000
 #define STEADY_MS 1000
 #define LONGEST_PAUSE_MS 500
 

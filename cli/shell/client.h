@@ -23,6 +23,7 @@ typedef struct {
     int64_t patience_ms; /* Zero for the default. */
     int64_t deadline, delay_ms;
 } Retry;
+#define FOLLOW_PATIENCE_MS 120000 /* A follower that has been served waits for a scheduler to return. */
 gboolean client_retry(Retry *retry, GError **error);
 
 /* A stream that goes on from a cursor in its request, on any scheduler. */

@@ -193,3 +193,8 @@ gboolean address_check(const char *address, GError **error)
     gboolean has_region = address[length] && name_check("region", region, NULL);
     return name_check("runner", has_region ? address + length + 1 : address, error);
 }
+
+int text_compare(const void *a, const void *b, void *unused)
+{
+    return strcmp(a, b);
+}

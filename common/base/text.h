@@ -38,3 +38,5 @@ char *text_cut(const char *text, size_t limit_bytes);
 char *hex_encode(const void *data, size_t size);
 
 gboolean texts_have(char *const *texts, size_t count, const char *text);
+/* For a GTree whose keys are strings. */
+int text_compare(const void *a, const void *b, void *unused);

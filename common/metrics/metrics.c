@@ -1,4 +1,5 @@
 #include "common/metrics/metrics.h"
+#include "common/base/text.h"
 
 #include <inttypes.h>
 
@@ -10,11 +11,6 @@ typedef struct {
 } Series;
 
 static GQueue metrics;
-
-static int compare_labels(const void *a, const void *b, void *unused)
-{
-    return strcmp(a, b);
-}
 
 static char *format_labels(const Metric *metric, const char *const *values)
 {
@@ -29,7 +25,7 @@ static char *format_labels(const Metric *metric, const char *const *values)
 void metric_add_to(Metric *metric, double amount, const char *const *values)
 {
     if (!metric->series) {
-        metric->series = g_tree_new_full(compare_labels, NULL, g_free, g_free);
+        metric->series = g_tree_new_full(text_compare, NULL, g_free, g_free);
         g_queue_push_tail(&metrics, metric);
     }
     g_autofree char *labels = format_labels(metric, values);

@@ -98,7 +98,7 @@ static int compare_idleness(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static gboolean is_leaving(const Instance *instance)
+static gboolean frees_its_room(const Instance *instance)
 {
     return instance->assignment->epoch && !instance->claims &&
            (instance->idle.crowded_out || !instance->is_open);
@@ -110,10 +110,10 @@ gboolean admission_make_room(const Node *node, Load wanted, GError **error)
     g_autoptr(GList) chosen = NULL;
     Load load = wanted;
     for (const GList *item = instances; item; item = item->next)
-        if (!is_leaving(item->data))
+        if (!frees_its_room(item->data))
             load = load_plus(load, load_held(item->data));
     for (const GList *item = instances; item && load_excess(load, node->limit); item = item->next) {
-        if (!is_leaving(item->data) && idle_may_give_way(item->data)) {
+        if (!frees_its_room(item->data) && idle_may_give_way(item->data)) {
             load = load_minus(load, load_held(item->data));
             chosen = g_list_prepend(chosen, item->data);
         }

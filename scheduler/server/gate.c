@@ -142,7 +142,7 @@ static gboolean admit(RpcCall *call, void *region, GError **error)
 {
     const Operation *operation = operation_find(rpc_method(call));
     const Api__Token *token = api_token(call);
-    gboolean is_forwarded = *api_pass(call)->caller.region;
+    gboolean is_forwarded = *api_pass(call)->caller.region != '\0';
     if (!token)
         return is_forwarded ? fail(error, ERR_UNAUTHENTICATED, "the call is on no client's behalf")
                             : check_strangers_rate(call, error) && operation->handler(call, region, error);

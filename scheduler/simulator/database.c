@@ -1,5 +1,6 @@
 #include "scheduler/simulator/database.h"
 
+#include "common/base/text.h"
 #include "scheduler/etcd/gateway.h"
 #include "scheduler/simulator/world.h"
 
@@ -24,11 +25,6 @@ static struct {
     ChangesFunc changed;
 } database;
 
-static int compare_keys(const void *a, const void *b, void *unused)
-{
-    return strcmp(a, b);
-}
-
 static int compare_ids(const void *a, const void *b, void *unused)
 {
     return (int)(*(const int64_t *)a - *(const int64_t *)b);
@@ -42,7 +38,7 @@ static void free_lease(void *arg)
 
 void database_start(ChangesFunc changed)
 {
-    database.keys = g_tree_new_full(compare_keys, NULL, g_free, (GDestroyNotify)g_array_unref);
+    database.keys = g_tree_new_full(text_compare, NULL, g_free, (GDestroyNotify)g_array_unref);
     database.leases = g_tree_new_full(compare_ids, NULL, NULL, free_lease);
     database.changes = g_array_new(FALSE, FALSE, sizeof(EtcdPair));
     database.revision = 1;

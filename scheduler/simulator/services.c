@@ -1,5 +1,6 @@
 #include "scheduler/simulator/services.h"
 
+#include "common/base/text.h"
 #include "common/store/backend.h"
 #include "scheduler/simulator/database.h"
 #include "scheduler/simulator/observer.h"
@@ -238,16 +239,11 @@ gboolean __wrap_snapshot_mark(const Vault *vault, const Stored__SnapshotRef *sna
     return TRUE;
 }
 
-static int compare_keys(const void *a, const void *b, void *unused)
-{
-    return strcmp(a, b);
-}
-
 void services_start(void)
 {
     static Store store = { put, get, remove_object, list };
     services.store = &store;
-    objects = g_tree_new_full(compare_keys, NULL, g_free, (GDestroyNotify)g_bytes_unref);
+    objects = g_tree_new_full(text_compare, NULL, g_free, (GDestroyNotify)g_bytes_unref);
     database_start(on_changes);
     keep_expiring(NULL);
 }

@@ -1,5 +1,6 @@
 #include "scheduler/state/fleet.h"
 
+#include "common/base/text.h"
 #include "common/crypto/pki.h"
 #include "scheduler/core/lifecycle.h"
 #include "scheduler/etcd/mirror.h"
@@ -45,11 +46,6 @@ static void free_node(void *arg)
     g_autofree Node *node = arg;
     hang_up(node, "the node is gone");
     g_clear_pointer(&node->arena, arena_free);
-}
-
-static int compare_names(const void *a, const void *b, void *unused)
-{
-    return strcmp(a, b);
 }
 
 static Node *obtain_node(const Fleet *fleet, const char *name)
@@ -232,7 +228,7 @@ static void change_runner(void *arg, const EtcdPair *pair)
 Fleet *fleet_follow(Etcd *etcd, const RpcTls *tls)
 {
     Fleet *fleet = g_new0(Fleet, 1);
-    *fleet = (Fleet){ tls, g_tree_new_full(compare_names, NULL, g_free, free_node),
+    *fleet = (Fleet){ tls, g_tree_new_full(text_compare, NULL, g_free, free_node),
                       g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_runner),
                       g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free) };
     mirror_start(etcd, &(Mirror){ KEYS_FLEET, FALSE, reset_nodes, change_node, fleet });
