@@ -301,11 +301,11 @@ def a_handle_leaves_a_later_runner_of_its_name_alone(s):
     with raises("NotFound"):
         list(old.events())
     for method, *arguments in (["exec", "touch x"], ["write_file", "x", ""], ["hibernate"], ["cancel"],
-                               ["rewind", 1], ["fork"], ["refresh"], ["send", "pass"]):
+                               ["rewind", 1], ["fork"], ["refresh"], ["send", "pass"], ["read_file", "x"]):
         with raises("RunnerReplaced"):
             getattr(old, method)(*arguments)
     old.delete()
-    assert new.list_files() == [] and new.refresh().state == "running"
+    assert new.list_files() == [] and new.refresh().state == "running" and list(new.events()) == []
     new.delete()
 
 

@@ -17,7 +17,7 @@ DOCS = ROOT / "docs"
 # Pages whose commands are not run here, and what runs them.
 ELSEWHERE = {"installing": "stock-host/checks.py", "operations": "test_setup.py",
              "development": "test_chaos.py", "storage": "test_s3.py", "ebpf": "test_audit.py",
-             "tutorial": "test_tutorial.py"}
+             "tutorial": "test_tutorial.py", "sdks": "test_sdks.py"}
 # What a test cannot have: the internet, a person at a terminal, and commands that never end.
 STAND_INS = {"docker://debian:12": "docker://127.0.0.1:5000/public/debian:12",
              "apt-get update && apt-get install -y gcc": "touch /usr/bin/gcc",
@@ -174,3 +174,8 @@ def test_the_test_of_each_promise_exists():
     assert named
     for file, test in named:
         assert f"def test_{test}(" in (ROOT / f"cluster-tests/test_{file}.py").read_text()
+
+
+def test_the_readmes_program_is_one_that_the_sdks_tests_run():
+    [program] = manual.blocks(ROOT / "README.md", "python")
+    assert program in manual.blocks(DOCS / "sdks.md", "python")

@@ -48,9 +48,10 @@ static gboolean open_where_last_seen(Relay *relay, GError **error)
     const Entry *entry = relay->entry;
     g_autoptr(Arena) arena = arena_new();
     const Active *active = fleet_find_active(entry->region->fleet, entry->tenant, entry->name);
+    const char *id = api_pass(relay->client)->caller.runner_id;
     /* It does not tell enough to judge whether a token that may not see every runner sees this one. */
     if (!active || active->state != STATE_RUNNING || active->is_ephemeral ||
-        rights_are_narrow(api_token(relay->client)))
+        rights_are_narrow(api_token(relay->client)) || (*id && !g_str_equal(id, active->id)))
         return FALSE;
     Stored__Runner runner = STORED__RUNNER__INIT;
     runner.tenant = (char *)entry->tenant;

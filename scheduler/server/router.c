@@ -116,8 +116,7 @@ static gboolean serve_here(Route *route, const Search *search, GError **error)
 {
     {
         g_auto(Blinker) blinker = { 0 };
-        if (search->token)
-            blinker_set(&blinker, search->entry, search->token);
+        blinker_set(&blinker, search->entry, search->token, route->pass->caller.runner_id);
         if (route->operation->handler(route->call, route->region, error))
             return TRUE;
     }
@@ -175,6 +174,13 @@ static gboolean route_to_runner(Route *route, char **name, GError **error)
 {
     const Region *region = route->region;
     const Api__Token *token = api_token(route->call);
+    char *hash = strchr(*name, '#');
+    if (hash) {
+        if (!name_check("runner id", hash + 1, error))
+            return FALSE;
+        route->pass->caller.runner_id = hash + 1;
+        *name = arena_printf(rpc_arena(route->call), "%.*s", (int)(hash - *name), *name);
+    }
     char *slash = strchr(*name, '/');
     Search search = { .start = slash
                                    ? arena_printf(rpc_arena(route->call), "%.*s", (int)(slash - *name), *name)

@@ -147,9 +147,9 @@ static gboolean load(Entry *entry, GError **error)
     return TRUE;
 }
 
-void blinker_set(Blinker *blinker, Entry *entry, const Api__Token *token)
+void blinker_set(Blinker *blinker, Entry *entry, const Api__Token *token, const char *id)
 {
-    *blinker = (Blinker){ entry, token };
+    *blinker = (Blinker){ entry, token, id };
     g_hash_table_insert(entry->region->blinkers, coro_self(), blinker);
 }
 
@@ -163,9 +163,13 @@ static View *current(const Entry *entry, GError **error)
 {
     const Stored__Runner *runner = entry->cache->view->runner;
     const Blinker *blinker = g_hash_table_lookup(entry->region->blinkers, coro_self());
-    if (runner && (!blinker || blinker->entry != entry || rights_see(blinker->token, runner)))
+    blinker = blinker && blinker->entry == entry ? blinker : NULL;
+    if (!runner || (blinker && blinker->token && !rights_see(blinker->token, runner)))
+        error_set(error, ERR_NOT_FOUND, "there is no runner \"%s\"", entry->name);
+    else if (blinker && *blinker->id && !g_str_equal(blinker->id, runner->id))
+        error_set(error, ERR_NOT_FOUND, "runner \"%s\" was deleted, and another has its name", entry->name);
+    else
         return g_rc_box_acquire(entry->cache->view);
-    error_set(error, ERR_NOT_FOUND, "there is no runner \"%s\"", entry->name);
     return NULL;
 }
 

@@ -39,12 +39,14 @@ Entry *entry_acquire(Entry *entry);
 void entry_release(Entry *entry);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Entry, entry_release)
 
-/* Until it is cleared, this coroutine finds no runner under the entry's name that the token cannot see. */
+/* Until it is cleared, this coroutine finds no runner under the entry's name that the token cannot see, or
+ * that has another id. */
 typedef struct {
     Entry *entry;
-    const Api__Token *token;
+    const Api__Token *token; /* Or NULL. */
+    const char *id;          /* Of the one runner that is meant, or empty. */
 } Blinker;
-void blinker_set(Blinker *blinker, Entry *entry, const Api__Token *token);
+void blinker_set(Blinker *blinker, Entry *entry, const Api__Token *token, const char *id);
 void blinker_clear(Blinker *blinker);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Blinker, blinker_clear)
 

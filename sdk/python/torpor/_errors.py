@@ -109,4 +109,6 @@ def from_status(status: grpc.RpcError, endpoint: str) -> TorporError:
             code = "UNAVAILABLE"
     if code == "RESOURCE_EXHAUSTED" and message.endswith(" calls a second"):
         return RateLimited(message)
+    if code == "NOT_FOUND" and message.endswith(", and another has its name"):
+        return RunnerReplaced(message)
     return _BY_CODE.get(code, TorporError)(message)

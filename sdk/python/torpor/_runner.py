@@ -11,7 +11,7 @@ from torpor import _values
 from torpor._config import LocalPath
 from torpor._connection import Connection
 from torpor._download import Download
-from torpor._errors import InvalidArgument, RunnerReplaced, Unavailable
+from torpor._errors import InvalidArgument, Unavailable
 from torpor._events import AsyncEvents
 from torpor._reply import AsyncReply
 from torpor._upload import CHUNK_BYTES, Upload
@@ -60,7 +60,7 @@ class AsyncRunner:
         self._latest = runner
 
     def __repr__(self) -> str:
-        return f"<runner {self._address}>"
+        return f"<runner {self._place}>"
 
     async def __aenter__(self) -> "AsyncRunner":
         return self
@@ -73,27 +73,23 @@ class AsyncRunner:
         return _values.runner_info(self._latest)
 
     @property
-    def _address(self) -> str:
+    def _place(self) -> str:
         return f"{self._latest.region}/{self.name}"
 
-    def _check_id(self, id: str, consequence: str = "") -> None:
-        if id != self.id:
-            raise RunnerReplaced(f'runner "{self.name}" was deleted, and another has its name{consequence}')
-
-    def _note(self, runner: pb.Runner) -> None:
-        self._check_id(runner.id)
-        self._latest = runner
+    @property
+    def _address(self) -> str:
+        return f"{self._place}#{self.id}"
 
     async def _confirm(self) -> None:
-        """Goes ahead of a change, since those requests have no id. It also finds a scheduler that answers,
-        which a call that is not repeated could not do."""
-        self._note(await self._read("GetRunner", pb.GetRunnerRequest(name=self._address)))
+        """Goes ahead of a call that is not repeated, and so cannot look for a scheduler that answers."""
+        self._latest = await self._read("GetRunner", pb.GetRunnerRequest(name=self._address))
 
     async def _read(self, method: str, request: Any) -> Any:
         return await self._connection.call(method, request, repeat=True)
 
     async def _change(self, method: str, request: Any, *, repeat: bool) -> Any:
-        await self._confirm()
+        if not repeat:
+            await self._confirm()
         return await self._connection.call(method, request, repeat=repeat)
 
     # ---- Inbox and log
@@ -103,7 +99,6 @@ class AsyncRunner:
         request = pb.SendRequest(name=self._address, data=_bytes(data), idempotency_key=key or new_key(),
                                  key_is_brief=not key)
         sent = await self._connection.call("Send", request, repeat=True)
-        self._check_id(sent.runner_id, f", which has got this message as input {sent.input}")
         return Sent(sent.input, sent.from_seq)
 
     async def ask(self, data: Data, *, key: str | None = None, timeout: float | None = None) -> AsyncReply:
@@ -115,7 +110,6 @@ class AsyncRunner:
         """Stops an input, by default the oldest that has not ended, and returns its number."""
         request = pb.CancelRequest(name=self._address, input=input or 0)
         hit: pb.CancelResponse = await self._change("Cancel", request, repeat=False)
-        self._check_id(hit.runner_id, f", whose input {hit.input} is now cancelled")
         return hit.input
 
     def events(self, from_seq: int = 1, *, kinds: str | Sequence[str] = (), tail: int | None = None,
@@ -125,7 +119,7 @@ class AsyncRunner:
             raise InvalidArgument(f'the kind "{unknown[0]}" is not one of {", ".join(_KIND_NUMBERS)}')
         if from_seq < 0 or (tail is not None and tail < 1):
             raise InvalidArgument("from_seq cannot be negative, and tail must be at least 1")
-        request = pb.ReadLogRequest(name=self._address, runner_id=self.id, from_seq=from_seq, tail=tail or 0,
+        request = pb.ReadLogRequest(name=self._place, runner_id=self.id, from_seq=from_seq, tail=tail or 0,
                                     kinds=[_KIND_NUMBERS[kind] for kind in _list(kinds)], follow=follow)
         return AsyncEvents(self._connection, request, timeout)
 
@@ -247,10 +241,10 @@ class AsyncRunner:
 
     async def hibernate(self) -> None:
         request = pb.HibernateRunnerRequest(name=self._address)
-        self._note(await self._change("HibernateRunner", request, repeat=True))
+        self._latest = await self._change("HibernateRunner", request, repeat=True)
 
     async def wake(self) -> None:
-        self._note(await self._change("WakeRunner", pb.WakeRunnerRequest(name=self._address), repeat=True))
+        self._latest = await self._change("WakeRunner", pb.WakeRunnerRequest(name=self._address), repeat=True)
 
     async def snapshot(self, *, key: str | None = None) -> Snapshot:
         """Stores the disk with the log's position, until that is deleted."""
@@ -277,7 +271,7 @@ class AsyncRunner:
     async def rewind(self, snapshot: int, *, key: str | None = None) -> None:
         request = pb.RewindRunnerRequest(name=self._address, snapshot=snapshot,
                                          idempotency_key=key or new_key())
-        self._note(await self._change("RewindRunner", request, repeat=True))
+        self._latest = await self._change("RewindRunner", request, repeat=True)
 
     async def egress(self, *, allow: str | Sequence[str] = (), remove: str | Sequence[str] = ()) -> list[str]:
         """Returns the rules of what the runner may reach, once any change is enforced."""
@@ -288,5 +282,5 @@ class AsyncRunner:
 
     async def delete(self) -> None:
         """With its disk, inbox and log. It is no error if it is gone."""
-        request = pb.DeleteRunnerInstanceRequest(name=self._address, id=self.id)
+        request = pb.DeleteRunnerInstanceRequest(name=self._place, id=self.id)
         await self._connection.call("DeleteRunnerInstance", request, repeat=True)

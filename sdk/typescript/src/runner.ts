@@ -7,7 +7,7 @@ import type { MethodDefinition } from "@grpc/grpc-js";
 
 import type { Connection } from "./connection.js";
 import { Download } from "./download.js";
-import { InvalidArgument, RunnerReplaced, Unavailable } from "./errors.js";
+import { InvalidArgument, Unavailable } from "./errors.js";
 import { type EventOptions, type WaitOptions, readEvents } from "./events.js";
 import * as api from "./generated/index.torpor.v1.js";
 import { Reply } from "./reply.js";
@@ -82,26 +82,17 @@ export class Runner implements AsyncDisposable {
     return values.runnerInfo(this.#latest);
   }
 
-  get #address(): string {
+  get #place(): string {
     return `${this.#latest.region}/${this.name}`;
   }
 
-  #checkId(id: string, consequence = ""): void {
-    if (id !== this.id)
-      throw new RunnerReplaced(`runner "${this.name}" was deleted, and another has its name${consequence}`);
+  get #address(): string {
+    return `${this.#place}#${this.id}`;
   }
 
-  #note(runner: api.Runner): void {
-    this.#checkId(runner.id);
-    this.#latest = runner;
-  }
-
-  /**
-   * Goes ahead of a change, since those requests have no id. It also finds a scheduler that answers, which a call
-   * that is not repeated could not do.
-   */
+  /** Goes ahead of a call that is not repeated, and so cannot look for a scheduler that answers. */
   async #confirm(): Promise<void> {
-    this.#note(await this.#connection.call(rpc.getRunner, { name: this.#address, withUse: false }, REPEAT));
+    this.#latest = await this.#connection.call(rpc.getRunner, { name: this.#address, withUse: false }, REPEAT);
   }
 
   async #change<Request, Response>(
@@ -109,7 +100,7 @@ export class Runner implements AsyncDisposable {
     request: NoInfer<Request>,
     repeat: boolean,
   ): Promise<Response> {
-    await this.#confirm();
+    if (!repeat) await this.#confirm();
     return this.#connection.call(method, request, repeat);
   }
 
@@ -123,7 +114,6 @@ export class Runner implements AsyncDisposable {
   async send(data: Data, { key }: Keyed = {}): Promise<values.Sent> {
     const request = { name: this.#address, data: bytes(data), idempotencyKey: key || randomUUID(), keyIsBrief: !key };
     const sent = await this.#connection.call(rpc.send, request, REPEAT);
-    this.#checkId(sent.runnerId, `, which has got this message as input ${sent.input}`);
     return { input: Number(sent.input), fromSeq: Number(sent.fromSeq) };
   }
 
@@ -136,7 +126,6 @@ export class Runner implements AsyncDisposable {
   /** Stops an input, by default the oldest that has not ended, and gives its number. */
   async cancel(input = 0): Promise<number> {
     const hit = await this.#change(rpc.cancel, { name: this.#address, input: BigInt(input) }, ONCE);
-    this.#checkId(hit.runnerId, `, whose input ${hit.input} is now cancelled`);
     return Number(hit.input);
   }
 
@@ -152,7 +141,7 @@ export class Runner implements AsyncDisposable {
       throw new InvalidArgument("fromSeq cannot be negative, and tail must be at least 1");
     }
     const request = {
-      name: this.#address,
+      name: this.#place,
       runnerId: this.id,
       fromSeq: BigInt(fromSeq),
       tail: tail ?? 0,
@@ -292,11 +281,11 @@ export class Runner implements AsyncDisposable {
   }
 
   async hibernate(): Promise<void> {
-    this.#note(await this.#change(rpc.hibernateRunner, { name: this.#address }, REPEAT));
+    this.#latest = await this.#change(rpc.hibernateRunner, { name: this.#address }, REPEAT);
   }
 
   async wake(): Promise<void> {
-    this.#note(await this.#change(rpc.wakeRunner, { name: this.#address, node: "" }, REPEAT));
+    this.#latest = await this.#change(rpc.wakeRunner, { name: this.#address, node: "" }, REPEAT);
   }
 
   /** Stores the disk with the log's position, until that is deleted. */
@@ -336,7 +325,7 @@ export class Runner implements AsyncDisposable {
 
   async rewind(snapshot: number, { key }: Keyed = {}): Promise<void> {
     const request = { name: this.#address, snapshot: BigInt(snapshot), idempotencyKey: key || randomUUID() };
-    this.#note(await this.#change(rpc.rewindRunner, request, REPEAT));
+    this.#latest = await this.#change(rpc.rewindRunner, request, REPEAT);
   }
 
   /** Gives the rules of what the runner may reach, once any change is enforced. */
@@ -351,7 +340,7 @@ export class Runner implements AsyncDisposable {
 
   /** With its disk, inbox and log. It is no error if it is gone. */
   async delete(): Promise<void> {
-    await this.#connection.call(rpc.deleteRunnerInstance, { name: this.#address, id: this.id }, REPEAT);
+    await this.#connection.call(rpc.deleteRunnerInstance, { name: this.#place, id: this.id }, REPEAT);
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -25,5 +25,7 @@ export function fromStatus({ code, details, metadata }: ServiceError, endpoint: 
     if (BROKEN.includes(code)) code = status.UNAVAILABLE;
   }
   if (code === status.RESOURCE_EXHAUSTED && details.endsWith(" calls a second")) return new errors.RateLimited(details);
+  if (code === status.NOT_FOUND && details.endsWith(", and another has its name"))
+    return new errors.RunnerReplaced(details);
   return new (BY_CODE[code] ?? errors.TorporError)(details);
 }
