@@ -89,7 +89,7 @@ def test_no_call_reaches_another_tenant_or_another_owner(cluster, pb):
     import_root(acme, "prize")
     acme.ok("code", "push", "prize", ROOT / "cluster-tests/puppet")
     acme.secret("prize", "hush")
-    runner = acme.puppet("prize", "--owner", "bob")
+    runner = acme.puppet("prize", "--owner", "bob", idle={"freeze": "never"})
     acme.ask("prize", "reply('prize')")
     before = [acme.rows(*words, "list") for words in ([], ["image"], ["template"], ["secret"], ["code"])]
     named = {

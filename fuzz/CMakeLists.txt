@@ -7,9 +7,6 @@ add_custom_target(fuzzers)
 if(TORPOR_FUZZ)
   # GCC defines this under ASan and clang does not. With it, coroutines tell ASan of their stacks.
   target_compile_definitions(loop PRIVATE __SANITIZE_ADDRESS__)
-  # A message type with no fields has NULL for their list, and clang objects to adding zero to that.
-  set_source_files_properties(${PROJECT_SOURCE_DIR}/common/base/message.c TARGET_DIRECTORY base
-                              PROPERTIES COMPILE_OPTIONS -fno-sanitize=pointer-overflow)
 endif()
 
 # torpor_fuzzer(NAME DEPENDENCY...): NAME.c under libFuzzer, or else as a test that replays corpus/NAME.

@@ -49,8 +49,8 @@ static gboolean string_is_text(const char *string)
 static gboolean check_strings(const ProtobufCMessage *message, GError **error)
 {
     const MessageType *type = message->descriptor;
-    for (const ProtobufCFieldDescriptor *field = type->fields; field < type->fields + type->n_fields;
-         field++) {
+    for (unsigned index = 0; index < type->n_fields; index++) {
+        const ProtobufCFieldDescriptor *field = &type->fields[index];
         if (field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE)
             continue;
         if ((field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
