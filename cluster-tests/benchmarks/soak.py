@@ -11,6 +11,8 @@ from harness.crowd import daemons, each, resident_mib
 from harness.etcd import Etcd
 
 MINUTES, WORKERS = float(os.environ.get("TORPOR_SOAK_MINUTES", 20)), 3
+# Rounds keep this pace, since what is kept for a time depends on the rate.
+ROUND_S = 6
 HOST = "llm.api.test"
 # What is kept for a time, or up to a count, is kept for much less, so that it levels off within the soak.
 SHORT_MEMORY = {
@@ -57,6 +59,8 @@ def take_stock(cluster, pids):
     """Logs are left out, since those of the residents grow by design."""
     etcd = Etcd(cluster)
     return {**{f"MiB of {name}": resident_mib(pid) for name, pid in pids.items()},
+            **{f"MiB of {name}'s heap": cluster.metric(name, "torpor_heap_bytes") / (1 << 20)
+               for name in ("scheduler-1", "node-1", "node-2")},
             **{f"descriptors of {name}": len(os.listdir(f"/proc/{pid}/fd")) for name, pid in pids.items()},
             "mounts": len(Path(f"/proc/{pids['node-1']}/mountinfo").read_text().splitlines()),
             "loop devices": len(machine.loop_devices(cluster.folder)),
@@ -79,7 +83,7 @@ def test_nothing_grows(cluster, internet, app):
     while (share := (time.monotonic() - start) / (60 * MINUTES)) < 1:
         each(lambda worker: live_a_life(cluster, worker, len(stocks)), range(WORKERS))
         internet.requests.clear()
-        time.sleep(1)
+        time.sleep(max(1, start + ROUND_S * (len(stocks) + 1) - time.monotonic()))
         stocks.append((int(3 * share), take_stock(cluster, pids)))
 
     print(f"\n\n{WORKERS * len(stocks)} lives in {MINUTES:g} minutes; the mean of each third:")

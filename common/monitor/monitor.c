@@ -3,6 +3,7 @@
 #include <event2/buffer.h>
 #include <event2/http.h>
 #include <event2/listener.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -29,7 +30,8 @@ static void collect_process(void)
 {
     static Metric build = { METRIC_GAUGE, "torpor_build_info", "The release.", { "version" } },
                   cpu = { METRIC_COUNTER, "process_cpu_seconds_total", "CPU time of the process." },
-                  memory = { METRIC_GAUGE, "process_resident_memory_bytes", "Its resident memory." };
+                  memory = { METRIC_GAUGE, "process_resident_memory_bytes", "Its resident memory." },
+                  heap = { METRIC_GAUGE, "torpor_heap_bytes", "What it has allocated and not freed." };
     static int64_t counted_us;
     struct rusage usage = { 0 };
     getrusage(RUSAGE_SELF, &usage);
@@ -37,6 +39,8 @@ static void collect_process(void)
                       usage.ru_utime.tv_usec + usage.ru_stime.tv_usec;
     metric_add(&cpu, (double)(used_us - counted_us) / G_USEC_PER_SEC);
     counted_us = used_us;
+    struct mallinfo2 allocated = mallinfo2();
+    metric_add(&heap, (double)(allocated.uordblks + allocated.hblkhd));
     g_autofree char *pages = file_read_text("/proc/self/statm", NULL);
     if (pages)
         metric_add(&memory, g_ascii_strtoll(strchr(pages, ' '), NULL, 10) * sysconf(_SC_PAGESIZE));
