@@ -1,7 +1,9 @@
 """What another region costs a call, and what a move costs a runner."""
+from datetime import datetime
+
 import pytest
 
-from harness.talk import FILL, create, longest_reply
+from harness.talk import FILL, create, replies_during
 from harness.timing import milliseconds, report
 from harness.workload import run
 
@@ -22,11 +24,15 @@ def test_forwarded(cluster, regions, api, pb):
 
 
 def test_move(cluster, regions, api, pb):
-    pauses = {FILL: [], "true": []}
+    pauses, longest = {FILL: [], "true": []}, {FILL: [], "true": []}
     for _ in range(MOVES):
-        for script, samples in pauses.items():
+        for script in pauses:
             create(cluster, api, pb, "r", script)
-            samples.append(longest_reply(api, pb, "r", lambda: cluster.ok("move", "r", "--region", "b")))
+            replies = replies_during(api, pb, "r", lambda: cluster.ok("move", "r", "--region", "b"))
+            arrival = [event for event in regions[1].rows("events") if event["kind"] == "moved_in"][-1]
+            arrived = datetime.fromisoformat(arrival["time"]).timestamp()
+            pauses[script].append(next(taken for came, taken in replies if came > arrived))
+            longest[script].append(max(taken for _, taken in replies))
             cluster.ok("delete", "b/r")
-    report("the longest reply during a move, with 560 MiB", pauses[FILL], "with an empty disk",
-           pauses["true"], most=2)
+    for title, samples in ("the reply that waits for the handover", pauses), ("the longest reply", longest):
+        report(f"{title}, with 560 MiB", samples[FILL], "with an empty disk", samples["true"], most=2)

@@ -84,17 +84,6 @@ console.log(
       () => runner.writeFile("s", SMALL),
       () => bare.write("s", SMALL),
     ),
-    // The client asks for the runner's id ahead of a change.
-    "exec; both check the id": await compare(
-      TURNS,
-      () => runner.exec(["true"]),
-      () => bare.get().then(bare.exec),
-    ),
-    "write; both check the id": await compare(
-      TURNS,
-      () => runner.writeFile("s", SMALL),
-      () => bare.get().then(() => bare.write("s", SMALL)),
-    ),
     "read 1 KiB": await compare(
       TURNS,
       () => runner.readFile("s"),

@@ -96,20 +96,12 @@ async def main():
     async def ask():
         await done((await done(runner.ask(SMALL))).wait())
 
-    async def checked(job, *arguments):
-        """The client asks for the runner's id ahead of a change."""
-        await done(bare.get())
-        await done(job(*arguments))
-
     jobs = {"get": (TURNS, lambda: client.get(NAME), bare.get),
             "send 1 KiB": (TURNS, lambda: runner.send(SMALL), bare.send),
             "ask 1 KiB": (TURNS, ask, bare.ask),
             "500 events": (TURNS // 5, lambda: take(runner.events(tail=500)), bare.events),
             "exec true": (TURNS, lambda: runner.exec(["true"]), bare.exec),
             "write 1 KiB": (TURNS, lambda: runner.write_file("s", SMALL), lambda: bare.write(b"s", SMALL)),
-            "exec; both check the id": (TURNS, lambda: runner.exec(["true"]), lambda: checked(bare.exec)),
-            "write; both check the id": (TURNS, lambda: runner.write_file("s", SMALL),
-                                         lambda: checked(bare.write, b"s", SMALL)),
             "read 1 KiB": (TURNS, lambda: runner.read_file("s"), lambda: bare.read(b"s")),
             "write 4 MiB": (TURNS // 5, lambda: runner.write_file("l", LARGE),
                             lambda: bare.write(b"l", LARGE)),

@@ -52,6 +52,8 @@ class FakeScheduler(grpc.GenericRpcHandler):
         self.pb, self.parts, self.requests = pb, [], []
 
     def service(self, details):
+        if details.method == "/grpc.health.v1.Health/Check":
+            return grpc.unary_unary_rpc_method_handler(lambda request, context: b"\x08\x01")
         method = self.pb.DESCRIPTOR.services_by_name["Torpor"].methods_by_name[details.method.split("/")[-1]]
 
         def serve(requests, context):

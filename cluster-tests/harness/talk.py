@@ -42,15 +42,17 @@ def create(cluster, api, pb, name, script):
     return runner
 
 
-def longest_reply(api, pb, name, disturb):
+def replies_during(api, pb, name, disturb):
+    """When each has come, and how long it has taken."""
     talk, times, is_over = Talk(api, pb, name), [], threading.Event()
     talk.ask()
     os.sync()
 
     def keep_asking():
         while not is_over.wait(0.01):
-            times.append(milliseconds(talk.ask))
-        times.append(0)
+            taken = milliseconds(talk.ask)
+            times.append((time.time(), taken))
+        times.append(None)
 
     thread = threading.Thread(target=keep_asking)
     thread.start()
@@ -61,5 +63,9 @@ def longest_reply(api, pb, name, disturb):
         is_over.set()
         thread.join()
     talk.log.cancel()
-    assert times[-1] == 0, "a message has failed"
-    return max(times)
+    assert times.pop() is None, "a message has failed"
+    return times
+
+
+def longest_reply(*arguments):
+    return max(taken for _, taken in replies_during(*arguments))

@@ -97,7 +97,8 @@ class Connection:
                 channel = transport.channel(f"dns:///{self.endpoints[index]}", credentials, _OPTIONS)
                 self._channels.append((transport, channel))
                 make_stub: Callable[[Any], Any] = api_pb2_grpc.TorporStub
-                self._stubs[index, transport, with_token] = make_stub(channel)
+                stub = self._stubs[index, transport, with_token] = make_stub(channel)
+                stub.CheckHealth = channel.unary_unary("/grpc.health.v1.Health/Check", lambda _: b"")
             return self._stubs[index, transport, with_token]
 
     def prepare(self, index: int, method: str, request: Any) -> tuple[Transport, Any, Any]:
@@ -128,6 +129,10 @@ class Connection:
             except grpc.RpcError as status:
                 error = self.explain(index, status)
             await retry.after(error)
+
+    async def find_scheduler(self) -> None:
+        """Goes ahead of a call that is not repeated, and so cannot look for one that answers."""
+        await self.call("CheckHealth", None, repeat=True)
 
     async def open(self, method: str, request: Any, *, repeat: bool) -> Stream:
         """For a call whose first response only says that it has begun. That one is taken."""

@@ -80,16 +80,12 @@ class AsyncRunner:
     def _address(self) -> str:
         return f"{self._place}#{self.id}"
 
-    async def _confirm(self) -> None:
-        """Goes ahead of a call that is not repeated, and so cannot look for a scheduler that answers."""
-        self._latest = await self._read("GetRunner", pb.GetRunnerRequest(name=self._address))
-
     async def _read(self, method: str, request: Any) -> Any:
         return await self._connection.call(method, request, repeat=True)
 
     async def _change(self, method: str, request: Any, *, repeat: bool) -> Any:
         if not repeat:
-            await self._confirm()
+            await self._connection.find_scheduler()
         return await self._connection.call(method, request, repeat=repeat)
 
     # ---- Inbox and log
@@ -154,7 +150,7 @@ class AsyncRunner:
         requests += (pb.ExecRequest(stdin=data) for data in chunks(_bytes(stdin)))
         stdout: list[bytes] = []
         stderr: list[bytes] = []
-        await self._confirm()
+        await self._connection.find_scheduler()
         stream = await self._connection.open("Exec", requests, repeat=False)
         try:
             while (response := await stream.next()) is not None:
@@ -236,7 +232,7 @@ class AsyncRunner:
     # ---- Lifecycle
 
     async def refresh(self) -> RunnerInfo:
-        await self._confirm()
+        self._latest = await self._read("GetRunner", pb.GetRunnerRequest(name=self._address))
         return self.info
 
     async def hibernate(self) -> None:

@@ -16,6 +16,17 @@ const LONGEST_PAUSE_MS = 500;
 type Method<Request, Response> = grpc.MethodDefinition<Request, Response>;
 type Requests<Request> = Iterable<Request> | AsyncIterable<Request>;
 
+const asIs = (bytes: Buffer): Buffer => bytes;
+const CHECK_HEALTH: Method<Buffer, Buffer> = {
+  path: "/grpc.health.v1.Health/Check",
+  requestStream: false,
+  responseStream: false,
+  requestSerialize: asIs,
+  requestDeserialize: asIs,
+  responseSerialize: asIs,
+  responseDeserialize: asIs,
+};
+
 export interface Attempt {
   /** The call is safe to send again after UNAVAILABLE. */
   repeat?: boolean;
@@ -139,6 +150,11 @@ export class Connection {
         );
       });
     });
+  }
+
+  /** Goes ahead of a call that is not repeated, and so cannot look for one that answers. */
+  async findScheduler(): Promise<void> {
+    await this.call(CHECK_HEALTH, Buffer.alloc(0), true);
   }
 
   /** A call with a stream of requests, which is made anew for each attempt. */

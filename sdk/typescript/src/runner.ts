@@ -90,17 +90,12 @@ export class Runner implements AsyncDisposable {
     return `${this.#place}#${this.id}`;
   }
 
-  /** Goes ahead of a call that is not repeated, and so cannot look for a scheduler that answers. */
-  async #confirm(): Promise<void> {
-    this.#latest = await this.#connection.call(rpc.getRunner, { name: this.#address, withUse: false }, REPEAT);
-  }
-
   async #change<Request, Response>(
     method: MethodDefinition<Request, Response>,
     request: NoInfer<Request>,
     repeat: boolean,
   ): Promise<Response> {
-    if (!repeat) await this.#confirm();
+    if (!repeat) await this.#connection.findScheduler();
     return this.#connection.call(method, request, repeat);
   }
 
@@ -193,7 +188,7 @@ export class Runner implements AsyncDisposable {
       user,
     });
     const requests: api.ExecRequest[] = [{ start }, ...chunks(bytes(options.stdin ?? "")).map((stdin) => ({ stdin }))];
-    await this.#confirm();
+    await this.#connection.findScheduler();
     for await (const response of await this.#connection.open(rpc.exec, requests, { signal })) {
       if (response.stdout) await onStdout(response.stdout);
       if (response.stderr) await onStderr(response.stderr);
@@ -221,7 +216,7 @@ export class Runner implements AsyncDisposable {
       ...rest.map((parts) => api.WriteFileRequest.create({ parts })),
     ];
     requests[rest.length].end = true;
-    await this.#confirm();
+    await this.#connection.findScheduler();
     await this.#connection.write(rpc.writeFile, () => requests, ONCE);
   }
 
@@ -229,7 +224,7 @@ export class Runner implements AsyncDisposable {
   async upload(local: string, path: string, options: AsUser = {}): Promise<void> {
     const status = await stat(local, { bigint: true });
     const first = api.WriteFileRequest.create({ ...this.#file(path, options), parents: true });
-    await this.#confirm();
+    await this.#connection.findScheduler();
     await this.#connection.write(rpc.writeFile, () => uploadRequests(local, status, first), ONCE);
   }
 
@@ -276,7 +271,7 @@ export class Runner implements AsyncDisposable {
   // ---- Lifecycle
 
   async refresh(): Promise<values.RunnerInfo> {
-    await this.#confirm();
+    this.#latest = await this.#connection.call(rpc.getRunner, { name: this.#address, withUse: false }, REPEAT);
     return this.info;
   }
 
