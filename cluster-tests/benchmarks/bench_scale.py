@@ -17,7 +17,7 @@ from harness.timing import milliseconds, print_ratio, report
 pytestmark = pytest.mark.cluster(nodes=1)
 ECHO = {"code": "echo", "command": ["/opt/runner/echo-runner"]}
 BUSY, CLIENTS, PUTS, ROUNDS = 64, 32, 10000, 3
-IDLE, WATCH_S = 1000, 60
+IDLE, WATCH_S = 1000, 30
 FEW, MANY, SAMPLES, WARM_UP = 1000, 100000, 40, 5
 FOLLOWERS, FOLLOWED, ROUND_TRIPS = 10000, 100, 1000
 LINE = """line = b'{"type":"commit","events":[{"kind":"output","data":"%s"}]}\\n' % (b'x' * 100)\n"""
@@ -78,11 +78,12 @@ def taken_mib():
 def test_idle(cluster, api, pb):
     cluster.restart("node-1", max_runners=IDLE + 1)
     cluster.example("echo")
-    cluster.apply(name="idle", **ECHO, resources={"memory": "64MiB"}, idle={"hibernate": "never"})
+    cluster.apply(name="idle", **ECHO, resources={"memory": "64MiB"},
+                  idle={"freeze": "5s", "hibernate": "never"})
     pids, before = daemons(cluster), taken_mib()
     resident = {name: resident_mib(pid) for name, pid in pids.items()}
     with crowd(api, pb, "idle", IDLE):
-        until(lambda: sum(row["state"] == "frozen" for row in cluster.rows("list")) > IDLE)
+        until(lambda: sum(row["state"] == "frozen" for row in cluster.rows("list")) >= IDLE)
         time.sleep(WATCH_S)
         each_mib = (taken_mib() - before) / IDLE
         used = {name: cpu_seconds(pid) for name, pid in pids.items()}
@@ -124,7 +125,10 @@ def test_hibernated(cluster, folder, generated, pb):
     large = Cluster(folder / "large")
     large.local("up", "--nodes", "1")
     times = collections.defaultdict(lambda: {large: [], cluster: []})
-    with contextlib.closing(large), sleepers(cluster, FEW), sleepers(large, MANY):
+    with contextlib.ExitStack() as undo:
+        undo.callback(large.close, lambda name, log: None)
+        undo.enter_context(sleepers(cluster, FEW))
+        undo.enter_context(sleepers(large, MANY))
         for i in range(WARM_UP + SAMPLES):
             for one in large, cluster:
                 one.kill("scheduler-1")
