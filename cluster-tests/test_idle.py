@@ -76,7 +76,9 @@ def test_each_kind_of_work_keeps_a_runner_awake_and_sleep_comes_after(internet, 
         cluster.ok("send", name, work or "pass")
         until(lambda: name == "input" or cluster.get(name)["pending_inputs"] == 0)
         epochs[name] = cluster.get(name)["epoch"]
-    silent = cluster.spawn("exec", "-i", "exec", "--", "sh", "-c", "read line; touch done")
+    silent = cluster.spawn("exec", "-i", "exec", "--", "sh", "-c", "echo; read line; touch done")
+    silent.stdout.readline()
+    epochs["exec"] = cluster.get("exec")["epoch"]  # It may have hibernated before the command came.
     try:
         cluster.ask("idle", "")
         cluster.await_state("idle", "hibernated")

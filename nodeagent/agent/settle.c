@@ -79,6 +79,8 @@ static Busy look_for_background_work(Instance *instance)
     while (!instance->seat.input_waits && !find_work(instance) && cond_wait(&instance->idle.stirred, end))
         ;
     instance->idle.sampled_until = 0;
+    if (coro_cancelled()) /* It has seen nothing, and the next call must not find the runner settled. */
+        return BUSY_WITH_CPU;
     if (!deadline_passed(end))
         return find_work(instance);
     if (idle_is_computing(instance, cpu_us, start))
