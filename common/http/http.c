@@ -26,7 +26,6 @@ struct HttpCall {
     struct curl_slist *headers;
     GByteArray *received;
     size_t limit_bytes;
-    int times_sent;
     gboolean paused, done;
     CURLcode result;
     char reason[CURL_ERROR_SIZE];
@@ -122,12 +121,6 @@ static size_t on_data(char *data, size_t size, size_t count, void *arg)
     return size * count;
 }
 
-static int on_sending(void *call, char *remote, char *local, int remote_port, int local_port)
-{
-    ((HttpCall *)call)->times_sent++;
-    return CURL_PREREQFUNC_OK;
-}
-
 static curl_socket_t open_vetted(void *arg, curlsocktype purpose, struct curl_sockaddr *peer)
 {
     HttpCall *call = arg;
@@ -205,8 +198,6 @@ HttpCall *http_send(HttpClient *client, const HttpRequest *request)
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, call->reason);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_data);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, call);
-    curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_sending);
-    curl_easy_setopt(easy, CURLOPT_PREREQDATA, call);
     if (request->vet) {
         call->request = *request;
         curl_easy_setopt(easy, CURLOPT_IPRESOLVE, CURL_IPRESOLVE_V4);
@@ -234,8 +225,6 @@ static GBytes *fail_transfer(const HttpCall *call, GError **error)
                   call->limit_bytes);
     else if (call->refusal)
         error_set(error, ERR_DENIED, "%s", call->refusal);
-    else if (call->result == CURLE_OK)
-        error_set(error, ERR_UNAVAILABLE, "the response has ended");
     else
         error_set(error, ERR_UNAVAILABLE, "%s",
                   *call->reason ? call->reason : curl_easy_strerror(call->result));
@@ -251,31 +240,6 @@ GBytes *http_read_all(HttpCall *call, GError **error)
     gsize size = 0;
     guint8 *data = g_byte_array_steal(call->received, &size);
     return g_bytes_new_take(data, size);
-}
-
-GBytes *http_read_line(HttpCall *call, int64_t deadline, GError **error)
-{
-    for (size_t searched = 0;;) {
-        GByteArray *data = call->received;
-        const guint8 *end =
-            data->len > searched ? memchr(data->data + searched, '\n', data->len - searched) : NULL;
-        searched = data->len;
-        if (end) {
-            GBytes *line = g_bytes_new(data->data, end - data->data);
-            g_byte_array_remove_range(data, 0, end - data->data + 1);
-            return line;
-        }
-        if (call->paused && data->len <= call->limit_bytes) {
-            call->paused = FALSE;
-            curl_easy_pause(call->easy, CURLPAUSE_CONT);
-        } else if (call->done || call->paused) {
-            return fail_transfer(call, error);
-        } else if (!cond_wait(&call->progress, deadline)) {
-            if (coro_check(error))
-                error_set(error, ERR_TIMEOUT, "the server has sent nothing in time");
-            return NULL;
-        }
-    }
 }
 
 GBytes *http_read_some(HttpCall *call, GError **error)
@@ -306,9 +270,4 @@ long http_status(const HttpCall *call)
     long status = 0;
     curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &status);
     return status;
-}
-
-int http_times_sent(const HttpCall *call)
-{
-    return call->times_sent;
 }

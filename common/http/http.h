@@ -11,7 +11,7 @@ typedef struct {
     const char *const *headers;
     Binary body;        /* Copied for a POST. Otherwise it must last as long as the call. */
     int64_t timeout_ms; /* For the whole exchange. Zero for none. */
-    size_t limit_bytes; /* Of the response, or of one line of it. */
+    size_t limit_bytes; /* Of the response, or of what waits to be read. */
     /* If set, only IPv4 addresses for which it returns NULL are contacted. Otherwise it says why not. */
     const char *(*vet)(const void *context, uint32_t address);
     const void *vet_context;
@@ -34,14 +34,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpCall, http_call_free)
 
 /* The whole body, whatever the status. Yields, and cannot be cancelled. */
 GBytes *http_read_all(HttpCall *call, GError **error);
-/* The next line. The end of the response is an error too. Yields; the server is held back in between. */
-GBytes *http_read_line(HttpCall *call, int64_t deadline, GError **error);
-/* What has come, which is empty at the end. Yields, likewise. */
+/* What has come, which is empty at the end. Yields; the server is held back in between. */
 GBytes *http_read_some(HttpCall *call, GError **error);
 
 /* Of the last response, or NULL. It lasts until the next such call. */
 const char *http_header(const HttpCall *call, const char *name);
 long http_status(const HttpCall *call);
-/* How often the request went out: never if no connection could be made, and twice if libcurl found that a
- * kept connection had died under it. */
-int http_times_sent(const HttpCall *call);

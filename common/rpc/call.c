@@ -4,7 +4,6 @@
 #include <grpc/support/log.h>
 #include <malloc.h>
 
-#include "common/base/file.h"
 #include "proto/limits.h"
 
 static void complete_batch(void *arg)
@@ -49,9 +48,9 @@ grpc_completion_queue *call_queue(void)
     return queue;
 }
 
-grpc_channel_args *call_channel_args(Arena *arena, const char *server_name)
+grpc_channel_args *call_channel_args(Arena *arena, const char *server_name, size_t limit_bytes)
 {
-    static const struct {
+    const struct {
         char *key;
         int value;
     } numbers[] = {
@@ -60,7 +59,7 @@ grpc_channel_args *call_channel_args(Arena *arena, const char *server_name)
         { GRPC_ARG_ENABLE_RETRIES, 0 },
         { GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1 },
         { GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1 },
-        { GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 4 * MIB },
+        { GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, (int)limit_bytes },
         /* A fixed window. One that grows with the connection has each stalled stream hold tens of MiB. */
         { GRPC_ARG_HTTP2_BDP_PROBE, 0 },
         { GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, MIB },
@@ -83,25 +82,6 @@ grpc_channel_args *call_channel_args(Arena *arena, const char *server_name)
         args->args[args->num_args++] = (grpc_arg){ GRPC_ARG_STRING, GRPC_SSL_TARGET_NAME_OVERRIDE_ARG,
                                                    .value.string = (char *)server_name };
     return args;
-}
-
-static gboolean load_pem(const char **text, Arena *arena, const char *path, GError **error)
-{
-    if (!*path)
-        return TRUE;
-    g_autofree char *content = file_read_text(path, error);
-    if (!content)
-        return FALSE;
-    *text = arena_strdup(arena, content);
-    return strstr(content, "-----BEGIN ") || fail(error, ERR_INVALID, "%s is not a PEM file", path);
-}
-
-gboolean rpc_tls_load(RpcTls *tls, Arena *arena, const char *ca_file, const char *cert_file,
-                      const char *key_file, GError **error)
-{
-    *tls = (RpcTls){ 0 };
-    return load_pem(&tls->ca, arena, ca_file, error) && load_pem(&tls->cert, arena, cert_file, error) &&
-           load_pem(&tls->key, arena, key_file, error);
 }
 
 RpcCall *call_new(void)

@@ -46,7 +46,7 @@ struct RpcCall {
 
 /* Starts gRPC on first use. */
 grpc_completion_queue *call_queue(void);
-grpc_channel_args *call_channel_args(Arena *arena, const char *server_name);
+grpc_channel_args *call_channel_args(Arena *arena, const char *server_name, size_t limit_bytes);
 
 RpcCall *call_new(void);
 void call_release(RpcCall *call);

@@ -24,12 +24,18 @@ void rpc_channel_reconnect(RpcChannel *channel)
     }
 }
 
+static grpc_channel_credentials *credentials_of(const RpcTls *tls)
+{
+    if (!tls)
+        return grpc_insecure_credentials_create();
+    grpc_ssl_pem_key_cert_pair identity = { tls->key, tls->cert };
+    return grpc_ssl_credentials_create_ex(tls->ca, tls->cert && tls->key ? &identity : NULL, NULL, NULL);
+}
+
 void rpc_channel_set_tls(RpcChannel *channel, const RpcTls *tls)
 {
-    grpc_ssl_pem_key_cert_pair identity = { tls->key, tls->cert };
     g_clear_pointer(&channel->credentials, grpc_channel_credentials_release);
-    channel->credentials =
-        grpc_ssl_credentials_create_ex(tls->ca, tls->cert && tls->key ? &identity : NULL, NULL, NULL);
+    channel->credentials = credentials_of(tls);
     rpc_channel_reconnect(channel);
 }
 
@@ -69,7 +75,8 @@ RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
     channel->token = options->token ? arena_strdup(arena, options->token) : NULL;
 
     channel->args =
-        call_channel_args(arena, options->server_name ? arena_strdup(arena, options->server_name) : NULL);
+        call_channel_args(arena, options->server_name ? arena_strdup(arena, options->server_name) : NULL,
+                          options->limit_bytes ? options->limit_bytes : RPC_LIMIT_BYTES);
     for (size_t i = 0; i < channel->count; i++)
         channel->endpoints[i] = arena_strdup(arena, options->endpoints[i]);
     rpc_channel_set_tls(channel, options->tls);

@@ -9,6 +9,8 @@
 /* Open on one server. Each has a stack, and the kernel's default limit on mappings allows about 32,000 of
  * those. */
 #define RPC_LIMIT_CALLS 12000
+/* Of a message. */
+#define RPC_LIMIT_BYTES ((size_t)4 << 20)
 
 typedef ProtobufCServiceDescriptor RpcService;
 typedef struct RpcCall RpcCall;
@@ -37,11 +39,12 @@ typedef struct {
      * case, those that are open fail. */
     char *const *endpoints;
     size_t endpoint_count;
-    const RpcTls *tls;
+    const RpcTls *tls;       /* NULL for plain text. */
     const char *server_name; /* What the server's certificate must name; NULL for the endpoint's host. */
     const char *token;       /* Or NULL. */
     /* If set, calls of this method leave an endpoint only when they fail themselves. */
     const char *steady_method;
+    size_t limit_bytes; /* Of a response. Zero for RPC_LIMIT_BYTES. */
 } RpcChannelOptions;
 
 RpcChannel *rpc_channel_new(const RpcChannelOptions *options);

@@ -184,7 +184,7 @@ RpcServer *rpc_serve(const RpcServerOptions *options, GError **error)
     g_assert(options->tls->cert && options->tls->key && options->tls->ca);
     g_autoptr(Arena) arena = arena_new();
     grpc_completion_queue *queue = call_queue();
-    grpc_server *core = grpc_server_create(call_channel_args(arena, NULL), NULL);
+    grpc_server *core = grpc_server_create(call_channel_args(arena, NULL, RPC_LIMIT_BYTES), NULL);
     grpc_server_register_completion_queue(core, queue, NULL);
     RpcServer *server = g_memdup2(&(RpcServer){ *options, core }, sizeof *server);
     server->port = listen_on(server);

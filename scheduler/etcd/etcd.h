@@ -1,12 +1,14 @@
-/* A client of etcd's JSON gateway. Keys are text and values are stored records. Calls that take an error
- * yield, and try each endpoint in turn. */
+/* A client of etcd. Keys are text and values are stored records. Calls that take an error yield, cannot be
+ * cancelled, and try each endpoint in turn. */
 #pragma once
-#include "common/http/http.h"
+#include "common/base/message.h"
+#include "common/loop/coro.h"
 #include "torpor/config/v1/config.pb-c.h"
 
 typedef struct Etcd Etcd;
 
-/* It lives as long as the process, and so must the config. */
+/* It lives as long as the process, and so must the config. An endpoint that is not a URL of https is plain
+ * text. */
 Etcd *etcd_new(const Config__Etcd *config);
 /* Whether the last request was answered. */
 gboolean etcd_is_reachable(const Etcd *etcd);

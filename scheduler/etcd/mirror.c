@@ -2,7 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/loop/sync.h"
-#include "scheduler/etcd/gateway.h"
+#include "scheduler/etcd/members.h"
 
 #define PAGE_KEYS 500
 #define RELIST_MS 60000
@@ -39,42 +39,33 @@ static gboolean list(Follower *follower, GError **error)
     return TRUE;
 }
 
-static gboolean apply(const Mirror *mirror, GBytes *line, GError **error)
+static gboolean apply_next(const Mirror *mirror, RpcCall *call, GError **error)
 {
-    g_autoptr(json_t) response = gateway_parse(line, error);
-    if (!response)
-        return FALSE;
-    const json_t *result = json_object_get(response, "result"), *events = json_object_get(result, "events");
-    if (!result || json_is_true(json_object_get(result, "canceled")))
-        return fail(error, ERR_UNAVAILABLE, "etcd has ended the watch");
     g_autoptr(Arena) arena = arena_new();
-    for (size_t i = 0; i < json_array_size(events); i++) {
-        EtcdPair pair = gateway_pair(json_object_get(json_array_get(events, i), "kv"), arena);
-        mirror->changed(mirror->context, &pair);
-    }
+    const Etcd__WatchResponse *response = rpc_receive(call, arena, error);
+    if (!response || response->canceled)
+        return !*error && fail(error, ERR_UNAVAILABLE, "etcd has ended the watch");
+    for (size_t i = 0; i < response->n_events; i++)
+        if (response->events[i]->pair)
+            mirror->changed(mirror->context, (EtcdPair[]){ pair_of(response->events[i]->pair) });
     return TRUE;
 }
 
-/* Returns when it is time to list again: then, or once other requests have given up on this endpoint. */
+/* TRUE if it has lasted until it is time to list again. */
 static gboolean watch(const Follower *follower, GError **error)
 {
     const Mirror *mirror = &follower->mirror;
     g_autoptr(Arena) arena = arena_new();
-    json_t *range = gateway_range(mirror->prefix, etcd_prefix_end(arena, mirror->prefix));
-    json_object_set_new(range, "start_revision", json_integer(follower->revision + 1));
-    g_autoptr(json_t) request = json_pack("{so}", "create_request", range);
-    size_t endpoint = follower->etcd->current;
-    g_autoptr(HttpCall) call = gateway_open(follower->etcd, "watch", request, 0);
-    for (int64_t end = deadline_in(RELIST_MS);
-         !deadline_passed(end) && follower->etcd->current == endpoint;) {
-        g_autoptr(GError) cause = NULL;
-        g_autoptr(GBytes) line = http_read_line(call, deadline_in(1000), &cause);
-        if (line && !apply(mirror, line, error))
-            return FALSE;
-        if (!line && !error_is(cause, ERR_TIMEOUT))
-            return fail_with(error, cause);
-    }
-    return TRUE;
+    Etcd__WatchRequest request = ETCD__WATCH_REQUEST__INIT;
+    request.start = message_new(arena, &etcd__watch_start__descriptor);
+    request.start->key = (char *)mirror->prefix;
+    request.start->range_end = etcd_prefix_end(arena, mirror->prefix);
+    request.start->start_revision = follower->revision + 1;
+    int64_t end = deadline_in(RELIST_MS);
+    g_autoptr(RpcCall) call = members_watch(follower->etcd->members, &request, RELIST_MS, error);
+    while (call && apply_next(mirror, call, error))
+        ;
+    return error_is(*error, ERR_TIMEOUT) || deadline_passed(end);
 }
 
 static void follow(void *arg)

@@ -2,19 +2,17 @@
 
 #include "common/loop/sync.h"
 #include "proto/limits.h"
-#include "scheduler/etcd/gateway.h"
+#include "scheduler/etcd/members.h"
 
 /* A second request is prepared while etcd syncs the first. More would only make the groups smaller. */
 #define SENDERS 2
-/* etcd takes 128 operations, counted across the two levels, and 1.5 MiB in a request. */
-#define GROUP_MEMBERS 64
+/* etcd counts operations across the two levels, and takes 1.5 MiB in a request. */
+#define GROUP_MEMBERS (ETCD_LIMIT_OPERATIONS / 2)
 #define GROUP_BYTES MIB
-#define OPERATION_BYTES 512
 
 struct Txn {
-    json_t *request, *conditions, *writes;
-    size_t bytes;
-    gboolean has_range; /* Among its conditions. Those are judged before any write of its group is made. */
+    Arena *arena;
+    Etcd__TxnRequest request;
     /* While it waits in a group. */
     Cond ended;
     int64_t revision;
@@ -23,83 +21,92 @@ struct Txn {
 
 Txn *txn_new(void)
 {
-    Txn *txn = g_new0(Txn, 1);
-    txn->conditions = json_array();
-    txn->writes = json_array();
-    txn->request = json_pack("{so so}", "compare", txn->conditions, "success", txn->writes);
-    return txn;
+    Arena *arena = arena_new();
+    return arena_copy(arena, &(Txn){ arena, ETCD__TXN_REQUEST__INIT }, sizeof(Txn));
 }
 
 void txn_free(Txn *txn)
 {
-    json_decref(txn->request);
     g_clear_error(&txn->error);
-    g_free(txn);
+    arena_free(txn->arena);
+}
+
+static Etcd__Condition *add_condition(Txn *txn, const char *key, gboolean is_of_creation, int64_t revision)
+{
+    Etcd__Condition *condition = message_new(txn->arena, &etcd__condition__descriptor);
+    condition->key = arena_strdup(txn->arena, key);
+    condition->target = is_of_creation ? ETCD__CONDITION__TARGET__CREATE : ETCD__CONDITION__TARGET__MOD;
+    condition->operand_case =
+        is_of_creation ? ETCD__CONDITION__OPERAND_CREATE_REVISION : ETCD__CONDITION__OPERAND_MOD_REVISION;
+    condition->mod_revision = revision; /* The two share a union. */
+    message_append(txn->arena, &txn->request, conditions, condition);
+    return condition;
 }
 
 void txn_require(Txn *txn, const char *key, int64_t revision)
 {
-    json_array_append_new(txn->conditions,
-                          json_pack("{so ss sI}", "key", gateway_bytes(binary_from_string(key)), "target",
-                                    "MOD", "mod_revision", (json_int_t)revision));
-    txn->bytes += OPERATION_BYTES;
+    add_condition(txn, key, FALSE, revision);
 }
 
-static void require_older(Txn *txn, const char *prefix, const char *target, const char *field,
-                          int64_t revision)
+static void require_older(Txn *txn, const char *prefix, gboolean is_of_creation, int64_t revision)
 {
-    g_autoptr(Arena) arena = arena_new();
-    json_t *condition = gateway_range(prefix, etcd_prefix_end(arena, prefix));
-    json_object_update_new(condition, json_pack("{ss ss sI}", "target", target, "result", "LESS", field,
-                                                (json_int_t)revision + 1));
-    json_array_append_new(txn->conditions, condition);
-    txn->has_range = TRUE;
+    Etcd__Condition *condition = add_condition(txn, prefix, is_of_creation, revision + 1);
+    condition->range_end = etcd_prefix_end(txn->arena, prefix);
+    condition->relation = ETCD__CONDITION__RELATION__LESS;
 }
 
 void txn_require_none_made(Txn *txn, const char *prefix, int64_t revision)
 {
-    require_older(txn, prefix, "CREATE", "create_revision", revision);
+    require_older(txn, prefix, TRUE, revision);
 }
 
 void txn_require_none_changed(Txn *txn, const char *prefix, int64_t revision)
 {
-    require_older(txn, prefix, "MOD", "mod_revision", revision);
+    require_older(txn, prefix, FALSE, revision);
+}
+
+static Etcd__Operation *add_operation(Txn *txn)
+{
+    Etcd__Operation *operation = message_new(txn->arena, &etcd__operation__descriptor);
+    message_append(txn->arena, &txn->request, operations, operation);
+    return operation;
 }
 
 void txn_put(Txn *txn, const char *key, const void *record, int64_t lease)
 {
-    g_autoptr(GBytes) value = message_encode(record);
-    json_array_append_new(txn->writes, json_pack("{s{so so so}}", "request_put", "key",
-                                                 gateway_bytes(binary_from_string(key)), "value",
-                                                 gateway_bytes(binary_from_bytes(value)), "lease",
-                                                 json_sprintf("%" G_GINT64_FORMAT, lease)));
-    txn->bytes += OPERATION_BYTES + g_bytes_get_size(value);
+    Etcd__Put *put = add_operation(txn)->put = message_new(txn->arena, &etcd__put__descriptor);
+    put->key = arena_strdup(txn->arena, key);
+    put->value.data = arena_alloc(txn->arena, protobuf_c_message_get_packed_size(record));
+    put->value.len = protobuf_c_message_pack(record, put->value.data);
+    put->lease = lease;
 }
 
 void txn_delete(Txn *txn, const char *from, const char *to)
 {
-    json_array_append_new(txn->writes, json_pack("{so}", "request_delete_range", gateway_range(from, to)));
-    txn->bytes += OPERATION_BYTES;
+    Etcd__Delete *range = add_operation(txn)->delete_ = message_new(txn->arena, &etcd__delete__descriptor);
+    range->key = arena_strdup(txn->arena, from);
+    range->range_end = arena_strdup(txn->arena, to ? to : "");
 }
 
 void txn_include(Txn *txn, const Txn *other)
 {
-    json_array_extend(txn->conditions, other->conditions);
-    json_array_extend(txn->writes, other->writes);
-    txn->bytes += other->bytes;
-    txn->has_range |= other->has_range;
+    const Etcd__TxnRequest *copy = message_clone(txn->arena, &other->request);
+    for (size_t i = 0; i < copy->n_conditions; i++)
+        message_append(txn->arena, &txn->request, conditions, copy->conditions[i]);
+    for (size_t i = 0; i < copy->n_operations; i++)
+        message_append(txn->arena, &txn->request, operations, copy->operations[i]);
 }
 
 gboolean txn_has_writes(const Txn *txn)
 {
-    return json_array_size(txn->writes) > 0;
+    return txn->request.n_operations > 0;
 }
 
-static int64_t judge(const json_t *outcome, int64_t revision, gboolean repeated, GError **error)
+static int64_t judge(gboolean succeeded, const Etcd__TxnResponse *response, gboolean repeated, GError **error)
 {
-    if (json_is_true(json_object_get(outcome, "succeeded")))
-        return revision;
-    if (repeated) /* It may have lost to its own first copy. */
+    if (succeeded && response->header)
+        return response->header->revision;
+    if (repeated || succeeded) /* It may have lost to its own first copy. */
         error_set(error, ERR_UNAVAILABLE,
                   "the connection to etcd broke during a write, which may have been made");
     else
@@ -110,40 +117,37 @@ static int64_t judge(const json_t *outcome, int64_t revision, gboolean repeated,
 int64_t txn_commit(Txn *txn, Etcd *etcd, GError **error)
 {
     gboolean repeated = FALSE;
-    g_autoptr(json_t) response = gateway_call(etcd, "kv/txn", txn->request, &repeated, error);
-    return response ? judge(response, gateway_revision(response), repeated, error) : 0;
+    const Etcd__TxnResponse *response =
+        members_call(etcd->members, METHOD_TXN, &txn->request, &repeated, txn->arena, error);
+    return response ? judge(response->succeeded, response, repeated, error) : 0;
 }
 
-/* Each member is a nested transaction, so it succeeds or fails by itself. One alone is sent as it is, since
- * the gateway parses the request once more for each level. */
+/* Each member is a nested transaction, so it succeeds or fails by itself. */
 static void send_group(Etcd *etcd)
 {
+    g_autoptr(Txn) outer = txn_new();
     g_autoptr(GPtrArray) group = g_ptr_array_new();
-    json_t *members = json_array();
     size_t bytes = 0;
-    for (Txn *txn; group->len < GROUP_MEMBERS && (txn = g_queue_peek_head(&etcd->waiting));) {
-        bytes += txn->bytes;
+    for (Txn *txn; group->len < GROUP_MEMBERS && (txn = g_queue_peek_head(&etcd->writing));) {
+        bytes += protobuf_c_message_get_packed_size(&txn->request.base);
         if (group->len && bytes > GROUP_BYTES)
             break;
-        g_ptr_array_add(group, g_queue_pop_head(&etcd->waiting));
-        json_array_append_new(members, json_pack("{sO}", "request_txn", txn->request));
+        g_ptr_array_add(group, g_queue_pop_head(&etcd->writing));
+        add_operation(outer)->txn = &txn->request;
     }
 
-    gboolean repeated = FALSE, alone = group->len == 1;
+    gboolean repeated = FALSE;
     g_autoptr(GError) error = NULL;
-    g_autoptr(json_t) nested = json_pack("{so}", "success", members);
-    g_autoptr(json_t) response =
-        gateway_call(etcd, "kv/txn", alone ? ((Txn *)group->pdata[0])->request : nested, &repeated, &error);
+    const Etcd__TxnResponse *response =
+        members_call(etcd->members, METHOD_TXN, &outer->request, &repeated, outer->arena, &error);
     for (guint i = 0; i < group->len; i++) {
         Txn *txn = group->pdata[i];
-        const json_t *outcome =
-            alone
-                ? response
-                : json_object_get(json_array_get(json_object_get(response, "responses"), i), "response_txn");
-        if (response)
-            txn->revision = judge(outcome, gateway_revision(response), repeated, &txn->error);
-        else
+        if (!response)
             txn->error = g_error_copy(error);
+        else if (i >= response->n_outcomes || !response->outcomes[i]->txn)
+            error_set(&txn->error, ERR_UNAVAILABLE, "etcd has left a write unanswered");
+        else
+            txn->revision = judge(response->outcomes[i]->txn->succeeded, response, repeated, &txn->error);
         cond_broadcast(&txn->ended);
     }
 }
@@ -151,16 +155,25 @@ static void send_group(Etcd *etcd)
 static void send_groups(void *arg)
 {
     Etcd *etcd = arg;
-    while (etcd->waiting.length)
+    while (etcd->writing.length)
         send_group(etcd);
     etcd->senders--;
 }
 
+/* A condition on a range would be judged before any write of its group is made. */
+static gboolean fits_a_group(const Txn *txn)
+{
+    for (size_t i = 0; i < txn->request.n_conditions; i++)
+        if (*txn->request.conditions[i]->range_end)
+            return FALSE;
+    return MAX(txn->request.n_conditions, txn->request.n_operations) <= ETCD_LIMIT_OPERATIONS - GROUP_MEMBERS;
+}
+
 int64_t txn_commit_grouped(Txn *txn, Etcd *etcd, GError **error)
 {
-    if (txn->has_range)
+    if (!fits_a_group(txn))
         return txn_commit(txn, etcd, error);
-    g_queue_push_tail(&etcd->waiting, txn);
+    g_queue_push_tail(&etcd->writing, txn);
     if (etcd->senders < SENDERS) {
         etcd->senders++;
         coro_spawn(send_groups, etcd);

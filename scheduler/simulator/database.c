@@ -1,11 +1,9 @@
 #include "scheduler/simulator/database.h"
 
 #include "common/base/text.h"
-#include "scheduler/etcd/gateway.h"
 #include "scheduler/simulator/world.h"
 
 #define LIMIT_OPERATIONS 128
-#define OUT_OF_RANGE 11
 
 typedef struct {
     int64_t revision, lease;
@@ -45,60 +43,29 @@ void database_start(ChangesFunc changed)
     database.changed = changed;
 }
 
-/* ---- JSON */
-
-static json_t *number(int64_t value)
-{
-    return json_sprintf("%" G_GINT64_FORMAT, value);
-}
-
-static int64_t number_in(const json_t *object, const char *name)
-{
-    return gateway_number(object, name) + json_integer_value(json_object_get(object, name));
-}
-
-static char *text_in(const json_t *object, const char *name, size_t *size)
-{
-    const char *encoded = json_string_value(json_object_get(object, name));
-    g_autofree guchar *bytes = encoded ? g_base64_decode(encoded, size) : NULL;
-    return encoded ? g_string_free(g_string_new_len((char *)bytes, (gssize)*size), FALSE) : NULL;
-}
-
-static json_t *describe(const EtcdPair *pair)
-{
-    return json_pack("{so so* so}", "key", gateway_bytes(binary_from_string(pair->key)), "value",
-                     pair->value.len ? gateway_bytes(pair->value) : NULL, "mod_revision",
-                     number(pair->revision));
-}
-
-static json_t *refuse(int code, const char *message)
-{
-    return json_pack("{ss ss si}", "error", message, "message", message, "code", code);
-}
-
 /* ---- Keys */
 
 typedef struct {
-    char *from, *to;
+    const char *from, *to; /* The second is empty for the one key. */
 } Span;
 
-static Span span_of(const json_t *request)
+static gboolean span_has(Span span, const char *key)
 {
-    char *from = text_in(request, "key", &(size_t){ 0 }), *to = text_in(request, "range_end", &(size_t){ 0 });
-    g_assert(from);
-    return (Span){ from, to ? to : g_strconcat(from, "\x01", NULL) };
+    return *span.to ? strcmp(key, span.from) >= 0 && strcmp(key, span.to) < 0 : g_str_equal(key, span.from);
 }
 
-static void span_clear(Span *span)
+static Etcd__Pair *describe(const EtcdPair *pair, Arena *arena)
 {
-    g_free(span->from);
-    g_free(span->to);
+    Etcd__Pair *wire = message_new(arena, &etcd__pair__descriptor);
+    wire->key = arena_strdup(arena, pair->key);
+    wire->value = (Binary){ pair->value.len, arena_copy(arena, pair->value.data, pair->value.len) };
+    wire->mod_revision = pair->revision;
+    return wire;
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Span, span_clear)
 
 #define for_each_key(at, span)                                                                               \
     for (GTreeNode * (at) = g_tree_lower_bound(database.keys, (span).from);                                  \
-         (at) && strcmp(g_tree_node_key(at), (span).to) < 0; (at) = g_tree_node_next(at))
+         (at) && span_has(span, g_tree_node_key(at)); (at) = g_tree_node_next(at))
 
 /* NULL if the key did not exist then. */
 static const Version *version_at(const GArray *versions, int64_t revision)
@@ -156,101 +123,108 @@ static int compare_revisions(const void *a, const void *b)
     return (int)(((const EtcdPair *)a)->revision - ((const EtcdPair *)b)->revision);
 }
 
-static json_t *read_range(const json_t *request)
+static Etcd__Page *read_range(const Etcd__Range *range, Arena *arena)
 {
-    g_auto(Span) span = span_of(request);
+    Span span = { range->key, range->range_end };
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(EtcdPair));
-    int64_t revision = number_in(request, "revision"), least = number_in(request, "min_mod_revision");
-    guint limit = number_in(request, "limit") ? number_in(request, "limit") : G_MAXINT;
-    const char *order = json_string_value(json_object_get(request, "sort_order"));
+    guint limit = range->limit ? range->limit : G_MAXINT;
     for_each_key(at, span)
     {
-        const Version *version = version_at(g_tree_node_value(at), revision ? revision : database.revision);
-        if (version && version->revision >= least)
+        const Version *version =
+            version_at(g_tree_node_value(at), range->revision ? range->revision : database.revision);
+        if (version && version->revision >= range->min_mod_revision)
             g_array_append_vals(found, (EtcdPair[]){ pair_of(g_tree_node_key(at), version) }, 1);
-        if (!order && found->len > limit)
+        if (!range->order && found->len > limit)
             break;
     }
-    if (json_object_get(request, "sort_target"))
+    if (range->sort_key)
         g_array_sort(found, compare_revisions);
-    json_t *pairs = json_array();
-    for (guint i = 0; i < MIN(found->len, limit); i++)
-        json_array_append_new(
-            pairs,
-            describe(&g_array_index(found, EtcdPair, g_strcmp0(order, "DESCEND") ? i : found->len - 1 - i)));
-    return json_pack("{s{so sb}}", "response_range", "kvs", pairs, "more", found->len > limit);
+    Etcd__Page *page = message_new(arena, &etcd__page__descriptor);
+    page->more = found->len > limit;
+    for (guint i = 0; i < MIN(found->len, limit); i++) {
+        guint index = range->order == ETCD__RANGE__ORDER__DESCENDING ? found->len - 1 - i : i;
+        message_append(arena, page, pairs, describe(&g_array_index(found, EtcdPair, index), arena));
+    }
+    return page;
 }
 
-static json_t *put(const json_t *request)
+static void put(const Etcd__Put *request)
 {
-    size_t size = 0;
-    g_autofree char *key = text_in(request, "key", &size);
-    char *value = text_in(request, "value", &size);
-    int64_t id = number_in(request, "lease");
-    if (id)
-        g_ptr_array_add(((Lease *)g_tree_lookup(database.leases, &id))->keys, g_strdup(key));
-    write_key(key, g_bytes_new_take(value, size), id);
-    return json_object();
+    if (request->lease)
+        g_ptr_array_add(((Lease *)g_tree_lookup(database.leases, &request->lease))->keys,
+                        g_strdup(request->key));
+    write_key(request->key, g_bytes_new(request->value.data, request->value.len), request->lease);
 }
 
-static json_t *delete_range(const json_t *request)
+static void delete_range(const Etcd__Delete *request)
 {
-    g_auto(Span) span = span_of(request);
+    Span span = { request->key, request->range_end };
     for_each_key(at, span)
     {
         if (version_at(g_tree_node_value(at), INT64_MAX))
             write_key(g_tree_node_key(at), NULL, 0);
     }
-    return json_object();
 }
 
-static gboolean holds(const json_t *condition)
+static gboolean holds(const Etcd__Condition *condition)
 {
-    g_autofree char *key = text_in(condition, "key", &(size_t){ 0 });
-    const Version *version = version_at(g_tree_lookup(database.keys, key), database.revision);
-    return (version ? version->revision : 0) == number_in(condition, "mod_revision");
+    promise(!*condition->range_end, "conditions on ranges are not simulated");
+    const Version *version = version_at(g_tree_lookup(database.keys, condition->key), database.revision);
+    return (version ? version->revision : 0) == condition->mod_revision;
 }
 
-/* What is found before anything is written, or NULL. */
-static json_t *find_fault(const json_t *request, size_t limit)
+/* For what is found before anything is written. */
+static gboolean check(const Etcd__TxnRequest *request, size_t limit, GError **error)
 {
-    const json_t *operations = json_object_get(request, "success");
-    size_t count = MAX(json_array_size(operations), json_array_size(json_object_get(request, "compare")));
+    size_t count = MAX(request->n_operations, request->n_conditions);
     promise(count <= limit, "a transaction has too many operations");
-    json_t *fault = NULL;
-    for (size_t i = 0; i < json_array_size(operations) && !fault; i++) {
-        const json_t *operation = json_array_get(operations, i);
-        int64_t revision = number_in(json_object_get(operation, "request_range"), "revision");
-        int64_t lease = number_in(json_object_get(operation, "request_put"), "lease");
-        if (revision && revision < database.compacted)
-            fault = refuse(OUT_OF_RANGE, "required revision has been compacted");
-        else if (lease && !g_tree_lookup(database.leases, &lease))
-            fault = refuse(ERR_NOT_FOUND, "requested lease not found");
-        else if (json_object_get(operation, "request_txn"))
-            fault = find_fault(json_object_get(operation, "request_txn"), limit - count);
+    for (size_t i = 0; i < request->n_operations; i++) {
+        const Etcd__Operation *operation = request->operations[i];
+        if (operation->range && operation->range->revision && operation->range->revision < database.compacted)
+            return fail(error, DATABASE_COMPACTED, "required revision has been compacted");
+        if (operation->put && operation->put->lease &&
+            !g_tree_lookup(database.leases, &operation->put->lease))
+            return fail(error, ERR_NOT_FOUND, "requested lease not found");
+        if (operation->txn && !check(operation->txn, limit - count, error))
+            return FALSE;
     }
-    return fault;
+    return TRUE;
 }
 
-static json_t *transact(const json_t *request)
+static Etcd__TxnResponse *transact(const Etcd__TxnRequest *request, Arena *arena)
 {
-    const json_t *conditions = json_object_get(request, "compare"),
-                 *operations = json_object_get(request, "success");
-    for (size_t i = 0; i < json_array_size(conditions); i++)
-        if (!holds(json_array_get(conditions, i)))
-            return json_object();
-    json_t *responses = json_array();
-    for (size_t i = 0; i < json_array_size(operations); i++) {
-        void *only = json_object_iter(json_array_get(operations, i));
-        const char *kind = json_object_iter_key(only);
-        const json_t *operation = json_object_iter_value(only);
-        json_array_append_new(responses, g_str_equal(kind, "request_range") ? read_range(operation)
-                                         : g_str_equal(kind, "request_put") ? put(operation)
-                                         : g_str_equal(kind, "request_txn")
-                                             ? json_pack("{so}", "response_txn", transact(operation))
-                                             : delete_range(operation));
+    Etcd__TxnResponse *response = message_new(arena, &etcd__txn_response__descriptor);
+    for (size_t i = 0; i < request->n_conditions; i++)
+        if (!holds(request->conditions[i]))
+            return response;
+    response->succeeded = TRUE;
+    for (size_t i = 0; i < request->n_operations; i++) {
+        const Etcd__Operation *operation = request->operations[i];
+        Etcd__Outcome *outcome = message_new(arena, &etcd__outcome__descriptor);
+        message_append(arena, response, outcomes, outcome);
+        if (operation->range) {
+            outcome->page = read_range(operation->range, arena);
+        } else if (operation->put) {
+            put(operation->put);
+        } else if (operation->delete_) {
+            delete_range(operation->delete_);
+        } else {
+            outcome->txn = message_new(arena, &etcd__nested_outcome__descriptor);
+            outcome->txn->succeeded = transact(operation->txn, arena)->succeeded;
+        }
     }
-    return json_pack("{sb so}", "succeeded", 1, "responses", responses);
+    return response;
+}
+
+Etcd__TxnResponse *database_transact(const Etcd__TxnRequest *request, Arena *arena, GError **error)
+{
+    if (!check(request, LIMIT_OPERATIONS, error))
+        return NULL;
+    Etcd__TxnResponse *response = transact(request, arena);
+    end_revision();
+    response->header = message_new(arena, &etcd__header__descriptor);
+    response->header->revision = database.revision;
+    return response;
 }
 
 /* ---- Leases */
@@ -267,22 +241,29 @@ void database_extend_leases(void)
     g_tree_foreach(database.leases, extend, NULL);
 }
 
-static json_t *grant(int64_t seconds)
+static Etcd__LeaseTerms *renew(Lease *lease, Arena *arena)
 {
-    Lease *lease = g_new(Lease, 1);
-    *lease = (Lease){ ++database.last_lease, seconds, 0, g_ptr_array_new_with_free_func(g_free) };
-    extend(NULL, lease, NULL);
-    g_tree_insert(database.leases, &lease->id, lease);
-    return json_pack("{so}", "ID", number(lease->id));
+    Etcd__LeaseTerms *terms = message_new(arena, &etcd__lease_terms__descriptor);
+    if (lease) {
+        extend(NULL, lease, NULL);
+        terms->id = lease->id;
+        terms->seconds = lease->seconds;
+    }
+    return terms;
 }
 
-static json_t *renew(int64_t id)
+Etcd__LeaseTerms *database_grant(const Etcd__GrantRequest *request, Arena *arena)
 {
-    Lease *lease = g_tree_lookup(database.leases, &id);
-    if (!lease || lease->expiry <= world.now)
-        return json_pack("{s{}}", "result");
-    extend(NULL, lease, NULL);
-    return json_pack("{s{so}}", "result", "TTL", number(lease->seconds));
+    Lease *lease = g_new(Lease, 1);
+    *lease = (Lease){ ++database.last_lease, request->seconds, 0, g_ptr_array_new_with_free_func(g_free) };
+    g_tree_insert(database.leases, &lease->id, lease);
+    return renew(lease, arena);
+}
+
+Etcd__LeaseTerms *database_renew(const Etcd__RenewRequest *request, Arena *arena)
+{
+    Lease *lease = g_tree_lookup(database.leases, &request->id);
+    return renew(lease && lease->expiry > world.now ? lease : NULL, arena);
 }
 
 void database_expire_leases(void)
@@ -316,67 +297,59 @@ static gboolean drop_history(void *key, void *value, void *emptied)
     return FALSE;
 }
 
-static json_t *compact(int64_t revision)
+Etcd__Unread *database_compact(const Etcd__CompactRequest *request, Arena *arena, GError **error)
 {
-    if (revision <= database.compacted)
-        return refuse(OUT_OF_RANGE, "required revision has been compacted");
+    if (request->revision <= database.compacted) {
+        error_set(error, DATABASE_COMPACTED, "required revision has been compacted");
+        return NULL;
+    }
     g_autoptr(GPtrArray) emptied = g_ptr_array_new();
-    database.compacted = revision;
+    database.compacted = request->revision;
     g_tree_foreach(database.keys, drop_history, emptied);
     for (guint i = 0; i < emptied->len; i++)
         g_tree_remove(database.keys, emptied->pdata[i]);
-    return json_object();
+    return message_new(arena, &etcd__unread__descriptor);
 }
 
-json_t *database_answer(const char *path, const json_t *request)
+Etcd__WatchResponse *database_tell(const Etcd__WatchStart *watch, const EtcdPair *changes, size_t count,
+                                   Arena *arena)
 {
-    json_t *answer = g_str_equal(path, "lease/grant")       ? grant(number_in(request, "TTL"))
-                     : g_str_equal(path, "lease/keepalive") ? renew(number_in(request, "ID"))
-                     : g_str_equal(path, "kv/compaction")   ? compact(number_in(request, "revision"))
-                                                            : find_fault(request, LIMIT_OPERATIONS);
-    answer = answer ? answer : transact(request);
-    end_revision();
-    json_object_set_new(answer, "header", json_pack("{so}", "revision", number(database.revision)));
-    return answer;
-}
-
-json_t *database_tell(const json_t *request, const EtcdPair *changes, size_t count)
-{
-    g_auto(Span) span = span_of(json_object_get(request, "create_request"));
-    json_t *events = NULL;
+    Etcd__WatchResponse *response = message_new(arena, &etcd__watch_response__descriptor);
     for (const EtcdPair *change = changes; change < changes + count; change++) {
-        if (strcmp(change->key, span.from) < 0 || strcmp(change->key, span.to) >= 0)
+        if (!span_has((Span){ watch->key, watch->range_end }, change->key))
             continue;
-        events = events ? events : json_array();
-        json_array_append_new(events, json_pack("{so}", "kv", describe(change)));
+        Etcd__Event *event = message_new(arena, &etcd__event__descriptor);
+        event->pair = describe(change, arena);
+        message_append(arena, response, events, event);
     }
-    return events ? json_pack("{s{so}}", "result", "events", events) : NULL;
+    return response->n_events ? response : NULL;
 }
 
-json_t *database_catch_up(const json_t *request)
+Etcd__WatchResponse *database_catch_up(const Etcd__WatchStart *watch, Arena *arena)
 {
-    const json_t *range = json_object_get(request, "create_request");
-    int64_t start = number_in(range, "start_revision");
-    if (start < database.compacted)
-        return json_pack("{s{sb}}", "result", "canceled", 1);
-    g_auto(Span) span = span_of(range);
+    if (watch->start_revision < database.compacted) {
+        Etcd__WatchResponse *response = message_new(arena, &etcd__watch_response__descriptor);
+        response->canceled = TRUE;
+        return response;
+    }
+    Span span = { watch->key, watch->range_end };
     g_autoptr(GArray) missed = g_array_new(FALSE, FALSE, sizeof(EtcdPair));
     for_each_key(at, span)
     {
         const GArray *versions = g_tree_node_value(at);
         for (const Version *version = (Version *)versions->data;
              version < (Version *)versions->data + versions->len; version++)
-            if (version->revision >= start)
+            if (version->revision >= watch->start_revision)
                 g_array_append_vals(missed, (EtcdPair[]){ pair_of(g_tree_node_key(at), version) }, 1);
     }
     g_array_sort(missed, compare_revisions);
-    return database_tell(request, (EtcdPair *)missed->data, missed->len);
+    return database_tell(watch, (EtcdPair *)missed->data, missed->len, arena);
 }
 
 size_t database_count(const char *prefix, size_t *versions)
 {
     g_autoptr(Arena) arena = arena_new();
-    Span span = { (char *)prefix, etcd_prefix_end(arena, prefix) };
+    Span span = { prefix, etcd_prefix_end(arena, prefix) };
     size_t count = *versions = 0;
     for_each_key(at, span)
     {

@@ -1,14 +1,21 @@
 /* What Torpor uses of etcd, in memory: revisions, transactions, leases, watches and compaction. */
 #pragma once
-#include "common/base/json.h"
+#include "etcd/v3/etcd.pb-c.h"
 #include "scheduler/etcd/etcd.h"
 
-/* Answers a request of the JSON gateway. A refusal has "error". */
-json_t *database_answer(const char *path, const json_t *request);
-/* The line that a new watch begins with, or NULL. */
-json_t *database_catch_up(const json_t *request);
-/* The line that tells a watch of the changes, or NULL if none concerns it. */
-json_t *database_tell(const json_t *request, const EtcdPair *changes, size_t count);
+/* What etcd answers to a read of history that it has dropped. */
+#define DATABASE_COMPACTED ((ErrorCode)11)
+
+/* The results are in the arena. */
+Etcd__TxnResponse *database_transact(const Etcd__TxnRequest *request, Arena *arena, GError **error);
+Etcd__LeaseTerms *database_grant(const Etcd__GrantRequest *request, Arena *arena);
+Etcd__LeaseTerms *database_renew(const Etcd__RenewRequest *request, Arena *arena);
+Etcd__Unread *database_compact(const Etcd__CompactRequest *request, Arena *arena, GError **error);
+/* What a new watch begins with, or NULL. */
+Etcd__WatchResponse *database_catch_up(const Etcd__WatchStart *watch, Arena *arena);
+/* What tells a watch of the changes, or NULL if none concerns it. */
+Etcd__WatchResponse *database_tell(const Etcd__WatchStart *watch, const EtcdPair *changes, size_t count,
+                                   Arena *arena);
 
 /* Is called with the changes of each revision. The value of a deleted key is empty. */
 typedef void (*ChangesFunc)(const EtcdPair *changes, size_t count);

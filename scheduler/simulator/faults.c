@@ -28,7 +28,7 @@ static void run_scheduler(void *slot)
     config->seal_age_ms = config->gc_interval_ms = 20000;
     config->keep_lifecycle_events = KEPT_EVENTS;
     config->etcd = message_new(arena, &config__etcd__descriptor);
-    message_append(arena, config->etcd, endpoints, "etcd");
+    message_append(arena, config->etcd, endpoints, ETCD_ADDRESS);
     Scheduler *scheduler = arena_alloc(arena, sizeof *scheduler);
     *scheduler =
         (Scheduler){ { config, .store = services.store }, { .cert = PKI_SCHEDULER_NAME }, USERS_TOKEN };

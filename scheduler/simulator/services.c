@@ -4,6 +4,7 @@
 #include "common/store/backend.h"
 #include "scheduler/simulator/database.h"
 #include "scheduler/simulator/observer.h"
+#include "scheduler/simulator/wire.h"
 #include "snapshot/snapshot.h"
 
 #define EXPIRY_CHECK_US (500 * MS)
@@ -13,90 +14,89 @@ Services services;
 
 /* ---- etcd */
 
-/* Counted. */
-struct HttpCall {
-    Process *process;
-    char *path;
-    json_t *request;
-    int64_t deadline, last_arrival;
-    GQueue lines;
-    gboolean is_refused, is_over;
-    Cond changed;
-};
-
 typedef struct {
-    HttpCall *call;
-    json_t *line;
-} Answer;
+    const Etcd__WatchStart *start;
+    Arena *arena;
+    GQueue responses; /* That are yet to be sent. */
+    Cond changed;
+} Watch;
 
 static GQueue watches;
 
-static void call_clear(void *arg)
+static gboolean check_up(GError **error)
 {
-    HttpCall *call = arg;
-    g_free(call->path);
-    json_decref(call->request);
-    g_queue_clear_full(&call->lines, (GDestroyNotify)g_bytes_unref);
+    return world.now >= services.etcd_back_at || fail(error, ERR_UNAVAILABLE, "etcd is away");
 }
 
-static void call_release(HttpCall *call)
+static gboolean answer(RpcCall *call, const void *response, GError **error)
 {
-    g_rc_box_release_full(call, call_clear);
+    return response &&
+           (world.is_stormy && chance(LOSS_CHANCE) ? fail(error, ERR_UNAVAILABLE, "the answer is lost")
+                                                   : rpc_reply(call, response));
 }
 
-static void on_answer(void *arg)
+static gboolean serve_txn(RpcCall *call, void *unused, GError **error)
 {
-    g_autofree Answer *answer = arg;
-    char *text = answer->line ? json_dumps(answer->line, JSON_COMPACT) : NULL;
-    if (text)
-        g_queue_push_tail(&answer->call->lines, g_bytes_new_take(text, strlen(text)));
-    answer->call->is_refused |= !text;
-    cond_broadcast(&answer->call->changed);
-    json_decref(answer->line);
-    call_release(answer->call);
+    return check_up(error) &&
+           answer(call, database_transact(rpc_request(call), rpc_arena(call), error), error);
 }
 
-/* Takes the line. NULL breaks the connection. */
-static void answer(HttpCall *call, json_t *line)
+static gboolean serve_compact(RpcCall *call, void *unused, GError **error)
 {
-    int64_t arrival = world_arrival(NULL, call->process);
-    call->last_arrival = MAX(arrival, call->last_arrival);
-    world_at(call->last_arrival, call->process, on_answer,
-             g_memdup2(&(Answer){ g_rc_box_acquire(call), line }, sizeof(Answer)));
+    return check_up(error) &&
+           answer(call, database_compact(rpc_request(call), rpc_arena(call), error), error);
 }
 
-static void on_request(void *arg)
+static gboolean serve_grant(RpcCall *call, void *unused, GError **error)
 {
-    HttpCall *call = arg;
-    if (world.now < services.etcd_back_at) {
-        answer(call, NULL);
-    } else if (g_str_equal(call->path, "watch")) {
-        json_t *line = database_catch_up(call->request);
-        if (line)
-            answer(call, line);
-        g_queue_push_tail(&watches, g_rc_box_acquire(call));
-    } else {
-        g_autoptr(json_t) line = database_answer(call->path, call->request);
-        answer(call, world.is_stormy && chance(LOSS_CHANCE) ? NULL : json_incref(line));
-    }
-    call_release(call);
+    return check_up(error) && answer(call, database_grant(rpc_request(call), rpc_arena(call)), error);
+}
+
+static gboolean serve_renew(RpcCall *call, void *unused, GError **error)
+{
+    return check_up(error) && answer(call, database_renew(rpc_request(call), rpc_arena(call)), error);
+}
+
+static void tell(Watch *watch, Etcd__WatchResponse *response)
+{
+    if (!response)
+        return;
+    g_queue_push_tail(&watch->responses, response);
+    cond_broadcast(&watch->changed);
+}
+
+static gboolean serve_watch(RpcCall *call, void *unused, GError **error)
+{
+    Watch watch = { ((Etcd__WatchRequest *)rpc_request(call))->start, rpc_arena(call) };
+    if (!check_up(error))
+        return FALSE;
+    tell(&watch, database_catch_up(watch.start, watch.arena));
+    g_queue_push_tail(&watches, &watch);
+    while (watch.responses.length ? rpc_send(call, g_queue_pop_head(&watch.responses), NULL)
+                                  : cond_wait(&watch.changed, FOREVER))
+        ;
+    g_queue_remove(&watches, &watch);
+    g_queue_clear(&watch.responses);
+    return fail(error, ERR_CANCELLED, "the watch has ended");
 }
 
 static void on_changes(const EtcdPair *changes, size_t count)
 {
     observer_see_changes(changes, count);
-    for (GList *link = watches.head, *next = NULL; link; link = next) {
-        HttpCall *watch = link->data;
-        next = link->next;
-        if (watch->is_over || watch->process->is_dead) {
-            g_queue_delete_link(&watches, link);
-            call_release(watch);
-            continue;
-        }
-        json_t *line = database_tell(watch->request, changes, count);
-        if (line)
-            answer(watch, line);
+    for (const GList *link = watches.head; link; link = link->next) {
+        Watch *watch = link->data;
+        tell(watch, database_tell(watch->start, changes, count, watch->arena));
     }
+}
+
+static void serve_etcd(void *unused)
+{
+    static const RpcRoute routes[] = {
+        { "Txn", serve_txn },          { "Compact", serve_compact },
+        { "LeaseGrant", serve_grant }, { "LeaseKeepAlive", serve_renew },
+        { "Watch", serve_watch },      { NULL },
+    };
+    rpc_serve(&(RpcServerOptions){ ETCD_ADDRESS, .routes = routes }, NULL);
 }
 
 static void keep_expiring(void *unused)
@@ -106,59 +106,6 @@ static void keep_expiring(void *unused)
     else
         database_expire_leases();
     world_at(world.now + EXPIRY_CHECK_US, NULL, keep_expiring, NULL);
-}
-
-HttpClient *http_client_new(const char *ca_file, const char *cert_file, const char *key_file)
-{
-    return NULL;
-}
-
-HttpCall *http_send(HttpClient *client, const HttpRequest *request)
-{
-    HttpCall *call = g_rc_box_new0(HttpCall);
-    *call = (HttpCall){ world.current, g_strdup(strstr(request->url, "/v3/") + strlen("/v3/")),
-                        json_loadb((char *)request->body.data, request->body.len, 0, NULL),
-                        request->timeout_ms ? deadline_in(request->timeout_ms) : FOREVER };
-    world_at(world_arrival(world.current, NULL), NULL, on_request, g_rc_box_acquire(call));
-    return call;
-}
-
-void http_call_free(HttpCall *call)
-{
-    call->is_over = TRUE;
-    call_release(call);
-}
-
-static void stop_waiting(void *call)
-{
-    cond_broadcast(&((HttpCall *)call)->changed);
-    call_release(call);
-}
-
-GBytes *http_read_line(HttpCall *call, int64_t deadline, GError **error)
-{
-    while (!call->lines.length && !call->is_refused && cond_wait(&call->changed, deadline))
-        ;
-    if (!call->lines.length)
-        error_set(error, call->is_refused ? ERR_UNAVAILABLE : ERR_TIMEOUT, "etcd does not answer");
-    return g_queue_pop_head(&call->lines);
-}
-
-GBytes *http_read_all(HttpCall *call, GError **error)
-{
-    world_at(call->deadline, call->process, stop_waiting, g_rc_box_acquire(call));
-    cond_wait_through(&call->changed);
-    return http_read_line(call, 0, error);
-}
-
-long http_status(const HttpCall *call)
-{
-    return 200;
-}
-
-int http_times_sent(const HttpCall *call)
-{
-    return 1;
 }
 
 /* ---- The store */
@@ -246,4 +193,5 @@ void services_start(void)
     objects = g_tree_new_full(text_compare, NULL, g_free, (GDestroyNotify)g_bytes_unref);
     database_start(on_changes);
     keep_expiring(NULL);
+    world_spawn(process_new("etcd"), serve_etcd, NULL);
 }

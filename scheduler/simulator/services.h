@@ -1,7 +1,9 @@
-/* The way to etcd, which replaces common/http at link time, and an object store in memory. */
+/* etcd as a server on the wire, and an object store in memory. */
 #pragma once
 #include "common/store/store.h"
 #include "scheduler/simulator/world.h"
+
+#define ETCD_ADDRESS "etcd"
 
 typedef struct {
     int64_t etcd_back_at, store_back_at;

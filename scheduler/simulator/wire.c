@@ -274,7 +274,7 @@ RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
                            g_new0(char *, options->endpoint_count + 1),
                            first,
                            first,
-                           options->tls->cert,
+                           options->tls ? options->tls->cert : NULL,
                            options->token ? options->token : "",
                            options->steady_method };
     for (size_t i = 0; i < options->endpoint_count; i++)
@@ -327,7 +327,8 @@ static Exchange *exchange_new(RpcChannel *channel, const char *method)
 RpcCall *rpc_open(RpcChannel *channel, const char *method, const void *request, int64_t timeout_ms)
 {
     g_assert(request);
-    if (world.is_stormy && (!*channel->token || g_str_equal(method, "Send")) && chance(REPEAT_CHANCE)) {
+    gboolean is_internal = channel->common_name && !*channel->token;
+    if (world.is_stormy && (is_internal || g_str_equal(method, "Send")) && chance(REPEAT_CHANCE)) {
         g_autoptr(Exchange) copy = exchange_new(channel, method);
         int64_t arrival = copy->client.last_arrival = world.now + between(0, LATEST_REPEAT_US);
         transmit(&copy->client, on_request, message_encode(request), NULL);

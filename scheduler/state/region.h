@@ -1,5 +1,6 @@
 /* What every part of a scheduler works on. It lives as long as the process. */
 #pragma once
+#include "common/http/http.h"
 #include "common/policy/reach.h"
 #include "common/store/object.h"
 #include "scheduler/etcd/txn.h"

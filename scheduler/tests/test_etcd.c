@@ -1,4 +1,5 @@
-/* Against a real etcd, which ignores a misspelt field: each field that the client sends must show its effect.
+/* Against a real etcd, which ignores a field with a wrong number: each field that the client sends must show
+ * its effect.
  */
 #include <netinet/in.h>
 #include <signal.h>
@@ -61,7 +62,7 @@ static void test_a_dead_endpoint_is_passed_over(void **state)
     config.endpoints = endpoints;
     config.n_endpoints = 2;
     etcd = etcd_new(&config);
-    assert_fails(etcd_lease_grant(etcd, 60, &error), ERR_UNAVAILABLE, "etcd at http://127.0.0.1");
+    assert_fails(etcd_lease_grant(etcd, 60, &error), ERR_UNAVAILABLE, "etcd: call 127.0.0.1");
     assert_false(etcd_is_reachable(etcd));
 
     char *argv[] = { "etcd",
@@ -128,6 +129,58 @@ static void test_ranges_are_limited_ordered_and_pinned(void **state)
     assert_fails(etcd_read(etcd, &pinned, 1, testing_arena(), &page, &error), ERR_PRECONDITION, "compacted");
 }
 
+static gboolean read_one(void *unused, size_t index, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    const char *key = arena_printf(arena, "many/%04zu", index);
+    const Stored__Lease *record = etcd_get(etcd, key, &stored__lease__descriptor, arena, error);
+    return !*error && (g_strcmp0(record ? record->holder : NULL, index % 10 ? key : NULL) == 0 ||
+                       fail(error, ERR_INTERNAL, "%s has another's answer", key));
+}
+
+static void test_reads_that_share_a_request_get_their_own_answers(void **state)
+{
+    assert_ok(parallel_for(900, 300, read_one, NULL, &error));
+}
+
+static void test_a_range_can_be_read_in_the_order_of_its_changes(void **state)
+{
+    int64_t first = put_if("order/a", 0, 0, NULL);
+    assert_ok(put_if("order/c", 0, 0, &error) && put_if("order/b", 0, 0, &error));
+    EtcdPage page = read_range((EtcdRange){ "order/", "order0", .changed_from = first + 1 });
+    assert_true(page.count == 2 && page.total == 3);
+    assert_string_equal(page.pairs[0].key, "order/c");
+}
+
+static int64_t write_unless(void (*require)(Txn *, const char *, int64_t), int64_t revision, GError **error)
+{
+    g_autoptr(Txn) txn = txn_new();
+    require(txn, "span/", revision);
+    add_put(txn, "elsewhere", 0);
+    return txn_commit_grouped(txn, etcd, error);
+}
+
+static void test_a_condition_can_cover_a_prefix(void **state)
+{
+    int64_t made = put_if("span/a", 0, 0, NULL), changed = put_if("span/a", made, 0, NULL);
+    assert_fails(write_unless(txn_require_none_made, made - 1, &error), ERR_ABORTED, "came first");
+    assert_ok(write_unless(txn_require_none_made, made, &error));
+    assert_fails(write_unless(txn_require_none_changed, made, &error), ERR_ABORTED, "came first");
+    assert_ok(write_unless(txn_require_none_changed, changed, &error));
+}
+
+static void test_a_response_may_be_larger_than_a_message_of_torpor(void **state)
+{
+    Stored__Lease record = STORED__LEASE__INIT;
+    record.holder = arena_take(testing_arena(), g_strnfill(1 << 20, 'x'));
+    for (int i = 0; i < 5; i++) {
+        g_autoptr(Txn) txn = txn_new();
+        txn_put(txn, arena_printf(testing_arena(), "large/%d", i), &record, 0);
+        assert_ok(txn_commit(txn, etcd, &error));
+    }
+    assert_int_equal(read_range((EtcdRange){ "large/", "large0" }).count, 5);
+}
+
 static GHashTable *mirrored;
 
 static void on_reset(void *unused, int64_t revision)
@@ -166,7 +219,7 @@ static void test_an_outage_is_transient(void **state)
     assert_true(server > 0);
     kill(server, SIGKILL);
     waitpid(server, NULL, 0);
-    assert_fails(put_if("late", 0, 0, &error), ERR_UNAVAILABLE, "etcd at");
+    assert_fails(put_if("late", 0, 0, &error), ERR_UNAVAILABLE, "etcd: ");
 }
 
 int main(void)
@@ -176,6 +229,10 @@ int main(void)
         cmocka_unit_test(test_a_write_lands_only_on_the_revision_it_read),
         cmocka_unit_test(test_grouped_writes_succeed_or_fail_by_themselves),
         cmocka_unit_test(test_ranges_are_limited_ordered_and_pinned),
+        cmocka_unit_test(test_reads_that_share_a_request_get_their_own_answers),
+        cmocka_unit_test(test_a_range_can_be_read_in_the_order_of_its_changes),
+        cmocka_unit_test(test_a_condition_can_cover_a_prefix),
+        cmocka_unit_test(test_a_response_may_be_larger_than_a_message_of_torpor),
         cmocka_unit_test(test_a_mirror_has_every_page_and_sees_a_lease_expire),
         cmocka_unit_test(test_an_outage_is_transient),
     };

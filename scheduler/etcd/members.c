@@ -1,0 +1,177 @@
+#include "scheduler/etcd/members.h"
+
+#include "common/metrics/metrics.h"
+#include "proto/limits.h"
+
+#define REQUEST_TIMEOUT_MS 5000
+/* So that a member which hangs is left before the leases run out. */
+#define RENEWAL_TIMEOUT_MS 1500
+#define RESPONSE_LIMIT_BYTES (128 * MIB)
+#define OUT_OF_RANGE 11
+
+/* Each has a connection of its own, so that a large read holds up no watch and no renewal. */
+typedef enum {
+    SERVICE_KV,
+    SERVICE_LEASE,
+    SERVICE_WATCH,
+    SERVICE_COUNT,
+} Service;
+
+static const RpcService *const services[] = { &etcd__kv__descriptor, &etcd__lease__descriptor,
+                                              &etcd__watch__descriptor };
+
+static const struct {
+    Service service;
+    const char *name, *label;
+} methods[] = {
+    [METHOD_TXN] = { SERVICE_KV, "Txn", "kv/txn" },
+    [METHOD_COMPACT] = { SERVICE_KV, "Compact", "kv/compaction" },
+    [METHOD_GRANT] = { SERVICE_LEASE, "LeaseGrant", "lease/grant" },
+    [METHOD_RENEW] = { SERVICE_LEASE, "LeaseKeepAlive", "lease/keepalive" },
+};
+
+typedef struct {
+    char *address;
+    gboolean has_tls;
+    RpcChannel *channels[SERVICE_COUNT]; /* Each is NULL until it is needed. */
+} Member;
+
+struct Members {
+    const Config__Tls *tls;
+    Member *list, *current;
+    size_t count;
+    gboolean reachable;
+};
+
+static Member member_at(const char *endpoint)
+{
+    g_autofree char *host = NULL;
+    int port = 0;
+    if (!strstr(endpoint, "://") ||
+        !g_uri_split_network(endpoint, G_URI_FLAGS_SCHEME_NORMALIZE, NULL, &host, &port, NULL))
+        return (Member){ g_strdup(endpoint) };
+    return (Member){ g_strdup_printf(strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, port),
+                     g_str_has_prefix(endpoint, "https:") };
+}
+
+Members *members_new(const Config__Etcd *config)
+{
+    static const Config__Tls no_files = CONFIG__TLS__INIT;
+    g_assert(config->n_endpoints);
+    Member *list = g_new0(Member, config->n_endpoints);
+    for (size_t i = 0; i < config->n_endpoints; i++)
+        list[i] = member_at(config->endpoints[i]);
+    return g_memdup2(&(Members){ config->tls ? config->tls : &no_files, list, list, config->n_endpoints },
+                     sizeof(Members));
+}
+
+gboolean members_are_reachable(const Members *members)
+{
+    return members->reachable;
+}
+
+/* The files are read for each new channel, so a certificate that has been replaced needs no restart. */
+static RpcChannel *channel_to(const Members *members, Member *member, Service service, GError **error)
+{
+    if (member->channels[service])
+        return member->channels[service];
+    g_autoptr(Arena) arena = arena_new();
+    RpcTls tls;
+    if (member->has_tls && !rpc_tls_load(&tls, arena, members->tls->ca_file, members->tls->cert_file,
+                                         members->tls->key_file, error)) {
+        error_recode(error, ERR_UNAVAILABLE);
+        return NULL;
+    }
+    return member->channels[service] = rpc_channel_new(
+               &(RpcChannelOptions){ services[service], &member->address, 1, member->has_tls ? &tls : NULL,
+                                     .limit_bytes = RESPONSE_LIMIT_BYTES });
+}
+
+/* Later calls connect afresh, and do not wait out gRPC's back-off. */
+static void give_up_on(Members *members, Member *member)
+{
+    if (members->current == member && members->count > 1) {
+        members->current = &members->list[(member - members->list + 1) % members->count];
+        if (member->channels[SERVICE_WATCH])
+            rpc_channel_abort(member->channels[SERVICE_WATCH], "it does not answer");
+    }
+    for (int i = 0; i < SERVICE_COUNT; i++)
+        g_clear_pointer(&member->channels[i], rpc_channel_free);
+}
+
+/* What another member would answer too keeps its meaning; all else counts as an outage. */
+static ErrorCode meaning_of(const GError *refusal)
+{
+    switch (refusal->code) {
+    case OUT_OF_RANGE:
+        return ERR_PRECONDITION;
+    case ERR_INVALID:
+        return ERR_INTERNAL;
+    case ERR_EXHAUSTED:
+        return ERR_EXHAUSTED;
+    default:
+        return ERR_UNAVAILABLE;
+    }
+}
+
+typedef struct {
+    Members *members;
+    Method method;
+    const void *request;
+    Arena *arena;
+    GError **error;
+    void *response;
+    size_t attempts;
+} Call;
+
+static void *call_once(const Call *call, Member *member, GError **error)
+{
+    static Metric times = { METRIC_SECONDS, "torpor_etcd_request_seconds", "Requests to etcd.", { "path" } };
+    Service service = methods[call->method].service;
+    RpcChannel *channel = channel_to(call->members, member, service, error);
+    if (!channel)
+        return NULL;
+    gboolean is_urgent = call->method == METHOD_RENEW && call->members->count > 1;
+    int64_t sent_at = g_get_monotonic_time();
+    void *response = rpc_call(channel, methods[call->method].name, call->request,
+                              is_urgent ? RENEWAL_TIMEOUT_MS : REQUEST_TIMEOUT_MS, call->arena, error);
+    metric_add(&times, (double)(g_get_monotonic_time() - sent_at) / G_USEC_PER_SEC,
+               methods[call->method].label);
+    if (!response)
+        error_recode(error, meaning_of(*error));
+    return response;
+}
+
+static void call_in_turn(void *arg)
+{
+    Call *call = arg;
+    Members *members = call->members;
+    g_autoptr(GError) cause = NULL;
+    do {
+        g_clear_error(&cause);
+        Member *member = members->current;
+        call->response = call_once(call, member, &cause);
+        members->reachable = !error_is_transient(cause);
+        if (!members->reachable)
+            give_up_on(members, member);
+    } while (++call->attempts < members->count && error_is_transient(cause));
+    if (cause)
+        g_propagate_prefixed_error(call->error, g_steal_pointer(&cause), "etcd: ");
+}
+
+void *members_call(Members *members, Method method, const void *request, gboolean *repeated, Arena *arena,
+                   GError **error)
+{
+    Call call = { members, method, request, arena, error };
+    coro_join(coro_start(call_in_turn, &call));
+    if (repeated)
+        *repeated = call.attempts > 1;
+    return call.response;
+}
+
+RpcCall *members_watch(Members *members, const Etcd__WatchRequest *request, int64_t timeout_ms,
+                       GError **error)
+{
+    RpcChannel *channel = channel_to(members, members->current, SERVICE_WATCH, error);
+    return channel ? rpc_open(channel, "Watch", request, timeout_ms) : NULL;
+}
