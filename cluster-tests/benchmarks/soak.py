@@ -63,7 +63,7 @@ def take_stock(cluster, pids):
                for name in ("scheduler-1", "node-1", "node-2")},
             **{f"descriptors of {name}": len(os.listdir(f"/proc/{pid}/fd")) for name, pid in pids.items()},
             "mounts": len(Path(f"/proc/{pids['node-1']}/mountinfo").read_text().splitlines()),
-            "loop devices": len(machine.loop_devices(cluster.folder)),
+            "loop devices": len(machine.loop_devices(cluster.folder, with_spares=True)),
             "cgroups": len(machine.sandbox_cgroups(cluster.folder)),
             "keys in etcd": len(etcd.pairs("torpor/")),
             "MiB of etcd's file": int(etcd.ask("maintenance/status")["dbSize"]) / (1 << 20),

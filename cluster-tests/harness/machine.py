@@ -50,9 +50,10 @@ def mounts(folder):
     return [point for point in points if Path(point).is_relative_to(folder)]
 
 
-def loop_devices(folder):
+def loop_devices(folder, with_spares=False):
+    """An agent keeps one empty disk ready, for as long as it runs."""
     return [f"/dev/{path.parts[3]}" for path in Path("/sys/block").glob("loop*/loop/backing_file")
-            if read(path).startswith(f"{folder}/")]
+            if (image := read(path)).startswith(f"{folder}/") and (with_spares or "/spare/" not in image)]
 
 
 def own_cgroups():
@@ -83,7 +84,7 @@ def leftovers(folder):
     return ([f"process {pid}: {read(f'/proc/{pid}/comm').strip()}" for pid in children()]
             + [f"mount {point}" for point in mounts(folder)]
             + [f"cgroup {root}" for root in cgroup_roots(folder)]
-            + [f"loop device {device}" for device in loop_devices(folder)])
+            + [f"loop device {device}" for device in loop_devices(folder, with_spares=True)])
 
 
 def clear_away(folder):
@@ -95,6 +96,6 @@ def clear_away(folder):
     for cgroup in sandbox_cgroups(folder) + cgroup_roots(folder):
         with contextlib.suppress(OSError):
             cgroup.rmdir()
-    for device in loop_devices(folder):
+    for device in loop_devices(folder, with_spares=True):
         subprocess.run(["losetup", "--detach", device])
     return not leftovers(folder)

@@ -139,21 +139,24 @@ static gboolean save_quickly(const Instance *instance, GError **error)
 
 static gboolean sync_folder(void *folder, GError **error)
 {
-    g_autofree char *path = assignment_path(folder);
+    g_autofree char *path = assignment_path(folder), *parent = g_path_get_dirname(folder);
     auto_fd file = open(path, O_RDONLY | O_CLOEXEC);
     return volume_sync_image(folder, error) &&
            ((file >= 0 && fsync(file) == 0) || fail_errno(error, "sync %s", path)) &&
-           folder_sync(folder, error);
+           folder_sync(folder, error) && folder_sync(parent, error);
 }
 
 /* A start does not wait for this. If the machine fails first, the runner recovers as from a lost node. */
-static void sync_after_start(void *arg)
+static void tidy_after_start(void *arg)
 {
     g_autoptr(Instance) instance = arg;
     g_autoptr(GError) error = NULL;
     coro_sleep(20);
     if (!loop_offload(sync_folder, instance->folder, &error) && !instance->removed &&
         !error_is(error, ERR_NOT_FOUND))
+        log_warning("%s", error->message);
+    g_clear_error(&error);
+    if (!instance->node->starved && !spare_refill(instance->node->spare, &error))
         log_warning("%s", error->message);
 }
 
@@ -262,15 +265,30 @@ gboolean instance_fetch_code(Instance *instance, const Cluster__DataKey *key, co
            code_fetch(instance->node->host->code_dir, &vault, bundle, error);
 }
 
-static gboolean make_disk(const Host *host, const Stored__Assignment *assignment, int image, GError **error)
+/* The folder of the image's own blank disks, or NULL if it has nothing for /workspace. */
+static char *own_blanks(const Host *host, const Stored__Assignment *assignment)
 {
     g_autofree char *folder = image_path(host->images_dir, assignment),
                     *own = g_build_filename(folder, IMAGE_BLANKS, NULL);
-    uint64_t size_bytes = assignment->spec->resources->disk_bytes;
-    if (!assignment->image || !g_file_test(own, G_FILE_TEST_EXISTS))
-        return blank_copy(host->blanks_dir, size_bytes, image, error);
-    return blank_copy(own, size_bytes, image, error) ||
-           fail_in(error, "put the image's /workspace on the disk: ");
+    return assignment->image && g_file_test(own, G_FILE_TEST_EXISTS) ? g_steal_pointer(&own) : NULL;
+}
+
+static gboolean make_disk(const Host *host, const Stored__Assignment *assignment, int image, GError **error)
+{
+    g_autofree char *own = own_blanks(host, assignment);
+    return blank_copy(own ? own : host->blanks_dir, assignment->spec->resources->disk_bytes, image, error) ||
+           (own && fail_in(error, "put the image's /workspace on the disk: "));
+}
+
+/* Only for a start, since a cache is on no device. A node that is short of space makes room, or refuses. */
+static gboolean take_spare(Instance *instance, const Cluster__StartRunnerRequest *request)
+{
+    const Node *node = instance->node;
+    const Stored__Assignment *assignment = request->assignment;
+    g_autofree char *own = own_blanks(node->host, assignment);
+    return assignment->epoch && !request->snapshot && !own && !instance->volume && room_has_space(node, 0) &&
+           (instance->volume =
+                spare_take(node->spare, assignment->spec->resources->disk_bytes, instance->folder));
 }
 
 static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunnerRequest *request,
@@ -279,7 +297,8 @@ static gboolean prepare_disk(const Instance *instance, const Cluster__StartRunne
     const Host *host = instance->node->host;
     const Stored__SnapshotRef *snapshot = request->snapshot;
     g_autoptr(Arena) arena = arena_new();
-    auto_fd image = volume_open_image(instance->folder, error);
+    auto_fd image =
+        folder_make(instance->folder, 0700, error) ? volume_open_image(instance->folder, error) : -1;
     if (image < 0)
         return FALSE;
     gboolean is_clean = FALSE;
@@ -313,10 +332,9 @@ static gboolean prepare(Instance *instance, const Cluster__StartRunnerRequest *r
     instance->next_assignment = &assignment;
     gboolean ok =
         instance_open_vault(instance, request->key, &vault, error) &&
-        folder_make(instance->folder, 0700, error) &&
         (!*assignment.bundle || instance_fetch_code(instance, request->key, assignment.bundle, error)) &&
         (!assignment.image || images_fetch(instance->node, &vault, &assignment, arena, error)) &&
-        prepare_disk(instance, request, &vault, error);
+        (take_spare(instance, request) || prepare_disk(instance, request, &vault, error));
     instance->next_assignment = NULL;
     if (ok)
         assign(instance, &assignment, assignment.epoch);
@@ -342,7 +360,7 @@ gboolean instance_start(Instance *instance, const Cluster__StartRunnerRequest *r
     failpoint("restore-launched");
     keeper_start(instance, FALSE);
     idle_start(instance, FALSE);
-    coro_spawn(sync_after_start, g_rc_box_acquire(instance));
+    coro_spawn(tidy_after_start, g_rc_box_acquire(instance));
     return TRUE;
 }
 

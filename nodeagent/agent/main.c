@@ -114,6 +114,7 @@ static gboolean serve(Node *node, const Certificate *own, Arena *arena, GError *
                                                          .steady_method = "Heartbeat" });
     if (!gauges_serve(node, error) || !network_serve(node->network, node->uplink, error))
         return FALSE;
+    node->spare = spare_new(node->host);
     daemon_at_stop(stop, node->network);
     server = rpc_serve(&(RpcServerOptions){ config->listen, &tls, TRUE, &cluster__node__descriptor,
                                             service_routes, node, authenticate, is_healthy },

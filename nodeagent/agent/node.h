@@ -5,6 +5,7 @@
 #include "common/rpc/rpc.h"
 #include "common/store/store.h"
 #include "nodeagent/host/cache.h"
+#include "nodeagent/host/spare.h"
 #include "nodeagent/network/network.h"
 #include "torpor/config/v1/config.pb-c.h"
 
@@ -25,5 +26,6 @@ typedef struct {
     int64_t steady_since_ms, steady_until_ms;
     int64_t certificate_expiry_us; /* Of the one in the file. */
     Cache images;
+    Spare *spare;
     Cond changed;
 } Node;

@@ -61,6 +61,11 @@ static gboolean has_headroom(const Node *node, uint64_t bytes)
     return headroom_bytes(node, bytes) >= (int64_t)bytes;
 }
 
+gboolean room_has_space(const Node *node, uint64_t bytes)
+{
+    return has_headroom(node, node->reserved_bytes + bytes);
+}
+
 static gboolean fail_for_space(GError **error)
 {
     return fail(error, ERR_EXHAUSTED,
@@ -150,11 +155,11 @@ static void collect(Cache *cache, int64_t keep_ms)
 gboolean room_reserve(Room *room, uint64_t bytes, GError **error)
 {
     Node *node = room->node;
-    while (!has_headroom(node, node->reserved_bytes + bytes)) {
+    while (!room_has_space(node, bytes)) {
         if (evict(take_census(node).oldest_cache))
             continue;
         collect(&node->images, 0);
-        if (!has_headroom(node, node->reserved_bytes + bytes))
+        if (!room_has_space(node, bytes))
             return fail_for_space(error);
     }
     node->reserved_bytes += room->bytes = bytes;

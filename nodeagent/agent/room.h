@@ -14,6 +14,9 @@ gboolean room_check_disk(const Node *node, GError **error);
 /* Safe from any thread. For a file that is soon gone again, which may take half of the floor. */
 gboolean room_check_copy(const Node *node, uint64_t bytes, GError **error);
 
+/* Whether so much more fits above the floor, beside what is promised. */
+gboolean room_has_space(const Node *node, uint64_t bytes);
+
 /* Space that is promised to a disk while it is restored. */
 typedef struct {
     Node *node;

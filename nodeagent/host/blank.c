@@ -8,6 +8,7 @@
 #include "common/base/file.h"
 #include "common/loop/process.h"
 #include "common/loop/sync.h"
+#include "nodeagent/host/volume.h"
 #include "nodeagent/wire/launch.h"
 #include "proto/limits.h"
 
@@ -76,4 +77,10 @@ gboolean blank_copy(const char *folder, uint64_t size_bytes, int image, GError *
             return FALSE;
     }
     return loop_offload(copy_extents, &(Copy){ path, (off_t)(size_mib * MIB), image }, error);
+}
+
+gboolean blank_make_disk(const char *folder, uint64_t size_bytes, const char *runner_folder, GError **error)
+{
+    auto_fd image = folder_make(runner_folder, 0700, error) ? volume_open_image(runner_folder, error) : -1;
+    return image >= 0 && blank_copy(folder, size_bytes, image, error);
 }

@@ -9,3 +9,5 @@
 
 /* Yields. Replaces the content of the image. The size is rounded up to whole MiB. */
 gboolean blank_copy(const char *folder, uint64_t size_bytes, int image, GError **error);
+/* The same for the image in a runner's folder, which is made if need be. */
+gboolean blank_make_disk(const char *folder, uint64_t size_bytes, const char *runner_folder, GError **error);

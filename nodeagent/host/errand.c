@@ -40,12 +40,6 @@ void errand_try_purge(const Host *host, const char *folder, const Stored__Assign
         log_runner(warning, assignment->name, "%s", error->message);
 }
 
-static gboolean make_disk(const Host *host, const Api__Template *spec, const char *folder, GError **error)
-{
-    auto_fd image = folder_make(folder, 0700, error) ? volume_open_image(folder, error) : -1;
-    return image >= 0 && blank_copy(host->blanks_dir, spec->resources->disk_bytes, image, error);
-}
-
 /* Its folder is among the runners' and has no assignment, so if this agent dies, the next clears it away. */
 gboolean errand_check(const Host *host, const Stored__Assignment *assignment, GByteArray *output,
                       GError **error)
@@ -63,7 +57,9 @@ gboolean errand_check(const Host *host, const Stored__Assignment *assignment, GB
     scratch.id = id;
     Api__ExecStart start =
         invocation_of(scratch.spec->check, scratch.spec->n_check, scratch.spec->swap_timeout_ms);
-    Volume *volume = make_disk(host, scratch.spec, folder, error) ? volume_attach(folder, NULL, error) : NULL;
+    Volume *volume = blank_make_disk(host->blanks_dir, scratch.spec->resources->disk_bytes, folder, error)
+                         ? volume_attach(folder, NULL, error)
+                         : NULL;
     gboolean ok = volume && sandbox_launch(host, &scratch, folder, &volume, error) &&
                   run(host, folder, WIRE_RUN_COMMAND, &start, &scratch, output, error);
 

@@ -57,7 +57,7 @@ Host *host_open(const char *state_dir, Arena *arena, GError **error)
     *host = (Host){ arena_printf(arena, "%s/runners", state_dir), arena_printf(arena, "%s/code", state_dir),
                     arena_printf(arena, "%s/blanks", state_dir),  arena_printf(arena, "%s/images", state_dir),
                     arena_printf(arena, "%s/stage", state_dir),   arena_printf(arena, "%s/trust", state_dir),
-                    .launcher = arena_strdup(arena, launcher) };
+                    arena_printf(arena, "%s/spare", state_dir),   .launcher = arena_strdup(arena, launcher) };
     gboolean ok = claim_state(host, state_dir, error) && (host->init_program = load_init(error)) >= 0 &&
                   (host->syscall_filter = syscall_filter_compile(error)) >= 0 &&
                   (host->cgroups = cgroups_open(state_dir, arena, error));

@@ -5,7 +5,7 @@
 
 /* What all sandboxes share. It lives as long as the process. */
 typedef struct {
-    const char *runners_dir, *code_dir, *blanks_dir, *images_dir, *stage_dir, *trust_dir;
+    const char *runners_dir, *code_dir, *blanks_dir, *images_dir, *stage_dir, *trust_dir, *spare_dir;
     const Cgroups *cgroups;
     const char *launcher;
     int init_program, syscall_filter, state_lock;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/loop.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -171,12 +172,28 @@ static gboolean attach_device(void *arg, GError **error)
            open_root(volume, error);
 }
 
+static void name_files(Volume *volume, const char *folder)
+{
+    g_free(volume->image_path);
+    g_free(volume->link_path);
+    volume->image_path = g_build_filename(folder, IMAGE_FILE, NULL);
+    volume->link_path = g_build_filename(folder, DEVICE_LINK, NULL);
+}
+
 static Volume *volume_new(const char *folder)
 {
-    Volume *volume = g_new0(Volume, 1);
-    *volume = (Volume){ g_build_filename(folder, IMAGE_FILE, NULL),
-                        g_build_filename(folder, DEVICE_LINK, NULL), .root = -1 };
+    Volume *volume = g_memdup2(&(Volume){ .root = -1 }, sizeof *volume);
+    name_files(volume, folder);
     return volume;
+}
+
+gboolean volume_move(Volume *volume, const char *folder, GError **error)
+{
+    g_autofree char *old = g_path_get_dirname(volume->image_path);
+    if (rename(old, folder) < 0)
+        return fail_errno(error, "rename %s", old);
+    name_files(volume, folder);
+    return TRUE;
 }
 
 Volume *volume_find(const char *folder, GError **error)

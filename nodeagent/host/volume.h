@@ -22,6 +22,8 @@ Volume *volume_attach(const char *folder, const Tracker *tracker, GError **error
 /* Only finds. NULL with no error if the image is on no device. */
 Volume *volume_find(const char *folder, GError **error);
 void volume_free(Volume *volume);
+/* Never yields. Renames its folder, over one that is empty. */
+gboolean volume_move(Volume *volume, const char *folder, GError **error);
 
 /* Unique among the volumes that are attached on this host. */
 unsigned volume_number(const Volume *volume);
