@@ -1,9 +1,11 @@
-"""The check that every test ends with must be able to fail."""
+"""The check that every test ends with must be able to fail, and the benchmarks must keep their page."""
+import re
 import subprocess
 
 import pytest
 
-from harness import machine, until
+from harness import machine, performance, until
+from harness.results import Results
 
 
 def leave_process(folder):
@@ -33,3 +35,35 @@ def test_a_leftover_is_found_and_cleared(folder, leave):
     [found] = machine.leftovers(folder)
     assert found.startswith(leave.__name__.removeprefix("leave_").replace("_", " "))
     until(lambda: machine.clear_away(folder))
+
+
+def test_a_benchmark_replaces_only_its_own_rows():
+    def rows(ours, **target):
+        results = Results()
+        results.record("A job", ours, "by hand", [1000, 2000, 9000], **target)
+        return results.rows
+
+    methods = {"a": "is one.", "ab": "is another."}
+    measured = {"a": rows(10, most=1), "ab": rows(500, times_faster=3), "gone": rows(7)}
+    first = performance.rewrite(f"Text\n\n{performance.HEAD}", {**methods, "gone": "goes."}, measured, "old")
+    assert performance.rewrite(first, methods, {"a": rows(3000, most=1)}, "new") == f"""Text
+
+{performance.HEAD}\
+| `a` | A job | 3.00 s | by hand: 2.00 s | 1.50 | at most 1 | **missed** |
+| `ab` | A job | 500 ms | by hand: 2.00 s | 4.00× faster | 3× faster | met |
+
+Measured on new: `a`.
+
+Measured on old: `ab`.
+
+## Methods
+
+**`a`** is one.
+
+**`ab`** is another.
+"""
+
+
+def test_every_benchmark_has_a_method_and_rows():
+    page = performance.PAGE.read_text()
+    assert set(re.findall(r"^\| `(\w+)` \|", page, re.M)) == set(performance.methods())

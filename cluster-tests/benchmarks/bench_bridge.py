@@ -2,16 +2,14 @@
 import os
 import re
 import socket
-import statistics
 import subprocess
 import textwrap
-from pathlib import Path
 
 import pytest
 
 from harness import until
 from harness.internet import OTHER, WEB
-from harness.timing import print_ratio
+from harness.workload import peak_mib
 
 ROUNDS, GIB = 5, 1 << 30
 HOST, PORT = "llm.api.test", 9443
@@ -74,11 +72,8 @@ def serve_nginx(internet, name, body, address, port):
     serve(internet, ["/usr/sbin/nginx", "-p", f"{internet.folder}/", "-c", f"{name}.conf"], address, port)
 
 
-def compare(title, ours, baseline_title, theirs, unit, target):
-    rounds = [(ours(), theirs()) for _ in range(ROUNDS)]
-    medians = [statistics.median(column) for column in zip(*rounds)]
-    print(f"\n\n{title:<44} {medians[0]:9.1f} {unit}\n{baseline_title:<44} {medians[1]:9.1f} {unit}")
-    print_ratio(medians[0] / medians[1], least=target)
+def in_turns(ours, theirs):
+    return map(list, zip(*((ours(), theirs()) for _ in range(ROUNDS))))
 
 
 @pytest.fixture
@@ -89,7 +84,9 @@ def injecting(cluster, internet):
     cluster.create("a", credentials=[{"secret": "key", "host": f"{HOST}:{PORT}"}])
 
 
-def test_relay(cluster, internet):
+def test_relay(cluster, internet, results):
+    """downloads 1 GiB over bare TCP in a runner, {ROUNDS} times. The baseline makes the same download through
+    tinyproxy's `CONNECT`."""
     def send_zeros(peer, client, server):
         peer.recv(1)
         for _ in range(GIB >> 20):
@@ -102,38 +99,38 @@ def test_relay(cluster, internet):
     serve(internet, ["tinyproxy", "-d", "-c", "tinyproxy.conf"], OTHER, PROXY_PORT)
     cluster.create("a", egress=[f"source.test:{SOURCE_PORT}"])
     download = ["/usr/bin/python3", "-c", DOWNLOAD]
-    compare("1 GiB through the bridge",
-            lambda: float(cluster.ok("exec", "a", "--", *download, "source.test", SOURCE_PORT)),
-            "through tinyproxy's CONNECT",
-            lambda: float(subprocess.check_output([*download, OTHER, str(PROXY_PORT)])), "Gbit/s", 1)
+    ours, theirs = in_turns(
+        lambda: float(cluster.ok("exec", "a", "--", *download, "source.test", SOURCE_PORT)),
+        lambda: float(subprocess.check_output([*download, OTHER, str(PROXY_PORT)])))
+    results.record("Download through the bridge", ours, "tinyproxy", theirs, "Gbit/s", least=1)
 
 
-def test_injection(cluster, internet, injecting):
+def test_injection(cluster, internet, injecting, results):
+    """runs `wrk` with 16 connections for 3 s, {ROUNDS} times, against an nginx that answers with 1 KiB of
+    JSON. The bridge also meters and audits each request. The baseline is one nginx process that adds the
+    header, with TLS 1.3 on both sides and the upstream verified."""
     def rate(output):
         assert "Non-2xx" not in output and "errors" not in output, output
         return float(re.search(r"Requests/sec: *(\S+)", output)[1])
 
     serve_nginx(internet, "proxy", PROXY, OTHER, PROXY_PORT)
     wrk = ["wrk", "-t1", "-c16", "-d3s"]
-    compare("HTTPS requests that get a secret",
-            lambda: rate(cluster.ok("exec", "a", "--", *wrk, f"https://{HOST}:{PORT}/reply")),
-            "through nginx, with TLS on both sides",
-            lambda: rate(subprocess.check_output([*wrk, f"https://{OTHER}:{PROXY_PORT}/reply"], text=True)),
-            "a second", 0.7)
+    ours, theirs = in_turns(
+        lambda: rate(cluster.ok("exec", "a", "--", *wrk, f"https://{HOST}:{PORT}/reply")),
+        lambda: rate(subprocess.check_output([*wrk, f"https://{OTHER}:{PROXY_PORT}/reply"], text=True)))
+    results.record("HTTPS requests that get a secret", ours, "nginx", theirs, "a second", least=0.7)
 
 
-def test_bridge_memory(cluster, internet, injecting):
+def test_bridge_memory(cluster, internet, injecting, results):
+    """pipes a download into an upload, through a reader that is slower than the server, and reads the
+    bridge's `VmHWM`."""
     def peak_after(size):
-        """Down to a reader that is slower than the server, and up again."""
         with open(internet.folder / str(size), "w") as file:
             file.truncate(size)
         url = f"https://{HOST}:{PORT}"
         cluster.sh("a", f"curl -fsS --limit-rate 200M {url}/{size} | curl -fsS -T - {url}/copy")
         assert os.path.getsize(internet.folder / "copy") == size
-        status = Path(f"/proc/{cluster.bridge()}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+        return peak_mib(cluster.bridge())
 
     small, large = peak_after(16 << 20), peak_after(GIB)
-    print(f"\n\n{'peak memory, after 1 GiB each way':<44} {large:9.1f} MiB")
-    print(f"{'after 16 MiB each way':<44} {small:9.1f} MiB")
-    print_ratio(large / small, most=1.05)
+    results.record("The bridge's peak, after 1 GiB each way", large, "after 16 MiB", small, "MiB", most=1.05)

@@ -1,6 +1,5 @@
 """Snapshots and wakes of a real workspace. Each side starts with nothing left to flush."""
 import os
-import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -10,10 +9,10 @@ import pytest
 from harness import machine, until
 from harness.cluster import TORPOR
 from harness.s3 import SERVER_PORT
-from harness.timing import make_runc, milliseconds, print_ratio, report
+from harness.timing import make_runc, milliseconds
 from harness.workload import TEMPLATE, peak_mib, run, sh, timed
 
-RUNS, EDIT_RUNS, WARM_WAKES, UNTARS = 3, 9, 30, 5
+RUNS, EDIT_RUNS, WARM_WAKES, UNTARS = 3, 7, 30, 3
 EDIT = "while read -r file; do date +%N >>\"$file\"; done <edited"
 MIB = 1 << 20
 
@@ -51,30 +50,31 @@ def agent_peaks(cluster):
     return [peak_mib(member["pid"]) for name, member in cluster.members().items() if name.startswith("node")]
 
 
-def first_snapshot_and_cold_wake(cluster, api, pb, folder, archive):
-    snapshots, backups, wakes, unpacks, syncs, writes = [], [], [], [], [], []
+def first_snapshot_and_cold_wake(cluster, api, pb, folder, archive, results):
+    snapshots, backups, wakes, unpacks, durable = [], [], [], [], []
     for i in range(RUNS):
         runner = create(cluster, f"r{i}", archive)
         snapshots.append(timed(api.CreateSnapshot, pb.CreateSnapshotRequest(name=f"r{i}")))
         stored = cluster.snapshots(f"r{i}")[0]["stored_bytes"]
         wakes.append(wake_elsewhere(cluster, api, pb, runner, "node-2"))
         unpacks.append(timed(unpack, f"{archive}.zst", folder / f"host-{i}"))
-        syncs.append(milliseconds(os.sync))
-        writes.append(timed(sh, f"dd if={archive} of=raw-{i} bs=1M oflag=direct status=none", folder))
+        durable.append(unpacks[-1] + milliseconds(os.sync))
         sh("restic -q init", folder / f"host-{i}")
         backups.append(timed(sh, "restic -q backup .", folder / f"host-{i}"))
-    report("first snapshot", snapshots, "restic's first backup", backups, times_faster=2.5)
+    results.record("First snapshot", snapshots, "restic", backups, times_faster=2.5)
     packed = Path(f"{archive}.zst").stat().st_size
-    print(f"\nstored {stored / MIB:.1f} MiB; tar with zstd -3 {packed / MIB:.1f} MiB")
-    print_ratio(stored / packed, most=1.25)
-    report("wake with no copy, to the first command", wakes, "unpacking that tar", unpacks, times_faster=2)
-    print(f"the wake is durable. A sync after the unpacking takes {statistics.median(syncs):.0f} ms more, "
-          f"and dd writes the plain archive in {statistics.median(writes):.0f} ms")
-    print(f"\nthe agents' peak memory: {max(agent_peaks(cluster)):.0f} MiB")
+    results.record("Its bytes", stored / MIB, "tar with `zstd -3`", packed / MIB, "MiB", most=1.25)
+    results.record("Wake with no copy, to the first command", wakes, "unpacking that tar", unpacks,
+                   times_faster=2)
+    results.record("The same", wakes, "unpacking and a sync", durable)
 
 
-def test_first_snapshot_and_cold_wake(cluster, api, pb, folder, archive):
-    first_snapshot_and_cold_wake(cluster, api, pb, folder, archive)
+def test_first_snapshot_and_cold_wake(cluster, api, pb, folder, archive, results):
+    """calls `CreateSnapshot` of a running runner that has the workspace, and then wakes it on a node with no
+    copy, {RUNS} times. The baselines are restic with a local repository, and tar. Each side starts after a
+    `sync`. The wake waits for the host's disk: it writes the whole image and syncs it before it mounts, while
+    the cores are mostly idle. Unpacking leaves its files in memory, so it is also given with a sync."""
+    first_snapshot_and_cold_wake(cluster, api, pb, folder, archive, results)
 
 
 @pytest.fixture
@@ -82,12 +82,16 @@ def direct_s3(s3):
     s3.env["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{SERVER_PORT}"
 
 
-def test_the_same_on_s3(direct_s3, cluster, api, pb, folder, archive):
-    """MinIO shares the cores."""
-    first_snapshot_and_cold_wake(cluster, api, pb, folder, archive)
+def test_on_s3(direct_s3, cluster, api, pb, folder, archive, results):
+    """is the same with MinIO as the store, on the same cores."""
+    first_snapshot_and_cold_wake(cluster, api, pb, folder, archive, results)
 
 
-def test_snapshot_after_edits(cluster, api, pb, folder, archive):
+def test_edits(cluster, api, pb, folder, archive, results):
+    """appends a line to ten files of the workspace and calls `CreateSnapshot`, {EDIT_RUNS} times. The
+    baseline is restic's incremental backup. The larger runner is then woken on another node. The agent's
+    memory is its `VmHWM`; apart from a snapshot's map, which has an entry for each 16 MiB of data, it does
+    not depend on the size of the disk."""
     create(cluster, "small", archive)
     large = create(cluster, "large", archive)
     run(api, pb, "large", "for i in $(seq 9); do cp -r one $i; done")
@@ -102,17 +106,17 @@ def test_snapshot_after_edits(cluster, api, pb, folder, archive):
         sh(EDIT, host)
         samples["restic"].append(milliseconds(sh, "restic -q backup .", host))
     small, larger, restic = (values[1:] for values in samples.values())
-    report("snapshot after 10 edits", small, "restic's incremental backup", restic, times_faster=15)
-    report("the same at ten times the size", larger, "at the first size", small, most=1.5)
+    results.record("Snapshot after 10 edits", small, "restic", restic, times_faster=15)
+    results.record("The same at ten times the size", larger, "at the first size", small, most=1.5)
 
     wake_elsewhere(cluster, api, pb, large, "node-2")
-    writing, restoring = agent_peaks(cluster)
-    print(f"\nthe agent's peak memory at ten times the size: {writing:.0f} MiB to store, "
-          f"{restoring:.0f} MiB to restore; against 256 MiB:")
-    print_ratio(max(writing, restoring) / 256, most=1)
+    for job, peak in zip(("store", "restore"), agent_peaks(cluster)):
+        results.record(f"The agent's peak, to {job} the larger", peak, "a budget", 256, "MiB", most=1)
 
 
-def test_warm_wake(cluster, api, pb, folder, archive):
+def test_warm_wake(cluster, api, pb, folder, archive, results):
+    """is an `Exec` in a hibernated runner that has the workspace, {WARM_WAKES} times. The baseline is that of
+    `create`."""
     create(cluster, "a", archive)
     runc = make_runc(folder / "runc")
     ours, theirs = [], []
@@ -123,11 +127,12 @@ def test_warm_wake(cluster, api, pb, folder, archive):
         ours.append(timed(run, api, pb, "a", "test -s edited"))
         time.sleep(0.1)
         theirs.append(timed(runc))
-    report("wake on its copy, to the first command", ours, "runc run of /bin/true", theirs, most=1)
+    results.record("Wake on its copy, to the first command", ours, "`runc run`", theirs, most=1)
 
 
-def test_untar(cluster, api, pb, folder, archive):
-    """Both read the archive from memory, and end with a sync of their file system."""
+def test_untar(cluster, api, pb, folder, archive, results):
+    """unpacks the workspace {UNTARS} times. Both sides read the archive from memory, and end with a sync of
+    their file system. A runner's has a journal, and the host's may have none."""
     ours, theirs = [], []
     for i in range(UNTARS):
         cluster.create(f"r{i}", **TEMPLATE)
@@ -136,4 +141,4 @@ def test_untar(cluster, api, pb, folder, archive):
         run(api, pb, f"r{i}", "rm /dev/shm/tar")
         (folder / f"host-{i}").mkdir()
         theirs.append(timed(sh, f"tar -xf {archive}; sync -f .", folder / f"host-{i}"))
-    report("untar in a runner", ours, "on the host", theirs, most=1.2)
+    results.record("Untar in a runner", ours, "on the host", theirs, most=1.2)

@@ -4,14 +4,17 @@ from datetime import datetime
 import pytest
 
 from harness.talk import FILL, create, replies_during
-from harness.timing import milliseconds, report
+from harness.timing import milliseconds
 from harness.workload import run
 
 pytestmark = pytest.mark.cluster(regions="a,b", nodes=1)
-CALLS, EXECS, MOVES = 1000, 100, 7
+CALLS, EXECS, MOVES = 1000, 100, 5
 
 
-def test_forwarded(cluster, regions, api, pb):
+def test_forwarded(cluster, regions, api, pb, results):
+    """takes turns between a runner in each of two regions, {CALLS:,} times, or {EXECS} for `Exec`. The
+    regions are on loopback, and share the cores and one disk. A message has 1 KiB, and the command is
+    `true`."""
     a, b = regions
     a.example("echo")
     a.ok("create", "far", "--template", "echo", "--region", "b")
@@ -20,10 +23,13 @@ def test_forwarded(cluster, regions, api, pb):
              "Exec": (EXECS, lambda name: run(api, pb, name, "true"))}
     for title, (count, call) in calls.items():
         far, near = zip(*((milliseconds(call, "far"), milliseconds(call, "echo")) for _ in range(count + 5)))
-        report(f"{title}, forwarded", far[5:], "served by the scheduler that is called", near[5:], most=2)
+        results.record(f"`{title}`, forwarded", list(far[5:]), "local", list(near[5:]), most=2)
 
 
-def test_move(cluster, regions, api, pb):
+def test_move(cluster, regions, api, pb, results):
+    """sends messages as `drain` does while the runner moves between such regions, {MOVES} times. The slowest
+    replies mostly come during the copy, while the runner still runs: the disk that etcd syncs to also takes
+    the 560 MiB three times."""
     pauses, longest = {FILL: [], "true": []}, {FILL: [], "true": []}
     for _ in range(MOVES):
         for script in pauses:
@@ -34,5 +40,6 @@ def test_move(cluster, regions, api, pb):
             pauses[script].append(next(taken for came, taken in replies if came > arrived))
             longest[script].append(max(taken for _, taken in replies))
             cluster.ok("delete", "b/r")
-    for title, samples in ("the reply that waits for the handover", pauses), ("the longest reply", longest):
-        report(f"{title}, with 560 MiB", samples[FILL], "with an empty disk", samples["true"], most=2)
+    for title, samples in ("The reply that waits for the handover", pauses), ("The longest reply", longest):
+        results.record(f"{title}, with 560 MiB on disk", samples[FILL], "an empty disk", samples["true"],
+                       most=2)

@@ -5,7 +5,7 @@ import time
 from harness import until
 from harness.etcd import Etcd, encode
 from harness.crowd import each
-from harness.timing import make_runc, milliseconds, p99, print_ratio, report
+from harness.timing import make_runc, milliseconds, p99
 from harness.workload import run
 
 STARTS, START_GAP_S = 100, 0.1
@@ -14,7 +14,11 @@ BURSTS, BURST, DELTAS, REPLAYS = 3, 100, 10000, 9
 PAYLOAD = b"x" * 1024
 
 
-def test_create(api, pb, folder):
+def test_create(api, pb, folder, results):
+    """calls `CreateRunnerInstance` and then `Exec` of `echo`, {STARTS} times, each after a pause of
+    {START_GAP_S} s. That covers two etcd transactions, a new ext4 disk, the sandbox and its way to the
+    bridge. The baseline is `runc run` of a static `/bin/true`, with runc's default config, on a root that has
+    only busybox."""
     runc = make_runc(folder / "runc")
 
     def create_and_run(name, calls):
@@ -30,11 +34,13 @@ def test_create(api, pb, folder):
         assert list(calls[0])[-1].exit.status == 0
         time.sleep(START_GAP_S)
         theirs.append(milliseconds(runc))
-    report("create, to the first command's output", ours[WARM_UP:], "runc run of /bin/true", theirs[WARM_UP:],
-           most=0.35)
+    ours, theirs = ours[WARM_UP:], theirs[WARM_UP:]
+    results.record("Create, to the first command's output", ours, "`runc run`", theirs, most=0.35)
+    results.record("The same, p99", p99(ours), "`runc run`", p99(theirs))
 
 
-def test_burst(api, pb, folder):
+def test_burst(api, pb, folder, results):
+    """starts {BURST} of either side of `create` from as many threads, {BURSTS} times."""
     containers = [make_runc(folder / f"runc-{i}") for i in range(BURST)]
 
     def create_and_run(name):
@@ -48,11 +54,15 @@ def test_burst(api, pb, folder):
         time.sleep(2)
         theirs.append(milliseconds(each, lambda start: start(), containers, BURST))
         time.sleep(2)
-    report(f"{BURST} creates and commands at once", ours[1:], f"{BURST} of runc run at once", theirs[1:],
-           times_faster=3)
+    results.record(f"{BURST} creates and commands at once", ours[1:], "`runc run`", theirs[1:],
+                   times_faster=3)
 
 
-def test_round_trip(cluster, api, pb):
+def test_round_trip(cluster, api, pb, results):
+    """sends to the C example with an idempotency key and waits for its `output` on a followed log,
+    {ROUND_TRIPS:,} times. That is two etcd transactions, one after the other, and half of its CPU time is
+    etcd's. The baseline is one transaction with a compare and a put of 1 KiB, through the same JSON gateway
+    over a kept TLS connection."""
     cluster.example("echo")
     log = api.ReadLog(pb.ReadLogRequest(name="echo", follow=True, kinds=[pb.EVENT_KIND_OUTPUT]))
     replies = (event.data for response in log for event in response.events)
@@ -73,13 +83,14 @@ def test_round_trip(cluster, api, pb):
             "compare": [{"key": key, "target": "VERSION", "version": i}],
             "success": [{"request_put": {"key": key, "value": encode(PAYLOAD)}}]}).encode()))
     log.cancel()
-    report("send 1 KiB, to the runner's durable reply", ours[WARM_UP:], "one etcd transaction of 1 KiB",
-           theirs[WARM_UP:], most=3)
-    print_ratio(p99(ours[WARM_UP:]) / p99(theirs[WARM_UP:]), most=3)
+    ours, theirs = ours[WARM_UP:], theirs[WARM_UP:]
+    results.record("Send 1 KiB, to the runner's durable reply", ours, "one etcd transaction", theirs, most=3)
+    results.record("The same, p99", p99(ours), "one etcd transaction", p99(theirs), most=3)
 
 
-def test_frozen_round_trip(cluster, api, pb):
-    """Both have been left alone for as long, since a pause slows any round trip."""
+def test_frozen(cluster, api, pb, results):
+    """is a round trip to the C example, {STARTS} times. Both runners have been left alone for as long, since
+    a pause slows any round trip."""
     cluster.example("echo")
     replies = {}
     for name, freeze in ("frozen", "100ms"), ("running", "never"):
@@ -98,12 +109,13 @@ def test_frozen_round_trip(cluster, api, pb):
             until(lambda: name == "running"
                   or api.GetRunner(pb.GetRunnerRequest(name=name)).state == pb.RUNNER_STATE_FROZEN)
             samples[name].append(milliseconds(round_trip, name))
-    report("send 1 KiB to a frozen runner, to its reply", samples["frozen"][WARM_UP:],
-           "the same to a running one", samples["running"][WARM_UP:], most=2)
+    results.record("Send 1 KiB to a frozen runner, to its reply", samples["frozen"][WARM_UP:],
+                   "a running one", samples["running"][WARM_UP:], most=2)
 
 
-def test_replay(cluster, api, pb):
-    """From the wake's request, so the start of the sandbox and of Python counts too."""
+def test_replay(cluster, api, pb, results):
+    """sends to a hibernated Python runner whose deltas have 100 bytes, {REPLAYS} times, so the start of the
+    sandbox and of Python counts too. The baseline is a run of the CLI that prints them as JSON."""
     cluster.puppet("r")
     cluster.ask("r", f"for i in range({DELTAS}): emit('delta', f'{{i:0100}}'); i % 10 == 9 and commit()")
     log = api.ReadLog(pb.ReadLogRequest(name="r", follow=True, kinds=[pb.EVENT_KIND_OUTPUT]))
@@ -122,4 +134,5 @@ def test_replay(cluster, api, pb):
         theirs.append(milliseconds(read))
         ours.append(milliseconds(wake))
     log.cancel()
-    report(f"a wake that replays {DELTAS} deltas, to its reply", ours, "torpor log of them", theirs, most=3)
+    results.record(f"A wake that replays {DELTAS:,} deltas, to its reply", ours, "`torpor log`", theirs,
+                   most=3)

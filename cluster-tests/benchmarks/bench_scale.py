@@ -3,7 +3,6 @@ import base64
 import collections
 import contextlib
 import os
-import statistics
 import time
 
 import pytest
@@ -12,12 +11,12 @@ from harness import stubs, until
 from harness.cluster import Cluster
 from harness.crowd import cpu_seconds, crowd, daemons, each, kib, resident_mib
 from harness.etcd import Etcd, encode
-from harness.timing import milliseconds, print_ratio, report
+from harness.timing import milliseconds
 
 pytestmark = pytest.mark.cluster(nodes=1)
 ECHO = {"code": "echo", "command": ["/opt/runner/echo-runner"]}
 BUSY, CLIENTS, PUTS, ROUNDS = 64, 32, 10000, 3
-IDLE, WATCH_S = 1000, 30
+IDLE, WATCH_S, SEAL_AGE_S = 1000, 30, 60
 FEW, MANY, SAMPLES, WARM_UP = 1000, 100000, 40, 5
 FOLLOWERS, FOLLOWED, ROUND_TRIPS = 10000, 100, 1000
 LINE = """line = b'{"type":"commit","events":[{"kind":"output","data":"%s"}]}\\n' % (b'x' * 100)\n"""
@@ -41,7 +40,9 @@ def puts_a_second(etcd):
         return PUTS / (time.monotonic() - start)
 
 
-def test_events(cluster, api, pb):
+def test_events(cluster, api, pb, results):
+    """has Python runners commit one event of 100 bytes at a time, for {ROUNDS} rounds. The baseline keeps
+    {CLIENTS} such puts in flight over etcd's own gRPC."""
     cluster.puppet("busy", idle={"freeze": "never"})
 
     def keep_busy(name, script):
@@ -61,10 +62,9 @@ def test_events(cluster, api, pb):
     with crowd(api, pb, "busy", BUSY) as names:
         rounds = [[puts_a_second(Etcd(cluster)), *(events_a_second(names, *way) for way in WAYS.values())]
                   for _ in range(ROUNDS)]
-    puts, *rates = map(statistics.median, zip(*rounds))
+    puts, *rates = map(list, zip(*rounds))
     for way, rate in zip(WAYS, rates):
-        print(f"\n\n{BUSY} runners commit {rate:.0f} events a second, {way}; etcd takes {puts:.0f} puts")
-        print_ratio(rate / puts, least=5)
+        results.record(f"{BUSY} runners commit events, {way}", rate, "etcd's puts", puts, "a second", least=5)
 
 
 def taken_mib():
@@ -75,26 +75,36 @@ def taken_mib():
     return (total - sum(spare) + kib("/proc/meminfo", "Shmem")) / 1024
 
 
-def test_idle(cluster, api, pb):
+def audit_batches(cluster):
+    """The revisions of those that are not sealed yet."""
+    return {pair["mod_revision"] for pair in Etcd(cluster).pairs("torpor/audit/tail/", keys_only=True)}
+
+
+def test_idle(cluster, api, pb, results):
+    """runs the C example on one node. Its memory is the growth of all that the machine has in use but cached
+    files, so with the kernel's and the daemons'. The CPU is that of the scheduler, the agent and the bridge,
+    over {WATCH_S} s that begin when all runners are frozen and the audit events of their creation are sealed.
+    etcd's is given apart."""
     cluster.restart("node-1", max_runners=IDLE + 1)
     cluster.example("echo")
     cluster.apply(name="idle", **ECHO, resources={"memory": "64MiB"},
                   idle={"freeze": "5s", "hibernate": "never"})
     pids, before = daemons(cluster), taken_mib()
-    resident = {name: resident_mib(pid) for name, pid in pids.items()}
     with crowd(api, pb, "idle", IDLE):
         until(lambda: sum(row["state"] == "frozen" for row in cluster.rows("list")) >= IDLE)
-        time.sleep(WATCH_S)
+        of_creations = audit_batches(cluster)
+        time.sleep(SEAL_AGE_S)
+        until(lambda: not of_creations & audit_batches(cluster), "the audit events to be sealed")
         each_mib = (taken_mib() - before) / IDLE
         used = {name: cpu_seconds(pid) for name, pid in pids.items()}
         time.sleep(WATCH_S)
         shares = {name: 100 * (cpu_seconds(pid) - used[name]) / WATCH_S for name, pid in pids.items()}
-        print(f"\n\neach of {IDLE} idle runners takes {each_mib:.2f} MiB")
-        print_ratio(each_mib / 2, most=1)
-        for name, pid in pids.items():
-            print(f"{name:<20} {(resident_mib(pid) - resident[name]) / IDLE:.3f} MiB of that, "
-                  f"and {shares[name]:.2f}% of a core")
-        print_ratio(sum(share for name, share in shares.items() if "etcd" not in name), most=1)
+    of_etcd = shares.pop("etcd-1")
+    results.record(f"Memory for each of {IDLE:,} frozen runners", each_mib, "a budget", 2, "MiB", most=1)
+    results.record("CPU of the daemons beside them", sum(shares.values()), "a budget", 1, "% of a core",
+                   most=1)
+    results.record("The scheduler's part of that", shares["scheduler-1"], "that budget", 1, "% of a core")
+    results.record("etcd's CPU", of_etcd, "that budget", 1, "% of a core")
 
 
 @contextlib.contextmanager
@@ -120,8 +130,9 @@ def sleepers(cluster, count):
         Etcd(cluster).ask("kv/deleterange", key=encode(start + b"zy"), range_end=encode(start + b"zz"))
 
 
-def test_hibernated(cluster, folder, generated, pb):
-    """Two clusters take turns."""
+def test_hibernated(cluster, folder, generated, pb, results):
+    """takes turns between two clusters of one node, {SAMPLES} times. Their hibernated runners are copies of
+    the records of one, written straight to etcd."""
     large = Cluster(folder / "large")
     large.local("up", "--nodes", "1")
     times = collections.defaultdict(lambda: {large: [], cluster: []})
@@ -132,29 +143,33 @@ def test_hibernated(cluster, folder, generated, pb):
         for i in range(WARM_UP + SAMPLES):
             for one in large, cluster:
                 one.kill("scheduler-1")
-                times["a scheduler's start"][one].append(milliseconds(one.start, "scheduler-1"))
+                times["A scheduler's start"][one].append(milliseconds(one.start, "scheduler-1"))
         time.sleep(15)
         apis = {one: generated[1].TorporStub(stubs.open_channel(one)) for one in (large, cluster)}
         for i in range(WARM_UP + SAMPLES):
             for one, api in apis.items():
                 time.sleep(0.1)
-                times["create"][one].append(
+                times["A create"][one].append(
                     milliseconds(api.CreateRunnerInstance, pb.CreateRunnerInstanceRequest(name=f"r{i}")))
                 api.HibernateRunner(pb.HibernateRunnerRequest(name=f"r{i}"))
                 time.sleep(0.1)
-                times["wake"][one].append(milliseconds(api.WakeRunner, pb.WakeRunnerRequest(name=f"r{i}")))
+                times["A wake"][one].append(
+                    milliseconds(api.WakeRunner, pb.WakeRunnerRequest(name=f"r{i}")))
+        baseline = f"beside {FEW:,}"
         for title, samples in times.items():
-            report(f"{title}, beside {MANY} hibernated", samples[large][WARM_UP:], f"beside {FEW}",
-                   samples[cluster][WARM_UP:], most=1.2)
+            results.record(f"{title}, beside {MANY:,} hibernated", samples[large][WARM_UP:], baseline,
+                           samples[cluster][WARM_UP:], most=1.2)
         many, few = ({name: resident_mib(pid) for name, pid in daemons(one).items()} for one in apis)
-        print(f"\nthe schedulers have {many['scheduler-1']:.1f} and {few['scheduler-1']:.1f} MiB")
-        print_ratio(many["scheduler-1"] / few["scheduler-1"], most=1.2)
-        print(f"etcd has {many['etcd-1']:.0f} and {few['etcd-1']:.0f} MiB; its files have",
-              *(f"{int(Etcd(one).ask('maintenance/status')['dbSize']) / (1 << 20):.0f} MiB" for one in apis))
+        results.record("The scheduler's memory", many["scheduler-1"], baseline, few["scheduler-1"], "MiB",
+                       most=1.2)
+        results.record("etcd's memory", many["etcd-1"], baseline, few["etcd-1"], "MiB")
+        results.record("etcd's file", Etcd(large).file_mib(), baseline, Etcd(cluster).file_mib(), "MiB")
 
 
-def test_followers(cluster, api, pb, generated):
-    """They follow other runners than the one that is asked."""
+def test_followers(cluster, api, pb, generated, results):
+    """opens them over one connection, on {FOLLOWED} other runners than the one that is asked, and makes
+    {ROUND_TRIPS:,} round trips. The baseline makes as many before they come, and again when they have
+    gone."""
     cluster.example("echo")
     log = api.ReadLog(pb.ReadLogRequest(name="echo", follow=True, kinds=[pb.EVENT_KIND_OUTPUT]))
     replies = (event.data for response in log for event in response.events)
@@ -165,20 +180,19 @@ def test_followers(cluster, api, pb, generated):
         assert len(next(replies)) == 1024
 
     cluster.apply(name="quiet", **ECHO)
-    with_them, without, growths = [], [], []
     with crowd(api, pb, "quiet", FOLLOWED) as names:
-        for _ in range(ROUNDS):
-            without += [milliseconds(round_trip) for _ in range(ROUND_TRIPS)]
-            before = resident_mib(scheduler)
-            with stubs.open_channel(cluster, options=[("grpc.use_local_subchannel_pool", 1)]) as channel:
-                other, followers = generated[1].TorporStub(channel), []
-                for i in range(FOLLOWERS):
-                    followers.append(other.ReadLog(pb.ReadLogRequest(name=names[i % FOLLOWED], follow=True)))
-                    next(followers[-1])
-                growths.append(resident_mib(scheduler) - before)
-                with_them += [milliseconds(round_trip) for _ in range(ROUND_TRIPS)]
-                assert all(follower.is_active() for follower in followers)
-            time.sleep(3)
+        without = [milliseconds(round_trip) for _ in range(ROUND_TRIPS)]
+        before = resident_mib(scheduler)
+        with stubs.open_channel(cluster, options=[("grpc.use_local_subchannel_pool", 1)]) as channel:
+            other, followers = generated[1].TorporStub(channel), []
+            for i in range(FOLLOWERS):
+                followers.append(other.ReadLog(pb.ReadLogRequest(name=names[i % FOLLOWED], follow=True)))
+                next(followers[-1])
+            after = resident_mib(scheduler)
+            with_them = [milliseconds(round_trip) for _ in range(ROUND_TRIPS)]
+            assert all(follower.is_active() for follower in followers)
+        time.sleep(3)
+        without += [milliseconds(round_trip) for _ in range(ROUND_TRIPS)]
     log.cancel()
-    report(f"a round trip beside {FOLLOWERS} followers", with_them, "beside none", without, most=2)
-    print(f"each takes {1024 * growths[0] / FOLLOWERS:.0f} KiB of the scheduler")
+    results.record(f"A round trip beside {FOLLOWERS:,} followers", with_them, "beside none", without, most=2)
+    results.record("The scheduler's memory", after, "beside none", before, "MiB")

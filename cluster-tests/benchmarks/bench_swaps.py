@@ -4,7 +4,7 @@ import shutil
 import time
 
 from harness import BUILD
-from harness.timing import make_runc, milliseconds, report
+from harness.timing import make_runc, milliseconds, p99
 
 SWAPS, WARM_UP = 100, 4
 # Longer than the snapshot that follows a swap takes to begin and end.
@@ -20,7 +20,10 @@ def push_versions(cluster, folder):
     cluster.ok("code", "push", "echo", folder / "echo")
 
 
-def test_swap(cluster, api, pb, folder):
+def test_swap(cluster, api, pb, folder, results):
+    """calls `SwapRunner` on the C example, sends a message and waits for its `output`, {SWAPS} times. The
+    template has no `check` and no `purge`. Most of the time goes to six etcd transactions and the start of
+    the new process. The baseline is that of `create`."""
     push_versions(cluster, folder)
     runc = make_runc(folder / "runc")
     log = api.ReadLog(pb.ReadLogRequest(name="echo", follow=True, kinds=[pb.EVENT_KIND_OUTPUT]))
@@ -38,12 +41,14 @@ def test_swap(cluster, api, pb, folder):
         time.sleep(GAP_S)
         theirs.append(milliseconds(runc))
     log.cancel()
-    report("swap of the C example, to its next reply", ours[WARM_UP:], "runc run of /bin/true",
-           theirs[WARM_UP:], most=1)
+    ours, theirs = ours[WARM_UP:], theirs[WARM_UP:]
+    results.record("Swap, to the next reply", ours, "`runc run`", theirs, most=1)
+    results.record("The same, p99", p99(ours), "`runc run`", p99(theirs))
 
 
-def test_rollout(cluster, api, pb, folder):
-    """Two templates take turns. They differ only in their hibernated runners."""
+def test_rollout(cluster, api, pb, folder, results):
+    """takes turns between two templates that differ only in their hibernated runners, {ROLLOUTS} times
+    each."""
     push_versions(cluster, folder)
     sleepers = {"few": FEW, "many": MANY}
 
@@ -73,5 +78,5 @@ def test_rollout(cluster, api, pb, folder):
                 samples[template].append(milliseconds(roll_out, template, f"echo@{2 - i % 2}"))
         list(pool.map(lambda name: api.DeleteRunnerInstance(pb.DeleteRunnerInstanceRequest(name=name)),
                       names))
-    report(f"rollout to {AWAKE} runners, beside {MANY} hibernated", samples["many"][WARM_UP:],
-           f"the same beside {FEW}", samples["few"][WARM_UP:], most=1.1)
+    results.record(f"Rollout to {AWAKE} runners, beside {MANY:,} hibernated", samples["many"][WARM_UP:],
+                   f"beside {FEW}", samples["few"][WARM_UP:], most=1.1)

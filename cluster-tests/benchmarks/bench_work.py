@@ -10,15 +10,16 @@ import time
 from harness import ROOT, machine, until
 from harness.cluster import TORPOR, hear
 from harness.internet import make_certificates
-from harness.timing import configure_runc, milliseconds, print_ratio, report
+from harness.timing import configure_runc, milliseconds
 from harness.workload import TEMPLATE, peak_mib, run, sh, timed
 
-EXECS, WARM_UP, GAP_S, COPIES, BUILDS, STALLED = 100, 5, 0.05, 5, 5, 40
+EXECS, WARM_UP, GAP_S, COPIES, BUILDS, STALLED = 100, 5, 0.05, 3, 3, 40
 PORT = 9443
 BUILD = "rm -rf out; cmake -S source -B out -G Ninja -DCMAKE_BUILD_TYPE=Release; ninja -C out torpor"
 
 
-def test_exec(cluster, api, pb, folder):
+def test_exec(cluster, api, pb, folder, results):
+    """calls `Exec` {EXECS} times. The baseline is `runc exec` in a running container."""
     cluster.create("a", **TEMPLATE)
     runc = configure_runc(folder / "runc", "/bin/sleep", "600")
     request = pb.ExecRequest(start=pb.ExecStart(name="a", command=["/bin/true"]))
@@ -36,7 +37,7 @@ def test_exec(cluster, api, pb, folder):
             theirs.append(milliseconds(runc, "exec", "bench", "/bin/true"))
     finally:
         runc("delete", "--force", "bench")
-    report("exec of /bin/true, to its status", ours[WARM_UP:], "runc exec", theirs[WARM_UP:], most=0.25)
+    results.record("`/bin/true`, to its status", ours[WARM_UP:], "`runc exec`", theirs[WARM_UP:], most=0.25)
 
 
 def tar_through_tls(folder, source):
@@ -59,12 +60,13 @@ def copy_and_measure(cluster, peaks, *operands):
     peaks.append(int(result.stderr) / 1024)
 
 
-def test_cp(cluster, folder, archive):
+def test_cp(cluster, folder, archive, results):
+    """runs the CLI {COPIES} times each way. The baseline pipes tar through socat's TLS on loopback."""
     make_certificates(folder)
     sh(f"tar -xf {archive}; head -c 1G /dev/urandom >large; head -c 256M large >small", folder)
     pids = [cluster.members()[name]["pid"] for name in ("scheduler-1", "node-1")]
     peaks = {}
-    for source, title in ("small", None), ("large", "a file of 1 GiB"), ("one", "the workspace"):
+    for source, title in ("small", None), ("large", "A file of 1 GiB"), ("one", "The workspace"):
         ups, downs, theirs, of_cli = [], [], [], []
         for _ in range(COPIES):
             cluster.create("a", "--node", "node-1", **TEMPLATE)
@@ -81,15 +83,14 @@ def test_cp(cluster, folder, archive):
                     shutil.rmtree(folder / name)
         peaks[source] = [max(of_cli), *map(peak_mib, pids)]
         for direction, ours in (("in", ups), ("out", downs)) if title else ():
-            report(f"cp of {title}, {direction}", ours, "tar through TLS", theirs, times_faster=0.5)
-    print("\npeak MiB of the CLI, the scheduler and the agent")
-    for source, title in ("small", "256 MiB"), ("large", "1 GiB"):
-        print(f"after {title}:", *(f"{peak:.0f}" for peak in peaks[source]))
-    print_ratio(sum(peaks["large"]) / sum(peaks["small"]), most=1.25)
+            results.record(f"{title}, {direction}", ours, "tar through TLS", theirs, most=2)
+    results.record("Peaks of the CLI, the scheduler and the agent together, after 1 GiB", sum(peaks["large"]),
+                   "after 256 MiB", sum(peaks["small"]), "MiB", most=1.25)
 
 
-def test_stalled_forwards(cluster):
-    """Each client reads nothing of a server that sends all it can."""
+def test_stalled_forwards(cluster, results):
+    """opens {STALLED} connections to a server that sends all it can, reads none of them, and takes the growth
+    of the scheduler's `VmHWM`."""
     server = ["socat", "TCP-LISTEN:7,fork,reuseaddr", "OPEN:/dev/zero"]
     cluster.create("a", services=[server], **TEMPLATE)
     port = json.loads(hear(cluster.spawn("--json", "forward", "a", "0:7")))["local_port"]
@@ -100,12 +101,11 @@ def test_stalled_forwards(cluster):
             assert clients.enter_context(socket.create_connection(("127.0.0.1", port))).recv(1)
         time.sleep(5)
     each = (peak_mib(scheduler) - before) / STALLED
-    print(f"\n\nthe scheduler's peak has grown by {each:.1f} MiB for each; against gRPC's window of 1 MiB:")
-    print_ratio(each, most=2)
+    results.record("The scheduler's memory for each", each, "gRPC's window", 1, "MiB", most=2)
 
 
-def test_build(cluster, api, pb, folder):
-    """Torpor's own CLI, with the same compiler on both sides."""
+def test_build(cluster, api, pb, folder, results):
+    """builds Torpor's CLI with CMake and Ninja, {BUILDS} times, with the same compiler on both sides."""
     sh(f"mkdir source; git -C {ROOT} ls-files -z | tar -c -C {ROOT} --null -T - | tar -x -C source", folder)
     cluster.create("a", **{**TEMPLATE, "resources": {"cpu": os.cpu_count(), "memory": "8GiB"}})
     cluster.ok("cp", folder / "source", "a:")
@@ -113,4 +113,4 @@ def test_build(cluster, api, pb, folder):
     for _ in range(BUILDS):
         ours.append(timed(run, api, pb, "a", BUILD))
         theirs.append(timed(sh, f"export PATH=/usr/bin; {BUILD}", folder))
-    report("a C build in a runner", ours, "on the host", theirs, most=1.1)
+    results.record("A C build in a runner", ours, "on the host", theirs, most=1.1)

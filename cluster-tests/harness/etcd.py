@@ -36,9 +36,12 @@ class Etcd:
     def ask(self, path, **request):
         return json.loads(self.post(path, json.dumps(request).encode()))
 
-    def pairs(self, prefix):
-        start = prefix.encode()
-        return self.ask("kv/range", key=encode(start), range_end=encode(start + b"\xff")).get("kvs", [])
+    def file_mib(self):
+        return int(self.ask("maintenance/status")["dbSize"]) / (1 << 20)
+
+    def pairs(self, prefix, **options):
+        start, end = encode(prefix.encode()), encode(prefix.encode() + b"\xff")
+        return self.ask("kv/range", key=start, range_end=end, **options).get("kvs", [])
 
     def read(self, prefix):
         return {base64.b64decode(pair["key"]).decode(): base64.b64decode(pair["value"])

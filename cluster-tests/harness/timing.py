@@ -7,12 +7,6 @@ import subprocess
 import time
 
 
-def print_ratio(ratio, least=0, most=float("inf")):
-    """A missed target is reported, and fails nothing."""
-    target = f"at least {least}" if least else f"at most {most}"
-    print(f"ratio {ratio:.2f}; the target of {target} is {'met' if least <= ratio <= most else 'MISSED'}")
-
-
 def milliseconds(action, *arguments):
     start = time.perf_counter()
     action(*arguments)
@@ -21,17 +15,6 @@ def milliseconds(action, *arguments):
 
 def p99(values):
     return statistics.quantiles(values, n=100, method="inclusive")[98]
-
-
-def report(title, samples, baseline_title, baseline, most=None, times_faster=None):
-    print("\n")
-    for name, values in (title, samples), (baseline_title, baseline):
-        tail = f"max {max(values):8.2f}"
-        if len(values) >= 100:
-            tail = f"p99 {p99(values):8.2f}"
-        print(f"{name:<50} p50 {statistics.median(values):8.2f} ms   {tail} ms   n={len(values)}")
-    ratio = statistics.median(samples) / statistics.median(baseline)
-    print_ratio(1 / ratio, least=times_faster) if times_faster else print_ratio(ratio, most=most)
 
 
 def configure_runc(folder, *command):
