@@ -108,6 +108,18 @@ def test_a_registrys_index_gives_this_platforms_image_and_its_refusals_are_named
 
 
 @pytest.mark.cluster(nodes=1)
+def test_what_an_index_lists_beside_images_is_passed_over(cluster, folder):
+    layout = Layout(folder / "layout")
+    image = {**layout.image(tar(entry("file"))), "artifactType": "application/vnd.oci.image.config.v1+json"}
+    others = [{**layout.blob("", b"<components/>"), "mediaType": "application/xml"},
+              {**layout.document("manifest", config=layout.blob("", {}), layers=[layout.blob("", b"signed")]),
+               "artifactType": "application/vnd.example.signature"}]
+    layout.manifests += others
+    layout.tag("v1", layout.document("index", manifests=[*others, image]))
+    assert cluster.rows("image", "import", "app", layout.path)[0]["entries"] == 1
+
+
+@pytest.mark.cluster(nodes=1)
 def test_layers_apply_in_order_and_a_hostile_one_is_refused(cluster, folder, api, pb):
     layout, outside = Layout(folder / "layout"), folder / "outside"
     outside.mkdir()

@@ -108,6 +108,19 @@ static gboolean load_manifest(const Loading *loading, const json_t *manifest, GE
 
 /* ---- Choosing one */
 
+/* An index may also list signatures, bills of materials and kinds that are yet to come. Some tools give an
+ * image the type of its config as its artifactType. */
+static gboolean is_image(const json_t *descriptor)
+{
+    static const char *const documents[] = {
+        "", OCI_INDEX, OCI_MANIFEST, DOCKER_INDEX, DOCKER_MANIFEST, NULL
+    };
+    static const char *const configs[] = { "", "application/vnd.oci.image.config.v1+json",
+                                           "application/vnd.docker.container.image.v1+json", NULL };
+    return g_strv_contains(documents, text_of(descriptor, "mediaType")) &&
+           g_strv_contains(configs, text_of(descriptor, "artifactType"));
+}
+
 static gboolean load_document(const Loading *loading, const json_t *document, int depth, GError **error)
 {
     const json_t *manifests = json_object_get(document, "manifests");
@@ -119,6 +132,8 @@ static gboolean load_document(const Loading *loading, const json_t *document, in
     for (size_t i = 0; i < json_array_size(manifests); i++) {
         const json_t *descriptor = json_array_get(manifests, i),
                      *platform = json_object_get(descriptor, "platform");
+        if (!is_image(descriptor))
+            continue;
         if (fits_platform(loading, platform)) {
             g_autoptr(json_t) inner =
                 oci_read_json(open_blob(&loading->origin, descriptor, TRUE, error), error);
@@ -161,6 +176,8 @@ gboolean oci_load_layout(const Loading *loading, const char *tag, GError **error
     const char *first = NULL;
     gboolean is_ambiguous = FALSE;
     for (size_t i = 0; i < json_array_size(all); i++) {
+        if (!is_image(json_array_get(all, i)))
+            continue;
         const char *own = text_of(json_object_get(json_array_get(all, i), "annotations"), TAG_ANNOTATION);
         add_choice(choices, own);
         if (*tag && !is_tagged(own, tag))

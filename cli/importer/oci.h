@@ -3,6 +3,11 @@
 #include "cli/importer/importer.h"
 #include "common/base/json.h"
 
+#define OCI_INDEX "application/vnd.oci.image.index.v1+json"
+#define OCI_MANIFEST "application/vnd.oci.image.manifest.v1+json"
+#define DOCKER_INDEX "application/vnd.docker.distribution.manifest.list.v2+json"
+#define DOCKER_MANIFEST "application/vnd.docker.distribution.manifest.v2+json"
+
 /* Where their parts come from. A digest has been checked for its form, but the content has not. */
 typedef struct {
     Stream *(*open_file)(void *context, const char *path, GError **error);

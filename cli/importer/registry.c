@@ -11,10 +11,7 @@
     "(?<repository>[a-z0-9][a-z0-9._-]*(?:/"                                                                 \
     "[a-z0-9][a-z0-9._-]*)*)(?::(?<tag>\\w[\\w.-]*))?(?:@(?<digest>.+))?\\z"
 #define LOOPBACK "^(localhost|127(\\.\\d+){3}|\\[::1\\])(:\\d+)?\\z"
-#define MANIFEST_TYPES                                                                                       \
-    "Accept: application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "          \
-    "application/vnd.docker.distribution.manifest.list.v2+json, "                                            \
-    "application/vnd.docker.distribution.manifest.v2+json"
+#define MANIFEST_TYPES "Accept: " OCI_INDEX ", " OCI_MANIFEST ", " DOCKER_INDEX ", " DOCKER_MANIFEST
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpClient, http_client_free)
 
