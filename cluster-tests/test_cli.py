@@ -94,3 +94,19 @@ def test_slow_work_shows_progress_on_a_terminal_alone(cluster):
     cluster.puppet("a")
     assert "Waiting for a" in on_terminal(cluster, "send", "a", "time.sleep(1)", "--wait")
     assert cluster.run("send", "a", "time.sleep(1)", "--wait").stderr == b""
+
+
+@pytest.mark.cluster(nodes=1)
+def test_an_empty_owner_does_not_stand_for_the_tenant(cluster):
+    cluster.secret("key", "the tenant's")
+    for verb in "set", "delete":
+        assert "--owner is empty" in cluster.refused("secret", verb, "key", "--owner", "", stdin=b"a user's")
+    assert [row["owner"] for row in cluster.rows("secret", "list")] == [""]
+
+
+def test_the_everyday_commands_load_neither_curl_nor_libarchive():
+    def libraries(*words):
+        return run_cli(*words, "--help", env={"LD_DEBUG": "libs"}).stderr.decode()
+
+    assert not any(name in libraries("--json", "get") for name in ("libcurl", "libarchive", "libgrpc"))
+    assert all(name in libraries("image", "import") for name in ("libcurl", "libarchive"))

@@ -51,7 +51,8 @@ def test_it_finds_what_a_host_lacks(folder):
               mount --bind /dev/null /dev/loop-control; mount --bind /dev/null /sbin/mke2fs
               umount --recursive --lazy /sys/fs/cgroup"""
     (folder / "etcd.yaml").touch()
-    assert_finds(troubles(folder, before=hide, through="env PATH=/none", program=shutil.copy(TORPOR, folder)),
+    alone = shutil.copy(TORPOR.with_name("torpor-full"), folder)
+    assert_finds(troubles(folder, before=hide, through="env PATH=/none", program=alone),
                  btf="No such file", seccomp="No such file", loop="/dev/loop-control", mke2fs="no program",
                  cgroup2="not mounted", controllers="cpu", programs="torpor-node", etcd_program="etcd")
 

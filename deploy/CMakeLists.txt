@@ -1,7 +1,7 @@
 # No file that is installed names the prefix, so `cmake --install --prefix` can choose any.
 
 # The programs find each other in one folder.
-install(TARGETS torpor torpor-bridge torpor-init torpor-launch torpor-node torpor-scheduler
+install(TARGETS torpor torpor-bridge torpor-full torpor-init torpor-launch torpor-node torpor-scheduler
         DESTINATION libexec/torpor)
 foreach(program torpor torpor-node torpor-scheduler)
   file(CREATE_LINK ../libexec/torpor/${program} ${CMAKE_CURRENT_BINARY_DIR}/${program} SYMBOLIC)

@@ -24,11 +24,9 @@ static gboolean create_token(Cli *cli, GError **error)
         return FALSE;
     if (*cli_options(cli, "ttl") && !request.ttl_ms)
         return fail(error, ERR_INVALID, "--ttl must be above zero, or never");
-    /* As from a shell variable that is not set. The token would see every owner's runners. */
-    if (*cli_options(cli, "owner") && !*cli_option(cli, "owner"))
-        return fail(error, ERR_INVALID, "--owner is empty");
-    if (*cli_options(cli, "tenant") && !*cli_option(cli, "tenant"))
-        return fail(error, ERR_INVALID, "--tenant is empty");
+    /* With no owner, the token would see every owner's runners. */
+    if (!cli_check_filled(cli, "owner", error) || !cli_check_filled(cli, "tenant", error))
+        return FALSE;
     request.role = role;
     request.tenant = cli_option(cli, "tenant");
     request.owner = cli_option(cli, "owner");
@@ -49,15 +47,10 @@ static gboolean list_tokens(Cli *cli, GError **error)
     Api__ListTokensRequest request = API__LIST_TOKENS_REQUEST__INIT;
     request.tenant = cli_option(cli, "tenant");
     g_autoptr(Table) table = table_new(cli, "id tenant role owner templates expires note");
-    do {
-        const Api__ListTokensResponse *page = client_call(cli, "ListTokens", &request, error);
-        if (!page)
-            return FALSE;
-        for (size_t i = 0; i < page->n_tokens; i++)
-            table_add(table, describe_token(page->tokens[i]));
-        request.page_token = page->next_page_token;
-    } while (*request.page_token);
-    return table_print(table);
+    g_autoptr(GPtrArray) tokens = client_list(cli, "ListTokens", &request, "tokens", error);
+    for (guint i = 0; tokens && i < tokens->len; i++)
+        table_add(table, describe_token(tokens->pdata[i]));
+    return tokens && table_print(table);
 }
 
 static gboolean revoke_token(Cli *cli, GError **error)
@@ -101,17 +94,8 @@ static gboolean apply_tenant(Cli *cli, GError **error)
 
 static GPtrArray *fetch_tenants(Cli *cli, GError **error)
 {
-    g_autoptr(GPtrArray) tenants = g_ptr_array_new();
     Api__ListTenantsRequest request = API__LIST_TENANTS_REQUEST__INIT;
-    do {
-        const Api__ListTenantsResponse *page = client_call(cli, "ListTenants", &request, error);
-        if (!page)
-            return NULL;
-        for (size_t i = 0; i < page->n_tenants; i++)
-            g_ptr_array_add(tenants, page->tenants[i]);
-        request.page_token = page->next_page_token;
-    } while (*request.page_token);
-    return g_steal_pointer(&tenants);
+    return client_list(cli, "ListTenants", &request, "tenants", error);
 }
 
 static gboolean list_tenants(Cli *cli, GError **error)

@@ -128,10 +128,7 @@ static gboolean upload(Cli *cli, const char *source, Place place, GError **error
     if (fault.cause)
         return fail_with_fault(error, &fault);
     rpc_close_send(call);
-    if (rpc_receive(call, cli->arena, error))
-        return show_result(&copy);
-    return *error ? fail_in(error, "%s: ", place.name)
-                  : fail(error, ERR_INTERNAL, "the call has ended with no response");
+    return client_receive(cli, call, error) ? show_result(&copy) : fail_in(error, "%s: ", place.name);
 }
 
 /* ---- Out of one */

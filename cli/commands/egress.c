@@ -83,8 +83,9 @@ static gboolean set_secret(Cli *cli, GError **error)
     request.name = cli->operands[0];
     request.owner = cli_option(cli, "owner");
     request.audience = cli_option(cli, "audience");
-    const Api__Secret *secret =
-        read_value(cli, &request, error) ? client_call(cli, "SetSecret", &request, error) : NULL;
+    const Api__Secret *secret = cli_check_filled(cli, "owner", error) && read_value(cli, &request, error)
+                                    ? client_call(cli, "SetSecret", &request, error)
+                                    : NULL;
     if (secret)
         output_result(cli, describe_secret(secret), secret->name);
     return secret != NULL;
@@ -94,15 +95,10 @@ static gboolean list_secrets(Cli *cli, GError **error)
 {
     Api__ListSecretsRequest request = API__LIST_SECRETS_REQUEST__INIT;
     g_autoptr(Table) table = table_new(cli, "name owner kind updated problem");
-    do {
-        const Api__ListSecretsResponse *page = client_call(cli, "ListSecrets", &request, error);
-        if (!page)
-            return FALSE;
-        for (size_t i = 0; i < page->n_secrets; i++)
-            table_add(table, describe_secret(page->secrets[i]));
-        request.page_token = page->next_page_token;
-    } while (*request.page_token);
-    return table_print(table);
+    g_autoptr(GPtrArray) secrets = client_list(cli, "ListSecrets", &request, "secrets", error);
+    for (guint i = 0; secrets && i < secrets->len; i++)
+        table_add(table, describe_secret(secrets->pdata[i]));
+    return secrets && table_print(table);
 }
 
 static gboolean delete_secret(Cli *cli, GError **error)
@@ -110,7 +106,7 @@ static gboolean delete_secret(Cli *cli, GError **error)
     Api__DeleteSecretRequest request = API__DELETE_SECRET_REQUEST__INIT;
     request.name = cli->operands[0];
     request.owner = cli_option(cli, "owner");
-    if (!client_call(cli, "DeleteSecret", &request, error))
+    if (!cli_check_filled(cli, "owner", error) || !client_call(cli, "DeleteSecret", &request, error))
         return FALSE;
     output_result(cli, json_pack("{ss sb}", "name", request.name, "deleted", TRUE), NULL);
     return TRUE;

@@ -7,22 +7,13 @@
 #include "cli/shell/terminal.h"
 #include "common/base/text.h"
 
-static void add_variable(Cli *cli, Api__ExecStart *start, char *key, const char *value)
-{
-    Api__ExecStart__EnvEntry *entry = message_new(cli->arena, &api__exec_start__env_entry__descriptor);
-    entry->key = key;
-    entry->value = (char *)value;
-    message_append(cli->arena, start, env, entry);
-}
-
 static gboolean read_variables(Cli *cli, Api__ExecStart *start, GError **error)
 {
     for (char *const *option = cli_options(cli, "env"); *option; option++) {
-        const char *equals = strchr(*option, '=');
-        if (!equals)
-            return fail(error, ERR_INVALID, "--env: \"%s\" is not NAME=VALUE", *option);
-        add_variable(cli, start, arena_printf(cli->arena, "%.*s", (int)(equals - *option), *option),
-                     equals + 1);
+        Api__ExecStart__EnvEntry *entry = message_new(cli->arena, &api__exec_start__env_entry__descriptor);
+        if (!cli_pair(cli, "env", *option, &entry->key, &entry->value, error))
+            return FALSE;
+        message_append(cli->arena, start, env, entry);
     }
     return TRUE;
 }
@@ -30,8 +21,7 @@ static gboolean read_variables(Cli *cli, Api__ExecStart *start, GError **error)
 static gboolean start_once(Cli *cli, const Api__ExecRequest *request, GError **error)
 {
     g_autoptr(RpcCall) call = rpc_open(cli->channel, "Exec", request, 0);
-    return rpc_receive(call, cli->arena, error) ||
-           (!*error && fail(error, ERR_INTERNAL, "the call has ended with no response"));
+    return client_receive(cli, call, error) != NULL;
 }
 
 /* The id keeps a repeated request from starting it twice. */

@@ -52,10 +52,7 @@ static const Api__Image *upload(Cli *cli, const Tree *tree, Api__ImageSettings *
     if (*error)
         return NULL;
     rpc_close_send(call);
-    const Api__Image *image = rpc_receive(call, cli->arena, error);
-    if (!image && !*error)
-        error_set(error, ERR_INTERNAL, "the call has ended with no response");
-    return image;
+    return client_receive(cli, call, error);
 }
 
 static void report_layer(size_t layer, size_t layer_count)
@@ -108,15 +105,10 @@ static gboolean list(Cli *cli, GError **error)
 {
     Api__ListImagesRequest request = API__LIST_IMAGES_REQUEST__INIT;
     g_autoptr(Table) table = table_new(cli, COLUMNS);
-    do {
-        const Api__ListImagesResponse *page = client_call(cli, "ListImages", &request, error);
-        if (!page)
-            return FALSE;
-        for (size_t i = 0; i < page->n_images; i++)
-            table_add(table, describe(page->images[i]));
-        request.page_token = page->next_page_token;
-    } while (*request.page_token);
-    return table_print(table);
+    g_autoptr(GPtrArray) images = client_list(cli, "ListImages", &request, "images", error);
+    for (guint i = 0; images && i < images->len; i++)
+        table_add(table, describe(images->pdata[i]));
+    return images && table_print(table);
 }
 
 static gboolean delete_image(Cli *cli, GError **error)

@@ -57,15 +57,10 @@ static gboolean list_region(Cli *cli, char *region, Table *table, GError **error
 {
     Api__ListNodesRequest request = API__LIST_NODES_REQUEST__INIT;
     request.region = region;
-    do {
-        const Api__ListNodesResponse *page = client_call(cli, "ListNodes", &request, error);
-        if (!page)
-            return FALSE;
-        for (size_t i = 0; i < page->n_nodes; i++)
-            table_add(table, describe_node(page->nodes[i]));
-        request.page_token = page->next_page_token;
-    } while (*request.page_token);
-    return TRUE;
+    g_autoptr(GPtrArray) nodes = client_list(cli, "ListNodes", &request, "nodes", error);
+    for (guint i = 0; nodes && i < nodes->len; i++)
+        table_add(table, describe_node(nodes->pdata[i]));
+    return nodes != NULL;
 }
 
 static gboolean list(Cli *cli, GError **error)

@@ -59,16 +59,6 @@ Api__Runner *runner_fetch(Cli *cli, char *name, GError **error)
     return address_check(name, error) ? client_call(cli, "GetRunner", &request, error) : NULL;
 }
 
-static gboolean split_label(const char *label, char **key, char **value, Arena *arena, GError **error)
-{
-    char *equals = strchr(label, '=');
-    if (!equals)
-        return fail(error, ERR_INVALID, "--label: \"%s\" is not KEY=VALUE", label);
-    *key = arena_printf(arena, "%.*s", (int)(equals - label), label);
-    *value = equals + 1;
-    return TRUE;
-}
-
 static gboolean create(Cli *cli, GError **error)
 {
     Api__CreateRunnerInstanceRequest request = API__CREATE_RUNNER_INSTANCE_REQUEST__INIT;
@@ -81,7 +71,7 @@ static gboolean create(Cli *cli, GError **error)
     for (char *const *label = cli_options(cli, "label"); *label; label++) {
         Api__CreateRunnerInstanceRequest__LabelsEntry *entry =
             message_new(cli->arena, &api__create_runner_instance_request__labels_entry__descriptor);
-        if (!split_label(*label, &entry->key, &entry->value, cli->arena, error))
+        if (!cli_pair(cli, "label", *label, &entry->key, &entry->value, error))
             return FALSE;
         message_append(cli->arena, &request, labels, entry);
     }
@@ -144,7 +134,7 @@ static gboolean list(Cli *cli, GError **error)
     for (char *const *label = cli_options(cli, "label"); *label; label++) {
         Api__ListRunnersRequest__LabelsEntry *entry =
             message_new(cli->arena, &api__list_runners_request__labels_entry__descriptor);
-        if (!split_label(*label, &entry->key, &entry->value, cli->arena, error))
+        if (!cli_pair(cli, "label", *label, &entry->key, &entry->value, error))
             return FALSE;
         message_append(cli->arena, &request, labels, entry);
     }
@@ -218,7 +208,7 @@ static gboolean fork_runner(Cli *cli, GError **error)
     for (char *const *label = cli_options(cli, "label"); *label; label++) {
         Api__ForkRunnerRequest__LabelsEntry *entry =
             message_new(cli->arena, &api__fork_runner_request__labels_entry__descriptor);
-        if (!split_label(*label, &entry->key, &entry->value, cli->arena, error))
+        if (!cli_pair(cli, "label", *label, &entry->key, &entry->value, error))
             return FALSE;
         message_append(cli->arena, &request, labels, entry);
     }

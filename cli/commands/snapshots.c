@@ -31,15 +31,10 @@ static gboolean list(Cli *cli, GError **error)
     Api__ListSnapshotsRequest request = API__LIST_SNAPSHOTS_REQUEST__INIT;
     request.name = cli->operands[0];
     g_autoptr(Table) table = table_new(cli, "id kind time log_seq stored_bytes added_bytes");
-    do {
-        const Api__ListSnapshotsResponse *page = client_call(cli, "ListSnapshots", &request, error);
-        if (!page)
-            return FALSE;
-        for (size_t i = 0; i < page->n_snapshots; i++)
-            table_add(table, describe(page->snapshots[i]));
-        request.page_token = page->next_page_token;
-    } while (*request.page_token);
-    return table_print(table);
+    g_autoptr(GPtrArray) snapshots = client_list(cli, "ListSnapshots", &request, "snapshots", error);
+    for (guint i = 0; snapshots && i < snapshots->len; i++)
+        table_add(table, describe(snapshots->pdata[i]));
+    return snapshots && table_print(table);
 }
 
 static gboolean destroy(Cli *cli, GError **error)

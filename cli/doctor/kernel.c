@@ -31,7 +31,7 @@ static const char *probe_btf(const void *unused, Arena *arena, GError **error)
     return access(KERNEL_BTF, R_OK) == 0 ? KERNEL_BTF : found_errno(error, KERNEL_BTF);
 }
 
-/* None is attached. With libbpf, every command of the CLI would have one more library to load. */
+/* None is attached. With libbpf, torpor-full would have one more library to load at each start. */
 static const char *probe_ebpf(const void *unused, Arena *arena, GError **error)
 {
     static const struct {

@@ -14,7 +14,6 @@
 
 #define READY_TIMEOUT_MS 60000
 #define NODE_LEASE_MS 5000
-#define POLL_MS 10
 #define DIR_OPTION                                                                                           \
     {                                                                                                        \
         "dir", "DIR", "The cluster's folder; by default " LOCAL_DEFAULT_DIR                                  \
@@ -77,8 +76,9 @@ static gboolean await_joined(Cli *cli, const Member *node, GError **error)
     g_free(cli->config_path);
     cli->config_path = g_strdup(region_path(node->region, CLIENT_CONFIG_FILE));
     g_clear_pointer(&cli->channel, rpc_channel_free);
-    for (int64_t deadline = deadline_in(READY_TIMEOUT_MS);
-         client_connect(cli, error) && member_await_start(node, error); coro_sleep(POLL_MS)) {
+    for (int64_t deadline = deadline_in(READY_TIMEOUT_MS), pause_ms = FIRST_POLL_MS;
+         client_connect(cli, error) && member_await_start(node, error);
+         coro_back_off(&pause_ms, LONGEST_POLL_MS)) {
         if (node_is_ready(cli, node, error))
             return TRUE;
         if (*error && !error_is_transient(*error))

@@ -14,7 +14,6 @@
 
 #define START_TIMEOUT_S 60
 #define STOP_TIMEOUT_MS 10000
-#define POLL_MS 5
 #define LOG_TAIL_BYTES 1024
 /* In /proc/PID/stat, counted from the field after the name. */
 #define START_TIME_FIELD 19
@@ -133,7 +132,8 @@ static gboolean is_listening(const Member *member)
 
 gboolean member_await_start(const Member *member, GError **error)
 {
-    for (int64_t deadline = deadline_in(START_TIMEOUT_S * 1000L);; coro_sleep(POLL_MS)) {
+    for (int64_t deadline = deadline_in(START_TIMEOUT_S * 1000L), pause_ms = FIRST_POLL_MS;;
+         coro_back_off(&pause_ms, LONGEST_POLL_MS)) {
         gboolean listening = is_listening(member), running = member_pid(member) != 0;
         if (running && listening)
             return TRUE;

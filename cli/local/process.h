@@ -5,6 +5,10 @@
 
 #include "cli/local/cluster.h"
 
+/* Between two looks at a member that is starting. Each look takes CPU from it. */
+#define FIRST_POLL_MS 10
+#define LONGEST_POLL_MS 50
+
 /* Zero if it is not running. */
 pid_t member_pid(const Member *member);
 gboolean member_start(const Member *member, GError **error);

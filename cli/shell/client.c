@@ -82,6 +82,38 @@ void *client_call(Cli *cli, const char *method, const void *request, GError **er
     return response;
 }
 
+static const ProtobufCFieldDescriptor *field_of(const ProtobufCMessage *message, const char *name)
+{
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
+    g_assert(field);
+    return field;
+}
+
+GPtrArray *client_list(Cli *cli, const char *method, void *request, const char *items, GError **error)
+{
+    g_autoptr(GPtrArray) all = g_ptr_array_new();
+    char **token = G_STRUCT_MEMBER_P(request, field_of(request, "page_token")->offset);
+    do {
+        void *page = client_call(cli, method, request, error);
+        if (!page)
+            return NULL;
+        const ProtobufCFieldDescriptor *field = field_of(page, items);
+        for (size_t i = 0; i < G_STRUCT_MEMBER(size_t, page, field->quantifier_offset); i++)
+            g_ptr_array_add(all, G_STRUCT_MEMBER(void **, page, field->offset)[i]);
+        *token = G_STRUCT_MEMBER(char *, page, field_of(page, "next_page_token")->offset);
+    } while (**token);
+    return g_steal_pointer(&all);
+}
+
+void *client_receive(const Cli *cli, RpcCall *call, GError **error)
+{
+    void *response = rpc_receive(call, cli->arena, error);
+    if (!response && !*error)
+        error_set(error, ERR_INTERNAL, "the call has ended with no response");
+    return response;
+}
+
 static void read_once(const Cli *cli, const Reading *reading, GError **error)
 {
     g_autoptr(RpcCall) call = rpc_open(cli->channel, reading->method, reading->request, 0);

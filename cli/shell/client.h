@@ -14,6 +14,12 @@ gboolean client_connect(Cli *cli, GError **error);
 /* For a request that is safe to repeat: it goes to each scheduler in turn while they are unavailable. */
 void *client_call(Cli *cli, const char *method, const void *request, GError **error);
 
+/* The same for each page of a list. Returns the messages in the field `items` of them all. */
+GPtrArray *client_list(Cli *cli, const char *method, void *request, const char *items, GError **error);
+
+/* The first response of a call, which must have one. */
+void *client_receive(const Cli *cli, RpcCall *call, GError **error);
+
 /* The option --key, or else a new key: with it, a call can be repeated. */
 char *client_key(const Cli *cli);
 

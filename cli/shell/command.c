@@ -46,6 +46,24 @@ gboolean cli_flag(const Cli *cli, const char *name)
     return cli->flags[option_index(cli, name)];
 }
 
+gboolean cli_check_filled(const Cli *cli, const char *name, GError **error)
+{
+    return !*cli_options(cli, name) || *cli_option(cli, name) ||
+           fail(error, ERR_INVALID, "--%s is empty", name);
+}
+
+gboolean cli_pair(const Cli *cli, const char *name, const char *text, char **key, char **value,
+                  GError **error)
+{
+    char *equals = strchr(text, '=');
+    if (!equals)
+        return fail(error, ERR_INVALID, "--%s: \"%s\" is not %s", name, text,
+                    cli->command->options[option_index(cli, name)].value);
+    *key = arena_printf(cli->arena, "%.*s", (int)(equals - text), text);
+    *value = equals + 1;
+    return TRUE;
+}
+
 gboolean cli_number(const Cli *cli, const char *name, uint64_t least, uint64_t most, uint64_t *number,
                     GError **error)
 {
@@ -100,20 +118,26 @@ static gboolean is_help(const char *word)
     return word && g_strv_contains((const char *[]){ "help", "--help", "-h", NULL }, word);
 }
 
+static const Command *match_command(const Command *const *groups, char **words)
+{
+    for (; *groups; groups++) {
+        for (const Command *command = *groups; command->name; command++) {
+            const char *space = strchr(command->name, ' ');
+            if (has_first_word(command, words[0]) && (!space || g_strcmp0(space + 1, words[1]) == 0))
+                return command;
+        }
+    }
+    return NULL;
+}
+
 /* Returns how many of the words name it, or zero. */
 static size_t find_command(Cli *cli, const Command *const *groups, char **words, GError **error)
 {
     if (!words[0] || is_help(words[0]))
         print_overview(list_commands(groups, NULL, cli->arena), words[0] != NULL);
-    for (const Command *const *group = groups; *group; group++) {
-        for (const Command *command = *group; command->name; command++) {
-            const char *space = strchr(command->name, ' ');
-            if (has_first_word(command, words[0]) && (!space || g_strcmp0(space + 1, words[1]) == 0)) {
-                cli->command = command;
-                return space ? 2 : 1;
-            }
-        }
-    }
+    cli->command = match_command(groups, words);
+    if (cli->command)
+        return strchr(cli->command->name, ' ') ? 2 : 1;
     const char *kin = list_commands(groups, words[0], cli->arena);
     if (*kin && (!words[1] || is_help(words[1])))
         print_overview(arena_printf(cli->arena, "%s\n", kin), words[1] != NULL);
@@ -179,7 +203,8 @@ static gboolean parse_arguments(Cli *cli, char **argv, GError **error)
                 cli->operand_count < command->least ? "few" : "many", command->name, command->operands);
 }
 
-gboolean cli_parse(Cli *cli, const Command *const *groups, char **argv, GError **error)
+/* Takes the options that come before the command out of `argv`. */
+static gboolean parse_leading(Cli *cli, char **argv, GError **error)
 {
     int argc = (int)g_strv_length(argv);
     g_autoptr(GOptionContext) leading = new_context(cli, "");
@@ -189,6 +214,23 @@ gboolean cli_parse(Cli *cli, const Command *const *groups, char **argv, GError *
     if (!g_option_context_parse(leading, &argc, &argv, error))
         return FALSE;
     argv[argc] = NULL;
+    return TRUE;
+}
+
+gboolean cli_names_command(const Command *const *groups, char **argv)
+{
+    Cli cli = { 0 };
+    g_autofree char **words = g_memdup2(argv, (g_strv_length(argv) + 1) * sizeof *argv);
+    gboolean is_named =
+        *words && parse_leading(&cli, words, NULL) && words[1] && match_command(groups, words + 1);
+    g_free(cli.config_path);
+    return is_named;
+}
+
+gboolean cli_parse(Cli *cli, const Command *const *groups, char **argv, GError **error)
+{
+    if (!parse_leading(cli, argv, error))
+        return FALSE;
     if (g_strcmp0(argv[1], "--version") == 0) {
         puts("torpor " TORPOR_VERSION);
         loop_exit(EXIT_SUCCESS);

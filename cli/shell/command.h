@@ -44,12 +44,19 @@ struct Cli {
 /* `groups` ends with NULL, and each group with an empty command. For --help and --version, it prints and
  * exits. */
 gboolean cli_parse(Cli *cli, const Command *const *groups, char **argv, GError **error);
+/* Whether it would find its command among these. */
+gboolean cli_names_command(const Command *const *groups, char **argv);
 
 /* The last value of an option, or an empty string. */
 char *cli_option(const Cli *cli, const char *name);
 /* All of them; never NULL. */
 char *const *cli_options(const Cli *cli, const char *name);
 gboolean cli_flag(const Cli *cli, const char *name);
+/* Refuses an option that is given and empty, as from a shell variable that is not set. */
+gboolean cli_check_filled(const Cli *cli, const char *name, GError **error);
+/* One value of the option `name`, of the form KEY=VALUE. */
+gboolean cli_pair(const Cli *cli, const char *name, const char *text, char **key, char **value,
+                  GError **error);
 /* These leave the result alone if the option is not given. */
 gboolean cli_number(const Cli *cli, const char *name, uint64_t least, uint64_t most, uint64_t *number,
                     GError **error);

@@ -1,73 +1,8 @@
-/* Code bundles and templates. */
-#include <inttypes.h>
-
+/* Templates. */
 #include "cli/commands/commands.h"
 #include "cli/commands/runners.h"
 #include "cli/shell/output.h"
-#include "common/base/text.h"
-#include "common/bundle/bundle.h"
 #include "common/config/yaml.h"
-#include "proto/limits.h"
-
-#define PUSH_PART_BYTES MIB
-
-static json_t *describe_code(const Api__Code *code)
-{
-    return json_pack("{so ss sI ss sI so}", "code", json_sprintf("%s@%" PRIu64, code->name, code->version),
-                     "name", code->name, "version", (json_int_t)code->version, "digest", code->digest,
-                     "size_bytes", (json_int_t)code->size_bytes, "created", json_time(code->create_time_us));
-}
-
-static const Api__Code *upload(Cli *cli, Binary archive, GError **error)
-{
-    g_autoptr(RpcCall) call = rpc_open(cli->channel, "PushCode", NULL, 0);
-    Api__PushCodeRequest part = API__PUSH_CODE_REQUEST__INIT;
-    part.name = cli->operands[0];
-    for (size_t sent = 0; sent < archive.len; sent += part.data.len) {
-        part.data = (Binary){ MIN(archive.len - sent, PUSH_PART_BYTES), archive.data + sent };
-        if (!rpc_send(call, &part, NULL))
-            break; /* The receive tells why. */
-    }
-    rpc_close_send(call);
-    const Api__Code *code = rpc_receive(call, cli->arena, error);
-    if (!code && !*error)
-        error_set(error, ERR_INTERNAL, "the call has ended with no response");
-    return code;
-}
-
-static gboolean push_code(Cli *cli, GError **error)
-{
-    if (!name_check("code", cli->operands[0], error) || !client_connect(cli, error))
-        return FALSE;
-    g_autoptr(GBytes) archive = bundle_pack(cli->operands[1], error);
-    if (!archive)
-        return FALSE;
-    progress_begin("Pushing %s", cli->operands[1]);
-    Retry retry = { 0 };
-    const Api__Code *code = NULL;
-    do
-        code = upload(cli, binary_from_bytes(archive), error);
-    while (client_retry(&retry, error));
-    if (code)
-        output_result(cli, describe_code(code),
-                      arena_printf(cli->arena, "%s@%" PRIu64, code->name, code->version));
-    return code != NULL;
-}
-
-static gboolean list_code(Cli *cli, GError **error)
-{
-    Api__ListCodeRequest request = API__LIST_CODE_REQUEST__INIT;
-    g_autoptr(Table) table = table_new(cli, "code size_bytes created digest");
-    do {
-        const Api__ListCodeResponse *page = client_call(cli, "ListCode", &request, error);
-        if (!page)
-            return FALSE;
-        for (size_t i = 0; i < page->n_code; i++)
-            table_add(table, describe_code(page->code[i]));
-        request.page_token = page->next_page_token;
-    } while (*request.page_token);
-    return table_print(table);
-}
 
 static json_t *describe_credential(const Api__Credential *credential)
 {
@@ -131,15 +66,10 @@ static gboolean list_templates(Cli *cli, GError **error)
 {
     Api__ListTemplatesRequest request = API__LIST_TEMPLATES_REQUEST__INIT;
     g_autoptr(Table) table = table_new(cli, "name image code pool command");
-    do {
-        const Api__ListTemplatesResponse *page = client_call(cli, "ListTemplates", &request, error);
-        if (!page)
-            return FALSE;
-        for (size_t i = 0; i < page->n_templates; i++)
-            table_add(table, describe_template(page->templates[i]));
-        request.page_token = page->next_page_token;
-    } while (*request.page_token);
-    return table_print(table);
+    g_autoptr(GPtrArray) templates = client_list(cli, "ListTemplates", &request, "templates", error);
+    for (guint i = 0; templates && i < templates->len; i++)
+        table_add(table, describe_template(templates->pdata[i]));
+    return templates && table_print(table);
 }
 
 static gboolean show_template(Cli *cli, GError **error)
@@ -164,9 +94,7 @@ static gboolean delete_template(Cli *cli, GError **error)
     return TRUE;
 }
 
-const Command catalog_commands[] = {
-    { "code push", "NAME DIR", 2, 2, "Store a folder as runner code, and print NAME@VERSION", push_code },
-    { "code list", "", 0, 0, "List the versions of all code", list_code },
+const Command template_commands[] = {
     { "template apply", "FILE", 1, 1, "Create or replace a template, from YAML", apply_template },
     { "template list", "", 0, 0, "List templates", list_templates },
     { "template show", "NAME", 1, 1, "Print a template, with its defaults filled in", show_template },

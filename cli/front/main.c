@@ -1,0 +1,27 @@
+/* torpor: the commands that only call the API. To load libcurl, libarchive and what they need would double
+ * the cost of each, so all else, with the overview of the commands, is left to torpor-full. */
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/commands/commands.h"
+#include "cli/shell/main.h"
+#include "cli/shell/output.h"
+#include "common/base/file.h"
+
+static const Command *const groups[] = {
+    runner_commands,    mailbox_commands, timer_commands,    exec_commands,
+    file_commands,      forward_commands, snapshot_commands, template_commands,
+    swap_commands,      rollout_commands, egress_commands,   audit_commands,
+    lifecycle_commands, node_commands,    access_commands,   NULL
+};
+
+int main(int argc, char **argv)
+{
+    if (cli_names_command(groups, argv))
+        cli_main(groups, argv);
+    g_autofree char *full = sibling_program("torpor-full");
+    execv(full, argv);
+    output_notice("run %s: %s", full, g_strerror(errno));
+    return EXIT_FAILURE;
+}
