@@ -1,15 +1,14 @@
 """The bridge, beside the proxies that people would use in its place."""
 import os
 import re
-import socket
 import subprocess
 import textwrap
 
 import pytest
 
-from harness import until
+from harness import machine, until
+from harness.crowd import peak_mib
 from harness.internet import OTHER, WEB
-from harness.workload import peak_mib
 
 ROUNDS, GIB = 5, 1 << 30
 HOST, PORT = "llm.api.test", 9443
@@ -55,16 +54,11 @@ PROXY = f"""
     }}"""
 
 
-def is_listening(address, port):
-    with socket.socket() as probe:
-        return probe.connect_ex((address, port)) == 0
-
-
 def serve(internet, command, address, port):
     server = subprocess.Popen(command, cwd=internet.folder)
     internet.undo.callback(server.wait)
     internet.undo.callback(server.kill)
-    until(lambda: is_listening(address, port), command[0])
+    until(lambda: machine.is_listening(address, port), command[0])
 
 
 def serve_nginx(internet, name, body, address, port):

@@ -8,9 +8,10 @@ import pytest
 
 from harness import machine, until
 from harness.cluster import TORPOR
+from harness.crowd import peak_mib
 from harness.s3 import SERVER_PORT
 from harness.timing import make_runc, milliseconds
-from harness.workload import TEMPLATE, peak_mib, run, sh, timed
+from harness.workload import TEMPLATE, run, sh, timed
 
 RUNS, EDIT_RUNS, WARM_WAKES, UNTARS = 3, 7, 30, 3
 EDIT = "while read -r file; do date +%N >>\"$file\"; done <edited"

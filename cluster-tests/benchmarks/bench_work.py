@@ -9,9 +9,10 @@ import time
 
 from harness import ROOT, machine, until
 from harness.cluster import TORPOR, hear
+from harness.crowd import peak_mib
 from harness.internet import make_certificates
 from harness.timing import configure_runc, milliseconds
-from harness.workload import TEMPLATE, peak_mib, run, sh, timed
+from harness.workload import TEMPLATE, run, sh, timed
 
 EXECS, WARM_UP, GAP_S, COPIES, BUILDS, STALLED = 100, 5, 0.05, 3, 3, 40
 PORT = 9443

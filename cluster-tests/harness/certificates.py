@@ -1,5 +1,6 @@
 """Certificates that a test signs itself, and calls that are made with them."""
 import datetime
+import subprocess
 
 import grpc
 from cryptography import x509
@@ -9,6 +10,15 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from harness import PATIENCE_S
 
 PEM = serialization.Encoding.PEM
+
+
+def make(folder, files, name, alt_names=None):
+    """FILES.key and FILES.crt. With further names, the folder's "ca" signs it; else it is an authority."""
+    signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE",
+              "-addext", f"subjectAltName={alt_names}"] if alt_names else []
+    subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+                    "-nodes", "-subj", f"/CN={name}", "-keyout", f"{files}.key", "-out", f"{files}.crt",
+                    *signed], cwd=folder, check=True, capture_output=True)
 
 
 def sign(authority, name, days=1, key=None):

@@ -312,5 +312,8 @@ class Cluster:
             self.local("down")
             for name, log in self.logs().items():
                 show_log(name, log[-20000:])
+        self.check_logs()
+
+    def check_logs(self):
         for name, log in self.logs().items():
             assert "Sanitizer" not in log and "runtime error" not in log and "GLib-" not in log, name

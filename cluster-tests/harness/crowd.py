@@ -37,6 +37,10 @@ def resident_mib(pid):
     return kib(f"/proc/{pid}/status", "VmRSS") / 1024
 
 
+def peak_mib(pid):
+    return kib(f"/proc/{pid}/status", "VmHWM") / 1024
+
+
 def cpu_seconds(pid):
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -8,7 +8,7 @@ import subprocess
 
 import yaml
 
-from harness import BUILD, until
+from harness import BUILD, certificates, until
 from harness.cluster import ENVIRONMENT, Cluster
 
 ETCDS, SCHEDULERS, NODES = ([f"{role}-{i + 1}" for i in range(count)]
@@ -39,7 +39,7 @@ class Hosts:
         run("ip", "link", "add", "switch", "up", "type", "bridge")
         self.undo.callback(run, "ip", "link", "delete", "switch")
         run("ip", "address", "add", "10.77.0.1/24", "dev", "switch")
-        self.issue("ca")
+        certificates.make(self.folder, "ca", "ca")
         token = secrets.token_hex(32)
         (self.folder / "token").write_text(token)
         (self.folder / "key").write_text(secrets.token_hex(32))
@@ -54,13 +54,9 @@ class Hosts:
 
     # ---- Setting up
 
-    def issue(self, name, address=None):
-        signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE",
-                  "-addext", f"subjectAltName=DNS:{name},IP:{address}"] if address else []
-        files = f"{name}-{address}" if address else name
-        run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
-            "-subj", f"/CN={name}", "-keyout", f"{files}.key", "-out", f"{files}.crt", *signed,
-            cwd=self.folder, capture_output=True)
+    def issue(self, name, address):
+        files = f"{name}-{address}"
+        certificates.make(self.folder, files, name, f"DNS:{name},IP:{address}")
         return {"ca_file": "../ca.crt", "cert_file": f"../{files}.crt", "key_file": f"../{files}.key"}
 
     def plug_in(self, name):

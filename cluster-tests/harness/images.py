@@ -7,7 +7,6 @@ import http.server
 import io
 import json
 import shutil
-import socket
 import subprocess
 import tarfile
 import threading
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import jwt
 
-from harness import until
+from harness import machine, until
 from harness.internet import make_certificates
 
 ARCHITECTURE = subprocess.run(["dpkg", "--print-architecture"], capture_output=True, text=True).stdout.strip()
@@ -142,11 +141,7 @@ class Registry:
                                    stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         self.undo.callback(process.wait)
         self.undo.callback(process.kill)
-        until(self.is_listening, "the registry")
-
-    def is_listening(self):
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", 5000)) == 0
+        until(lambda: machine.is_listening("127.0.0.1", 5000), "the registry")
 
     def push(self, source, name, *options):
         skopeo(source, f"docker://{self.address}/{name}", "--dest-tls-verify=false", "--dest-creds",

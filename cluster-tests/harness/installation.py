@@ -37,7 +37,7 @@ class Installation(Cluster):
         self.switch_off()
         for name, log in self.logs().items():
             print(name, log[-5000:])
-            assert "Sanitizer" not in log and "runtime error" not in log and "GLib-" not in log, name
+        self.check_logs()
 
     def launch(self, name, *command):
         (self.folder / name).mkdir(exist_ok=True)

@@ -10,6 +10,7 @@ import threading
 
 import dnslib
 
+from harness import certificates
 from harness.web import WebHandler
 
 # The operator allows the first, and not the second.
@@ -21,15 +22,8 @@ CERTIFIED = f"DNS:*.api.test,DNS:*.ex.test,DNS:*.b.ex.test,DNS:*.web.test,IP:{WE
 
 
 def make_certificates(folder):
-    def request(name, *options):
-        subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
-                        "-nodes",
-                        "-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt", *options],
-                       cwd=folder, check=True, capture_output=True)
-
-    request("ca")
-    request("server", "-CA", "ca.crt", "-CAkey", "ca.key", "-addext", f"subjectAltName={CERTIFIED}",
-            "-addext", "basicConstraints=CA:FALSE")
+    certificates.make(folder, "ca", "ca")
+    certificates.make(folder, "server", "server", CERTIFIED)
 
 
 class TcpServer(socketserver.ThreadingTCPServer):

@@ -3,7 +3,9 @@ import contextlib
 import ctypes
 import hashlib
 import os
+import re
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -26,6 +28,11 @@ def read(path):
         return Path(path).read_text(errors="replace")
     except OSError:
         return ""
+
+
+def is_listening(address, port):
+    with socket.socket() as probe:
+        return probe.connect_ex((address, port)) == 0
 
 
 def allocated(path):
@@ -51,9 +58,12 @@ def mounts(folder):
 
 
 def loop_devices(folder, with_spares=False):
-    """An agent keeps one empty disk ready, for as long as it runs."""
-    return [f"/dev/{path.parts[3]}" for path in Path("/sys/block").glob("loop*/loop/backing_file")
-            if (image := read(path)).startswith(f"{folder}/") and (with_spares or "/spare/" not in image)]
+    """A spare is the empty disk that an agent keeps ready. /sys/block also has the free devices, of which a
+    machine keeps as many as it has ever used at once."""
+    images = {f"/dev/{name}": read(f"/sys/block/{name}/loop/backing_file")
+              for name in re.findall(r" (loop\d+)$", read("/proc/partitions"), re.M)}
+    return [device for device, image in images.items()
+            if image.startswith(f"{folder}/") and (with_spares or "/spare/" not in image)]
 
 
 def own_cgroups():

@@ -1,12 +1,11 @@
 """The workspace that benchmarks move about, and how they run commands on it."""
 import contextlib
 import os
-import re
 import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import ROOT, machine
+from harness import ROOT
 from harness.timing import milliseconds
 
 TEMPLATE = {"snapshot_every": "never", "idle": {"freeze": "never", "hibernate": "never"},
@@ -47,7 +46,3 @@ def run(api, pb, name, script):
 def timed(action, *arguments):
     os.sync()
     return milliseconds(action, *arguments)
-
-
-def peak_mib(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", machine.read(f"/proc/{pid}/status"))[1]) / 1024
