@@ -12,12 +12,14 @@ STARTS, START_GAP_S = 100, 0.1
 ROUND_TRIPS, WARM_UP = 2000, 5
 BURSTS, BURST, DELTAS, REPLAYS = 3, 100, 10000, 9
 PAYLOAD = b"x" * 1024
+# In protobuf: if there is no key "none", put the payload at "direct".
+DIRECT_TRANSACTION = b"\x0a\x06\x1a\x04none\x12\x8e\x08\x12\x8b\x08\x0a\x06direct\x12\x80\x08" + PAYLOAD
 
 
 def test_create(api, pb, folder, results):
     """calls `CreateRunnerInstance` and then `Exec` of `echo`, {STARTS} times, each after a pause of
-    {START_GAP_S} s. That covers two etcd transactions, a new ext4 disk, the sandbox and its way to the
-    bridge. The baseline is `runc run` of a static `/bin/true`, with runc's default config, on a root that has
+    {START_GAP_S} s. That covers two etcd transactions, the sandbox and its way to the bridge; the node
+    mounts its next empty disk during the pause. The baseline is `runc run` of a static `/bin/true`, with runc's default config, on a root that has
     only busybox."""
     runc = make_runc(folder / "runc")
 
@@ -60,9 +62,9 @@ def test_burst(api, pb, folder, results):
 
 def test_round_trip(cluster, api, pb, results):
     """sends to the C example with an idempotency key and waits for its `output` on a followed log,
-    {ROUND_TRIPS:,} times. That is two etcd transactions, one after the other, and half of its CPU time is
-    etcd's. The baseline is one transaction with a compare and a put of 1 KiB, through the same JSON gateway
-    over a kept TLS connection."""
+    {ROUND_TRIPS:,} times. That is two etcd transactions, one after the other. The baseline is one
+    transaction with a compare and a put of 1 KiB, over a kept TLS connection. The targets are set against
+    etcd's JSON gateway; Torpor itself uses etcd's gRPC, so that is measured too."""
     cluster.example("echo")
     log = api.ReadLog(pb.ReadLogRequest(name="echo", follow=True, kinds=[pb.EVENT_KIND_OUTPUT]))
     replies = (event.data for response in log for event in response.events)
@@ -75,17 +77,23 @@ def test_round_trip(cluster, api, pb, results):
     def transaction(body):
         assert b'"succeeded":true' in etcd.post("kv/txn", body)
 
-    ours, theirs = [], []
+    ours, theirs, direct = [], [], []
+    channel = etcd.open_channel()
+    transact = channel.unary_unary("/etcdserverpb.KV/Txn")
     for i in range(WARM_UP + ROUND_TRIPS):
         ours.append(milliseconds(round_trip,
                                  pb.SendRequest(name="echo", data=PAYLOAD, idempotency_key=str(i))))
         theirs.append(milliseconds(transaction, json.dumps({
             "compare": [{"key": key, "target": "VERSION", "version": i}],
             "success": [{"request_put": {"key": key, "value": encode(PAYLOAD)}}]}).encode()))
+        direct.append(milliseconds(transact, DIRECT_TRANSACTION))
     log.cancel()
-    ours, theirs = ours[WARM_UP:], theirs[WARM_UP:]
+    channel.close()
+    assert etcd.read("direct") == {"direct": PAYLOAD}
+    ours, theirs, direct = ours[WARM_UP:], theirs[WARM_UP:], direct[WARM_UP:]
     results.record("Send 1 KiB, to the runner's durable reply", ours, "one etcd transaction", theirs, most=3)
     results.record("The same, p99", p99(ours), "one etcd transaction", p99(theirs), most=3)
+    results.record("The same, p50", ours, "one over gRPC", direct)
 
 
 def test_frozen(cluster, api, pb, results):

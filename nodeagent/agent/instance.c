@@ -89,6 +89,8 @@ void instance_apply_freeze(const Instance *instance)
                       instance->swap.is_switching || node->fenced || node->starved;
     if (instance->assignment->epoch && !cgroup_set_frozen(node->host->cgroups, instance->id, frozen, &error))
         log_runner(error, instance->assignment->name, "%s", error->message);
+    if (node->network)
+        network_note_frozen(node->network, instance->id, frozen && !error);
 }
 
 static void apply_freeze(void *id, void *instance, void *unused)

@@ -90,9 +90,9 @@ static gboolean memory_is_short(const Node *node)
 }
 
 typedef struct {
-    size_t placed, cached, leaving;
+    size_t placed, cached;
     uint64_t cached_bytes;
-    Instance *oldest_cache, *longest_idle;
+    Instance *oldest_cache;
 } Census;
 
 static void count_cache(Census *census, Instance *instance)
@@ -121,11 +121,24 @@ static void count_instance(void *id, void *value, void *arg)
     }
     census->placed +=
         (instance->assignment->epoch || instance->claims) && !instance->stale && !instance->paused;
-    if (instance->assignment->epoch && (instance->idle.crowded_out || !instance->is_open))
-        census->leaving++;
-    else if (idle_may_give_way(instance) &&
-             (!census->longest_idle || instance->idle.active_at < census->longest_idle->idle.active_at))
-        census->longest_idle = instance;
+}
+
+/* One runner gives way at a time, since each may be enough. */
+static void crowd_out_longest_idle(const Node *node)
+{
+    Instance *longest_idle = NULL;
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, node->instances);
+    for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
+        Instance *instance = value;
+        if (instance->assignment->epoch && (instance->idle.crowded_out || !instance->is_open))
+            return;
+        if (idle_may_give_way(instance) &&
+            (!longest_idle || instance->idle.active_at < longest_idle->idle.active_at))
+            longest_idle = instance;
+    }
+    if (longest_idle)
+        idle_crowd_out(longest_idle);
 }
 
 static Census take_census(const Node *node)
@@ -171,7 +184,6 @@ void room_clear(Room *room)
     room->node->reserved_bytes -= room->bytes;
 }
 
-/* One runner gives way at a time, since each may be enough. */
 static void keep_tidy(void *arg)
 {
     const Node *node = arg;
@@ -184,9 +196,8 @@ static void keep_tidy(void *arg)
             census.oldest_cache) {
             if (evict(census.oldest_cache))
                 continue;
-        } else if (census.longest_idle && !census.leaving &&
-                   (disk_is_short || census.placed >= config->max_runners || memory_is_short(node))) {
-            idle_crowd_out(census.longest_idle);
+        } else if (disk_is_short || census.placed >= config->max_runners || memory_is_short(node)) {
+            crowd_out_longest_idle(node);
         }
         coro_sleep(TIDY_MS);
     }

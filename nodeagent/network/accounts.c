@@ -150,11 +150,19 @@ static void keep_reading(void *arg)
     while (coro_wait_fd(programs_records_fd(network->programs), EV_READ, FOREVER));
 }
 
+static void sample_unless_at_rest(void *id, void *value, void *unused)
+{
+    Attachment *attachment = value;
+    if (!attachment->is_at_rest)
+        sample(id, attachment, NULL);
+    attachment->is_at_rest = attachment->is_frozen;
+}
+
 static void keep_sampling(void *arg)
 {
     const Network *network = arg;
     while (coro_sleep(SAMPLE_MS))
-        g_hash_table_foreach(network->by_id, sample, NULL);
+        g_hash_table_foreach(network->by_id, sample_unless_at_rest, NULL);
 }
 
 void accounts_start(Network *network)

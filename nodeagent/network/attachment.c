@@ -50,6 +50,7 @@ gboolean network_attach(Network *network, const Stored__Assignment *assignment, 
     guest->credentials = own->spec->credentials;
     guest->n_credentials = own->spec->n_credentials;
     accounts_resume(attachment);
+    network->tend_at = 0;
     g_assert(!g_hash_table_contains(network->by_id, own->id));
     g_hash_table_insert(network->by_id, own->id, attachment);
     g_hash_table_insert(network->by_cgroup, &guest->cgroup, attachment);
@@ -66,6 +67,7 @@ static gboolean take_grant(Attachment *attachment, const Cluster__Grant *grant, 
     attachment->grant_arena = arena_new();
     attachment->guest.grant = message_clone(attachment->grant_arena, grant);
     attachment->is_granted = FALSE;
+    attachment->network->tend_at = 0;
     attachment->renew_at = *grant->run_token ? 0 : FOREVER;
     if (!*grant->run_token)
         return TRUE;
@@ -170,6 +172,15 @@ uint64_t network_egress_version(const Network *network, const char *id)
     return attachment && attachment->guest.grant ? attachment->guest.grant->egress_version : 0;
 }
 
+void network_note_frozen(Network *network, const char *id, gboolean is_frozen)
+{
+    Attachment *attachment = g_hash_table_lookup(network->by_id, id);
+    if (attachment) {
+        attachment->is_frozen = is_frozen;
+        attachment->is_at_rest = FALSE;
+    }
+}
+
 /* Without a bridge it has no connection. */
 int64_t network_quiet_ms(Network *network, const char *id)
 {
@@ -220,12 +231,17 @@ void attachments_tend(void *arg)
 {
     Network *network = arg;
     for (;; cond_wait(&network->unsettled, deadline_in(TEND_MS))) {
+        if (!deadline_passed(network->tend_at))
+            continue;
+        network->tend_at = FOREVER;
         g_autoptr(GPtrArray) due = g_ptr_array_new_with_free_func((GDestroyNotify)attachment_release);
         GHashTableIter iterator;
         g_hash_table_iter_init(&iterator, network->by_id);
         for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
             const Attachment *attachment = value;
-            if (!attachment->is_granted || deadline_passed(attachment->renew_at))
+            int64_t due_at = attachment->is_granted ? attachment->renew_at : 0;
+            network->tend_at = MIN(network->tend_at, due_at);
+            if (deadline_passed(due_at))
                 g_ptr_array_add(due, g_rc_box_acquire(value));
         }
         parallel_for(due->len, TENDED_AT_ONCE, tend, due, NULL);

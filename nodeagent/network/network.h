@@ -32,6 +32,8 @@ gboolean network_attach(Network *network, const Stored__Assignment *assignment, 
  * is asked for it. It is no error if the instance has ended. */
 gboolean network_grant(Network *network, const char *id, const Cluster__Grant *grant, GError **error);
 uint64_t network_egress_version(const Network *network, const char *id);
+/* The counters of a frozen sandbox are not read again and again. */
+void network_note_frozen(Network *network, const char *id, gboolean is_frozen);
 /* Yields. How long the sandbox has had no traffic. Zero while it waits for a server. */
 int64_t network_quiet_ms(Network *network, const char *id);
 /* Yields. For a sandbox whose processes have ended, and whose cgroup is about to go. */

@@ -21,6 +21,7 @@ struct Network {
     Channel *bridge;               /* Or NULL. */
     int bridge_process;
     int64_t deadline_ms;
+    int64_t tend_at; /* No attachment needs anything before then. */
     gboolean is_refreshing;
     Cond unsettled, refreshed;
 };
@@ -42,6 +43,7 @@ typedef struct {
     gboolean has_ended, has_failed;
     Lock turn;
     Reported reported;
+    gboolean is_frozen, is_at_rest; /* The second, if it has been sampled since it was frozen. */
 } Attachment;
 
 /* attachment.c: for the Network, renews tokens, and tells a new bridge of every sandbox. */

@@ -125,6 +125,7 @@ static void forget_hosting(void *id, void *value, void *unused)
 {
     Attachment *attachment = value;
     attachment->is_hosted = attachment->is_granted = FALSE;
+    attachment->network->tend_at = 0;
 }
 
 static void take_over(Network *network, Channel *bridge, const Wire__Status *status, Arena *arena)

@@ -114,18 +114,33 @@ static gboolean read_runner(Entry *entry, const char *id, View **view, GError **
     return !cause || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
 }
 
+/* The mirror lags. Under an unbroken lease that only delays the end of an instance that is fenced off; after
+ * a break the node is about to thaw what stands, so etcd is asked. */
+static gboolean is_as_mirrored(const Beat *beat, const Cluster__Instance *instance)
+{
+    const Active *active = fleet_find_active(beat->region->fleet, instance->tenant, instance->name);
+    return beat->response->lease == beat->request->lease && active && g_str_equal(active->id, instance->id) &&
+           active->epoch == instance->epoch && active->egress_version <= instance->egress_version &&
+           g_str_equal(active->node, beat->node);
+}
+
+/* As in nearly every heartbeat. */
+static gboolean are_all_as_mirrored(const Beat *beat)
+{
+    const Cluster__HeartbeatRequest *request = beat->request;
+    for (size_t i = 0; i < request->n_instances; i++)
+        if (!is_as_mirrored(beat, request->instances[i]))
+            return FALSE;
+    return request->n_instances == fleet_member(beat->region->fleet, beat->node).placed.of[LOAD_RUNNERS];
+}
+
 static gboolean check_listed(void *arg, size_t index, GError **error)
 {
     const Beat *beat = arg;
     Cluster__Instance *instance = beat->request->instances[index];
     if (!instance_check(instance, error))
         return FALSE;
-    /* The mirror lags. Under an unbroken lease that only delays the end of an instance that is fenced off;
-     * after a break the node is about to thaw what stands, so etcd is asked. */
-    const Active *active = fleet_find_active(beat->region->fleet, instance->tenant, instance->name);
-    if (beat->response->lease == beat->request->lease && active && g_str_equal(active->id, instance->id) &&
-        active->epoch == instance->epoch && active->egress_version <= instance->egress_version &&
-        g_str_equal(active->node, beat->node))
+    if (is_as_mirrored(beat, instance))
         return TRUE;
     g_autoptr(Entry) entry = entry_open(beat->region, instance->tenant, instance->name);
     g_autoptr(View) view = NULL;
@@ -204,8 +219,11 @@ gboolean heartbeat_answer(Region *region, const char *node, const Cluster__Heart
     response->lease_ms = region->config->node_lease_ms;
     if (!keep_lease(&beat, error) ||
         !parallel_for(request->n_broken, PARALLEL_READS, settle_broken, &beat, error) ||
-        !parallel_for(request->n_instances, PARALLEL_READS, check_listed, &beat, error) ||
         !parallel_for(request->n_cached, PARALLEL_READS, check_cached, &beat, error))
+        return FALSE;
+    if (are_all_as_mirrored(&beat))
+        return TRUE;
+    if (!parallel_for(request->n_instances, PARALLEL_READS, check_listed, &beat, error))
         return FALSE;
     find_unlisted(&beat);
     return TRUE;

@@ -4,6 +4,7 @@
 #include "scheduler/audit/trail.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/control/runners.h"
+#include "scheduler/etcd/lookout.h"
 #include "scheduler/mailbox/timers.h"
 #include "scheduler/nodes/drain.h"
 #include "scheduler/nodes/loss.h"
@@ -34,7 +35,8 @@ typedef struct {
     gboolean (*run)(Sweeper *sweeper, GError **error);
     int64_t interval_ms;
     Sweeper *sweeper;
-    Cond *prompt; /* If set, its broadcast ends the interval. */
+    Cond *prompt;       /* If set, its broadcast ends the interval. */
+    const char *prefix; /* If set, there is nothing to do while that has no keys. */
 } Sweep;
 
 static gboolean stand_for_office(Sweeper *sweeper, GError **error)
@@ -101,14 +103,11 @@ static gboolean trim_lifecycle(Sweeper *sweeper, GError **error)
 static gboolean drive_runners(Sweeper *sweeper, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    g_autoptr(GArray) runners = fleet_list_active(sweeper->region->fleet, NULL, arena);
+    g_autoptr(GArray) runners = fleet_list_unsettled(sweeper->region->fleet, arena);
     for (guint i = 0; i < runners->len; i++) {
         const Active *runner = &g_array_index(runners, Active, i);
-        if (runner->state != STATE_RUNNING || runner->is_swapping ||
-            fleet_member(sweeper->region->fleet, runner->node).state == NODE_LOST) {
-            g_autoptr(Entry) entry = entry_open(sweeper->region, runner->tenant, runner->name);
-            reconcile_soon(entry);
-        }
+        g_autoptr(Entry) entry = entry_open(sweeper->region, runner->tenant, runner->name);
+        reconcile_soon(entry);
     }
     return TRUE;
 }
@@ -200,11 +199,13 @@ static gboolean compact(Sweeper *sweeper, GError **error)
 static void keep_sweeping(void *arg)
 {
     const Sweep *sweep = arg;
+    const Region *region = sweep->sweeper->region;
+    Lookout *lookout = sweep->prefix ? lookout_start(region->etcd, sweep->prefix) : NULL;
     for (Cond never = { 0 };;) {
         cond_wait(sweep->prompt ? sweep->prompt : &never, deadline_in(sweep->interval_ms));
         g_autoptr(GError) error = NULL;
-        if (sweep->sweeper->region->is_sweeper && !sweep->run(sweep->sweeper, &error) &&
-            !error_is(error, ERR_ABORTED))
+        if (region->is_sweeper && (!lookout || lookout_sees_keys(lookout)) &&
+            !sweep->run(sweep->sweeper, &error) && !error_is(error, ERR_ABORTED))
             log_warning("%s: %s", sweep->name, error->message);
     }
 }
@@ -226,16 +227,16 @@ void sweeper_start(Region *region)
         { "expire audit events", expire_audit,
           CLAMP((int64_t)region->config->audit_retention_ms / 4, 500, 600000), sweeper },
         { "hear nodes out", close_departed, 3000, sweeper },
-        { "empty the trash", empty_trash, 2000, sweeper },
+        { "empty the trash", empty_trash, 2000, sweeper, .prefix = KEYS_TRASH },
         { "collect garbage", clear_litter, (int64_t)region->config->gc_interval_ms, sweeper },
         { "collect code", collect_code, MIN((int64_t)region->config->code_retention_ms / 4, 3600000),
           sweeper },
         { "collect images", collect_images, HOUR_MS, sweeper },
-        { "drive rollouts", drive_rollouts, 500, sweeper },
-        { "fire timers", fire_timers, TIMERS_MS, sweeper },
-        { "expire runners", expire_runners, 1000, sweeper },
+        { "drive rollouts", drive_rollouts, 500, sweeper, .prefix = KEYS_ROLLING },
+        { "fire timers", fire_timers, TIMERS_MS, sweeper, .prefix = KEYS_DUE },
+        { "expire runners", expire_runners, 1000, sweeper, .prefix = KEYS_EXPIRY },
         { "forget expired tokens", collect_tokens, HOUR_MS, sweeper },
-        { "drive moves", drive_moves, peers_count(region) ? 250 : 10000, sweeper },
+        { "drive moves", drive_moves, 250, sweeper, .prefix = KEYS_DEPARTURES },
         { "tidy after moves", tidy_moves, peers_count(region) ? 2000 : 10000, sweeper },
         { "compact etcd", compact, 30000, sweeper },
     };

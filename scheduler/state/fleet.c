@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     Arena *arena;
     Active active;
+    const Node *node; /* Or NULL. */
     GList on_node;
 } Runner;
 
@@ -183,6 +184,7 @@ static void count_runner(const Fleet *fleet, Runner *runner, gboolean has_come)
         (has_come ? load_plus : load_minus)(fleet_tenant_load(fleet, active->tenant, NULL), active->load);
     g_hash_table_insert(fleet->tenants, g_strdup(active->tenant), g_memdup2(&sum, sizeof sum));
     node->member.frozen += has_come ? active->is_frozen : -active->is_frozen;
+    runner->node = node;
     runner->on_node.data = runner;
     (has_come ? g_queue_push_tail_link : g_queue_unlink)(&node->runners, &runner->on_node);
     drop_if_empty(fleet, active->node, node);
@@ -259,6 +261,20 @@ GArray *fleet_list_active(const Fleet *fleet, const char *node, Arena *arena)
     for (const GList *item = known ? known->runners.head : all; item; item = item->next) {
         Active copy = copy_active(((Runner *)item->data)->active, arena);
         g_array_append_val(list, copy);
+    }
+    return list;
+}
+
+GArray *fleet_list_unsettled(const Fleet *fleet, Arena *arena)
+{
+    GArray *list = g_array_new(FALSE, FALSE, sizeof(Active));
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, fleet->runners);
+    for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
+        const Runner *runner = value;
+        if (runner->active.state != STATE_RUNNING || runner->active.is_swapping ||
+            describe(runner->node).state == NODE_LOST)
+            g_array_append_vals(list, (Active[]){ copy_active(runner->active, arena) }, 1);
     }
     return list;
 }

@@ -52,6 +52,8 @@ const Active *fleet_find_active(const Fleet *fleet, const char *tenant, const ch
 Load fleet_tenant_load(const Fleet *fleet, const char *tenant, int64_t *revision);
 /* Copies, which last as long as the arena, of those on `node`, or of all if that is NULL. */
 GArray *fleet_list_active(const Fleet *fleet, const char *node, Arena *arena);
+/* The same of those that are not simply running, or whose node is lost. */
+GArray *fleet_list_unsettled(const Fleet *fleet, Arena *arena);
 
 /* Calls of the Node service. The first yields. They fail when the node is found lost. */
 void *fleet_call(Fleet *fleet, const char *node, const char *method, const void *request, int64_t timeout_ms,
