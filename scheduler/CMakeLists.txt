@@ -16,6 +16,12 @@ torpor_test(lifecycle core)
 torpor_test(placement core)
 torpor_test(release core)
 torpor_test(etcd etcd)
+# It opens 12,000 calls, which take more than a GiB under the sanitizers.
+if(NOT TORPOR_SANITIZE)
+  torpor_test(uplink server)
+  target_link_options(test_uplink PRIVATE
+    LINKER:--wrap=etcd_read,--wrap=etcd_get,--wrap=etcd_lease_renew,--wrap=mirror_start)
+endif()
 
 # Each defines some functions of its libraries itself, so the linker leaves out the real ones.
 torpor_program(simulator simulator server)

@@ -13,6 +13,9 @@
 #include "scheduler/server/api_trust.h"
 
 #define START_PATIENCE_MS 5000
+/* A watch lasts as long as its runner is awake. The rest of the port is for heartbeats and other short calls.
+ */
+#define LIMIT_WATCHES (RPC_LIMIT_CALLS - 2000)
 
 static const Cluster__Empty empty = CLUSTER__EMPTY__INIT;
 
@@ -107,7 +110,7 @@ static gboolean send_front(RpcCall *call, Region *region, const View *view, Clus
            fail_with(error, cause);
 }
 
-static gboolean watch_inbox(RpcCall *call, void *region, GError **error)
+static gboolean follow_inbox(RpcCall *call, void *region, GError **error)
 {
     const Cluster__Instance *instance = ((Cluster__WatchInboxRequest *)rpc_request(call))->instance;
     Cluster__InboxFront sent = CLUSTER__INBOX_FRONT__INIT;
@@ -118,6 +121,19 @@ static gboolean watch_inbox(RpcCall *call, void *region, GError **error)
         if (!entry_await(entry, &view, FOREVER, error))
             break;
     return gone_is_aborted(error);
+}
+
+/* ERR_UNAVAILABLE has the node try its next scheduler. */
+static gboolean watch_inbox(RpcCall *call, void *region, GError **error)
+{
+    static size_t watches;
+    if (watches == LIMIT_WATCHES)
+        return fail(error, ERR_UNAVAILABLE, "the scheduler serves its limit of %d awake runners",
+                    LIMIT_WATCHES);
+    watches++;
+    gboolean ok = follow_inbox(call, region, error);
+    watches--;
+    return ok;
 }
 
 static gboolean commit(RpcCall *call, void *region, GError **error)

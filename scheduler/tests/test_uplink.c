@@ -1,0 +1,129 @@
+/* The port for nodes, over real TLS on loopback. In place of etcd there is one runner, with one input. */
+#include "common/crypto/pki.h"
+#include "common/testing/testing.h"
+#include "scheduler/etcd/mirror.h"
+#include "scheduler/server/uplink.h"
+#include "scheduler/state/entry.h"
+#include "scheduler/state/fleet.h"
+#include "torpor/cluster/v1/cluster.pb-c.h"
+
+#define NODE "node-1"
+
+static const Config__Scheduler config = CONFIG__SCHEDULER__INIT;
+static Region region = { &config };
+
+typeof(etcd_read) __wrap_etcd_read;
+typeof(etcd_get) __wrap_etcd_get;
+typeof(etcd_lease_renew) __wrap_etcd_lease_renew;
+typeof(mirror_start) __wrap_mirror_start;
+
+gboolean __wrap_etcd_read(Etcd *etcd, const EtcdRange *ranges, size_t count, Arena *arena, EtcdPage *pages,
+                          GError **error)
+{
+    Stored__Runner runner = STORED__RUNNER__INIT;
+    Stored__Mailbox mailbox = STORED__MAILBOX__INIT;
+    runner.version = mailbox.version = FORMAT_VERSION;
+    runner.state = STATE_RUNNING;
+    runner.node = NODE;
+    mailbox.last_input = 1;
+    for (size_t i = 0; i < count; i++) {
+        g_autoptr(GBytes) value =
+            message_encode(g_str_has_prefix(ranges[i].from, KEYS_RUNNERS) ? &runner.base : &mailbox.base);
+        EtcdPair pair = { ranges[i].from, binary_keep(arena, value), 1 };
+        pages[i] = (EtcdPage){ arena_copy(arena, &pair, sizeof pair), 1, .revision = 1 };
+    }
+    return TRUE;
+}
+
+void *__wrap_etcd_get(Etcd *etcd, const char *key, const MessageType *type, Arena *arena, GError **error)
+{
+    g_assert(type == &stored__input__descriptor);
+    Stored__Input *input = message_new(arena, type);
+    input->payload = message_new(arena, &stored__payload__descriptor);
+    return input;
+}
+
+gboolean __wrap_etcd_lease_renew(Etcd *etcd, int64_t lease, GError **error)
+{
+    return TRUE;
+}
+
+void __wrap_mirror_start(Etcd *etcd, const Mirror *mirror)
+{
+}
+
+static char *authenticate(RpcCall *call, void *unused, GError **error)
+{
+    return g_strdup(NODE);
+}
+
+static RpcChannel *serve(void)
+{
+    static RpcTls tls;
+    entries_follow(&region);
+    region.fleet = fleet_follow(NULL, NULL);
+    assert_ok(pki_make_authority(testing_path("ca"), "ca", &error));
+    assert_ok(pki_issue(testing_path("ca"), testing_path("own"), "own", "IP:127.0.0.1", &error));
+    assert_ok(rpc_tls_load(&tls, testing_arena(), testing_path("ca.crt"), testing_path("own.crt"),
+                           testing_path("own.key"), &error));
+    RpcServerOptions options = { "127.0.0.1:0", &tls,    TRUE,        &cluster__uplink__descriptor,
+                                 uplink_routes, &region, authenticate };
+    char *endpoint =
+        arena_printf(testing_arena(), "127.0.0.1:%d", rpc_server_port(rpc_serve(&options, NULL)));
+    return rpc_channel_new(&(RpcChannelOptions){ &cluster__uplink__descriptor, &endpoint, 1, &tls });
+}
+
+static RpcCall *watch(RpcChannel *channel)
+{
+    Cluster__Instance instance = CLUSTER__INSTANCE__INIT;
+    instance.tenant = instance.name = "r";
+    Cluster__WatchInboxRequest request = CLUSTER__WATCH_INBOX_REQUEST__INIT;
+    request.instance = &instance;
+    return rpc_open(channel, "WatchInbox", &request, 0);
+}
+
+static gboolean is_served(RpcCall *call, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    return rpc_receive(call, arena, error) != NULL;
+}
+
+static void test_awake_runners_leave_room_for_heartbeats(void **state)
+{
+    static RpcCall *watches[RPC_LIMIT_CALLS];
+    g_autoptr(RpcChannel) channel = serve();
+    RpcCall **served = NULL;
+    for (size_t i = 0; i < RPC_LIMIT_CALLS; i++)
+        watches[i] = watch(channel);
+    for (size_t i = 0; i < RPC_LIMIT_CALLS; i++) {
+        g_autoptr(GError) refusal = NULL;
+        served = is_served(watches[i], &refusal) ? &watches[i] : served;
+    }
+
+    Cluster__HeartbeatRequest beat = CLUSTER__HEARTBEAT_REQUEST__INIT;
+    beat.lease = 1;
+    assert_ok(rpc_call(channel, "Heartbeat", &beat, 0, testing_arena(), &error));
+    g_autoptr(RpcCall) extra = watch(channel);
+    assert_fails(is_served(extra, &error), ERR_UNAVAILABLE, "awake runners");
+
+    assert_non_null(served);
+    int64_t deadline = deadline_in(60000);
+    for (gboolean has_room = FALSE; !has_room; assert_false(deadline_passed(deadline))) {
+        g_autoptr(GError) refusal = NULL;
+        rpc_call_free(*served);
+        has_room = is_served(*served = watch(channel), &refusal);
+    }
+
+    for (size_t i = 0; i < RPC_LIMIT_CALLS; i++)
+        rpc_call_free(watches[i]);
+    while (g_hash_table_size(region.entries) && coro_sleep(10))
+        assert_false(deadline_passed(deadline));
+}
+
+int main(void)
+{
+    static const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_awake_runners_leave_room_for_heartbeats),
+    };
+    testing_main(tests);
+}
