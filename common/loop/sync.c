@@ -69,14 +69,6 @@ void semaphore_release(Permit *semaphore)
         coro_wake(next);
 }
 
-Semaphore *semaphore_for(GHashTable **table, const char *key, guint limit)
-{
-    *table = *table ? *table : g_hash_table_new(g_str_hash, g_str_equal);
-    if (!g_hash_table_contains(*table, key))
-        g_hash_table_insert(*table, g_strdup(key), g_memdup2(&(Semaphore){ limit }, sizeof(Semaphore)));
-    return g_hash_table_lookup(*table, key);
-}
-
 typedef struct {
     ParallelFunc func;
     void *arg;

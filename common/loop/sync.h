@@ -35,8 +35,6 @@ typedef Semaphore Permit;
 Permit *semaphore_take(Semaphore *semaphore);
 void semaphore_release(Permit *semaphore);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Permit, semaphore_release)
-/* The one under `key`, in a table that starts as NULL and only grows. */
-Semaphore *semaphore_for(GHashTable **table, const char *key, guint limit);
 
 /* Calls `func` for each index below `count`, in order, with up to `width` calls in progress. After the first
  * error no call is begun; it is returned when those in progress have ended. */

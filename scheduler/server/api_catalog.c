@@ -5,9 +5,7 @@
 #include "scheduler/server/api.h"
 #include "scheduler/state/catalog.h"
 #include "scheduler/state/codes.h"
-
-/* Each push is held in memory, so they take turns. */
-#define PUSHES_AT_ONCE 4
+#include "scheduler/state/demand.h"
 
 typedef struct {
     Binary archive;
@@ -35,13 +33,16 @@ static gboolean receive_archive(RpcCall *call, const Api__PushCodeRequest *first
     }
 }
 
-static gboolean push_code(RpcCall *call, Region *region, GError **error)
+API_HANDLER(api_push_code)
 {
+    g_auto(TransferTurn) turn = { 0 };
     g_autoptr(GByteArray) archive = g_byte_array_new();
     const Api__PushCodeRequest *first = api_pass(call)->request;
     const char *name = first->name;
     api_note_target(call, name, "");
-    if (!name_check("code", name, error) || !receive_archive(call, first, archive, error))
+    if (!name_check("code", name, error) ||
+        !transfer_turn_take(&turn, region, rpc_caller(call), TRANSFER_PUSH, error) ||
+        !receive_archive(call, first, archive, error))
         return FALSE;
     Inspection inspection = { { archive->len, archive->data } };
     gboolean sound = loop_offload(inspect, &inspection, error);
@@ -50,15 +51,6 @@ static gboolean push_code(RpcCall *call, Region *region, GError **error)
         sound ? code_push(region, rpc_caller(call), name, inspection.archive, digest, rpc_arena(call), error)
               : NULL;
     return code && rpc_reply(call, code);
-}
-
-API_HANDLER(api_push_code)
-{
-    static Semaphore pushes = { PUSHES_AT_ONCE };
-    static GHashTable *by_tenant; /* Each leaves a turn to the others. */
-    g_autoptr(Permit) own = semaphore_take(semaphore_for(&by_tenant, rpc_caller(call), PUSHES_AT_ONCE - 1));
-    g_autoptr(Permit) permit = semaphore_take(&pushes);
-    return coro_check(error) && push_code(call, region, error);
 }
 
 API_HANDLER(api_list_code)

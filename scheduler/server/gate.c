@@ -6,6 +6,7 @@
 #include "scheduler/server/peering.h"
 #include "scheduler/server/router.h"
 #include "scheduler/state/access.h"
+#include "scheduler/state/demand.h"
 
 #define RECHECK_MS 500
 #define STRANGERS_PER_SECOND 100
@@ -98,29 +99,14 @@ static gboolean check_strangers_rate(RpcCall *call, GError **error)
            fail(error, ERR_UNAVAILABLE, "the scheduler takes %d such calls a second", STRANGERS_PER_SECOND);
 }
 
-/* What a tenant takes of this scheduler. */
-typedef struct {
-    int64_t time_ns;
-    uint32_t open_calls;
-} Demand;
-
 static uint32_t open_calls;
-
-static Demand *demand_of(const char *tenant)
-{
-    static GHashTable *demands;
-    demands = demands ? demands : g_hash_table_new(g_str_hash, g_str_equal);
-    if (!g_hash_table_contains(demands, tenant))
-        g_hash_table_insert(demands, g_strdup(tenant), g_new0(Demand, 1));
-    return g_hash_table_lookup(demands, tenant);
-}
 
 static gboolean check_rate(RpcCall *call, const Region *region, Demand *demand, GError **error)
 {
     const char *tenant = rpc_caller(call);
     const Api__Quota *quota = access_tenant(region->access, tenant)->quota;
     return !quota || !quota->calls_per_second ||
-           is_within_rate(call, &demand->time_ns, quota->calls_per_second) ||
+           is_within_rate(call, &demand->rate_time_ns, quota->calls_per_second) ||
            fail(error, ERR_EXHAUSTED, "tenant %s is past its limit of %u calls a second", tenant,
                 quota->calls_per_second);
 }
@@ -146,7 +132,7 @@ static gboolean admit(RpcCall *call, void *region, GError **error)
     if (!token)
         return is_forwarded ? fail(error, ERR_UNAUTHENTICATED, "the call is on no client's behalf")
                             : check_strangers_rate(call, error) && operation->handler(call, region, error);
-    Demand *demand = demand_of(rpc_caller(call));
+    Demand *demand = demand_of(region, rpc_caller(call));
     if (!(is_forwarded || check_rate(call, region, demand, error)) ||
         !operation_permit(operation, token, error) || !check_share(call, region, demand, error))
         return FALSE;

@@ -12,6 +12,7 @@
 #include "scheduler/server/uplink.h"
 #include "scheduler/state/access.h"
 #include "scheduler/state/chronicle.h"
+#include "scheduler/state/demand.h"
 #include "scheduler/state/enrolments.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/vaults.h"
@@ -98,6 +99,7 @@ gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error
     Region *region = &scheduler->region;
     region->etcd = etcd_new(region->config->etcd);
     region->vaults = vaults_new(region->etcd, region->store, master);
+    region->demands = demands_new();
     entries_follow(region);
     region->access = access_follow(region->etcd);
     region->fleet = fleet_follow(region->etcd, &scheduler->tls);

@@ -1,9 +1,8 @@
 #include "scheduler/state/quota.h"
 
 #include "scheduler/state/access.h"
+#include "scheduler/state/demand.h"
 #include "scheduler/state/fleet.h"
-
-#define TURNS 64
 
 static const Api__Quota *quota_of(const Region *region, const char *tenant)
 {
@@ -51,7 +50,6 @@ gboolean quota_check_waking(Change *change, GError **error)
 
 Held *quota_take_turn(const Region *region, const char *tenant)
 {
-    static Lock turns[TURNS];
     const Api__Quota *quota = quota_of(region, tenant);
-    return quota->runners || quota->awake ? lock_take(&turns[g_str_hash(tenant) % TURNS]) : NULL;
+    return quota->runners || quota->awake ? lock_take(&demand_of(region, tenant)->births) : NULL;
 }

@@ -14,6 +14,7 @@ typedef struct {
     struct Fleet *fleet;
     struct Chronicle *chronicle;
     struct Access *access;
+    struct Demands *demands;
     struct Peers *peers;
     const struct JwtKey *signing_key;
     struct Outbox *outbox; /* For the audit events of the API. */

@@ -4,15 +4,13 @@
 
 #include "common/base/text.h"
 #include "common/loop/feeder.h"
-#include "common/loop/sync.h"
 #include "common/rootfs/rootfs.h"
 #include "common/store/layout.h"
 #include "proto/limits.h"
+#include "scheduler/state/demand.h"
 #include "scheduler/state/imports.h"
 #include "scheduler/state/stamps.h"
 
-/* Each holds a few parts, and the names of its image, in memory. */
-#define IMPORTS_AT_ONCE 4
 /* With the headers of as many entries as there may be. */
 #define LIMIT_ARCHIVE_BYTES (LIMIT_IMAGE_BYTES + 4 * GIB)
 
@@ -128,13 +126,11 @@ static gboolean publish(const Import *import, const char *tenant, Api__Image *im
 gboolean intake_image(Region *region, const char *tenant, Api__Image *image, IntakeFunc next, void *arg,
                       Arena *arena, GError **error)
 {
-    static Semaphore imports = { IMPORTS_AT_ONCE };
-    static GHashTable *by_tenant; /* Each leaves a turn to the others. */
-    g_autoptr(Permit) own = semaphore_take(semaphore_for(&by_tenant, tenant, IMPORTS_AT_ONCE - 1));
-    g_autoptr(Permit) permit = semaphore_take(&imports);
+    g_auto(TransferTurn) turn = { 0 };
     g_auto(Import) import = { 0 };
     g_autoptr(Txn) txn = txn_new();
-    if (!coro_check(error) || !import_begin(&import, region, tenant, NULL, txn, arena, error))
+    if (!transfer_turn_take(&turn, region, tenant, TRANSFER_IMPORT, error) ||
+        !import_begin(&import, region, tenant, NULL, txn, arena, error))
         return FALSE;
     g_auto(Parts) parts = { &import, EVP_MD_CTX_new(), g_byte_array_new(), g_byte_array_new() };
     g_autoptr(GBytes) settings = message_encode(image->settings);
