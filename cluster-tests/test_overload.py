@@ -29,6 +29,33 @@ def test_open_calls_are_refused_to_the_tenant_that_has_most(cluster, pb, generat
         until(lambda: greedy.run("get", "r").returncode == 0, "room for a call")
 
 
+@pytest.mark.parametrize("method, count, refusal", [
+    ("GetRunner", 224, "224 of them are tenant greedy's"), ("JoinNode", 200, "200 open calls with no token")])
+def test_a_call_counts_before_its_request_has_come(cluster, method, count, refusal):
+    cluster.restart("scheduler-1", max_open_calls=256)
+    is_over = threading.Event()
+
+    def stall():
+        is_over.wait()
+        yield b""
+
+    with stubs.open_channel(cluster, token=cluster.tenant("greedy").token) as channel:
+        call = channel.stream_unary(f"/torpor.v1.Torpor/{method}")
+        calls = [call.future(stall()) for _ in range(count + 1)]
+        try:
+            until(lambda: any(call.done() for call in calls), "a refusal")
+            cluster.ok("template", "list")
+            refused, = [call for call in calls if call.done()]
+            assert refusal in refused.details()
+        finally:
+            is_over.set()
+        for stalled in calls:
+            stalled.exception()
+        with pytest.raises(grpc.RpcError) as served:
+            call(iter([b""]))
+        assert refusal not in served.value.details()
+
+
 def test_stalled_pushes_and_imports_leave_another_tenant_a_turn(cluster, pb, generated):
     is_over = threading.Event()
 

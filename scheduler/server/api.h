@@ -125,6 +125,7 @@ typedef struct {
     Cluster__Caller caller; /* It has a region only if another scheduler has forwarded the call. */
     void *request;          /* The first, if there are several. */
     gboolean is_unrecorded; /* It is to have no audit event here. */
+    gboolean is_counted;    /* See shares.h. */
 } Pass;
 
 Pass *api_pass(RpcCall *call);

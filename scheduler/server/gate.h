@@ -3,8 +3,5 @@
 #pragma once
 #include "scheduler/server/scheduler.h"
 
-/* The last eighth of the open calls is for tenants that have less than one of this many shares. */
-#define GATE_SHARES 128
-
 /* Serves the API to clients, and returns that server; and to other regions, if there are any. */
 RpcServer *gate_open(Scheduler *scheduler, GError **error);

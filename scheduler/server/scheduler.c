@@ -8,6 +8,7 @@
 #include "scheduler/audit/trail.h"
 #include "scheduler/server/api.h"
 #include "scheduler/server/gate.h"
+#include "scheduler/server/shares.h"
 #include "scheduler/server/sweeper.h"
 #include "scheduler/server/uplink.h"
 #include "scheduler/state/access.h"
@@ -73,8 +74,8 @@ gboolean scheduler_complete_config(Config__Scheduler *config, GError **error)
     config->gc_interval_ms = config->gc_interval_ms ? config->gc_interval_ms : HOUR_MS / 12;
     config->code_retention_ms = config->code_retention_ms ? config->code_retention_ms : 7 * 24 * HOUR_MS;
     config->max_open_calls = config->max_open_calls ? config->max_open_calls : RPC_LIMIT_CALLS;
-    if (config->max_open_calls < GATE_SHARES || config->max_open_calls > RPC_LIMIT_CALLS)
-        return fail(error, ERR_INVALID, "max_open_calls must be from %d to %d", GATE_SHARES, RPC_LIMIT_CALLS);
+    if (config->max_open_calls < SHARES || config->max_open_calls > RPC_LIMIT_CALLS)
+        return fail(error, ERR_INVALID, "max_open_calls must be from %d to %d", SHARES, RPC_LIMIT_CALLS);
     config->keep_lifecycle_events = config->keep_lifecycle_events ? config->keep_lifecycle_events : 10000;
     if (config->keep_lifecycle_events > 100000)
         return fail(error, ERR_INVALID, "keep_lifecycle_events must be at most 100000");

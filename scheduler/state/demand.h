@@ -11,7 +11,7 @@ typedef enum {
 } TransferKind;
 
 typedef struct {
-    int64_t rate_time_ns; /* See gate.c. */
+    int64_t rate_time_ns; /* See shares.c. */
     uint32_t open_calls;
     Lock births; /* See quota.h. */
     Semaphore transfers[TRANSFER_KINDS];
