@@ -146,6 +146,23 @@ def test_a_bound_token_has_its_owners_runners_of_its_templates(cluster):
     assert cluster.audit(caller=ada_id, verdict="deny", method="CreateRunnerInstance")
 
 
+@pytest.mark.cluster(nodes=1)
+def test_the_pages_of_a_bound_token_name_nothing_that_it_cannot_see(cluster, pb, generated):
+    for owner in "secret-bob", "the-ada":
+        cluster.apply(name=owner)
+        cluster.ok("create", owner, "--template", owner, "--owner", owner)
+    with stubs.open_channel(cluster, token=cluster.user("app", "--template", "the-ada").token) as channel:
+        api = generated[1].TorporStub(channel)
+        for call, request in ((api.ListRunners, pb.ListRunnersRequest),
+                              (api.ListTemplates, pb.ListTemplatesRequest)):
+            first = call(request(page_size=1))
+            assert first.next_page_token and "secret-bob" not in str(first)
+            last = call(request(page_size=1, page_token=first.next_page_token))
+            assert "the-ada" in str(last) and not last.next_page_token
+            with pytest.raises(grpc.RpcError, match="not one that a list returned"):
+                call(request(page_token="secret"))
+
+
 @pytest.mark.cluster(nodes=1, schedulers=2)
 def test_a_token_is_stored_hashed_and_ends_with_its_open_calls(cluster, pb, generated):
     cluster.create("a")

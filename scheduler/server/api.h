@@ -146,6 +146,7 @@ void api_finished(RpcCall *call, void *region, const GError *error);
 /* The caller's runner of that name, if it is a valid one. */
 Entry *api_open_entry(RpcCall *call, Region *region, const char *name, GError **error);
 
+/* api_pages.c */
 typedef struct {
     void **records;
     size_t n_records;
