@@ -3,6 +3,7 @@
 #include "scheduler/control/reconcile.h"
 #include "scheduler/control/runners.h"
 #include "scheduler/server/api.h"
+#include "scheduler/server/pump.h"
 #include "scheduler/state/fleet.h"
 
 /* Enough for a silent node's lease and grace to run out, and for the runner to start elsewhere. */
@@ -13,8 +14,6 @@ typedef struct {
     const Passage *passage;
     Entry *entry;
     const Cluster__VisitResponse *answer; /* The first. */
-    Coro *handler;
-    GError *input_error;
 } Relay;
 
 /* ERR_ABORTED if the node has certainly done nothing. */
@@ -96,24 +95,11 @@ static gboolean open_visit(Relay *relay, GError **error)
     return FALSE;
 }
 
-static void relay_requests(void *arg)
+static gboolean pass_on(RpcCall *node, const void *request, GError **error)
 {
-    Relay *relay = arg;
-    for (;;) {
-        g_autoptr(Arena) arena = arena_new();
-        Cluster__VisitRequest envelope = CLUSTER__VISIT_REQUEST__INIT;
-        const void *request = rpc_receive(relay->client, arena, &relay->input_error);
-        if (!request)
-            break;
-        envelope_put(&envelope, request);
-        if (!rpc_send(relay->node, &envelope, NULL))
-            return; /* The handler hears why. */
-    }
-    /* Input that broke off must not look complete. */
-    if (!relay->input_error)
-        rpc_close_send(relay->node);
-    else if (!coro_cancelled())
-        coro_cancel(relay->handler);
+    Cluster__VisitRequest envelope = CLUSTER__VISIT_REQUEST__INIT;
+    envelope_put(&envelope, request);
+    return rpc_send(node, &envelope, error);
 }
 
 static gboolean pass_back(const Relay *relay, const Cluster__VisitResponse *envelope, GError **error)
@@ -137,18 +123,16 @@ static gboolean relay_responses(const Relay *relay, GError **error)
 gboolean relay_call(RpcCall *call, Region *region, const Passage *passage, GError **error)
 {
     g_autoptr(Entry) entry = api_open_entry(call, region, passage->name, error);
-    Relay relay = { call, NULL, passage, entry, .handler = coro_self() };
+    Relay relay = { call, NULL, passage, entry };
     if (!entry || !open_visit(&relay, error))
         return FALSE;
     g_autoptr(RpcCall) node = relay.node;
     if (passage->is_lasting)
         api_note_begun(call, region);
-    Coro *input = passage->has_more_requests ? coro_start(relay_requests, &relay) : NULL;
+    Pump pump = { call, node, pass_on };
+    if (passage->has_more_requests)
+        pump_start(&pump);
     gboolean ok = relay_responses(&relay, error);
-    g_clear_pointer(&input, coro_stop);
-    g_autoptr(GError) input_error = relay.input_error;
-    if (ok || !error_is(input_error, ERR_INVALID))
-        return ok;
-    g_clear_error(error);
-    return fail_with(error, input_error);
+    pump_stop(&pump, error);
+    return ok;
 }

@@ -4,6 +4,7 @@
 #include "scheduler/regions/locate.h"
 #include "scheduler/regions/sharing.h"
 #include "scheduler/server/api.h"
+#include "scheduler/server/pump.h"
 #include "scheduler/state/access.h"
 
 /* How long a call waits for the end of a handover. */
@@ -16,10 +17,6 @@ typedef struct {
     const Operation *operation;
     Pass *pass;
     gboolean is_spent; /* More than the first request has been read, so it cannot be served again. */
-    /* While it is forwarded. */
-    RpcCall *onward;
-    Coro *handler;
-    GError *input_error;
 } Route;
 
 /* ---- Forwarding */
@@ -41,42 +38,23 @@ void *router_ask(RpcCall *call, Peer *peer, const char *method, const void *requ
     return response;
 }
 
-static void forward_requests(void *arg)
-{
-    Route *route = arg;
-    for (gboolean goes_on = rpc_send(route->onward, route->pass->request, NULL); goes_on;) {
-        g_autoptr(Arena) arena = arena_new();
-        const void *request = rpc_receive(route->call, arena, &route->input_error);
-        route->is_spent |= request != NULL;
-        /* Input that broke off must not look complete. */
-        if (!request && !route->input_error)
-            rpc_close_send(route->onward);
-        else if (!request && !coro_cancelled())
-            coro_cancel(route->handler);
-        goes_on = request && rpc_send(route->onward, request, NULL);
-    }
-}
-
 /* It is audited where it is served. */
 static gboolean forward(Route *route, Peer *peer, GError **error)
 {
     gboolean is_streamed = route->operation->traits & STREAMED;
-    g_autoptr(RpcCall) onward = route->onward = peer_forward(
-        peer, caller_of(route->call), route->operation->method, is_streamed ? NULL : route->pass->request, 0);
-    route->handler = coro_self();
-    Coro *input = is_streamed ? coro_start(forward_requests, route) : NULL;
+    g_autoptr(RpcCall) onward = peer_forward(peer, caller_of(route->call), route->operation->method,
+                                             is_streamed ? NULL : route->pass->request, 0);
+    Pump pump = { route->call, onward, rpc_send, route->pass->request };
+    if (is_streamed)
+        pump_start(&pump);
     for (gboolean goes_on = TRUE; goes_on;) {
         g_autoptr(Arena) arena = arena_new();
         const void *response = rpc_receive(onward, arena, error);
         goes_on = response && rpc_send(route->call, response, error);
     }
-    g_clear_pointer(&input, coro_stop);
-    g_autoptr(GError) input_error = g_steal_pointer(&route->input_error);
     route->pass->is_unrecorded = !error_is(*error, ERR_ELSEWHERE);
-    if (*error && error_is(input_error, ERR_INVALID)) {
-        g_clear_error(error);
-        return fail_with(error, input_error);
-    }
+    pump_stop(&pump, error);
+    route->is_spent |= pump.has_received;
     if (error_is(*error, ERR_UNAVAILABLE))
         g_prefix_error(error, "region %s: ", peer_name(peer));
     return !*error;
