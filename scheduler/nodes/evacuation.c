@@ -5,12 +5,11 @@
 #include "scheduler/control/place.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/control/runners.h"
+#include "scheduler/nodes/ahead.h"
 #include "scheduler/state/fleet.h"
 
 #define SETTLE_TIMEOUT_MS 10000
 #define RETRY_MS 250
-/* A round this short has left little for the next. */
-#define SHORT_ROUND_MS 250
 #define COPY_ROUNDS 3
 #define COPY_AGAIN_MS 10000
 
@@ -67,33 +66,21 @@ static void choose_destination(Evacuation *evacuation, const Stored__Runner *run
         g_strdup(place_choose(evacuation->exodus->region, &trial, (Hints){ NULL, promised }, arena, NULL));
 }
 
-/* If this fails, the start there takes longer. */
 static void prepare_destination(Evacuation *evacuation, const Stored__Runner *runner, Arena *arena)
 {
-    const Region *region = evacuation->exodus->region;
-    g_autoptr(GError) ignored = NULL;
-    Cluster__StartRunnerRequest *request = start_request_of(region, runner, arena, &ignored);
-    if (!request)
-        return;
     if (!evacuation->was_busy)
         note(evacuation, arena_printf(arena, "its disk is being copied to %s", evacuation->destination));
-    request->assignment->epoch = 0;
-    fleet_call(region->fleet, evacuation->destination, "PrepareRunner", request, TRANSFER_TIMEOUT_MS, arena,
-               &ignored);
+    ahead_fetch(evacuation->exodus->region, runner, evacuation->destination);
 }
 
 /* A hibernation that fails costs a restart of the process, so the store is tried first while the runner goes
- * on. A node that is short of space cannot do that, but can still hibernate. */
-static gboolean store_changes(Evacuation *evacuation, const Stored__Runner *runner, Arena *arena,
-                              GError **error)
+ * on. */
+static gboolean store_changes(Evacuation *evacuation, const Stored__Runner *runner, GError **error)
 {
     if (!evacuation->was_busy)
         note(evacuation, "its disk is being stored");
-    if (!fleet_call(evacuation->exodus->region->fleet, runner->node, "StoreChanges",
-                    instance_of(runner, arena), TRANSFER_TIMEOUT_MS, arena, error) &&
-        error_is(*error, ERR_EXHAUSTED))
-        g_clear_error(error);
-    return !*error || fail_in(error, "its disk cannot be stored: ");
+    return ahead_store(evacuation->exodus->region, runner, error) ||
+           fail_in(error, "its disk cannot be stored: ");
 }
 
 static gboolean copy_ahead(Evacuation *evacuation, const Stored__Runner *runner, GError **error)
@@ -102,8 +89,8 @@ static gboolean copy_ahead(Evacuation *evacuation, const Stored__Runner *runner,
     if (!runner->frozen || runner->spec->idle->hibernate_ms == NEVER_MS)
         choose_destination(evacuation, runner, arena);
     for (int round = 0; round < COPY_ROUNDS; round++) {
-        int64_t short_until = deadline_in(SHORT_ROUND_MS);
-        if (!store_changes(evacuation, runner, arena, error))
+        int64_t short_until = deadline_in(AHEAD_SHORT_ROUND_MS);
+        if (!store_changes(evacuation, runner, error))
             return FALSE;
         g_autoptr(View) stored = evacuation->destination ? entry_read(evacuation->entry, error) : NULL;
         if (stored && g_str_equal(stored->runner->id, runner->id))

@@ -1,15 +1,14 @@
 #include "scheduler/regions/arrival.h"
 
 #include "common/base/failpoint.h"
-#include "common/base/log.h"
 #include "common/base/text.h"
 #include "scheduler/control/place.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/mailbox/transfer.h"
+#include "scheduler/nodes/ahead.h"
 #include "scheduler/regions/landing.h"
 #include "scheduler/regions/sharing.h"
 #include "scheduler/state/access.h"
-#include "scheduler/state/fleet.h"
 #include "scheduler/state/own_keys.h"
 #include "scheduler/state/quota.h"
 #include "scheduler/state/snapshots.h"
@@ -218,20 +217,11 @@ static gboolean take_parcels(Round *round, RpcCall *call, GError **error)
     return FALSE;
 }
 
-/* If this fails, the start takes longer. */
 static void prepare_node(const Landing *landing)
 {
-    const Region *region = landing->entry->region;
     const Stored__Runner *copy = landing->view->runner;
-    g_autoptr(GError) ignored = NULL;
-    Cluster__StartRunnerRequest *request = *copy->next_node && lifecycle_is_live(landing->original)
-                                               ? start_request_of(region, copy, landing->arena, &ignored)
-                                               : NULL;
-    if (!request)
-        return;
-    request->assignment->epoch = 0;
-    fleet_call(region->fleet, copy->next_node, "PrepareRunner", request, TRANSFER_TIMEOUT_MS, landing->arena,
-               &ignored);
+    if (*copy->next_node && lifecycle_is_live(landing->original))
+        ahead_fetch(landing->entry->region, copy, copy->next_node);
 }
 
 /* The turn is taken before the original is read, so what a round accepts was sealed while it had the turn. */

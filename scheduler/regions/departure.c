@@ -5,16 +5,14 @@
 #include "common/base/text.h"
 #include "scheduler/control/await.h"
 #include "scheduler/control/reconcile.h"
+#include "scheduler/nodes/ahead.h"
 #include "scheduler/nodes/evacuation.h"
 #include "scheduler/regions/peers.h"
 #include "scheduler/state/access.h"
-#include "scheduler/state/fleet.h"
 #include "scheduler/state/snapshots.h"
 
 #define ID_BYTES 12
 #define MOVES_AT_ONCE 8
-/* A round this short has left little for the next. */
-#define SHORT_ROUND_MS 250
 #define COPY_ROUNDS 4
 #define FAILED_ROUNDS 3
 #define LIMIT_PROBLEM_BYTES 1024
@@ -138,15 +136,10 @@ static gboolean copy_ahead(Departure *departure, Peer *peer, const Stored__Runne
     const Region *region = departure->entry->region;
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) cause = NULL;
-    int64_t short_until = deadline_in(SHORT_ROUND_MS);
+    int64_t short_until = deadline_in(AHEAD_SHORT_ROUND_MS);
     gboolean is_running = runner->state == STATE_RUNNING, has_ended = FALSE;
-    /* A node that is short of space cannot store a running disk, but can still hibernate. */
-    if (is_running &&
-        !fleet_call(region->fleet, runner->node, "StoreChanges", instance_of(runner, arena),
-                    TRANSFER_TIMEOUT_MS, arena, &cause) &&
-        error_is(cause, ERR_EXHAUSTED))
-        g_clear_error(&cause);
-    if (cause || !have_copied(departure, peer, runner, &has_ended, &cause)) {
+    if ((is_running && !ahead_store(region, runner, &cause)) ||
+        !have_copied(departure, peer, runner, &has_ended, &cause)) {
         gboolean may_pass = error_is_transient(cause) || error_is(cause, ERR_ABORTED) ||
                             ++departure->failures < FAILED_ROUNDS;
         return may_pass ? fail_with(error, cause) : apply(departure, give_up, cause->message, error);
