@@ -111,26 +111,19 @@ void sharing_start(Region *region)
     }
 }
 
-static gboolean await_pass(Follower *follower, GError **error)
+/* Returns the number of a pass that begins after this call. */
+static uint64_t ask_for_pass(Follower *follower)
 {
-    uint64_t pass = follower->wanted = follower->begun + 1;
     cond_broadcast(&follower->asked);
+    return follower->wanted = follower->begun + 1;
+}
+
+static gboolean await_pass(Follower *follower, uint64_t pass, GError **error)
+{
     while (follower->ended < pass)
         if (!cond_wait(&follower->passed, FOREVER))
             return coro_check(error);
     return !follower->error || fail_with(error, follower->error);
-}
-
-typedef struct {
-    Follower *followers; /* Of one peer. */
-    const char *lane;
-} Fetch;
-
-static gboolean fetch_lane(void *arg, size_t index, GError **error)
-{
-    const Fetch *fetch = arg;
-    return (*fetch->lane && !g_str_equal(fetch->lane, lanes[index])) ||
-           await_pass(&fetch->followers[index], error);
 }
 
 gboolean sharing_fetch(Region *region, Peer *peer, const char *lane, GError **error)
@@ -138,8 +131,14 @@ gboolean sharing_fetch(Region *region, Peer *peer, const char *lane, GError **er
     size_t index = 0;
     while (peers_at(region, index) != peer)
         index++;
-    return parallel_for(G_N_ELEMENTS(lanes), G_N_ELEMENTS(lanes), fetch_lane,
-                        &(Fetch){ followers[index], lane }, error);
+    uint64_t passes[G_N_ELEMENTS(lanes)] = { 0 };
+    for (size_t i = 0; i < G_N_ELEMENTS(lanes); i++)
+        if (!*lane || g_str_equal(lane, lanes[i]))
+            passes[i] = ask_for_pass(&followers[index][i]);
+    for (size_t i = 0; i < G_N_ELEMENTS(lanes); i++)
+        if (passes[i] && !await_pass(&followers[index][i], passes[i], error))
+            return FALSE;
+    return TRUE;
 }
 
 /* ---- Announcing */
