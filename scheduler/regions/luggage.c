@@ -44,11 +44,6 @@ static gboolean bring_image(Piece *piece, GError **error)
                                  piece->holds, landing->arena, error);
 }
 
-static char *key_of(const Change *change, uint64_t id)
-{
-    return key_numbered(change->arena, key_of_member(change->arena, KEYS_SNAPSHOTS, &change->runner), id);
-}
-
 static gboolean put_piece(Change *change, void *arg, GError **error)
 {
     const Piece *piece = arg;
@@ -58,7 +53,8 @@ static gboolean put_piece(Change *change, void *arg, GError **error)
     if (piece->is_newest)
         change->runner.snapshot = piece->snapshot;
     else if (piece->snapshot)
-        txn_put(change->txn, key_of(change, piece->snapshot->id), piece->snapshot, 0);
+        txn_put(change->txn, key_of_snapshot(change->arena, &change->runner, piece->snapshot->id),
+                piece->snapshot, 0);
     else
         *(piece->is_next_image ? &change->runner.next_image : &change->runner.image) = piece->image;
     return TRUE;
@@ -154,7 +150,7 @@ gboolean luggage_take_snapshot(Landing *landing, Stored__Snapshot *snapshot, GEr
 
 static gboolean drop(Change *change, void *id, GError **error)
 {
-    txn_delete(change->txn, key_of(change, *(uint64_t *)id), NULL);
+    txn_delete(change->txn, key_of_snapshot(change->arena, &change->runner, *(uint64_t *)id), NULL);
     return TRUE;
 }
 

@@ -2,18 +2,27 @@
 #include "scheduler/mailbox/timers.h"
 #include "scheduler/server/api.h"
 
+/* After a change of the inbox, which may have given the runner work. Takes the view, which is NULL after an
+ * error. `runner_id` is in the response. */
+static gboolean reply_for_inbox(RpcCall *call, Entry *entry, View *taken, const void *response,
+                                char **runner_id)
+{
+    g_autoptr(View) view = taken;
+    if (!view)
+        return FALSE;
+    api_note_runner(call, view->runner);
+    reconcile_if_due(entry, view);
+    *runner_id = view->runner->id;
+    return rpc_reply(call, response);
+}
+
 API_HANDLER(api_send)
 {
     const Api__SendRequest *request = rpc_request(call);
     Api__SendResponse response = API__SEND_RESPONSE__INIT;
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    g_autoptr(View) view = entry ? inbox_send(entry, request, &response, error) : NULL;
-    if (!view)
-        return FALSE;
-    api_note_runner(call, view->runner);
-    reconcile_if_due(entry, view);
-    response.runner_id = view->runner->id;
-    return rpc_reply(call, &response);
+    return entry && reply_for_inbox(call, entry, inbox_send(entry, request, &response, error), &response,
+                                    &response.runner_id);
 }
 
 API_HANDLER(api_cancel)
@@ -21,13 +30,8 @@ API_HANDLER(api_cancel)
     const Api__CancelRequest *request = rpc_request(call);
     Api__CancelResponse response = API__CANCEL_RESPONSE__INIT;
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    g_autoptr(View) view = entry ? inbox_cancel(entry, request->input, &response, error) : NULL;
-    if (!view)
-        return FALSE;
-    api_note_runner(call, view->runner);
-    reconcile_if_due(entry, view);
-    response.runner_id = view->runner->id;
-    return rpc_reply(call, &response);
+    return entry && reply_for_inbox(call, entry, inbox_cancel(entry, request->input, &response, error),
+                                    &response, &response.runner_id);
 }
 
 API_HANDLER(api_create_timer)

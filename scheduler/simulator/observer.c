@@ -3,10 +3,10 @@
 #include "common/base/log.h"
 #include "scheduler/core/lifecycle.h"
 #include "scheduler/mailbox/mailbox.h"
+#include "scheduler/nodes/drain.h"
 #include "scheduler/simulator/services.h"
 
 #define RECOVERED STORED__START_REASON__START_REASON_RECOVERED
-#define DRAIN(name) API__DRAIN_STATE__DRAIN_STATE_##name
 
 /* A record as it last was in etcd. */
 typedef struct {

@@ -1,11 +1,11 @@
 #include "scheduler/simulator/users.h"
 
 #include "proto/limits.h"
+#include "scheduler/nodes/drain.h"
 #include "scheduler/simulator/observer.h"
 
 #define CALL_TIMEOUT_MS 15000
 #define LOOKS_FOR_THE_DEAD 5
-#define DRAIN(name) API__DRAIN_STATE__DRAIN_STATE_##name
 
 static char *const templates[] = { "small", "large" };
 

@@ -91,3 +91,8 @@ static inline char *key_numbered(Arena *arena, const char *folder, uint64_t numb
 {
     return arena_printf(arena, "%s%020" PRIu64, folder, number);
 }
+
+static inline char *key_of_snapshot(Arena *arena, const Stored__Runner *runner, uint64_t id)
+{
+    return key_numbered(arena, key_of_member(arena, KEYS_SNAPSHOTS, runner), id);
+}

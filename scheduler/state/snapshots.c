@@ -4,11 +4,6 @@
 
 #define LIMIT_MANUAL_SNAPSHOTS 1000
 
-static char *key_of(const Stored__Runner *runner, uint64_t id, Arena *arena)
-{
-    return key_numbered(arena, key_of_member(arena, KEYS_SNAPSHOTS, runner), id);
-}
-
 static void leave_litter(Change *change, const char *prefix)
 {
     Stored__Litter litter = STORED__LITTER__INIT;
@@ -61,7 +56,7 @@ static void put_as_newest(Change *change, const Stored__Snapshot *snapshot, uint
     record->manual = manual;
     record->image = record->ref ? record->image : change->runner.image; /* An empty disk fits any. */
     record->time_us = record->time_us ? record->time_us : g_get_real_time();
-    txn_put(change->txn, key_of(&change->runner, id, change->arena), record, 0);
+    txn_put(change->txn, key_of_snapshot(change->arena, &change->runner, id), record, 0);
 }
 
 void snapshot_add(Change *change, const Stored__Snapshot *snapshot)
@@ -69,7 +64,7 @@ void snapshot_add(Change *change, const Stored__Snapshot *snapshot)
     Stored__Runner *runner = &change->runner;
     /* If the limit has been lowered, one more goes each time, which keeps the transaction small. */
     for (int i = 0; i < 2 && runner->n_automatic_snapshots >= MAX(runner->spec->keep_snapshots, 1); i++) {
-        txn_delete(change->txn, key_of(runner, runner->automatic_snapshots[0], change->arena), NULL);
+        txn_delete(change->txn, key_of_snapshot(change->arena, runner, runner->automatic_snapshots[0]), NULL);
         change_automatic(change, runner->automatic_snapshots[0], 0);
     }
     change_automatic(change, 0, ++runner->last_snapshot_id);
@@ -155,7 +150,7 @@ const Stored__Snapshot *snapshot_hold(const Region *region, const Stored__Runner
                                       Txn *txn, Arena *arena, GError **error)
 {
     int64_t revision = 0;
-    const char *key = key_of(runner, id, arena);
+    const char *key = key_of_snapshot(arena, runner, id);
     const Stored__Snapshot *snapshot =
         etcd_get_with_revision(region->etcd, key, &stored__snapshot__descriptor, &revision, arena, error);
     if (snapshot)
@@ -172,7 +167,7 @@ gboolean snapshot_delete(Change *change, uint64_t id, GError **error)
     if (!snapshot_hold(change->region, &change->runner, id, change->txn, change->arena, error))
         return FALSE;
     change->runner.manual_snapshots -= !change_automatic(change, id, 0);
-    txn_delete(change->txn, key_of(&change->runner, id, change->arena), NULL);
+    txn_delete(change->txn, key_of_snapshot(change->arena, &change->runner, id), NULL);
     leave_litter(change, KEYS_LITTER);
     return TRUE;
 }

@@ -33,8 +33,7 @@ Masters *vaults_masters(const Vaults *vaults)
 static Binary wrap(const Key *master, const char *context, Binary secret, Arena *arena)
 {
     g_autoptr(GBytes) sealed = key_seal(master, binary_from_string(context), secret);
-    size_t size = g_bytes_get_size(sealed);
-    return (Binary){ size, arena_copy(arena, g_bytes_get_data(sealed, NULL), size) };
+    return binary_keep(arena, sealed);
 }
 
 static GBytes *unwrap(const Vaults *vaults, const char *master_key_id, const char *context, Binary wrapped,

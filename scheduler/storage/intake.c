@@ -119,7 +119,8 @@ static gboolean publish(const Import *import, const char *tenant, Api__Image *im
                     error) &&
         txn_commit(txn, import->region->etcd, error))
         return TRUE;
-    error_recode(error, error_is(*error, ERR_ABORTED) ? ERR_UNAVAILABLE : error_code(*error));
+    if (error_is(*error, ERR_ABORTED))
+        error_recode(error, ERR_UNAVAILABLE);
     return FALSE;
 }
 
