@@ -3,6 +3,7 @@
 #include "common/base/message.h"
 #include "scheduler/core/lifecycle.h"
 
+#define HAPPENED(name) API__LIFECYCLE_KIND__LIFECYCLE_KIND_##name
 #define REASON(name) STORED__START_REASON__START_REASON_##name
 
 static Api__LifecycleKind kind_of_stop(const Stored__Runner *before, const Stored__Runner *after)

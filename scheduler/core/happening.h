@@ -3,7 +3,5 @@
 #pragma once
 #include "torpor/stored/v1/records.pb-c.h"
 
-#define HAPPENED(name) API__LIFECYCLE_KIND__LIFECYCLE_KIND_##name
-
 Api__LifecycleEvent happening_of_runner(const Stored__Runner *before, const Stored__Runner *after);
 Api__LifecycleEvent happening_of_node(const Stored__Node *before, const Stored__Node *after);

@@ -23,6 +23,18 @@ static gboolean check_text(const char *what, const char *text, GError **error)
            fail(error, ERR_INVALID, "%s is longer than the limit of %d bytes", what, LIMIT_TEXT_BYTES);
 }
 
+static gboolean check_command(char *const *command, size_t count, GError **error)
+{
+    if (!count || !*command[0])
+        return fail(error, ERR_INVALID, "the command is empty");
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        bytes += strlen(command[i]) + 1;
+    return (bytes <= LIMIT_COMMAND_BYTES && count <= LIMIT_ARGUMENTS) ||
+           fail(error, ERR_INVALID, "the command is past the limit of 256 KiB, or of %d arguments",
+                LIMIT_ARGUMENTS);
+}
+
 static gboolean settle_mode(Api__Template *template, GError **error)
 {
     template->mode = *template->mode ? template->mode : "protocol";
@@ -191,7 +203,7 @@ static gboolean settle_swaps(Api__Template *template, Arena *arena, GError **err
     for (size_t i = 0; i < template->n_purge; i++)
         if (!settle_purge_path(&template->purge[i], arena, error))
             return FALSE;
-    return !template->n_check || spec_check_command(template->check, template->n_check, error) ||
+    return !template->n_check || check_command(template->check, template->n_check, error) ||
            fail_in(error, "check: ");
 }
 
@@ -200,7 +212,7 @@ static gboolean check_services(const Api__Template *template, GError **error)
     if (template->n_services > LIMIT_SERVICES)
         return fail(error, ERR_INVALID, "a template has at most %d services", LIMIT_SERVICES);
     for (size_t i = 0; i < template->n_services; i++)
-        if (!spec_check_command(template->services[i]->command, template->services[i]->n_command, error))
+        if (!check_command(template->services[i]->command, template->services[i]->n_command, error))
             return fail_in(error, "service %zu: ", i + 1);
     return TRUE;
 }
@@ -233,7 +245,7 @@ gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
            settle_sleep(template, arena, error) && settle_swaps(template, arena, error) &&
            check_services(template, error) &&
            (spec_check_user(template->run_as, error) || fail_in(error, "run_as: ")) &&
-           (!template->n_command || spec_check_command(template->command, template->n_command, error));
+           (!template->n_command || check_command(template->command, template->n_command, error));
 }
 
 char *spec_parse_code(const char *reference, uint64_t *version, Arena *arena, GError **error)
@@ -352,18 +364,6 @@ gboolean spec_check_timer(const Api__CreateTimerRequest *request, GError **error
     return spec_check_payload(request->data, error) && spec_check_key(request->idempotency_key, error);
 }
 
-gboolean spec_check_command(char *const *command, size_t count, GError **error)
-{
-    if (!count || !*command[0])
-        return fail(error, ERR_INVALID, "the command is empty");
-    size_t bytes = 0;
-    for (size_t i = 0; i < count; i++)
-        bytes += strlen(command[i]) + 1;
-    return (bytes <= LIMIT_COMMAND_BYTES && count <= LIMIT_ARGUMENTS) ||
-           fail(error, ERR_INVALID, "the command is past the limit of 256 KiB, or of %d arguments",
-                LIMIT_ARGUMENTS);
-}
-
 gboolean spec_check_user(const char *user, GError **error)
 {
     g_autofree char *shown = text_excerpt(user);
@@ -387,8 +387,8 @@ gboolean spec_check_start(const Api__ExecStart *start, GError **error)
     if (g_str_has_prefix(start->id, SERVICE_PREFIX))
         return fail(error, ERR_INVALID,
                     "ids that start with \"" SERVICE_PREFIX "\" are those of the template's services");
-    return spec_check_command(start->command, start->n_command, error) &&
-           spec_check_user(start->user, error) && (!*start->id || name_check("command", start->id, error));
+    return check_command(start->command, start->n_command, error) && spec_check_user(start->user, error) &&
+           (!*start->id || name_check("command", start->id, error));
 }
 
 gboolean spec_check_image(const Api__Image *image, GError **error)

@@ -18,7 +18,6 @@ void spec_take_settings(Stored__Runner *runner, const Api__Template *template, A
 
 gboolean spec_check_payload(Binary data, GError **error);
 gboolean spec_check_timer(const Api__CreateTimerRequest *request, GError **error);
-gboolean spec_check_command(char *const *command, size_t count, GError **error);
 gboolean spec_check_start(const Api__ExecStart *start, GError **error);
 /* USER or USER:GROUP, or empty. */
 gboolean spec_check_user(const char *user, GError **error);

@@ -12,6 +12,7 @@
 #define RETRY_MS 250
 #define COPY_ROUNDS 3
 #define COPY_AGAIN_MS 10000
+#define EVACUATION_OF_EPHEMERAL "it is ephemeral, so it stays until it is deleted; --force destroys it"
 
 static void note(Evacuation *evacuation, const char *blocker)
 {

@@ -3,8 +3,6 @@
 #include "common/policy/load.h"
 #include "scheduler/state/entry.h"
 
-#define EVACUATION_OF_EPHEMERAL "it is ephemeral, so it stays until it is deleted; --force destroys it"
-
 /* What the evacuations of one node share. */
 typedef struct {
     Region *region;

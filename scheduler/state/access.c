@@ -1,7 +1,6 @@
 #include "scheduler/state/access.h"
 
 #include "common/base/text.h"
-#include "common/loop/coro.h"
 #include "scheduler/etcd/mirror.h"
 
 struct Access {

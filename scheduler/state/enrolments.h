@@ -3,10 +3,6 @@
 #pragma once
 #include "scheduler/state/region.h"
 
-/* Each followed by NAME. */
-#define KEYS_ENROLMENTS "torpor/enrolments/"
-#define KEYS_JOIN_TOKENS "torpor/join-tokens/"
-
 typedef struct Enrolments Enrolments;
 
 /* Yields until it has them all. It lives as long as the process, and lags etcd by the time of a watch. */

@@ -45,6 +45,8 @@
 #define KEYS_FLEET "torpor/nodes/"
 #define KEYS_NODES KEYS_FLEET "record/"
 #define KEYS_ALIVE KEYS_FLEET "alive/"
+#define KEYS_ENROLMENTS "torpor/enrolments/"
+#define KEYS_JOIN_TOKENS "torpor/join-tokens/"
 
 /* Each followed by TENANT. */
 #define KEYS_DATA_KEYS "torpor/keys/"
@@ -60,6 +62,7 @@
 #define KEYS_LANES "torpor/lanes/"         /* LANE. */
 #define KEYS_CURSORS "torpor/cursors/"     /* REGION/LANE. */
 #define KEYS_LIFECYCLE "torpor/lifecycle/" /* TIME-, then a runner's id or a node's name. */
+#define KEYS_KEYRINGS "torpor/keyrings/"   /* The digest of a scheduler's name and address. */
 #define KEY_LIFECYCLE_TRIM KEYS_LIFECYCLE "trim"
 #define KEY_SIGNING "torpor/signing-key"
 #define KEY_SWEEPER "torpor/sweeper"

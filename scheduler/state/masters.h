@@ -4,8 +4,6 @@
 #include "common/crypto/keyring.h"
 #include "scheduler/state/region.h"
 
-#define KEYS_KEYRINGS "torpor/keyrings/" /* The digest of a scheduler's name and address. */
-
 typedef struct Masters Masters;
 
 /* It lives as long as the process. */
