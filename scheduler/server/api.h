@@ -146,6 +146,9 @@ void api_finished(RpcCall *call, void *region, const GError *error);
 /* The caller's runner of that name, if it is a valid one. */
 Entry *api_open_entry(RpcCall *call, Region *region, const char *name, GError **error);
 
+/* As rpc_receive(), for a call that has a turn: one that stands still is cancelled, and so gives that up. */
+void *api_receive_promptly(RpcCall *call, Arena *arena, GError **error);
+
 /* api_pages.c */
 typedef struct {
     void **records;

@@ -24,7 +24,7 @@ static gboolean receive_archive(RpcCall *call, const Api__PushCodeRequest *first
 {
     for (;; first = NULL) {
         g_autoptr(Arena) arena = arena_new();
-        const Api__PushCodeRequest *part = first ? first : rpc_receive(call, arena, error);
+        const Api__PushCodeRequest *part = first ? first : api_receive_promptly(call, arena, error);
         if (!part)
             return !*error;
         if (archive->len + part->data.len > LIMIT_BUNDLE_BYTES)

@@ -5,29 +5,20 @@
 #include "scheduler/state/images.h"
 #include "scheduler/storage/intake.h"
 
-/* Imports take turns, so one that stands still must not keep its own. */
-#define SILENCE_MS 60000
-
 typedef struct {
     RpcCall *call;
     const Api__ImportImageRequest *first;
     Arena *arena; /* Of the last request. */
 } Upload;
 
-static void end_silence(void *handler)
-{
-    if (coro_sleep(SILENCE_MS))
-        coro_cancel(handler);
-}
-
 static gboolean receive_data(void *arg, Binary *data, gboolean *is_last, GError **error)
 {
     Upload *upload = arg;
     arena_free(upload->arena);
     upload->arena = arena_new();
-    g_autoptr(Coro) watchdog = coro_start(end_silence, coro_self());
-    const Api__ImportImageRequest *request =
-        upload->first ? g_steal_pointer(&upload->first) : rpc_receive(upload->call, upload->arena, error);
+    const Api__ImportImageRequest *request = upload->first
+                                                 ? g_steal_pointer(&upload->first)
+                                                 : api_receive_promptly(upload->call, upload->arena, error);
     if (!request)
         return !*error && fail(error, ERR_INVALID, "the requests have stopped before one with `end`");
     *data = request->data;
