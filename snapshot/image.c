@@ -4,18 +4,25 @@
 #include <unistd.h>
 
 #include "common/base/file.h"
+#include "common/base/stash.h"
 
 #define ALIGNMENT_BYTES 4096
 
-/* It is kept, since glibc does not use a freed aligned block for the next one, and its heap would keep
+/* They are kept, since glibc does not use a freed aligned block for the next one, and its heap would keep
  * growing. */
-uint8_t *image_buffer(void)
+static Stash buffers;
+
+ImageBuffer *image_buffer(void)
 {
-    static GPrivate kept = G_PRIVATE_INIT(free);
-    if (!g_private_get(&kept))
-        g_private_set(&kept, aligned_alloc(ALIGNMENT_BYTES, RUN_CHUNKS * CHUNK_BYTES));
-    g_assert(g_private_get(&kept));
-    return g_private_get(&kept);
+    ImageBuffer *buffer = stash_take(&buffers);
+    buffer = buffer ? buffer : aligned_alloc(ALIGNMENT_BYTES, RUN_CHUNKS * CHUNK_BYTES);
+    g_assert(buffer);
+    return buffer;
+}
+
+void image_buffer_release(ImageBuffer *buffer)
+{
+    stash_put(&buffers, buffer);
 }
 
 static size_t next_member(const ChunkSet *set, size_t chunk)
@@ -56,7 +63,7 @@ ChunkSet *image_find_data(int image, const ChunkSet *only, uint64_t *size_bytes,
 gboolean image_scan_page(int image, uint32_t page, const PageSet *chunks, ChunkFunc func, void *arg,
                          GError **error)
 {
-    uint8_t *buffer = image_buffer();
+    g_autoptr(ImageBuffer) buffer = image_buffer();
     for (uint32_t first = 0, count; first < PAGE_CHUNKS; first += MAX(count, 1)) {
         for (count = 0;
              count < RUN_CHUNKS && first + count < PAGE_CHUNKS && page_set_has(chunks, first + count);)

@@ -12,8 +12,11 @@ static inline off_t image_offset(uint32_t page, uint32_t chunk)
     return (off_t)(page * PAGE_SPAN_BYTES + chunk * CHUNK_BYTES);
 }
 
-/* This thread's buffer, which the calls below use too. It is RUN_CHUNKS long, and aligned for direct I/O. */
-uint8_t *image_buffer(void);
+/* Room for RUN_CHUNKS, aligned for direct I/O. */
+typedef uint8_t ImageBuffer;
+ImageBuffer *image_buffer(void);
+void image_buffer_release(ImageBuffer *buffer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ImageBuffer, image_buffer_release)
 
 /* Sets *size_bytes, and returns those of the chunks in `only` that are not holes. */
 ChunkSet *image_find_data(int image, const ChunkSet *only, uint64_t *size_bytes, GError **error);

@@ -51,7 +51,7 @@ static gboolean write_run(void *arg, GError **error)
 {
     const Page *page = arg;
     const Run *run = page->run;
-    uint8_t *buffer = image_buffer();
+    g_autoptr(ImageBuffer) buffer = image_buffer();
     for (size_t i = 0, held = 0; i < run->count; i++) {
         g_autoptr(GBytes) chunk = run_open_chunk(run, i, &page->restorer->vault->key, error);
         if (!chunk)

@@ -17,7 +17,8 @@ HOST = "llm.api.test"
 # What is kept for a time, or up to a count, is kept for much less, so that it levels off within the soak.
 SHORT_MEMORY = {
     "audit_retention": "1m", "gc_interval": "10s", "keep_lifecycle_events": 500, "seal_age": "10s"}
-# By how much the mean of the last third may be above that of the second.
+# By how much the mean of the last quarter may be above that of the third. The first half is left to fill what
+# is kept for a fixed time: the CLI's idempotency keys stay in etcd for 10 to 11 minutes.
 TOLERANCE = 1.1
 
 
@@ -84,14 +85,14 @@ def test_nothing_grows(cluster, internet, app):
         each(lambda worker: live_a_life(cluster, worker, len(stocks)), range(WORKERS))
         internet.requests.clear()
         time.sleep(max(1, start + ROUND_S * (len(stocks) + 1) - time.monotonic()))
-        stocks.append((int(3 * share), take_stock(cluster, pids)))
+        stocks.append((int(4 * share), take_stock(cluster, pids)))
 
-    print(f"\n\n{WORKERS * len(stocks)} lives in {MINUTES:g} minutes; the mean of each third:")
+    print(f"\n\n{WORKERS * len(stocks)} lives in {MINUTES:g} minutes; the mean of each quarter:")
     grown = []
     for what in stocks[0][1]:
-        means = [statistics.mean(stock[what] for at, stock in stocks if at == third) for third in range(3)]
+        means = [statistics.mean(stock[what] for at, stock in stocks if at == part) for part in range(4)]
         print(f"{what:<35}", *(f"{mean:9.1f}" for mean in means))
-        grown += [what] * (means[2] > TOLERANCE * means[1])
+        grown += [what] * (means[3] > TOLERANCE * means[2])
     for name in residents:
         cluster.ok("delete", name)
     until(lambda: not cluster.stored() and not cluster.stored("logs"), "the store to be empty")

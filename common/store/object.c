@@ -2,6 +2,7 @@
 
 #include <zstd.h>
 
+#include "common/base/stash.h"
 #include "common/loop/loop.h"
 #include "torpor/stored/v1/objects.pb-c.h"
 
@@ -11,30 +12,29 @@
 #define HEADER_LIMIT_BYTES 1024
 #define COMPRESSION_LEVEL 3
 
-static void free_compressor(void *context)
-{
-    ZSTD_freeCCtx(context);
-}
-
-static void free_decompressor(void *context)
-{
-    ZSTD_freeDCtx(context);
-}
-
-static GPrivate compressor = G_PRIVATE_INIT(free_compressor);
-static GPrivate decompressor = G_PRIVATE_INIT(free_decompressor);
-
 GBytes *frame_seal(const Key *key, Binary context, Binary content)
 {
-    if (!g_private_get(&compressor))
-        g_private_set(&compressor, ZSTD_createCCtx());
+    static Stash compressors;
+    ZSTD_CCtx *compressor = stash_take(&compressors);
+    compressor = compressor ? compressor : ZSTD_createCCtx();
     size_t room = ZSTD_compressBound(content.len);
     g_autofree uint8_t *compressed = g_malloc(room);
-    size_t size = ZSTD_compressCCtx(g_private_get(&compressor), compressed, room, content.data, content.len,
-                                    COMPRESSION_LEVEL);
+    size_t size =
+        ZSTD_compressCCtx(compressor, compressed, room, content.data, content.len, COMPRESSION_LEVEL);
+    stash_put(&compressors, compressor);
     if (ZSTD_isError(size))
         g_error("zstd: %s", ZSTD_getErrorName(size));
     return key_seal(key, context, (Binary){ size, compressed });
+}
+
+static gboolean decompress(Binary compressed, uint8_t *content, size_t size)
+{
+    static Stash decompressors;
+    ZSTD_DCtx *decompressor = stash_take(&decompressors);
+    decompressor = decompressor ? decompressor : ZSTD_createDCtx();
+    size_t result = ZSTD_decompressDCtx(decompressor, content, size, compressed.data, compressed.len);
+    stash_put(&decompressors, decompressor);
+    return result == size;
 }
 
 GBytes *frame_open(const Key *key, Binary context, Binary frame, size_t limit_bytes, GError **error)
@@ -42,13 +42,10 @@ GBytes *frame_open(const Key *key, Binary context, Binary frame, size_t limit_by
     g_autoptr(GBytes) opened = key_open(key, context, frame, error);
     if (!opened)
         return NULL;
-    if (!g_private_get(&decompressor))
-        g_private_set(&decompressor, ZSTD_createDCtx());
     Binary compressed = binary_from_bytes(opened);
     unsigned long long size = ZSTD_getFrameContentSize(compressed.data, compressed.len);
     g_autofree uint8_t *content = size <= limit_bytes ? g_malloc(size + 1) : NULL;
-    if (!content || ZSTD_decompressDCtx(g_private_get(&decompressor), content, size, compressed.data,
-                                        compressed.len) != size) {
+    if (!content || !decompress(compressed, content, size)) {
         error_set(error, ERR_DAMAGED, "damaged: it does not decompress to at most %zu bytes", limit_bytes);
         return NULL;
     }

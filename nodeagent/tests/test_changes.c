@@ -79,7 +79,7 @@ static void act_at_random(void)
     assert_true(file >= 0);
     off_t offset = 4096L * g_rand_int_range(dice, 0, number ? 512 : LARGE_FILE_BYTES / 4096 - 256);
     size_t length = 4096UL * g_rand_int_range(dice, 1, 64);
-    uint8_t *data = image_buffer();
+    g_autoptr(ImageBuffer) data = image_buffer();
     fill(data, length);
     switch (g_rand_int_range(dice, 0, 8)) {
     case 0:
