@@ -1,9 +1,11 @@
 #include "common/loop/process.h"
 
+#include <event2/event.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/pidfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,22 +14,26 @@
 #define FIRST_PASSED_FD 3
 #define MAX_PASSED_FDS 16
 #define OUTPUT_BYTES 2048
+#define POLL_MS 10
 
 typedef struct {
     const char *const *argv;
     const int *fds;
     size_t fd_count;
+    int output;
+    pid_t pid;
+    int status;
 } Command;
 
-static pid_t spawn(const Command *command, int output, GError **error)
+static pid_t spawn(const Command *command, GError **error)
 {
     g_assert(command->fd_count <= MAX_PASSED_FDS);
     int count = (int)command->fd_count, clear = FIRST_PASSED_FD + count;
     int moved[MAX_PASSED_FDS];
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, command->output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, command->output, STDERR_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     for (int i = 0; i < count; i++) {
         /* Out of the way first: one descriptor may have the number that another is to get. */
@@ -60,42 +66,50 @@ static pid_t spawn(const Command *command, int output, GError **error)
     return pid;
 }
 
-static gboolean run_to_end(void *arg, GError **error)
+static gboolean start(void *arg, GError **error)
 {
-    const Command *command = arg;
+    Command *command = arg;
+    return (command->pid = spawn(command, error)) >= 0;
+}
+
+/* Not in the pool: a program may be waiting for another job of that. */
+static void await_exit(void *arg)
+{
+    Command *command = arg;
+    auto_fd process = pidfd_open(command->pid, 0);
+    while (waitpid(command->pid, &command->status, WNOHANG) == 0)
+        if (process < 0 || !coro_wait_fd(process, EV_READ, FOREVER))
+            coro_sleep(POLL_MS);
+}
+
+gboolean process_run(const char *const *argv, const int *fds, size_t fd_count, GError **error)
+{
     auto_fd output = memfd_create("output", MFD_CLOEXEC);
     if (output < 0)
-        return fail_errno(error, "run %s", command->argv[0]);
-    pid_t pid = spawn(command, output, error);
-    int status = 0;
-    if (pid < 0)
+        return fail_errno(error, "run %s", argv[0]);
+    Command command = { argv, fds, fd_count, output, .status = W_EXITCODE(EXIT_FAILURE, 0) };
+    if (!loop_offload(start, &command, error))
         return FALSE;
-    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
-        return fail_errno(error, "wait for %s", command->argv[0]);
-    if (g_spawn_check_wait_status(status, error))
+    coro_join(coro_start(await_exit, &command));
+    if (g_spawn_check_wait_status(command.status, error))
         return TRUE;
 
     char text[OUTPUT_BYTES] = "";
-    g_autofree char *name = g_path_get_basename(command->argv[0]);
+    g_autofree char *name = g_path_get_basename(argv[0]);
     if (pread(output, text, sizeof text - 1, 0) <= 0)
         return fail_in(error, "%s: ", name);
     g_clear_error(error);
     return fail(error, ERR_INTERNAL, "%s: %s", name, g_strstrip(text));
 }
 
-gboolean process_run(const char *const *argv, const int *fds, size_t fd_count, GError **error)
-{
-    return loop_offload(run_to_end, &(Command){ argv, fds, fd_count }, error);
-}
-
 pid_t process_start_daemon(const char *const *argv, const char *log_path, GError **error)
 {
     if (!log_path)
-        return spawn(&(Command){ .argv = argv }, STDERR_FILENO, error);
+        return spawn(&(Command){ argv, .output = STDERR_FILENO }, error);
     auto_fd log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     if (log < 0) {
         error_set_errno(error, "open %s", log_path);
         return -1;
     }
-    return spawn(&(Command){ .argv = argv }, log, error);
+    return spawn(&(Command){ argv, .output = log }, error);
 }

@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "common/loop/process.h"
 #include "common/loop/sync.h"
 #include "common/testing/testing.h"
@@ -69,6 +72,31 @@ static void test_failed_program_is_reported_with_its_output(void **state)
     assert_fails(process_run(missing, NULL, 0, &error), ERR_NOT_FOUND, "no-such-program");
 }
 
+/* More than the pool has threads. */
+#define WAITING_PROGRAMS 40
+
+static gboolean close_pipe(void *fd, GError **error)
+{
+    fd_clear(fd);
+    return TRUE;
+}
+
+static gboolean wait_or_release(void *arg, size_t index, GError **error)
+{
+    int *ends = arg;
+    return index < WAITING_PROGRAMS
+               ? process_run((const char *[]){ "sh", "-c", "cat <&3", NULL }, ends, 1, error)
+               : loop_offload(close_pipe, &ends[1], error);
+}
+
+static void test_programs_that_wait_leave_the_pool_free(void **state)
+{
+    int ends[2];
+    assert_return_code(pipe2(ends, O_CLOEXEC), errno);
+    assert_ok(parallel_for(WAITING_PROGRAMS + 1, WAITING_PROGRAMS + 1, wait_or_release, ends, &error));
+    close(ends[0]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -76,6 +104,7 @@ int main(void)
         cmocka_unit_test(test_lock_is_held_by_one_in_order_of_arrival),
         cmocka_unit_test(test_parallel_work_is_bounded_and_stops_at_an_error),
         cmocka_unit_test(test_failed_program_is_reported_with_its_output),
+        cmocka_unit_test(test_programs_that_wait_leave_the_pool_free),
     };
     testing_main(tests);
 }
