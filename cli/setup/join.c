@@ -164,7 +164,7 @@ gboolean join_node(Cli *cli, GError **error)
         return FALSE;
     if (rename(draft, tls->key_file) < 0)
         return fail_errno(error, "rename %s", draft);
-    if (!folder_sync(arena_take(cli->arena, g_path_get_dirname(draft)), error))
+    if (!path_sync(arena_take(cli->arena, g_path_get_dirname(draft)), error))
         return FALSE;
     output_result(
         cli, json_pack("{ss ss ss}", "name", invitation->name, "config", path, "listen", config->listen),

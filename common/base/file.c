@@ -127,10 +127,16 @@ gboolean file_replace_quickly(const char *path, Binary data, mode_t mode, GError
            fail_errno(error, "write %s", path);
 }
 
-gboolean folder_sync(const char *path, GError **error)
+gboolean path_sync(const char *path, GError **error)
 {
-    auto_fd fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    auto_fd fd = open(path, O_RDONLY | O_CLOEXEC);
     return (fd >= 0 && fsync(fd) == 0) || fail_errno(error, "sync %s", path);
+}
+
+gboolean tree_install(const char *draft, const char *path, GError **error)
+{
+    auto_fd fd = open(draft, O_RDONLY | O_CLOEXEC);
+    return (fd >= 0 && syncfs(fd) == 0 && rename(draft, path) == 0) || fail_errno(error, "install %s", path);
 }
 
 gboolean folder_make(const char *path, mode_t mode, GError **error)

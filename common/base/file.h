@@ -25,8 +25,10 @@ char *file_read_text(const char *path, GError **error);
 gboolean file_replace(const char *path, const void *data, size_t size, GError **error);
 /* Atomic for a crash of the process, but not of the machine. One writer at a time. */
 gboolean file_replace_quickly(const char *path, Binary data, mode_t mode, GError **error);
-/* Makes the names in a folder durable. */
-gboolean folder_sync(const char *path, GError **error);
+/* Makes a file's content durable, or the names in a folder. */
+gboolean path_sync(const char *path, GError **error);
+/* Renames a folder once all that is in it is durable. */
+gboolean tree_install(const char *draft, const char *path, GError **error);
 /* Makes a folder and its parents. */
 gboolean folder_make(const char *path, mode_t mode, GError **error);
 /* The names in a folder, sorted; none if it is missing. */

@@ -68,7 +68,7 @@ gboolean keyring_save(const Keyring *ring, const char *path, GError **error)
         return FALSE;
     if (chown(draft, status.st_uid, status.st_gid) == 0 && chmod(draft, status.st_mode & ACCESSPERMS) == 0 &&
         rename(draft, real) == 0)
-        return folder_sync(folder, error);
+        return path_sync(folder, error);
     error_set_errno(error, "replace %s", path);
     unlink(draft);
     return FALSE;

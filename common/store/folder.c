@@ -40,7 +40,7 @@ static gboolean sync_folders_above(const Job *job, GError **error)
     g_autofree char *path = g_strdup(job->path);
     for (char *slash; (slash = strrchr(path, '/')) && slash >= path + strlen(job->root);) {
         *slash = '\0';
-        if (!folder_sync(path, error))
+        if (!path_sync(path, error))
             return FALSE;
     }
     return TRUE;

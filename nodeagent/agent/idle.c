@@ -107,12 +107,17 @@ void idle_stir(Instance *instance)
     cond_broadcast(&idle->stirred);
 }
 
+static uint64_t services_cpu_us(const Instance *instance)
+{
+    return instance->assignment->spec->n_services
+               ? cgroup_services_cpu_us(instance->node->host->cgroups, instance->id)
+               : 0;
+}
+
 uint64_t idle_cpu_us(const Instance *instance)
 {
-    const Cgroups *cgroups = instance->node->host->cgroups;
-    uint64_t services_us =
-        instance->assignment->spec->n_services ? cgroup_services_cpu_us(cgroups, instance->id) : 0;
-    uint64_t all_us = cgroup_cpu_us(cgroups, instance->id);
+    uint64_t services_us = services_cpu_us(instance);
+    uint64_t all_us = cgroup_cpu_us(instance->node->host->cgroups, instance->id);
     return all_us - MIN(all_us, services_us);
 }
 
@@ -179,7 +184,7 @@ static void sample_cpu(Watch *watch)
     if (now - watch->sampled_at < watch->tick_ms * 1000 / 2)
         return;
     uint64_t cpu_us = cgroup_cpu_us(cgroups, instance->id);
-    uint64_t services_us = watch->spec->n_services ? cgroup_services_cpu_us(cgroups, instance->id) : 0;
+    uint64_t services_us = services_cpu_us(instance);
     double elapsed_us = (double)(now - watch->sampled_at);
     instance->idle.cpu = (double)(cpu_us - MIN(cpu_us, watch->cpu_us)) / elapsed_us;
     double share =

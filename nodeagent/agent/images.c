@@ -1,8 +1,6 @@
 #include "nodeagent/agent/images.h"
 
 #include <fcntl.h>
-#include <stdio.h>
-#include <unistd.h>
 
 #include "common/base/failpoint.h"
 #include "common/base/file.h"
@@ -50,10 +48,8 @@ static gboolean install(void *arg, GError **error)
 {
     const Fetch *fetch = arg;
     g_autofree char *manifest = g_build_filename(fetch->draft, MANIFEST_FILE, NULL);
-    auto_fd folder = open(fetch->draft, O_RDONLY | O_CLOEXEC);
     return image_furnish(fetch->draft, error) && record_save_quickly(manifest, fetch->manifest, error) &&
-           ((syncfs(folder) == 0 && rename(fetch->draft, fetch->path) == 0) ||
-            fail_errno(error, "install %s", fetch->path));
+           tree_install(fetch->draft, fetch->path, error);
 }
 
 /* Several are on their way, and each waits for its turn. */

@@ -87,13 +87,6 @@ gboolean instance_shut_down(Instance *instance, GError **error);
 
 /* Yields. Makes the assignment durable. */
 gboolean instance_save(Instance *instance, GError **error);
-/* The vault is to be cleared. */
-gboolean instance_open_vault(const Instance *instance, const Cluster__DataKey *key, Vault *vault,
-                             GError **error);
-
-/* Yields. Keeps the bundle on this node until the next such call. */
-gboolean instance_fetch_code(Instance *instance, const Cluster__DataKey *key, const char *bundle,
-                             GError **error);
 
 /* These never yield. */
 /* Whether the instance of that epoch is here and may run. */

@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/keeper.h"
+#include "nodeagent/agent/provision.h"
 #include "nodeagent/agent/room.h"
 #include "nodeagent/host/errand.h"
 
@@ -66,7 +67,7 @@ static gboolean stage(const Attempt *attempt, GError **error)
 {
     Instance *instance = attempt->instance;
     if (!room_check_disk(instance->node, error) ||
-        !instance_fetch_code(instance, attempt->plan->key, attempt->next->bundle, error) ||
+        !provision_code(instance, attempt->plan->key, attempt->next->bundle, error) ||
         (instance->swap.checked != attempt->report.swap &&
          !errand_check(instance->node->host, attempt->next, attempt->output, error)))
         return FALSE;
@@ -98,9 +99,8 @@ static gboolean go_back(const Attempt *attempt, GError **error)
     gboolean is_in_place = g_strcmp0(instance->swap.mounted, attempt->current->bundle) == 0;
     if (attempt->report.has_begun)
         errand_try_purge(instance->node->host, instance->folder, attempt->next);
-    if (!is_in_place &&
-        (!instance_fetch_code(instance, attempt->plan->key, attempt->current->bundle, error) ||
-         !switch_code(instance, attempt->current, error)))
+    if (!is_in_place && (!provision_code(instance, attempt->plan->key, attempt->current->bundle, error) ||
+                         !switch_code(instance, attempt->current, error)))
         return FALSE;
     if (!is_in_place || attempt->report.has_begun)
         errand_try_purge(instance->node->host, instance->folder, attempt->current);

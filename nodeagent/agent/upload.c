@@ -6,6 +6,7 @@
 #include "common/base/failpoint.h"
 #include "common/base/file.h"
 #include "common/metrics/metrics.h"
+#include "nodeagent/agent/provision.h"
 #include "nodeagent/agent/room.h"
 #include "nodeagent/host/changes.h"
 #include "proto/limits.h"
@@ -94,7 +95,7 @@ static gboolean register_upload(Upload *upload, GError **error)
     upload->snapshot = answer->snapshot;
     if (upload->snapshot->ref)
         upload->snapshot->ref->added_bytes = 0;
-    return instance_open_vault(instance, answer->key, &upload->vault, error);
+    return provision_open_vault(instance, answer->key, &upload->vault, error);
 }
 
 /* The later this is before the freeze, the less the disk is ahead of it. */
@@ -195,12 +196,20 @@ static gboolean freeze_and_capture(const Upload *upload, Round *round, GError **
     return volume_thaw(upload->instance->volume, ok ? error : NULL) && ok;
 }
 
-static gboolean write_live(Upload *upload, GError **error)
+/* FALSE with no error if the parent stands for the disk as it is. */
+static gboolean begin_writing(Upload *upload, GError **error)
 {
     if (!register_upload(upload, error) ||
         !(flush_changes(upload, error) || (!*error && !upload->snapshot->ref)))
-        return !*error;
+        return FALSE;
     volume_trim(upload->instance->volume, NULL); /* Without it, more is stored. */
+    return TRUE;
+}
+
+static gboolean write_live(Upload *upload, GError **error)
+{
+    if (!begin_writing(upload, error))
+        return !*error;
     gboolean reads_all = FALSE;
     for (int number = 1;; number++) {
         g_auto(Round) round = { upload, reads_all, number == 1, number >= ROUNDS, TRUE, .copy = -1 };
@@ -277,10 +286,8 @@ Cluster__CommitResponse *upload_with_commit(Instance *instance, Cluster__CommitR
 
 static gboolean write_frozen(Upload *upload, GError **error)
 {
-    if (!register_upload(upload, error) ||
-        !(flush_changes(upload, error) || (!*error && !upload->snapshot->ref)))
+    if (!begin_writing(upload, error))
         return !*error;
-    volume_trim(upload->instance->volume, NULL);
     g_auto(Round) round = { upload, .is_first = TRUE, .copy = -1 };
     if (!on_volume(upload, volume_freeze, error) || !loop_offload(capture, &round, error))
         return FALSE;

@@ -28,8 +28,7 @@ typedef struct {
 
 static gboolean sync_file(void *path, GError **error)
 {
-    auto_fd file = open(path, O_RDONLY | O_CLOEXEC);
-    return (file >= 0 && fsync(file) == 0) || fail_errno(error, "sync %s", (char *)path);
+    return path_sync(path, error);
 }
 
 static gboolean make_blank(const char *folder, const char *path, uint64_t size_mib, GError **error)

@@ -1,9 +1,5 @@
 #include "nodeagent/host/code.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <unistd.h>
-
 #include "common/base/file.h"
 #include "common/bundle/bundle.h"
 #include "common/loop/sync.h"
@@ -35,12 +31,8 @@ static gboolean unpack(void *arg, GError **error)
     g_autofree char *digest = digest_hex(job->archive);
     if (!g_str_has_prefix(job->bundle, digest))
         return fail(error, ERR_DAMAGED, "its content has the digest %s", digest);
-    if (!tree_remove(job->draft, error) || !folder_make(job->draft, 0755, error) ||
-        !bundle_unpack(job->archive, job->draft, error))
-        return FALSE;
-    auto_fd folder = open(job->draft, O_RDONLY | O_CLOEXEC);
-    return (folder >= 0 && syncfs(folder) == 0 && rename(job->draft, job->path) == 0) ||
-           fail_errno(error, "install %s", job->path);
+    return tree_remove(job->draft, error) && folder_make(job->draft, 0755, error) &&
+           bundle_unpack(job->archive, job->draft, error) && tree_install(job->draft, job->path, error);
 }
 
 gboolean code_fetch(const char *cache, const Vault *vault, const char *bundle, GError **error)

@@ -74,8 +74,7 @@ struct stat volume_image_status(const char *folder)
 gboolean volume_sync_image(const char *folder, GError **error)
 {
     g_autofree char *path = g_build_filename(folder, IMAGE_FILE, NULL);
-    auto_fd image = open(path, O_RDONLY | O_CLOEXEC);
-    return (image >= 0 && fsync(image) == 0) || fail_errno(error, "sync %s", path);
+    return path_sync(path, error);
 }
 
 int volume_mount(const Volume *volume, GError **error)
