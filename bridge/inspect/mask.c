@@ -1,62 +1,100 @@
+/* The search is Knuth, Morris and Pratt's. It goes on from one part to the next, and takes linear time even
+ * for a secret that overlaps itself at every byte, which a tenant is free to choose. */
 #include "bridge/inspect/mask.h"
 
 #define CHANCE_BYTES 3
 
-void mask_clear(Mask *mask)
+typedef struct {
+    const uint8_t *text;
+    size_t length;
+    guint
+        *borders; /* For each length of a start of the text, that of the longest shorter one that ends it. */
+    size_t matched; /* How much of the text the stream ends with. */
+} Form;
+
+struct Mask {
+    GString *window; /* What the last call has returned, and then what it has held back. */
+    size_t passed;
+    size_t count;
+    Form forms[];
+};
+
+static size_t extend_match(const Form *form, size_t matched, uint8_t next)
 {
-    if (mask->window)
-        g_string_free(mask->window, TRUE);
-    *mask = (Mask){ 0 };
+    while (matched && form->text[matched] != next)
+        matched = form->borders[matched];
+    return matched + (form->text[matched] == next);
 }
 
-static size_t length_of(const char *form)
+Mask *mask_new(const char *const *forms)
 {
-    size_t length = strlen(form);
-    return length >= MASK_LEAST_BYTES ? length : 0;
-}
-
-void mask_text(const Mask *mask, char *text, size_t size)
-{
-    for (size_t i = 0; mask->forms && mask->forms[i]; i++) {
-        size_t length = length_of(mask->forms[i]);
-        for (char *at = text; length && (at = memmem(at, text + size - at, mask->forms[i], length));
-             at += length)
-            memset(at, '*', length);
-    }
-}
-
-/* The longest end of the text that a form starts with. */
-static size_t possible_start(const Mask *mask, const GString *text)
-{
-    size_t longest = 0;
-    const char *end = text->str + text->len;
-    for (size_t i = 0; mask->forms && mask->forms[i]; i++) {
-        const char *form = mask->forms[i];
-        if (!length_of(form))
+    Mask *mask = g_malloc0(sizeof *mask + g_strv_length((char **)forms) * sizeof(Form));
+    mask->window = g_string_new(NULL);
+    for (; *forms; forms++) {
+        size_t length = strlen(*forms);
+        if (length < MASK_LEAST_BYTES)
             continue;
-        for (const char *at = end - MIN(strlen(form) - 1, text->len); (at = memchr(at, *form, end - at));
-             at++) {
-            if (memcmp(at, form, end - at) == 0) {
-                longest = MAX(longest, (size_t)(end - at));
-                break;
-            }
+        Form *form = &mask->forms[mask->count++];
+        *form = (Form){ (const uint8_t *)*forms, length, g_new0(guint, length + 1) };
+        for (size_t i = 1; i < length; i++)
+            form->borders[i + 1] = extend_match(form, form->borders[i], form->text[i]);
+    }
+    return mask;
+}
+
+void mask_free(Mask *mask)
+{
+    for (size_t i = 0; i < mask->count; i++)
+        g_free(mask->forms[i].borders);
+    g_string_free(mask->window, TRUE);
+    g_free(mask);
+}
+
+/* Looks for echoes in `part`, and stars them in `copy`, where it follows `held` earlier bytes. Takes and
+ * returns how much of the form is matched. */
+static size_t star_echoes(const Form *form, size_t matched, Binary part, char *copy, size_t held)
+{
+    for (size_t at = 0, starred = 0; at < part.len;) {
+        const uint8_t *next = matched ? part.data + at : memchr(part.data + at, *form->text, part.len - at);
+        if (!next)
+            break;
+        at = next + 1 - part.data;
+        matched = extend_match(form, matched, *next);
+        if (matched == form->length) {
+            size_t end = held + at, size = MIN(form->length, end - starred);
+            memset(copy + end - size, '*', size);
+            starred = end;
+            matched = form->borders[matched];
         }
     }
-    return longest;
+    return matched;
+}
+
+void mask_text(const Mask *mask, char *text)
+{
+    size_t length = strlen(text);
+    g_autofree uint8_t *original = NULL;
+    for (const Form *form = mask->forms; form < mask->forms + mask->count; form++) {
+        if (form->length > length)
+            continue;
+        original = original ? original : g_memdup2(text, length);
+        star_echoes(form, 0, (Binary){ length, original }, text, 0);
+    }
 }
 
 Binary mask_stream(Mask *mask, Binary part, gboolean is_last)
 {
-    if (!mask->forms || !mask->forms[0])
+    if (!mask->count)
         return part;
-    GString *window = mask->window = mask->window ? mask->window : g_string_new(NULL);
-    g_string_erase(window, 0, (gssize)(mask->passed - mask->context));
+    GString *window = g_string_erase(mask->window, 0, (gssize)mask->passed);
+    size_t held = window->len, doubtful = 0;
     g_string_append_len(window, (const char *)part.data, (gssize)part.len);
-    mask_text(mask, window->str, window->len);
-
-    size_t shown = mask->context, doubtful = is_last ? 0 : possible_start(mask, window);
-    size_t sure = window->len - doubtful;
-    mask->passed = MAX(doubtful <= CHANCE_BYTES ? window->len : sure, shown);
-    mask->context = mask->passed - MIN(sure, mask->passed);
-    return (Binary){ mask->passed - shown, (uint8_t *)window->str + shown };
+    for (Form *form = mask->forms; form < mask->forms + mask->count; form++) {
+        size_t matched = star_echoes(form, form->matched, part, window->str, held);
+        form->matched = is_last ? 0 : matched;
+        doubtful = MAX(doubtful, form->matched);
+    }
+    mask->passed = window->len - (doubtful <= CHANCE_BYTES ? 0 : MIN(doubtful, window->len));
+    mask->passed += strspn(window->str + mask->passed, "*"); /* These stay stars, whatever follows. */
+    return (Binary){ mask->passed, (uint8_t *)window->str };
 }

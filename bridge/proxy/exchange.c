@@ -10,7 +10,7 @@ typedef struct {
     GString *outward, *inward; /* What is about to be written. */
     uint64_t request_bytes;
     gboolean is_sent;
-    Mask mask;
+    Mask *mask;
     Meter meter;
     gboolean is_metered;
 } Transfer;
@@ -98,8 +98,8 @@ static void mask_headers(const Mask *mask, const GArray *headers)
 {
     for (guint i = 0; i < headers->len; i++) {
         const Header *header = &g_array_index(headers, Header, i);
-        mask_text(mask, (char *)header->name, strlen(header->name));
-        mask_text(mask, (char *)header->value, strlen(header->value));
+        mask_text(mask, (char *)header->name);
+        mask_text(mask, (char *)header->value);
     }
 }
 
@@ -116,8 +116,8 @@ static void begin_response(Transfer *transfer)
     transfer->meter.is_stream = http_lists(response, "content-type", "text/event-stream");
     transfer->is_metered = transfer->exchange->route->injection_count &&
                            (transfer->meter.is_stream || (type && strstr(type, "json")));
-    mask_text(&transfer->mask, (char *)response->target, strlen(response->target));
-    mask_headers(&transfer->mask, response->headers);
+    mask_text(transfer->mask, (char *)response->target);
+    mask_headers(transfer->mask, response->headers);
     http_write_head(response, transfer->inward);
 }
 
@@ -138,10 +138,10 @@ static gboolean pass_body(Transfer *transfer, GError **error)
         Binary part = take_body(response);
         if (transfer->is_metered)
             meter_feed(&transfer->meter, part);
-        http_write_body(response, mask_stream(&transfer->mask, part, response->stage == HTTP_ENDED),
+        http_write_body(response, mask_stream(transfer->mask, part, response->stage == HTTP_ENDED),
                         transfer->inward);
         if (response->stage == HTTP_ENDED) {
-            mask_headers(&transfer->mask, response->trailers);
+            mask_headers(transfer->mask, response->trailers);
             http_write_end(response, transfer->inward);
             settle_tokens(transfer);
         }
@@ -200,7 +200,7 @@ static gboolean transfer_run(Transfer *transfer, GError **error)
     }
     route_end(exchange->route);
     if (response->status == STATUS_SWITCHING)
-        upgrade_relay(exchange->route, exchange->client->peer, exchange->server->peer, &transfer->mask,
+        upgrade_relay(exchange->route, exchange->client->peer, exchange->server->peer, transfer->mask,
                       http_lists(response, "upgrade", "websocket"));
     else
         exchange->is_reusable = transfer->is_sent && request->keeps_alive && response->keeps_alive;
@@ -211,9 +211,7 @@ gboolean exchange_run(Exchange *exchange, GError **error)
 {
     g_autoptr(GString) outward = g_string_sized_new(1000);
     g_autoptr(GString) inward = g_string_sized_new(1000);
-    Transfer transfer = { exchange, coro_self(), .outward = outward, .inward = inward,
-                          .mask.forms = exchange->route->forms };
-    gboolean ok = transfer_run(&transfer, error);
-    mask_clear(&transfer.mask);
-    return ok;
+    g_autoptr(Mask) mask = mask_new(exchange->route->forms);
+    Transfer transfer = { exchange, coro_self(), .outward = outward, .inward = inward, .mask = mask };
+    return transfer_run(&transfer, error);
 }

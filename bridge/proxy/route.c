@@ -105,7 +105,6 @@ static gboolean inject_one(Route *route, size_t index, const char *run_token, Ht
         route->credential = credential;
         return FALSE;
     }
-    /* The longer form first, in case it happens to contain the other. */
     const char **form = route->forms + g_strv_length((char **)route->forms);
     if (*credential->basic_user) {
         g_autoptr(Secret) pair = g_strconcat(credential->basic_user, ":", injection.secret, NULL);

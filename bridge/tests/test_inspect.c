@@ -82,34 +82,62 @@ static void test_ambiguous_framing_is_refused(void **state)
     assert_fails(rewrite(endless, 1000, &error), ERR_INVALID, "too many header bytes");
 }
 
+/* What goes out of a text that arrives in pieces of that size. */
+static const char *mask_pieces(Mask *mask, const char *text, size_t piece)
+{
+    g_autoptr(GString) out = g_string_new(NULL);
+    for (size_t at = 0; at < strlen(text); at += piece) {
+        Binary safe = mask_stream(mask, part_of(text, at, piece), at + piece >= strlen(text));
+        g_string_append_len(out, (char *)safe.data, (gssize)safe.len);
+    }
+    return arena_strdup(testing_arena(), out->str);
+}
+
 static void test_an_echo_is_masked_however_it_is_cut(void **state)
 {
     const char *text = "s sk-" SECRET SECRET " sk-sk-sec c2VjcmV0 sk-sk";
     const char *masked = "s sk-************************ sk-sk-sec ******** sk-sk";
+    g_autoptr(Mask) mask = mask_new((const char *[]){ SECRET, "c2VjcmV0", NULL });
     for (size_t piece = 1; piece <= strlen(text); piece++) {
-        Mask mask = { (const char *[]){ SECRET, "c2VjcmV0", NULL } };
-        g_autoptr(GString) out = g_string_new(NULL);
-        for (size_t at = 0; at < strlen(text); at += piece) {
-            Binary safe = mask_stream(&mask, part_of(text, at, piece), at + piece >= strlen(text));
-            g_string_append_len(out, (char *)safe.data, (gssize)safe.len);
-        }
-        mask_clear(&mask);
-        assert_int_equal(out->len, strlen(text));
-        for (size_t i = 0; i < out->len; i++) {
+        const char *out = mask_pieces(mask, text, piece);
+        assert_int_equal(strlen(out), strlen(text));
+        for (size_t i = 0; out[i]; i++) {
             gboolean may_show = piece < strlen(text) && (i - 5 < 3 || i - 17 < 3 || i - 40 < 3);
-            assert_true(out->str[i] == masked[i] || (may_show && out->str[i] == text[i]));
+            assert_true(out[i] == masked[i] || (may_show && out[i] == text[i]));
+        }
+    }
+}
+
+static void test_echoes_that_overlap_are_all_masked(void **state)
+{
+    const struct {
+        const char *forms[3], *text, *masked;
+    } cases[] = {
+        { { "key-1-key" }, "key-1-key-1-key-1-", "***************-1-" },
+        { { "first-both", "both-second" }, "first-both-second.", "*****************." },
+        { { "both-second", "first-both" }, "first-both-second.", "*****************." },
+        { { "inner", "the-inner-part" }, "the-inner-part, the-inner", "**************, the-*****" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(Mask) mask = mask_new(cases[i].forms);
+        char *whole = arena_strdup(testing_arena(), cases[i].text);
+        mask_text(mask, whole);
+        assert_string_equal(whole, cases[i].masked);
+        for (size_t piece = 1; piece <= strlen(whole); piece++) {
+            size_t may_show = piece <= 3 ? 3 : 0;
+            assert_string_equal(mask_pieces(mask, cases[i].text, piece) + may_show, whole + may_show);
         }
     }
 }
 
 static void test_masking_holds_back_only_what_may_be_an_echo(void **state)
 {
-    Mask mask = { (const char *[]){ SECRET, NULL } };
-    assert_int_equal(mask_stream(&mask, binary_from_string("data: a\n\n"), FALSE).len, 9);
-    assert_int_equal(mask_stream(&mask, binary_from_string("tasks"), FALSE).len, 5);
-    assert_int_equal(mask_stream(&mask, binary_from_string(" sk-sk"), FALSE).len, 1);
-    assert_int_equal(mask_stream(&mask, binary_from_string("y"), FALSE).len, 6);
-    mask_clear(&mask);
+    g_autoptr(Mask) mask = mask_new((const char *[]){ SECRET, "abcd-abcd", NULL });
+    assert_int_equal(mask_stream(mask, binary_from_string("data: a\n\n"), FALSE).len, 9);
+    assert_int_equal(mask_stream(mask, binary_from_string("tasks"), FALSE).len, 5);
+    assert_int_equal(mask_stream(mask, binary_from_string(" sk-sk"), FALSE).len, 1);
+    assert_int_equal(mask_stream(mask, binary_from_string("y"), FALSE).len, 6);
+    assert_int_equal(mask_stream(mask, binary_from_string("abcd-abcd"), FALSE).len, 9);
 }
 
 static void test_tokens_are_counted_however_a_reply_is_cut(void **state)
@@ -262,6 +290,7 @@ int main(void)
         cmocka_unit_test(test_a_request_is_the_same_however_it_is_cut),
         cmocka_unit_test(test_ambiguous_framing_is_refused),
         cmocka_unit_test(test_an_echo_is_masked_however_it_is_cut),
+        cmocka_unit_test(test_echoes_that_overlap_are_all_masked),
         cmocka_unit_test(test_masking_holds_back_only_what_may_be_an_echo),
         cmocka_unit_test(test_tokens_are_counted_however_a_reply_is_cut),
         cmocka_unit_test(test_websocket_messages_are_found_however_they_are_cut),
