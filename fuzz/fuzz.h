@@ -20,3 +20,14 @@ static inline size_t fuzz_step(Binary input)
 {
     return 2 + input.len % 13;
 }
+
+/* Its receiver must be able to decode the message. */
+static inline void fuzz_check_message(const void *message)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GBytes) encoded = message_encode(message);
+    message_decode(arena, ((const ProtobufCMessage *)message)->descriptor, g_bytes_get_data(encoded, NULL),
+                   g_bytes_get_size(encoded), &error);
+    g_assert_no_error(error);
+}

@@ -49,11 +49,7 @@ void *__wrap_rpc_receive(RpcCall *unused, Arena *arena, GError **error)
 
 gboolean __wrap_rpc_reply(RpcCall *unused, const void *message)
 {
-    g_autoptr(GError) error = NULL;
-    g_autoptr(GBytes) encoded = message_encode(message);
-    message_decode(call.arena, &cluster__visit_response__descriptor, g_bytes_get_data(encoded, NULL),
-                   g_bytes_get_size(encoded), &error);
-    g_assert_no_error(error);
+    fuzz_check_message(message);
     return TRUE;
 }
 

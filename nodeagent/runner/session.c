@@ -3,12 +3,10 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "nodeagent/host/invocation.h"
-#include "nodeagent/runner/dialect.h"
+#include "nodeagent/runner/batch.h"
 #include "nodeagent/runner/feed.h"
 #include "proto/limits.h"
 
-/* With one more line, a request stays inside gRPC's 4 MiB. */
-#define REQUEST_BYTES MIB
 /* For a process to read why it is refused. */
 #define ERROR_GRACE_MS 200
 
@@ -28,14 +26,6 @@ typedef struct {
     gboolean is_overdue;
 } Session;
 
-/* The lines at the front of `written` that go into one request. */
-typedef struct {
-    Cluster__CommitRequest request;
-    size_t bytes, events;
-    gboolean ready, held, acknowledged, suspended, sync_disk;
-    GError *refusal; /* Of the line after them. */
-} Batch;
-
 static gboolean await_attached(Session *session, GError **error)
 {
     LinkFrame frame;
@@ -47,6 +37,7 @@ static gboolean await_attached(Session *session, GError **error)
                                                       saved.data, MIN(saved.size, sizeof saved.data), NULL);
     if (state)
         session->process.state = *state;
+    session->process.state.base.n_unknown_fields = 0; /* They could leave no room for the known ones. */
     return TRUE;
 }
 
@@ -142,48 +133,6 @@ static gboolean start_process(Session *session, GError **error)
     return process_update(process, line, 0, error);
 }
 
-static gboolean add_commit(const Session *session, Batch *batch, const Line *line, Arena *arena,
-                           GError **error)
-{
-    uint64_t in_hand = batch->acknowledged ? 0 : session->process.state.input_in_hand;
-    if (!batch->ready)
-        return fail(error, ERR_INVALID, "a commit came before \"ready\"");
-    if (line->ack && line->ack != in_hand)
-        return fail(error, ERR_INVALID,
-                    "\"ack\" names input %" G_GUINT64_FORMAT ", which is not the one in hand", line->ack);
-    Cluster__Commit *commit = message_new(arena, &cluster__commit__descriptor);
-    commit->input = in_hand;
-    commit->ack = line->ack != 0;
-    commit->has_exit = line->has_exit;
-    commit->exit_status = line->exit_status;
-    commit->events = line->events;
-    commit->n_events = line->n_events;
-    message_append(arena, &batch->request, commits, commit);
-    batch->events += line->n_events;
-    batch->acknowledged |= commit->ack;
-    return TRUE;
-}
-
-/* FALSE if there is no whole line, or it is refused. A commit that waits for the disk goes alone. */
-static gboolean add_line(const Session *session, Batch *batch, Arena *arena)
-{
-    size_t rest = session->written->len - batch->bytes;
-    if (!rest)
-        return FALSE;
-    Line line;
-    size_t size = session->dialect->take((Binary){ rest, session->written->data + batch->bytes }, &line,
-                                         arena, &batch->refusal);
-    if (!size || (line.sync_disk && batch->bytes) ||
-        (line.type == LINE_COMMIT && !add_commit(session, batch, &line, arena, &batch->refusal)))
-        return FALSE;
-    batch->sync_disk = line.sync_disk;
-    batch->held = line.type == LINE_HOLD || (batch->held && line.type != LINE_RELEASE);
-    batch->ready |= line.type == LINE_READY;
-    batch->suspended |= line.type == LINE_SUSPENDED && session->process.state.suspend_sent;
-    batch->bytes += size;
-    return TRUE;
-}
-
 static gboolean commit_batch(Session *session, Batch *batch, GString *answers, Arena *arena, GError **error)
 {
     Cluster__CommitRequest *request = &batch->request;
@@ -224,10 +173,8 @@ static gboolean handle_lines(Session *session, GError **error)
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GString) answers = g_string_new(NULL);
     Stored__SessionState *state = &session->process.state;
-    Batch batch = { CLUSTER__COMMIT_REQUEST__INIT, .ready = state->ready, state->held };
-    while (batch.request.n_commits < LIMIT_COMMITS_PER_REQUEST && batch.events <= LIMIT_COMMIT_EVENTS &&
-           batch.bytes <= REQUEST_BYTES && !batch.sync_disk && add_line(session, &batch, arena))
-        ;
+    Batch batch = batch_gather(session->dialect, state,
+                               (Binary){ session->written->len, session->written->data }, arena);
     g_autoptr(GError) refusal = batch.refusal;
     if (session->trial && (batch.ready || refusal) && !pass_trial(session, refusal, error))
         return FALSE;
@@ -255,21 +202,27 @@ static gboolean handle_lines(Session *session, GError **error)
     return TRUE;
 }
 
+/* The end of what the process has printed, in a WIRE_EXIT. */
+static Binary output_of(const LinkFrame *frame)
+{
+    size_t start = MIN(frame->body.len, sizeof(WireExit));
+    return (Binary){ MIN(frame->body.len - start, WIRE_OUTPUT_BYTES), frame->body.data + start };
+}
+
 static gboolean receive_frame(Session *session, int64_t deadline, GError **error)
 {
     LinkFrame frame;
     WireExit exit;
     if (!link_receive(session->process.link, deadline, &frame, error))
         return FALSE;
-    if (frame.type == WIRE_LINES) {
+    if (frame.type == WIRE_LINES && frame.body.len) { /* Empty ones would never fill a batch. */
         g_byte_array_append(session->written, frame.body.data, frame.body.len);
         return TRUE;
     }
     if (!link_unpack(&frame, WIRE_EXIT, &exit, sizeof exit, error))
         return FALSE;
-    g_autofree char *output = g_utf8_make_valid((char *)frame.body.data + sizeof exit,
-                                                (gssize)MIN(frame.body.len - sizeof exit, WIRE_OUTPUT_BYTES));
-    session->output = arena_strdup(session->arena, output);
+    Binary output = output_of(&frame);
+    session->output = arena_take(session->arena, g_utf8_make_valid((char *)output.data, (gssize)output.len));
     session->exit_cause =
         exit.kill_reason == WIRE_KILLED_ON_REQUEST
             ? "it did not acknowledge a cancelled input in time"
@@ -280,9 +233,11 @@ static gboolean receive_frame(Session *session, int64_t deadline, GError **error
 /* Whatever has come during one request goes into the next. */
 static gboolean receive_frames(Session *session, GError **error)
 {
+    if (session->written->len)
+        coro_park(0); /* A line may come in a million parts, and is searched for its end after each. */
     if (!receive_frame(session, session->deadline, error))
         return FALSE;
-    while (!session->exit_cause && session->written->len < REQUEST_BYTES && receive_frame(session, 0, NULL))
+    while (!session->exit_cause && session->written->len < BATCH_BYTES && receive_frame(session, 0, NULL))
         ;
     return TRUE;
 }
@@ -382,11 +337,10 @@ gboolean session_kill(const Seat *seat, GByteArray *output, GError **error)
     Process process = { link, STORED__SESSION_STATE__INIT };
     link_kill_runner(seat->folder, 0);
     gboolean ok = link && link_send(link, WIRE_ATTACH_RUNNER, NO_BINARY, NO_BINARY, error);
-    for (LinkFrame frame; ok && link_receive(link, FOREVER, &frame, error);) {
+    for (LinkFrame frame; ok && link_receive(link, FOREVER, &frame, error); coro_park(0)) {
         if (frame.type == WIRE_EXIT) {
-            size_t start = MIN(frame.body.len, sizeof(WireExit));
-            g_byte_array_append(output, frame.body.data + start,
-                                MIN(frame.body.len - start, WIRE_OUTPUT_BYTES));
+            Binary last = output_of(&frame);
+            g_byte_array_append(output, last.data, last.len);
             return TRUE;
         }
         ok = process_update(&process, nothing, frame.type == WIRE_LINES ? frame.body.len : 0, error);
