@@ -41,6 +41,13 @@ def test_the_store_conforms_through_503s_stalls_and_cut_bodies(s3):
     assert all(key.startswith("some/prefix/") for key in s3.keys())
 
 
+def test_a_refusal_that_can_pass_is_tried_again(s3):
+    waiting = [(409, "OperationAborted"), (400, "TokenRefreshRequired"), (502, "A long page. " * 50_000)]
+    s3.fault = lambda request: waiting.pop() if waiting else None
+    conform(s3.url, s3.env, "*_a_prefix_*")
+    assert not waiting
+
+
 def test_virtual_hosts_and_each_source_of_credentials(s3, folder):
     key, secret, token = s3.temporary_keys()
     asked = []

@@ -51,10 +51,11 @@ static Answer judge(long status, GBytes *body, Arena *arena, GError **error)
         error_set(error, ERR_DAMAGED, "damaged: it has the wrong length");
     else /* Even without the bucket, or the right to it, its objects are out of reach and not lost. */
         error_set(error, ERR_UNAVAILABLE, "the store answered %s", aws_complaint(status, body, arena));
-    if (status >= 500 || status == 408 || status == 429 || g_str_equal(code, "RequestTimeout") ||
-        g_str_equal(code, "IncompleteBody"))
+    static const char *const passing[] = { "RequestTimeout", "IncompleteBody", "OperationAborted", NULL };
+    if (status >= 500 || status == 408 || status == 429 || g_strv_contains(passing, code))
         return ANSWER_MAY_PASS;
-    return status == 403 || g_str_has_suffix(code, "Token") ? ANSWER_REFUSES_KEYS : ANSWER_FINAL;
+    /* ExpiredToken, InvalidToken and TokenRefreshRequired come with a 400. */
+    return status == 403 || strstr(code, "Token") ? ANSWER_REFUSES_KEYS : ANSWER_FINAL;
 }
 
 static Answer attempt(const S3 *s3, const Request *request, GBytes **result, GError **error)
@@ -77,7 +78,10 @@ static Answer attempt(const S3 *s3, const Request *request, GBytes **result, GEr
                                                      .method = request->method, (int64_t)s3->bucket.stall_ms,
                                                      s3->bucket.scope, keys.access_key, keys.secret_key });
     g_autoptr(GBytes) body = http_read_all(call, error);
-    if (error_is(*error, ERR_EXHAUSTED)) {
+    if (error_is(*error, ERR_EXHAUSTED) && http_status(call) / 100 != 2) {
+        g_clear_error(error); /* A proxy's long page of complaint says nothing about the object. */
+        body = g_bytes_new(NULL, 0);
+    } else if (error_is(*error, ERR_EXHAUSTED)) {
         error_recode(error, ERR_DAMAGED);
         g_prefix_error(error, "damaged: it has the wrong length: ");
         return ANSWER_FINAL;
