@@ -79,9 +79,19 @@ static void read_structure(Meter *meter, char c)
         meter->word_length = 0;
 }
 
+/* Most of a reply is the inside of long strings, where only three bytes matter. */
+static size_t skip_text(const Meter *meter, Binary part, size_t at)
+{
+    if (meter->in_string && meter->word_length == METER_WORD_BYTES && !meter->is_escaped &&
+        !meter->at_line_start && !meter->usage_depth)
+        while (at < part.len && part.data[at] != '"' && part.data[at] != '\\' && part.data[at] != '\n')
+            at++;
+    return at;
+}
+
 void meter_feed(Meter *meter, Binary part)
 {
-    for (size_t i = 0; i < part.len; i++) {
+    for (size_t i = 0; i < part.len; i = skip_text(meter, part, i + 1)) {
         char c = (char)part.data[i];
         if (meter->usage_depth && meter->usage_length < METER_USAGE_BYTES)
             meter->usage[meter->usage_length++] = c;

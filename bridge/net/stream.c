@@ -23,6 +23,7 @@ struct Stream {
     struct event *event; /* Edge-triggered, so it is registered once. */
     Cond readable, writable;
     gboolean ending; /* The peer has closed, or the socket has failed. No further edge will say so. */
+    gboolean is_dry; /* It was found with nothing to read, and no edge has come since. */
     gboolean finished;
     unsigned reads, handshake_messages;
     const Stream *client;
@@ -32,8 +33,10 @@ static void on_edge(evutil_socket_t socket, short events, void *arg)
 {
     Stream *stream = arg;
     stream->ending |= (events & EV_CLOSED) != 0;
-    if (events & (EV_READ | EV_CLOSED))
+    if (events & (EV_READ | EV_CLOSED)) {
+        stream->is_dry = FALSE;
         cond_broadcast(&stream->readable);
+    }
     if (events & EV_WRITE)
         cond_broadcast(&stream->writable);
 }
@@ -175,8 +178,9 @@ ssize_t stream_read(Stream *stream, void *data, size_t size, int64_t deadline)
         stream->reads = 0;
         coro_park(deadline_in(0));
     }
-    if (coro_cancelled())
+    if (coro_cancelled() || (stream->is_dry && !await_input(stream, deadline)))
         return -1;
+    stream->is_dry = FALSE;
     return stream->tls ? read_tls(stream, data, size, deadline) : read_plain(stream, data, size, deadline);
 }
 
@@ -227,7 +231,8 @@ void stream_finish(Stream *stream)
 
 gboolean stream_has_stirred(Stream *stream)
 {
-    return (stream->tls && SSL_has_pending(stream->tls)) || is_ready(stream, POLLIN);
+    stream->is_dry = !(stream->tls && SSL_has_pending(stream->tls)) && !is_ready(stream, POLLIN);
+    return !stream->is_dry;
 }
 
 void stream_serve(Stream *stream, const Stream *client)

@@ -16,6 +16,7 @@ typedef struct {
     Visit *visit;
     Entrance entrance;
     Source client, server;
+    AddressText address;  /* The visit's, as the audit has it. */
     HostName server_host; /* Whom `server` leads to. */
     uint16_t server_port;
     Route route;
@@ -29,7 +30,6 @@ static void record(Session *session, unsigned status, gboolean denied, const cha
     const Route *route = &session->route;
     gboolean has_head = request->stage != HTTP_IN_HEAD;
     HostName target = has_head ? route->host : visit_target(visit);
-    AddressText address = address_text(visit->address);
     g_autofree char *path =
         has_head ? text_printable(request->target, MIN(strcspn(request->target, "?"), AUDIT_PATH_BYTES))
                  : NULL;
@@ -44,7 +44,7 @@ static void record(Session *session, unsigned status, gboolean denied, const cha
     event.denied = denied;
     event.target = target.text;
     event.reason = (char *)reason;
-    event.address = session->entrance == ENTRANCE_EXPLICIT ? "" : address.text;
+    event.address = session->address.text;
     event.port = has_head ? route->port : visit->port;
     event.protocol = session->entrance == ENTRANCE_TRANSPARENT || route->credential ? "https" : "http";
     event.method = has_head ? (char *)request->method : "";
@@ -185,6 +185,8 @@ void web_serve(Visit *visit, Stream *client, Entrance entrance)
     Session session = {
         visit, entrance, { { client }, .buffer = request_buffer }, { .buffer = response_buffer }
     };
+    if (entrance != ENTRANCE_EXPLICIT)
+        session.address = address_text(visit->address);
     http_init(&session.client.message, HTTP_REQUEST);
     http_init(&session.server.message, HTTP_RESPONSE);
     Next next = NEXT_REQUEST;

@@ -181,6 +181,11 @@ static void test_tokens_are_counted_however_a_reply_is_cut(void **state)
           "{\"a\":\"\\\\\",\"response\":{\"usage\":{\"input_tokens\":2,\"output_tokens\":3}}}\r\n\r\n",
           TRUE,
           { 2, 3 } },
+        /* A long string ends at its own quote, or with its event. */
+        { "{\"text\":\"more than sixteen bytes \\\" and \\\\\",\"usage\":{\"input_tokens\":4}}",
+          FALSE,
+          { 4 } },
+        { ": \"more than sixteen bytes\r\n\r\ndata: {\"usage\":{\"input_tokens\":4}}\n\n", TRUE, { 4 } },
         { "data: {\"delta\":1,\"usage\":\"none\"}\n\n", TRUE, { 0 } },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {

@@ -1,7 +1,8 @@
 #include "common/metrics/metrics.h"
-#include "common/base/text.h"
 
 #include <inttypes.h>
+
+#include "common/base/text.h"
 
 static const double bounds[] = { 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60 };
 
@@ -17,7 +18,8 @@ static char *format_labels(const Metric *metric, const char *const *values)
     GString *text = g_string_new(NULL);
     for (size_t i = 0; i < METRIC_LABELS && metric->labels[i]; i++) {
         g_autofree char *value = g_strescape(values[i], NULL);
-        g_string_append_printf(text, "%s%s=\"%s\"", i ? "," : "", metric->labels[i], value);
+        g_string_append(g_string_append(text, i ? "," : ""), metric->labels[i]);
+        g_string_append_c(g_string_append(g_string_append(text, "=\""), value), '"');
     }
     return g_string_free(text, FALSE);
 }
