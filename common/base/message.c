@@ -39,6 +39,19 @@ void *message_clone(Arena *arena, const void *message)
     return unpack(arena, ((const ProtobufCMessage *)message)->descriptor, encoded.data, encoded.len);
 }
 
+void *const *message_values(const void *message, const ProtobufCFieldDescriptor *field, size_t *count)
+{
+    void *const *slot = G_STRUCT_MEMBER_P(message, field->offset);
+    if (field->label == PROTOBUF_C_LABEL_REPEATED) {
+        *count = G_STRUCT_MEMBER(size_t, message, field->quantifier_offset);
+        return *slot;
+    }
+    gboolean is_chosen = !(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) ||
+                         G_STRUCT_MEMBER(uint32_t, message, field->quantifier_offset) == field->id;
+    *count = is_chosen && *slot;
+    return slot;
+}
+
 /* protobuf-c would cut a string at a NUL, so that "a\0b" names "a". The block's size gives that away. */
 static gboolean string_is_text(const char *string)
 {
@@ -49,20 +62,13 @@ static gboolean string_is_text(const char *string)
 static gboolean check_strings(const ProtobufCMessage *message, GError **error)
 {
     const MessageType *type = message->descriptor;
-    for (unsigned index = 0; index < type->n_fields; index++) {
-        const ProtobufCFieldDescriptor *field = &type->fields[index];
+    for (const ProtobufCFieldDescriptor *field = type->fields; field < type->fields + type->n_fields;
+         field++) {
         if (field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE)
             continue;
-        if ((field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
-            G_STRUCT_MEMBER(uint32_t, message, field->quantifier_offset) != field->id)
-            continue;
-        void **values = G_STRUCT_MEMBER_P(message, field->offset);
-        size_t count = *values ? 1 : 0;
-        if (field->label == PROTOBUF_C_LABEL_REPEATED) {
-            count = G_STRUCT_MEMBER(size_t, message, field->quantifier_offset);
-            values = *values;
-        }
-        for (size_t i = 0; values && i < count; i++) {
+        size_t count = 0;
+        void *const *values = message_values(message, field, &count);
+        for (size_t i = 0; i < count; i++) {
             if (field->type == PROTOBUF_C_TYPE_MESSAGE && !check_strings(values[i], error))
                 return FALSE;
             if (field->type == PROTOBUF_C_TYPE_STRING && !string_is_text(values[i]))

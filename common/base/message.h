@@ -27,6 +27,9 @@ void *record_decode(Arena *arena, const MessageType *type, const void *data, siz
     (*(typeof((message)->field))message_grow(arena, &(message)->field, &(message)->n_##field) = (item))
 void *message_grow(Arena *arena, void *field, size_t *count);
 
+/* What a field of strings or of messages holds: all of a list, or else one, or none if it is not set. */
+void *const *message_values(const void *message, const ProtobufCFieldDescriptor *field, size_t *count);
+
 /* For a message that carries one of several others, each type in a field of its own. Both borrow. */
 void envelope_put(void *envelope, const void *message);
 /* NULL unless it has one of that type. */

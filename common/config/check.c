@@ -16,17 +16,16 @@ static gboolean check_file(const char *key, const char *path, GError **error)
 
 static gboolean check_field(const void *config, const Field *field, GError **error)
 {
-    void *value = G_STRUCT_MEMBER_P(config, field->offset);
     if (g_str_has_suffix(field->name, "_file"))
-        return check_file(field->name, *(char **)value, error);
+        return check_file(field->name, G_STRUCT_MEMBER(char *, config, field->offset), error);
     if (field->type != PROTOBUF_C_TYPE_MESSAGE)
         return TRUE;
-    if (field->label != PROTOBUF_C_LABEL_REPEATED)
-        return !*(void **)value || config_check_files(*(void **)value, error) ||
-               fail_in(error, "%s.", field->name);
-    for (size_t i = 0; i < G_STRUCT_MEMBER(size_t, config, field->quantifier_offset); i++)
-        if (!config_check_files((*(void ***)value)[i], error))
-            return fail_in(error, "%s[%zu].", field->name, i);
+    size_t count = 0;
+    void *const *sections = message_values(config, field, &count);
+    for (size_t i = 0; i < count; i++)
+        if (!config_check_files(sections[i], error))
+            return field->label == PROTOBUF_C_LABEL_REPEATED ? fail_in(error, "%s[%zu].", field->name, i)
+                                                             : fail_in(error, "%s.", field->name);
     return TRUE;
 }
 

@@ -7,6 +7,16 @@ char *field_key(const Field *field)
     return g_strdup(field->name);
 }
 
+const Field *field_find(const MessageType *type, const char *key)
+{
+    for (const Field *field = type->fields; field < type->fields + type->n_fields; field++) {
+        g_autofree char *own = field_key(field);
+        if (g_str_equal(own, key))
+            return field;
+    }
+    return NULL;
+}
+
 /* protobuf-c shows a map as a list of messages, whose type protoc names. */
 gboolean field_is_map(const Field *field)
 {

@@ -17,16 +17,6 @@ typedef struct {
     size_t line;             /* Of the last part that it has, or zero. */
 } Trace;
 
-static const Field *find_field(const MessageType *type, const char *key)
-{
-    for (const Field *field = type->fields; field < type->fields + type->n_fields; field++) {
-        g_autofree char *own = field_key(field);
-        if (g_str_equal(own, key))
-            return field;
-    }
-    return NULL;
-}
-
 static const char *text_of(const yaml_node_t *node)
 {
     return node && node->type == YAML_SCALAR_NODE ? (const char *)node->data.scalar.value : "";
@@ -78,7 +68,7 @@ static gboolean follow(Trace *trace, const MessageType *type, const char *messag
 {
     for (const char *at = message; type; at++) {
         g_autofree char *key = g_strndup(at, strspn(at, KEY_LETTERS));
-        const Field *field = find_field(type, key);
+        const Field *field = field_find(type, key);
         if (!field)
             return FALSE;
         enter_key(trace, key);

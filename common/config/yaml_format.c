@@ -58,11 +58,12 @@ static int add_field(yaml_document_t *document, const ProtobufCMessage *message,
 {
     void *const *slot = G_STRUCT_MEMBER_P(message, field->offset);
     if (field->label == PROTOBUF_C_LABEL_REPEATED) {
-        size_t count = G_STRUCT_MEMBER(size_t, message, field->quantifier_offset);
+        size_t count = 0;
+        void *const *items = message_values(message, field, &count);
         if (!count)
             return 0;
-        return field_is_map(field) ? add_map(document, field->descriptor, *slot, count)
-                                   : add_list(document, field, *slot, count);
+        return field_is_map(field) ? add_map(document, field->descriptor, items, count)
+                                   : add_list(document, field, items, count);
     }
     if (field->type == PROTOBUF_C_TYPE_MESSAGE)
         return *slot ? add_message(document, *slot) : 0;

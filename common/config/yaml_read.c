@@ -212,25 +212,30 @@ static gboolean read_map(Reader *reader, const yaml_node_t *node, const Field *f
     return pairs != NULL;
 }
 
-static gboolean read_field(Reader *reader, const Pair *pair, ProtobufCMessage *message, GError **error)
+static gboolean fail_unknown(const Reader *reader, const Pair *pair, const MessageType *type, GError **error)
 {
-    const MessageType *type = message->descriptor;
     g_autoptr(GString) known = g_string_new(NULL);
     for (const Field *field = type->fields; field < type->fields + type->n_fields; field++) {
         g_autofree char *key = field_key(field);
         g_string_append_printf(known, "%s%s", known->len ? ", " : "", key);
-        if (!g_str_equal(key, pair->key))
-            continue;
-        if (is_null(pair->value))
-            return TRUE;
-        if (field_is_map(field))
-            return read_map(reader, pair->value, field, message, error);
-        if (field->label == PROTOBUF_C_LABEL_REPEATED)
-            return read_list(reader, pair->value, field, key, message, error);
-        return read_value(reader, pair->value, field, key, G_STRUCT_MEMBER_P(message, field->offset), error);
     }
     g_autofree char *shown = text_excerpt(pair->key);
     return fail_at(reader, pair->mark, error, "unknown key \"%s\"; the keys here are %s", shown, known->str);
+}
+
+static gboolean read_field(Reader *reader, const Pair *pair, ProtobufCMessage *message, GError **error)
+{
+    const Field *field = field_find(message->descriptor, pair->key);
+    if (!field)
+        return fail_unknown(reader, pair, message->descriptor, error);
+    if (is_null(pair->value))
+        return TRUE;
+    if (field_is_map(field))
+        return read_map(reader, pair->value, field, message, error);
+    if (field->label == PROTOBUF_C_LABEL_REPEATED)
+        return read_list(reader, pair->value, field, pair->key, message, error);
+    return read_value(reader, pair->value, field, pair->key, G_STRUCT_MEMBER_P(message, field->offset),
+                      error);
 }
 
 static gboolean read_message(Reader *reader, const yaml_node_t *node, const char *what, void *message,

@@ -10,7 +10,7 @@ static Binary copy_binary(const void *data, size_t size, Arena *arena)
     return (Binary){ size, size ? arena_copy(arena, data, size) : NULL };
 }
 
-Api__FileInfo *info_from_entry(const FileEntry *entry, Arena *arena)
+static Api__FileInfo *info_from_entry(const FileEntry *entry, Arena *arena)
 {
     Api__FileInfo *info = message_new(arena, &api__file_info__descriptor);
     info->path = copy_binary(entry->path, strlen(entry->path), arena);

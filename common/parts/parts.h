@@ -4,8 +4,7 @@
 #include "common/transfer/transfer.h"
 #include "torpor/v1/files.pb-c.h"
 
-/* Both copy into the arena. The second is ERR_INVALID for a path that no file can have. */
-Api__FileInfo *info_from_entry(const FileEntry *entry, Arena *arena);
+/* Both copy into the arena. ERR_INVALID for a path that no file can have. */
 gboolean entry_from_info(FileEntry *entry, const Api__FileInfo *info, Arena *arena, GError **error);
 char *path_from_binary(Binary path, Arena *arena, GError **error);
 
