@@ -121,8 +121,7 @@ Api__ExecExit exit_convert(WireExit exit, gboolean is_fresh, const Stored__Assig
                            const Cgroups *cgroups)
 {
     Api__ExecExit result = API__EXEC_EXIT__INIT;
-    result.status =
-        WIFSIGNALED(exit.wait_status) ? 128 + WTERMSIG(exit.wait_status) : WEXITSTATUS(exit.wait_status);
+    result.status = shell_status(exit.wait_status);
     result.timed_out = exit.kill_reason == WIRE_KILLED_AT_TIMEOUT;
     result.out_of_memory = (is_fresh ? result.status != 0 : result.status == 128 + SIGKILL) &&
                            !exit.kill_reason &&

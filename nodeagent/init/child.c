@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -41,8 +40,7 @@ bool child_start(Child *child, const Program *program, int stdio[3])
 
 void child_refuse(Peer *peer)
 {
-    peer_refuse(peer, EAGAIN, "cannot start the process: %s",
-                errno == EAGAIN ? "the runner has its limit of processes" : strerror(errno));
+    peer_refuse(peer, EAGAIN, "cannot start the process: %s", start_problem(errno));
 }
 
 void child_kill_in(Child *child, int64_t delay_ms, WireKillReason reason)

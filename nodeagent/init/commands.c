@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/wait.h>
 
 #include "nodeagent/init/command.h"
 #include "nodeagent/init/events.h"
@@ -130,10 +129,9 @@ static void end_line(Peer *peer)
 static void send_result(const Command *command, Peer *peer)
 {
     const Spool *spool = &command->spool;
-    int status = command->child.exit.wait_status;
     char heading[2 * WIRE_ID_BYTES];
     snprintf(heading, sizeof heading, "--- command %s, status %d ---\n", command->run.id,
-             WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+             shell_status(command->child.exit.wait_status));
     peer_send(peer, WIRE_STDOUT, heading, strlen(heading), NULL, 0);
     for (uint64_t at = spool->end - MIN(spool->end - spool->start, WIRE_OUTPUT_BYTES); at < spool->end;)
         at = spool_send(spool, at, peer);

@@ -2,7 +2,7 @@
 #pragma once
 #include <sys/types.h>
 
-#include "nodeagent/init/buffer.h"
+#include "nodeagent/init/peer.h"
 
 /* Each answers a request. The first two may take the connection over, and then return true. */
 bool commands_start(Peer *peer, const Frame *request);

@@ -1,7 +1,7 @@
 /* The stdout and stderr of runner processes. They share one pipe for the life of the sandbox, so what an
  * earlier one has left in the background can go on printing. */
 #pragma once
-#include "nodeagent/init/buffer.h"
+#include "nodeagent/init/peer.h"
 
 /* Returns a descriptor for the next process, or -1 with errno set. Its output is headed by the name of its
  * code. */

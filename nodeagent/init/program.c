@@ -51,6 +51,11 @@ const char *program_variable(const Program *program, const char *name)
     return NULL;
 }
 
+const char *start_problem(int cause)
+{
+    return cause == EAGAIN ? "the runner has its limit of processes" : strerror(cause);
+}
+
 void volunteer_for_oom(void)
 {
     int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);

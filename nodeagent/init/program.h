@@ -1,6 +1,6 @@
 /* What a WireRun frame asks for, and the last steps of the process that runs it. */
 #pragma once
-#include "nodeagent/init/buffer.h"
+#include "nodeagent/init/peer.h"
 
 /* As a shell and `env` have them. */
 #define STATUS_TORPOR_FAILED 125
@@ -19,6 +19,8 @@ Program program_read(const Frame *frame);
 const char *program_variable(const Program *program, const char *name);
 /* In a child that has its stdio, and no other descriptor. */
 _Noreturn void program_run(const Program *program);
+/* Why a process could not be started, from the errno. */
+const char *start_problem(int cause);
 
 /* For any child of init: when the sandbox is out of memory, the kernel is to pick it, and not init. */
 void volunteer_for_oom(void);

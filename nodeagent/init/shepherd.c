@@ -72,7 +72,7 @@ static _Noreturn void end_as(int wait_status)
         kill(getpid(), WTERMSIG(wait_status));
         sigprocmask(SIG_UNBLOCK, &fatal, NULL);
     }
-    _exit(WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status));
+    _exit(shell_status(wait_status));
 }
 
 /* The signal that init has ordered, or zero. An order to kill is carried out here. */
@@ -99,8 +99,7 @@ static int run_once(const Program *program, bool *is_stopped)
     if (child == 0)
         program_run(program);
     if (child < 0) {
-        dprintf(STDERR_FILENO, "torpor: cannot start the process: %s\n",
-                errno == EAGAIN ? "the runner has its limit of processes" : strerror(errno));
+        dprintf(STDERR_FILENO, "torpor: cannot start the process: %s\n", start_problem(errno));
         return W_EXITCODE(STATUS_TORPOR_FAILED, 0);
     }
     for (;;) {
@@ -134,7 +133,7 @@ static int keep_running(const Program *program)
         kill_all();
         pause_ms = !pause_ms || now_ms() >= steady_ms ? FIRST_PAUSE_MS : MIN(2 * pause_ms, LONGEST_PAUSE_MS);
         dprintf(STDERR_FILENO, "torpor: the service has ended with status %d, and starts again in %.1f s\n",
-                WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), (double)pause_ms / 1000);
+                shell_status(status), (double)pause_ms / 1000);
         if (!pause_for(pause_ms))
             return status;
     }

@@ -1,7 +1,7 @@
 /* The output of one command, by offset. It is in a file in memory, so that no child of init holds a copy. All
  * spools share one budget. */
 #pragma once
-#include "nodeagent/init/buffer.h"
+#include "nodeagent/init/peer.h"
 
 typedef struct Spool {
     struct Spool *next;

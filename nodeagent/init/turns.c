@@ -17,8 +17,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "nodeagent/init/buffer.h"
 #include "nodeagent/init/events.h"
+#include "nodeagent/init/peer.h"
 #include "nodeagent/wire/turns.h"
 
 typedef struct {
@@ -84,8 +84,7 @@ static void end(Turns *turns, int wait_status)
          buffer_fill(&turns->printed, &turns->from_command, size - turns->printed.size);)
         ;
     send_lines(turns, true);
-    TurnEnd result = { turns->input,
-                       WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status) };
+    TurnEnd result = { turns->input, shell_status(wait_status) };
     peer_send(&turns->agent, (WireType)TURN_END, &result, sizeof result, NULL, 0);
     events_close(&turns->to_command);
     events_close(&turns->from_command);

@@ -3,6 +3,7 @@
  * add a new type, which an older init answers with WIRE_REFUSED. */
 #pragma once
 #include <stdint.h>
+#include <sys/wait.h>
 
 #define WIRE_LIMIT_BYTES (4U << 20)
 #define WIRE_STATE_BYTES 128
@@ -136,6 +137,12 @@ typedef struct {
     uint32_t kill_reason;
     uint64_t mark;
 } WireExit;
+
+/* How a process has ended, as a shell has it. */
+static inline int shell_status(int wait_status)
+{
+    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
 
 /* Followed by the start of its arguments. */
 typedef struct {
