@@ -62,8 +62,9 @@ static gboolean string_is_text(const char *string)
 static gboolean check_strings(const ProtobufCMessage *message, GError **error)
 {
     const MessageType *type = message->descriptor;
-    for (const ProtobufCFieldDescriptor *field = type->fields; field < type->fields + type->n_fields;
-         field++) {
+    /* By index, since a type with no fields has NULL for them. */
+    for (unsigned index = 0; index < type->n_fields; index++) {
+        const ProtobufCFieldDescriptor *field = &type->fields[index];
         if (field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE)
             continue;
         size_t count = 0;
