@@ -50,5 +50,5 @@ torpor_fuzzer(init visits)
 torpor_wrap(fuzz_init PRIVATE socket_connect cgroup_out_of_memory_kills rpc_arena rpc_receive rpc_send rpc_reply)
 
 torpor_fuzzer(session runner)
-torpor_wrap(fuzz_session PRIVATE socket_connect stream_write link_receive cgroup_out_of_memory_kills log_write
+torpor_wrap(fuzz_session PRIVATE socket_connect socket_write link_receive cgroup_out_of_memory_kills log_write
             rpc_open rpc_receive rpc_call_free rpc_call)

@@ -6,7 +6,7 @@
 
 #include "common/base/file.h"
 #include "common/base/log.h"
-#include "common/loop/stream.h"
+#include "common/loop/socket.h"
 #include "fuzz/fuzz.h"
 #include "nodeagent/host/link.h"
 #include "nodeagent/wire/turns.h"
@@ -36,7 +36,7 @@ struct RpcCall {
 /* ---- In the place of the sandbox */
 
 typeof(socket_connect) __wrap_socket_connect;
-typeof(stream_write) __wrap_stream_write;
+typeof(socket_write) __wrap_socket_write;
 typeof(link_receive) __wrap_link_receive, __real_link_receive;
 typeof(cgroup_out_of_memory_kills) __wrap_cgroup_out_of_memory_kills;
 typeof(log_write) __wrap_log_write;
@@ -51,7 +51,7 @@ int __wrap_socket_connect(const char *folder, const char *name, int type)
     return ends[0];
 }
 
-gboolean __wrap_stream_write(int fd, Binary frame, GError **error)
+gboolean __wrap_socket_write(int fd, Binary frame, GError **error)
 {
     WireHeader header;
     WireUpdate update;

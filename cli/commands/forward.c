@@ -8,7 +8,7 @@
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 #include "common/base/file.h"
-#include "common/loop/stream.h"
+#include "common/loop/socket.h"
 #include "proto/limits.h"
 
 #define READ_BYTES (64 * KIB)
@@ -28,7 +28,7 @@ static void relay_input(void *arg)
     g_autofree uint8_t *data = g_malloc(READ_BYTES);
     Api__ForwardRequest request = API__FORWARD_REQUEST__INIT;
     ssize_t size = 0;
-    while ((size = stream_read(connection->fd, data, READ_BYTES, NULL)) > 0) {
+    while ((size = socket_read(connection->fd, data, READ_BYTES, NULL)) > 0) {
         request.data = (Binary){ size, data };
         if (!rpc_send(connection->call, &request, NULL))
             return;
@@ -66,7 +66,7 @@ static gboolean relay(Connection *connection, GError **error)
         const Api__ForwardResponse *response = rpc_receive(call, arena, error);
         if (!response)
             return !*error;
-        if (!stream_write(connection->fd, response->data, NULL))
+        if (!socket_write(connection->fd, response->data, NULL))
             return FALSE;
         if (response->end)
             shutdown(connection->fd, SHUT_WR);

@@ -4,7 +4,7 @@
 
 #include "common/base/file.h"
 #include "common/loop/coro.h"
-#include "common/loop/stream.h"
+#include "common/loop/socket.h"
 
 struct Feeder {
     ConsumeFunc func;
@@ -42,7 +42,7 @@ Feeder *feeder_start(ConsumeFunc func, void *arg, GError **error)
 
 gboolean feeder_write(Feeder *feeder, Binary data, GError **error)
 {
-    return (feeder->waiter && stream_write(feeder->ours, data, NULL)) ||
+    return (feeder->waiter && socket_write(feeder->ours, data, NULL)) ||
            (coro_check(error) && feeder_finish(feeder, error));
 }
 

@@ -6,7 +6,7 @@
 
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "common/loop/stream.h"
+#include "common/loop/socket.h"
 #include "common/loop/sync.h"
 #include "common/parts/parts.h"
 
@@ -65,7 +65,7 @@ void link_pack(GByteArray *frames, WireType type, Binary first, Binary second)
 gboolean link_send_packed(Link *link, const GByteArray *frames, GError **error)
 {
     g_autoptr(Held) held = lock_take(&link->sending);
-    if (stream_write(link->fd, (Binary){ frames->len, frames->data }, NULL))
+    if (socket_write(link->fd, (Binary){ frames->len, frames->data }, NULL))
         return TRUE;
     shutdown(link->fd, SHUT_WR); /* Nothing may follow half a frame. */
     return coro_check(error) && fail_as_ended(error);

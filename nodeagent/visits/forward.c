@@ -4,7 +4,7 @@
 #include <netinet/tcp.h>
 
 #include "common/base/file.h"
-#include "common/loop/stream.h"
+#include "common/loop/socket.h"
 #include "common/loop/sync.h"
 #include "nodeagent/visits/visit.h"
 #include "proto/limits.h"
@@ -80,10 +80,10 @@ static void relay_input(void *arg)
 {
     Connection *connection = arg;
     g_autoptr(GError) error = NULL;
-    for (gboolean goes_on = stream_write(connection->fd, connection->first->data, &error); goes_on;) {
+    for (gboolean goes_on = socket_write(connection->fd, connection->first->data, &error); goes_on;) {
         g_autoptr(Arena) arena = arena_new();
         const Api__ForwardRequest *request = visit_receive(connection->visit, arena, &error);
-        goes_on = request && stream_write(connection->fd, request->data, &error);
+        goes_on = request && socket_write(connection->fd, request->data, &error);
     }
     if (!error)
         shutdown(connection->fd, SHUT_WR);
@@ -96,7 +96,7 @@ static gboolean relay_output(Connection *connection, GError **error)
     g_autofree uint8_t *data = g_malloc(READ_BYTES);
     Api__ForwardResponse response = API__FORWARD_RESPONSE__INIT;
     while (visit_send(connection->visit, &response, error) && !response.end) {
-        ssize_t size = stream_read(connection->fd, data, READ_BYTES, error);
+        ssize_t size = socket_read(connection->fd, data, READ_BYTES, error);
         if (size < 0)
             return fail_in(error, "the connection to port %u: ", connection->first->port);
         response.data = (Binary){ size, data };

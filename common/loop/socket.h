@@ -3,5 +3,5 @@
 #include "common/base/message.h"
 
 /* Zero at the end of the stream, and -1 after an error. */
-ssize_t stream_read(int fd, void *data, size_t size, GError **error);
-gboolean stream_write(int fd, Binary data, GError **error);
+ssize_t socket_read(int fd, void *data, size_t size, GError **error);
+gboolean socket_write(int fd, Binary data, GError **error);

@@ -1,4 +1,4 @@
-#include "common/loop/stream.h"
+#include "common/loop/socket.h"
 
 #include <event2/event.h>
 #include <sys/socket.h>
@@ -12,7 +12,7 @@ static gboolean await_ready(int fd, short events, GError **error)
     return coro_wait_fd(fd, events, FOREVER) || coro_check(error);
 }
 
-ssize_t stream_read(int fd, void *data, size_t size, GError **error)
+ssize_t socket_read(int fd, void *data, size_t size, GError **error)
 {
     ssize_t count = 0;
     while ((count = recv(fd, data, size, 0)) < 0 && await_ready(fd, EV_READ, error))
@@ -20,7 +20,7 @@ ssize_t stream_read(int fd, void *data, size_t size, GError **error)
     return count;
 }
 
-gboolean stream_write(int fd, Binary data, GError **error)
+gboolean socket_write(int fd, Binary data, GError **error)
 {
     for (size_t sent = 0; sent < data.len;) {
         ssize_t count = send(fd, data.data + sent, data.len - sent, MSG_NOSIGNAL);
