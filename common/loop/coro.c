@@ -1,6 +1,9 @@
+/* The checked longjmp() refuses a jump to another stack. */
+#undef _FORTIFY_SOURCE
 #include "common/loop/coro.h"
 
 #include <event2/event.h>
+#include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -21,7 +24,8 @@
 #define SPARE_STACKS 64
 
 typedef struct {
-    ucontext_t registers;
+    sigjmp_buf registers;
+    gboolean has_run; /* Until then there are no registers. */
     const void *stack;
     size_t stack_bytes;
 } Context;
@@ -80,16 +84,28 @@ static void stack_release(char *stack)
         munmap(stack - GUARD_BYTES, GUARD_BYTES + STACK_BYTES);
 }
 
-/* This is swapcontext(), which ASan intercepts only to warn about it; the fiber calls tell it the truth. */
-static void switch_context(Context *from, const Context *to)
+static void enter(void);
+
+/* Not inlined: the compiler takes getcontext() for setjmp(), and would distrust the caller's variables. */
+static G_GNUC_NO_INLINE void begin(const Context *context)
 {
-    volatile gboolean back = FALSE;
+    static ucontext_t first;
+    getcontext(&first);
+    first.uc_stack = (stack_t){ .ss_sp = (void *)context->stack, .ss_size = context->stack_bytes };
+    makecontext(&first, enter, 0);
+    setcontext(&first);
+}
+
+/* swapcontext() would make system calls for the signal mask. The fiber calls tell ASan of the other stack. */
+static void switch_context(Context *from, Context *to)
+{
     G_GNUC_UNUSED void *fake_stack = NULL;
-    getcontext(&from->registers);
-    if (!back) {
-        back = TRUE;
+    from->has_run = TRUE;
+    if (!sigsetjmp(from->registers, 0)) {
         __sanitizer_start_switch_fiber(&fake_stack, to->stack, to->stack_bytes);
-        setcontext(&to->registers);
+        if (to->has_run)
+            siglongjmp(to->registers, 1);
+        begin(to);
     }
     __sanitizer_finish_switch_fiber(fake_stack, NULL, NULL);
 }
@@ -100,7 +116,7 @@ static void enter(void)
     current->func(current->arg);
     current->finished = TRUE;
     __sanitizer_start_switch_fiber(NULL, loop_context.stack, loop_context.stack_bytes);
-    setcontext(&loop_context.registers);
+    siglongjmp(loop_context.registers, 1);
 }
 
 static void resume(evutil_socket_t unused, short events, void *arg)
@@ -118,23 +134,14 @@ static void resume(evutil_socket_t unused, short events, void *arg)
         g_free(coro);
 }
 
-/* Not inlined: the compiler takes getcontext() for setjmp(), and would distrust the caller's variables. */
-static G_GNUC_NO_INLINE void context_init(Context *context, void *stack)
-{
-    context->stack = stack;
-    context->stack_bytes = STACK_BYTES;
-    getcontext(&context->registers);
-    context->registers.uc_stack = (stack_t){ .ss_sp = (void *)context->stack, .ss_size = STACK_BYTES };
-    makecontext(&context->registers, enter, 0);
-}
-
 Coro *coro_start(LoopFunc func, void *arg)
 {
     Coro *coro = g_new0(Coro, 1);
     coro->func = func;
     coro->arg = arg;
     coro->resume = evtimer_new(loop_base(), resume, coro);
-    context_init(&coro->context, stack_take());
+    coro->context.stack = stack_take();
+    coro->context.stack_bytes = STACK_BYTES;
     coro_wake(coro);
     return coro;
 }
