@@ -52,6 +52,13 @@ void *const *message_values(const void *message, const ProtobufCFieldDescriptor 
     return slot;
 }
 
+gboolean message_differs(const void *before, const void *after)
+{
+    g_autoptr(GBytes) old = before ? message_encode(before) : NULL;
+    g_autoptr(GBytes) new = message_encode(after);
+    return !old || !g_bytes_equal(old, new);
+}
+
 /* protobuf-c would cut a string at a NUL, so that "a\0b" names "a". The block's size gives that away. */
 static gboolean string_is_text(const char *string)
 {

@@ -14,6 +14,8 @@ typedef ProtobufCBinaryData Binary;
 void *message_new(Arena *arena, const MessageType *type);
 void *message_clone(Arena *arena, const void *message);
 GBytes *message_encode(const void *message);
+/* By their encodings. The first may be NULL. */
+gboolean message_differs(const void *before, const void *after);
 
 /* ERR_INVALID if the data is malformed, or a string in it has a NUL or is not UTF-8. */
 void *message_decode(Arena *arena, const MessageType *type, const void *data, size_t size, GError **error);

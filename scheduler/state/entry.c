@@ -219,13 +219,6 @@ gboolean entry_await(Entry *entry, View **view, int64_t deadline, GError **error
     return TRUE;
 }
 
-static gboolean differs(const void *before, const void *after)
-{
-    g_autoptr(GBytes) old = before ? message_encode(before) : NULL;
-    g_autoptr(GBytes) new = message_encode(after);
-    return !old || !g_bytes_equal(old, new);
-}
-
 static View *result_of(const Change *change)
 {
     View *view = view_new();
@@ -246,8 +239,8 @@ static View *commit(Entry *entry, Change *change, GError **error)
     Cache *cache = entry->cache;
     const View *before = change->before;
     Txn *txn = change->txn;
-    gboolean new_runner = !change->remove && differs(before->runner, &change->runner);
-    gboolean new_mailbox = !change->remove && differs(before->mailbox, &change->mailbox);
+    gboolean new_runner = !change->remove && message_differs(before->runner, &change->runner);
+    gboolean new_mailbox = !change->remove && message_differs(before->mailbox, &change->mailbox);
     gboolean was_active =
         before->runner && lifecycle_is_active(before->runner, mailbox_pending(before->mailbox) > 0);
     gboolean active =

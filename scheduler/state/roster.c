@@ -31,12 +31,10 @@ static gboolean draft(const Batch *batch, size_t index, const char *key, const E
     if (!batch->func(&change, batch->arg, error))
         return FALSE;
     batch->results[index] = change.node;
-    g_autoptr(GBytes) old = change.before ? message_encode(change.before) : NULL;
-    g_autoptr(GBytes) new = message_encode(&change.node);
     txn_require(txn, key, change.revision);
     if (change.remove)
         txn_delete(txn, key, NULL);
-    else if (!old || !g_bytes_equal(old, new))
+    else if (message_differs(change.before, &change.node))
         txn_put(txn, key, &change.node, 0);
     Api__LifecycleEvent event = happening_of_node(change.before, change.remove ? NULL : &change.node);
     chronicle_add(txn, "", event);
