@@ -157,3 +157,29 @@ def test_a_damaged_cached_disk_is_mended_from_the_store(cluster):
     with open(cluster.image(runner), "r+b") as image:
         image.write(b"\xff" * (8 << 20))
     assert cluster.sh("a", "sha256sum random") == digest and cluster.get("a")["node"] == "node-1"
+
+
+def test_a_new_runner_gets_the_disk_that_was_kept_ready(cluster):
+    def await_spare():
+        spare = cluster.image(first, "node-1").parents[2] / "spare"
+        until(lambda: (spare / "device").is_symlink())
+        return spare / "disk.img"
+
+    first = cluster.create("first", "--node", "node-1")
+    cluster.sh("first", "echo private >mine")
+    names = (f"r{number}" for number in range(20))
+
+    def takes_it():
+        """One that comes while the spare is being mounted makes its own."""
+        inode = await_spare().stat().st_ino
+        runner = cluster.create(next(names), "--node", "node-1")
+        return cluster.image(runner, "node-1").stat().st_ino == inode and runner["name"]
+
+    name = until(takes_it)
+    assert cluster.sh(name, "ls -A; echo kept >mine") == ""
+    small = cluster.create("small", "--node", "node-1", resources={"disk": "64MiB"})
+    assert cluster.image(small, "node-1").stat().st_size == 64 << 20
+    cluster.restart("node-1")
+    cluster.ok("hibernate", name)
+    cluster.ok("wake", name, "--node", "node-2")
+    assert cluster.sh(name, "cat mine") == "kept"
