@@ -5,7 +5,8 @@
 /* etcd keeps this many writes in memory. With its default of 100,000, that grows for hours. */
 #define SNAPSHOT_COUNT 5000
 
-/* JSON is YAML. With client certificates, etcd 3.4 logs a warning for every request to its gateway. */
+/* JSON is YAML. The gateway is for looking in with curl; with client certificates, etcd 3.4 logs a warning
+ * for every request to it. */
 char *etcd_format_config(const EtcdMember *member)
 {
     const Config__Tls *tls = member->tls;
