@@ -19,8 +19,8 @@ DIRECT_TRANSACTION = b"\x0a\x06\x1a\x04none\x12\x8e\x08\x12\x8b\x08\x0a\x06direc
 def test_create(api, pb, folder, results):
     """calls `CreateRunnerInstance` and then `Exec` of `echo`, {STARTS} times, each after a pause of
     {START_GAP_S} s. That covers two etcd transactions, the sandbox and its way to the bridge; the node
-    mounts its next empty disk during the pause. The baseline is `runc run` of a static `/bin/true`, with runc's default config, on a root that has
-    only busybox."""
+    mounts its next empty disk during the pause. The baseline is `runc run` of a static `/bin/true`, with
+    runc's default config, on a root that has only busybox."""
     runc = make_runc(folder / "runc")
 
     def create_and_run(name, calls):
