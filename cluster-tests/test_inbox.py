@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from harness import stubs
+from harness import stubs, until
 from harness.etcd import Etcd
 
 pytestmark = pytest.mark.cluster(nodes=1)
@@ -56,6 +56,15 @@ def test_a_key_makes_a_send_repeatable(cluster):
     assert cluster.get("echo")["state"] == "hibernated"
     assert "other data" in cluster.refused("send", "echo", "y", "--key", "k/../é")
     assert cluster.ok("send", "echo", "x", "--key", "another") == "2\n"
+
+
+def test_keys_work_again_after_etcd_has_lost_their_lease(cluster):
+    cluster.example("echo")
+    assert cluster.ok("send", "echo", "x", "--key", "first") == "1\n"
+    etcd = Etcd(cluster)
+    receipt, = etcd.pairs("torpor/receipts/")
+    etcd.ask("lease/revoke", ID=receipt["lease"])
+    until(lambda: cluster.run("send", "echo", "y", "--key", "second").stdout == b"2\n", "a new lease")
 
 
 def test_a_payload_may_have_up_to_512_kib(cluster, api, pb, folder):

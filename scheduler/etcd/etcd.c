@@ -10,6 +10,11 @@ gboolean etcd_is_reachable(const Etcd *etcd)
     return members_are_reachable(etcd->members);
 }
 
+uint64_t etcd_failures(const Etcd *etcd)
+{
+    return members_failures(etcd->members);
+}
+
 char *etcd_prefix_end(Arena *arena, const char *prefix)
 {
     char *end = arena_strdup(arena, prefix);

@@ -12,6 +12,8 @@ typedef struct Etcd Etcd;
 Etcd *etcd_new(const Config__Etcd *config);
 /* Whether the last request was answered. */
 gboolean etcd_is_reachable(const Etcd *etcd);
+/* How often a member has failed a request with ERR_UNAVAILABLE, as it does a write under an unknown lease. */
+uint64_t etcd_failures(const Etcd *etcd);
 
 typedef struct {
     const char *from;

@@ -41,6 +41,7 @@ struct Members {
     Member *list, *current;
     size_t count;
     gboolean reachable;
+    uint64_t failures;
 };
 
 static Member member_at(const char *endpoint)
@@ -70,6 +71,11 @@ gboolean members_are_reachable(const Members *members)
     return members->reachable;
 }
 
+uint64_t members_failures(const Members *members)
+{
+    return members->failures;
+}
+
 /* The files are read for each new channel, so a certificate that has been replaced needs no restart. */
 static RpcChannel *channel_to(const Members *members, Member *member, Service service, GError **error)
 {
@@ -90,6 +96,7 @@ static RpcChannel *channel_to(const Members *members, Member *member, Service se
 /* Later calls connect afresh, and do not wait out gRPC's back-off. */
 static void give_up_on(Members *members, Member *member)
 {
+    members->failures++;
     if (members->current == member && members->count > 1) {
         members->current = &members->list[(member - members->list + 1) % members->count];
         if (member->channels[SERVICE_WATCH])

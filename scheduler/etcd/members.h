@@ -25,6 +25,7 @@ typedef enum {
 
 Members *members_new(const Config__Etcd *config);
 gboolean members_are_reachable(const Members *members);
+uint64_t members_failures(const Members *members);
 /* Yields, and cannot be cancelled. *repeated is set if the request may have reached etcd more than once. */
 void *members_call(Members *members, Method method, const void *request, gboolean *repeated, Arena *arena,
                    GError **error);

@@ -2,19 +2,20 @@
 
 #include "common/loop/coro.h"
 
-/* Receipts share a lease for a while, and it outlasts that by their life. */
+/* Receipts share a lease for a while, and it outlasts that by their life. After a failure, etcd may have
+ * lost it: to a restore, or while this machine was suspended. */
 int64_t receipts_lease(Region *region, gboolean is_brief, GError **error)
 {
     int64_t use_s = is_brief ? 60 : 3600, life_s = is_brief ? 600 : 24 * 3600;
-    if (deadline_passed(region->receipt_leases[is_brief].used_until)) {
+    ReceiptLease *shared = &region->receipt_leases[is_brief];
+    if (deadline_passed(shared->used_until) || shared->failures_before != etcd_failures(region->etcd)) {
         int64_t deadline = deadline_in(use_s * 1000);
         int64_t lease = etcd_lease_grant(region->etcd, use_s + life_s, error);
         if (!lease)
             return 0;
-        region->receipt_leases[is_brief].id = lease;
-        region->receipt_leases[is_brief].used_until = deadline;
+        *shared = (ReceiptLease){ lease, deadline, etcd_failures(region->etcd) };
     }
-    return region->receipt_leases[is_brief].id;
+    return shared->id;
 }
 
 static char *key_of(const Change *change, const Claim *claim)

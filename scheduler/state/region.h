@@ -6,6 +6,12 @@
 #include "scheduler/etcd/txn.h"
 #include "scheduler/state/keys.h"
 
+/* See receipts.h. */
+typedef struct {
+    int64_t id, used_until;
+    uint64_t failures_before;
+} ReceiptLease;
+
 typedef struct {
     const Config__Scheduler *config;
     Etcd *etcd;
@@ -24,7 +30,5 @@ typedef struct {
     GHashTable *blinkers;  /* See entry.h. */
     gboolean is_sweeper;   /* See sweeper.h. */
     int64_t sweeper_since; /* On the monotonic clock. */
-    struct {
-        int64_t id, used_until;
-    } receipt_leases[2]; /* See receipts.h. */
+    ReceiptLease receipt_leases[2];
 } Region;
