@@ -21,6 +21,8 @@ typedef struct {
     Arena *arena; /* Of that. */
     int64_t lease, lease_ms;
     int64_t fence_at_ms; /* On the boot clock, which counts while the machine is suspended. */
+    uint64_t digest;     /* From the last response, for as long as the node's `assignments` are these: */
+    unsigned assignments;
     guint next_cached;
     GPtrArray *missing; /* Of Cluster__Instance: what a scheduler has asked for, and is not here. */
     Arena *missing_arena;
@@ -62,9 +64,9 @@ static void list_instances(Pulse *pulse, Cluster__HeartbeatRequest *request, Are
     g_hash_table_iter_init(&iterator, pulse->node->instances);
     for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
         const Instance *instance = value;
-        if (instance->assignment->epoch)
+        if (instance->assignment->epoch && !request->digest)
             message_append(arena, request, instances, instance_describe(instance, arena));
-        else if (cached++ - pulse->next_cached < CACHED_PER_BEAT)
+        if (!instance->assignment->epoch && cached++ - pulse->next_cached < CACHED_PER_BEAT)
             message_append(arena, request, cached, instance_describe(instance, arena));
         if (instance->assignment->epoch && instance->broken)
             message_append(arena, request, broken, instance_describe(instance, arena));
@@ -130,6 +132,9 @@ static gboolean beat(Pulse *pulse, GError **error)
     Cluster__HeartbeatRequest request = CLUSTER__HEARTBEAT_REQUEST__INIT;
     request.node = &pulse->description;
     request.lease = pulse->lease;
+    request.digest = pulse->assignments == node->assignments && !node->fenced ? pulse->digest : 0;
+    pulse->assignments = node->assignments;
+    pulse->digest = 0;
     list_instances(pulse, &request, arena);
     /* Up to two schedulers that hang must leave time to try the next. After a break, it reads each instance
      * from etcd. */
@@ -140,7 +145,10 @@ static gboolean beat(Pulse *pulse, GError **error)
         rpc_call(node->uplink, "Heartbeat", &request, timeout_ms, arena, error);
     if (!response)
         return FALSE;
+    if (request.digest && response->digest != request.digest)
+        return beat(pulse, error);
 
+    pulse->digest = response->digest;
     if (response->lease != pulse->lease || boot_time_ms() >= node->steady_until_ms)
         node->steady_since_ms = boot_time_ms();
     node->steady_until_ms = sent_ms + response->lease_ms / 2;

@@ -39,6 +39,7 @@ static void assign(Instance *instance, const Stored__Assignment *assignment, uin
     instance->arena = arena_new();
     instance->assignment = message_clone(instance->arena, assignment);
     instance->assignment->epoch = epoch;
+    instance->node->assignments++;
     instance->paused = epoch && assignment->paused_hibernation;
     instance->last_upload = instance->cached_bytes = instance->cached_time_us = 0;
     instance->stale = instance->broken = FALSE;

@@ -16,6 +16,7 @@ typedef struct {
     Store *store;
     RpcChannel *uplink;
     GHashTable *instances;   /* By runner id. */
+    unsigned assignments;    /* Rises whenever one of them gets or loses an epoch. */
     gboolean registered;     /* A scheduler has said which of the instances that were found still stand. */
     gboolean fenced;         /* The lease may run out, so every runner is frozen. */
     gboolean starved;        /* The host's disk is at its floor, so every runner is frozen. */

@@ -124,7 +124,6 @@ static gboolean is_as_mirrored(const Beat *beat, const Cluster__Instance *instan
            g_str_equal(active->node, beat->node);
 }
 
-/* As in nearly every heartbeat. */
 static gboolean are_all_as_mirrored(const Beat *beat)
 {
     const Cluster__HeartbeatRequest *request = beat->request;
@@ -221,8 +220,15 @@ gboolean heartbeat_answer(Region *region, const char *node, const Cluster__Heart
         !parallel_for(request->n_broken, PARALLEL_READS, settle_broken, &beat, error) ||
         !parallel_for(request->n_cached, PARALLEL_READS, check_cached, &beat, error))
         return FALSE;
-    if (are_all_as_mirrored(&beat))
+    uint64_t digest = response->lease == request->lease ? fleet_member(region->fleet, node).digest : 0;
+    if (request->digest) {
+        response->digest = digest == request->digest ? digest : 0;
         return TRUE;
+    }
+    if (are_all_as_mirrored(&beat)) {
+        response->digest = digest;
+        return TRUE;
+    }
     if (!parallel_for(request->n_instances, PARALLEL_READS, check_listed, &beat, error))
         return FALSE;
     find_unlisted(&beat);

@@ -254,13 +254,23 @@ static gboolean beat(Agent *agent, Cluster__HeartbeatRequest *request, Arena *la
     Cluster__HeartbeatRequest full = *request;
     for_each_guest(guest, agent) if (guest->disk->instance.epoch)
         message_append(arena, &full, instances, &guest->disk->instance);
+    g_autoptr(GBytes) previous = agent->last_beat;
+    agent->last_beat = message_encode(&full);
+    if (agent->digest && g_bytes_equal(previous, agent->last_beat)) {
+        full.digest = agent->digest;
+        full.n_instances = 0;
+    }
     int64_t sent_at = world.now;
+    agent->digest = 0;
     const Cluster__HeartbeatResponse *response =
         rpc_call(agent->uplink, "Heartbeat", &full, LEASE_MS / 4, arena, &error);
     if (!response) {
         agent->steady_until = 0;
         return FALSE;
     }
+    if (full.digest && response->digest != full.digest)
+        return FALSE;
+    agent->digest = response->digest;
     if (response->lease != request->lease || deadline_passed(agent->steady_until))
         agent->steady_since = world.now;
     request->lease = response->lease;

@@ -41,6 +41,8 @@ typedef struct {
     GHashTable *guests; /* By runner id. They are never freed. */
     gboolean is_registered;
     int64_t fence_at, steady_since, steady_until;
+    GBytes *last_beat; /* With its instances, even if the digest stood for them. */
+    uint64_t digest;
 } Agent;
 
 typedef struct {

@@ -1,6 +1,7 @@
 #include "scheduler/state/fleet.h"
 
 #include "common/base/text.h"
+#include "common/crypto/crypto.h"
 #include "common/crypto/pki.h"
 #include "scheduler/core/lifecycle.h"
 #include "scheduler/etcd/mirror.h"
@@ -160,6 +161,7 @@ static gboolean forget_load(void *name, void *value, void *unused)
     Node *node = value;
     node->member.placed = (Load){ 0 };
     node->member.frozen = 0;
+    node->member.digest = 0;
     g_queue_init(&node->runners);
     return FALSE;
 }
@@ -173,6 +175,15 @@ static void reset_runners(void *arg, int64_t revision)
     g_tree_foreach(fleet->nodes, forget_load, NULL);
 }
 
+static uint64_t digest_active(const Active *active)
+{
+    g_autofree char *text =
+        g_strdup_printf("%s %" PRIu64 " %" PRIu64, active->id, active->epoch, active->egress_version);
+    uint64_t start = 0;
+    memcpy(&start, digest_of(text, strlen(text)).bytes, sizeof start);
+    return start;
+}
+
 static void count_runner(const Fleet *fleet, Runner *runner, gboolean has_come)
 {
     const Active *active = &runner->active;
@@ -184,6 +195,7 @@ static void count_runner(const Fleet *fleet, Runner *runner, gboolean has_come)
         (has_come ? load_plus : load_minus)(fleet_tenant_load(fleet, active->tenant, NULL), active->load);
     g_hash_table_insert(fleet->tenants, g_strdup(active->tenant), g_memdup2(&sum, sizeof sum));
     node->member.frozen += has_come ? active->is_frozen : -active->is_frozen;
+    node->member.digest ^= digest_active(active);
     runner->node = node;
     runner->on_node.data = runner;
     (has_come ? g_queue_push_tail_link : g_queue_unlink)(&node->runners, &runner->on_node);

@@ -19,6 +19,7 @@ typedef struct {
     int64_t silent_since; /* When this scheduler saw its lease end, on the monotonic clock. */
     Load placed;
     uint32_t frozen;
+    uint64_t digest; /* Of the ids, epochs and egress versions of its runners. Zero for none. */
 } Member;
 
 typedef struct {

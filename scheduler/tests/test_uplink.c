@@ -11,6 +11,8 @@
 
 static const Config__Scheduler config = CONFIG__SCHEDULER__INIT;
 static Region region = { &config };
+static Mirror nodes, actives;
+static RpcChannel *channel;
 
 typeof(etcd_read) __wrap_etcd_read;
 typeof(etcd_get) __wrap_etcd_get;
@@ -50,6 +52,10 @@ gboolean __wrap_etcd_lease_renew(Etcd *etcd, int64_t lease, GError **error)
 
 void __wrap_mirror_start(Etcd *etcd, const Mirror *mirror)
 {
+    if (g_str_equal(mirror->prefix, KEYS_FLEET))
+        nodes = *mirror;
+    if (g_str_equal(mirror->prefix, KEYS_ACTIVE))
+        actives = *mirror;
 }
 
 static char *authenticate(RpcCall *call, void *unused, GError **error)
@@ -57,9 +63,11 @@ static char *authenticate(RpcCall *call, void *unused, GError **error)
     return g_strdup(NODE);
 }
 
-static RpcChannel *serve(void)
+static void serve(void)
 {
     static RpcTls tls;
+    if (channel)
+        return;
     entries_follow(&region);
     region.fleet = fleet_follow(NULL, NULL);
     assert_ok(pki_make_authority(testing_path("ca"), "ca", &error));
@@ -70,10 +78,10 @@ static RpcChannel *serve(void)
                                  uplink_routes, &region, authenticate };
     char *endpoint =
         arena_printf(testing_arena(), "127.0.0.1:%d", rpc_server_port(rpc_serve(&options, NULL)));
-    return rpc_channel_new(&(RpcChannelOptions){ &cluster__uplink__descriptor, &endpoint, 1, &tls });
+    channel = rpc_channel_new(&(RpcChannelOptions){ &cluster__uplink__descriptor, &endpoint, 1, &tls });
 }
 
-static RpcCall *watch(RpcChannel *channel)
+static RpcCall *watch(void)
 {
     Cluster__Instance instance = CLUSTER__INSTANCE__INIT;
     instance.tenant = instance.name = "r";
@@ -91,10 +99,10 @@ static gboolean is_served(RpcCall *call, GError **error)
 static void test_awake_runners_leave_room_for_heartbeats(void **state)
 {
     static RpcCall *watches[RPC_LIMIT_CALLS];
-    g_autoptr(RpcChannel) channel = serve();
+    serve();
     RpcCall **served = NULL;
     for (size_t i = 0; i < RPC_LIMIT_CALLS; i++)
-        watches[i] = watch(channel);
+        watches[i] = watch();
     for (size_t i = 0; i < RPC_LIMIT_CALLS; i++) {
         g_autoptr(GError) refusal = NULL;
         served = is_served(watches[i], &refusal) ? &watches[i] : served;
@@ -103,7 +111,7 @@ static void test_awake_runners_leave_room_for_heartbeats(void **state)
     Cluster__HeartbeatRequest beat = CLUSTER__HEARTBEAT_REQUEST__INIT;
     beat.lease = 1;
     assert_ok(rpc_call(channel, "Heartbeat", &beat, 0, testing_arena(), &error));
-    g_autoptr(RpcCall) extra = watch(channel);
+    g_autoptr(RpcCall) extra = watch();
     assert_fails(is_served(extra, &error), ERR_UNAVAILABLE, "awake runners");
 
     assert_non_null(served);
@@ -111,7 +119,7 @@ static void test_awake_runners_leave_room_for_heartbeats(void **state)
     for (gboolean has_room = FALSE; !has_room; assert_false(deadline_passed(deadline))) {
         g_autoptr(GError) refusal = NULL;
         rpc_call_free(*served);
-        has_room = is_served(*served = watch(channel), &refusal);
+        has_room = is_served(*served = watch(), &refusal);
     }
 
     for (size_t i = 0; i < RPC_LIMIT_CALLS; i++)
@@ -120,10 +128,64 @@ static void test_awake_runners_leave_room_for_heartbeats(void **state)
         assert_false(deadline_passed(deadline));
 }
 
+static void mirror_record(const Mirror *mirror, const char *key, const void *record)
+{
+    g_autoptr(GBytes) value = message_encode(record);
+    mirror->changed(mirror->context, &(EtcdPair){ key, binary_keep(testing_arena(), value), 1 });
+}
+
+static uint64_t digest_after(Cluster__HeartbeatRequest request)
+{
+    const Cluster__HeartbeatResponse *response = NULL;
+    assert_ok(response = rpc_call(channel, "Heartbeat", &request, 0, testing_arena(), &error));
+    return response->digest;
+}
+
+static void test_a_digest_stands_only_while_the_instances_do(void **state)
+{
+    serve();
+    Stored__Node node = STORED__NODE__INIT;
+    node.version = FORMAT_VERSION;
+    mirror_record(&nodes, KEYS_NODES NODE, &node);
+    Api__Resources resources = API__RESOURCES__INIT;
+    Api__Template spec = API__TEMPLATE__INIT;
+    spec.resources = &resources;
+    Stored__Runner runner = STORED__RUNNER__INIT;
+    Cluster__Instance instance = CLUSTER__INSTANCE__INIT;
+    runner.version = FORMAT_VERSION;
+    runner.spec = &spec;
+    runner.state = STATE_RUNNING;
+    runner.node = NODE;
+    instance.tenant = instance.name = instance.id = runner.tenant = runner.name = runner.id = "r";
+    instance.epoch = runner.epoch = 1;
+    mirror_record(&actives, KEYS_ACTIVE "r/r", &runner);
+
+    Cluster__HeartbeatRequest brief = CLUSTER__HEARTBEAT_REQUEST__INIT;
+    brief.lease = 1;
+    assert_int_equal(digest_after(brief), 0);
+    Cluster__HeartbeatRequest full = brief;
+    message_append(testing_arena(), &full, instances, &instance);
+    assert_int_not_equal(brief.digest = digest_after(full), 0);
+
+    Stored__Runner changed[] = { runner, runner, runner, runner };
+    changed[0].epoch++;
+    changed[1].egress_version++;
+    changed[2].id = "other";
+    changed[3].node = "other";
+    runner.frozen = TRUE;
+    for (size_t i = 0; i < G_N_ELEMENTS(changed); i++) {
+        mirror_record(&actives, KEYS_ACTIVE "r/r", &changed[i]);
+        assert_int_equal(digest_after(brief), 0);
+        mirror_record(&actives, KEYS_ACTIVE "r/r", &runner);
+        assert_int_equal(digest_after(brief), brief.digest);
+    }
+}
+
 int main(void)
 {
     static const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_awake_runners_leave_room_for_heartbeats),
+        cmocka_unit_test(test_a_digest_stands_only_while_the_instances_do),
     };
     testing_main(tests);
 }
