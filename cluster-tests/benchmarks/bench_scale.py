@@ -16,7 +16,8 @@ from harness.timing import milliseconds
 pytestmark = pytest.mark.cluster(nodes=1)
 ECHO = {"code": "echo", "command": ["/opt/runner/echo-runner"]}
 BUSY, CLIENTS, PUTS, ROUNDS = 64, 32, 10000, 3
-IDLE, WATCH_S, SEAL_AGE_S = 1000, 30, 60
+IDLE, SEAL_AGE_S = 1000, 60
+WATCH_S = 60  # So that it covers what a scheduler does once a minute.
 FEW, MANY, SAMPLES, WARM_UP = 1000, 100000, 40, 5
 FOLLOWERS, FOLLOWED, ROUND_TRIPS = 10000, 100, 1000
 LINE = """line = b'{"type":"commit","events":[{"kind":"output","data":"%s"}]}\\n' % (b'x' * 100)\n"""

@@ -13,7 +13,8 @@
 #include "proto/limits.h"
 
 #define LIMIT_CACHED_DISKS 10000
-#define TIDY_MS 500
+#define TIDY_MS 1000
+#define CROWDED_MS 500
 #define COLLECT_MS 10000
 /* The guard looks again before writers this fast can have reached the floor. */
 #define FASTEST_BYTES_PER_MS ((int64_t)(4 * MIB))
@@ -198,6 +199,8 @@ static void keep_tidy(void *arg)
                 continue;
         } else if (disk_is_short || census.placed >= config->max_runners || memory_is_short(node)) {
             crowd_out_longest_idle(node);
+            coro_sleep(CROWDED_MS);
+            continue;
         }
         coro_sleep(TIDY_MS);
     }

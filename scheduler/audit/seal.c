@@ -39,8 +39,9 @@ static gboolean commit_head(const Region *region, const char *tenant, const Tail
     return txn_commit(txn, region->etcd, error) != 0;
 }
 
-/* Deletes from etcd what earlier sweeps have sealed, and tells up to where that is. */
-static gboolean trim(const Region *region, const char *tenant, int64_t *sealed, GError **error)
+/* Deletes from etcd what earlier sweeps have sealed, and tells up to where that is, and if more is there. */
+static gboolean trim(const Region *region, const char *tenant, int64_t *sealed, gboolean *more,
+                     GError **error)
 {
     for (;;) {
         g_autoptr(Arena) arena = arena_new();
@@ -49,6 +50,7 @@ static gboolean trim(const Region *region, const char *tenant, int64_t *sealed, 
         if (!tail_read(region, tenant, 0, &tail, arena, error))
             return FALSE;
         *sealed = tail.head->sealed;
+        *more = tail.page.count > 0;
         for (size_t i = 0; i < tail.page.count && tail.page.pairs[i].revision <= *sealed; i++) {
             txn_delete(txn, tail.page.pairs[i].key, NULL);
             tail.head->trimmed = tail.page.pairs[i].revision;
@@ -124,9 +126,10 @@ static gboolean store_draft(Region *region, const char *tenant, Draft *draft, Ar
 static gboolean seal(Region *region, const char *tenant, GError **error)
 {
     int64_t sealed = 0;
-    if (!trim(region, tenant, &sealed, error))
+    gboolean more = FALSE;
+    if (!trim(region, tenant, &sealed, &more, error))
         return FALSE;
-    for (gboolean more = TRUE; more;) {
+    while (more) {
         g_autoptr(Arena) arena = arena_new();
         Draft draft = { STORED__AUDIT_SEGMENT__INIT, { INT64_MAX, sealed, INT64_MAX } };
         draft.segment.version = FORMAT_VERSION;

@@ -20,7 +20,7 @@
 
 #define OFFICE_LEASE_S 3
 #define ELECTION_MS 1000
-#define TIMERS_MS 250
+#define TICK_MS 250
 #define HOUR_MS 3600000
 
 typedef struct {
@@ -47,6 +47,8 @@ static gboolean stand_for_office(Sweeper *sweeper, GError **error)
             sweeper->lease = 0;
         return FALSE;
     }
+    if (sweeper->region->is_sweeper)
+        return TRUE; /* The claim lasts as long as the lease. */
     if (!sweeper->lease && !(sweeper->lease = etcd_lease_grant(etcd, OFFICE_LEASE_S, error)))
         return FALSE;
 
@@ -159,7 +161,7 @@ static gboolean drive_rollouts(Sweeper *sweeper, GError **error)
 
 static gboolean fire_timers(Sweeper *sweeper, GError **error)
 {
-    return timers_fire(sweeper->region, TIMERS_MS, reconcile_if_due, error);
+    return timers_fire(sweeper->region, TICK_MS, reconcile_if_due, error);
 }
 
 static gboolean expire_runners(Sweeper *sweeper, GError **error)
@@ -196,13 +198,20 @@ static gboolean compact(Sweeper *sweeper, GError **error)
            error_is(cause, ERR_PRECONDITION) /* It has been compacted that far. */ || fail_with(error, cause);
 }
 
+/* Sweeps wake together, since waking costs an idle scheduler more than they do. */
+static int64_t last_tick_within(int64_t interval_ms)
+{
+    int64_t deadline = deadline_in(MAX(interval_ms, TICK_MS));
+    return deadline - deadline % (TICK_MS * 1000L);
+}
+
 static void keep_sweeping(void *arg)
 {
     const Sweep *sweep = arg;
     const Region *region = sweep->sweeper->region;
     Lookout *lookout = sweep->prefix ? lookout_start(region->etcd, sweep->prefix) : NULL;
     for (Cond never = { 0 };;) {
-        cond_wait(sweep->prompt ? sweep->prompt : &never, deadline_in(sweep->interval_ms));
+        cond_wait(sweep->prompt ? sweep->prompt : &never, last_tick_within(sweep->interval_ms));
         g_autoptr(GError) error = NULL;
         if (region->is_sweeper && (!lookout || lookout_sees_keys(lookout)) &&
             !sweep->run(sweep->sweeper, &error) && !error_is(error, ERR_ABORTED))
@@ -216,9 +225,9 @@ void sweeper_start(Region *region)
     sweeper->region = region;
     sweeper->drains = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     const Sweep sweeps[] = {
-        { "find lost nodes", find_lost_nodes, 250, sweeper, fleet_alarm(region->fleet) },
+        { "find lost nodes", find_lost_nodes, TICK_MS, sweeper, fleet_alarm(region->fleet) },
         { "drive runners", drive_runners, 2000, sweeper, fleet_alarm(region->fleet) },
-        { "drive drains", drive_drains, 100, sweeper },
+        { "drive drains", drive_drains, TICK_MS, sweeper },
         { "forget removed nodes", forget_nodes, 1000, sweeper },
         { "trim lifecycle events", trim_lifecycle, 5000, sweeper },
         { "seal logs", seal_logs, MAX((int64_t)region->config->seal_age_ms / 2, 500), sweeper },
@@ -226,17 +235,17 @@ void sweeper_start(Region *region)
           sweeper },
         { "expire audit events", expire_audit,
           CLAMP((int64_t)region->config->audit_retention_ms / 4, 500, 600000), sweeper },
-        { "hear nodes out", close_departed, 3000, sweeper },
+        { "hear nodes out", close_departed, 3000, sweeper, .prefix = KEYS_LEFT },
         { "empty the trash", empty_trash, 2000, sweeper, .prefix = KEYS_TRASH },
         { "collect garbage", clear_litter, (int64_t)region->config->gc_interval_ms, sweeper },
         { "collect code", collect_code, MIN((int64_t)region->config->code_retention_ms / 4, 3600000),
           sweeper },
         { "collect images", collect_images, HOUR_MS, sweeper },
         { "drive rollouts", drive_rollouts, 500, sweeper, .prefix = KEYS_ROLLING },
-        { "fire timers", fire_timers, TIMERS_MS, sweeper, .prefix = KEYS_DUE },
+        { "fire timers", fire_timers, TICK_MS, sweeper, .prefix = KEYS_DUE },
         { "expire runners", expire_runners, 1000, sweeper, .prefix = KEYS_EXPIRY },
         { "forget expired tokens", collect_tokens, HOUR_MS, sweeper },
-        { "drive moves", drive_moves, 250, sweeper, .prefix = KEYS_DEPARTURES },
+        { "drive moves", drive_moves, TICK_MS, sweeper, .prefix = KEYS_DEPARTURES },
         { "tidy after moves", tidy_moves, peers_count(region) ? 2000 : 10000, sweeper },
         { "compact etcd", compact, 30000, sweeper },
     };

@@ -15,7 +15,7 @@ struct Masters {
     GHashTable *held; /* By id. */
     const Key *newest;
     const Config__Scheduler *config; /* NULL if it follows no file. */
-    int64_t lease;
+    int64_t lease, renew_at;
     const Key *announced;
 };
 
@@ -56,6 +56,8 @@ static gboolean read_file(Masters *masters, GError **error)
 
 static gboolean announce(Masters *masters, GError **error)
 {
+    if (masters->newest == masters->announced && !deadline_passed(masters->renew_at))
+        return TRUE;
     if (masters->lease && !etcd_lease_renew(masters->etcd, masters->lease, error)) {
         if (!error_is(*error, ERR_NOT_FOUND))
             return FALSE;
@@ -63,6 +65,7 @@ static gboolean announce(Masters *masters, GError **error)
         masters->lease = 0;
         masters->announced = NULL;
     }
+    masters->renew_at = deadline_in(LEASE_S * 1000 / 4);
     const Key *newest = masters->newest;
     if (newest == masters->announced)
         return TRUE;
