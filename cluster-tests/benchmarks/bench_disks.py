@@ -1,4 +1,5 @@
 """Snapshots and wakes of a real workspace. Each side starts with nothing left to flush."""
+import mmap
 import os
 import subprocess
 import time
@@ -13,7 +14,7 @@ from harness.s3 import SERVER_PORT
 from harness.timing import make_runc, milliseconds
 from harness.workload import TEMPLATE, run, sh, timed
 
-RUNS, EDIT_RUNS, WARM_WAKES, UNTARS = 3, 7, 30, 3
+RUNS, EDIT_RUNS, WARM_WAKES, UNTARS = 3, 7, 30, 5
 EDIT = "while read -r file; do date +%N >>\"$file\"; done <edited"
 MIB = 1 << 20
 
@@ -131,15 +132,22 @@ def test_warm_wake(cluster, api, pb, folder, archive, results):
     results.record("Wake on its copy, to the first command", ours, "`runc run`", theirs, most=1)
 
 
+def on_warm_memory(function, *args):
+    os.sync()
+    mmap.mmap(-1, 1024 * MIB, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+    return milliseconds(function, *args)
+
+
 def test_untar(cluster, api, pb, folder, archive, results):
     """unpacks the workspace {UNTARS} times. Both sides read the archive from memory, and end with a sync of
-    their file system. A runner's has a journal, and the host's may have none."""
+    their file system. A runner's has a journal, and the host's may have none. Each side follows the use and
+    release of 1 GiB of memory: a virtual machine's first touch of a page can cost as much as all else."""
     ours, theirs = [], []
     for i in range(UNTARS):
         cluster.create(f"r{i}", **TEMPLATE)
         pipe_in(cluster, f"r{i}", archive, "sh", "-c", "cat >/dev/shm/tar")
-        ours.append(timed(run, api, pb, f"r{i}", "tar -xf /dev/shm/tar; sync -f ."))
+        ours.append(on_warm_memory(run, api, pb, f"r{i}", "tar -xf /dev/shm/tar; sync -f ."))
         run(api, pb, f"r{i}", "rm /dev/shm/tar")
         (folder / f"host-{i}").mkdir()
-        theirs.append(timed(sh, f"tar -xf {archive}; sync -f .", folder / f"host-{i}"))
+        theirs.append(on_warm_memory(sh, f"tar -xf {archive}; sync -f .", folder / f"host-{i}"))
     results.record("Untar in a runner", ours, "on the host", theirs, most=1.2)
