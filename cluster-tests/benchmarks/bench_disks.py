@@ -74,8 +74,8 @@ def first_snapshot_and_cold_wake(cluster, api, pb, folder, archive, results):
 def test_first_snapshot_and_cold_wake(cluster, api, pb, folder, archive, results):
     """calls `CreateSnapshot` of a running runner that has the workspace, and then wakes it on a node with no
     copy, {RUNS} times. The baselines are restic with a local repository, and tar. Each side starts after a
-    `sync`. The wake waits for the host's disk: it writes the whole image and syncs it before it mounts, while
-    the cores are mostly idle. Unpacking leaves its files in memory, so it is also given with a sync."""
+    `sync`. The wake depends on the speed of the host's disk: it writes the whole image and syncs it before it
+    mounts. Unpacking leaves its files in memory, so it is also given with a sync."""
     first_snapshot_and_cold_wake(cluster, api, pb, folder, archive, results)
 
 

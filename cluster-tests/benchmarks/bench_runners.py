@@ -42,7 +42,8 @@ def test_create(api, pb, folder, results):
 
 
 def test_burst(api, pb, folder, results):
-    """starts {BURST} of either side of `create` from as many threads, {BURSTS} times."""
+    """starts {BURST} of either side of `create` from as many threads, {BURSTS} times. It keeps both cores
+    busy, about two fifths of the time with the client, etcd and the scheduler, which runc has no need of."""
     containers = [make_runc(folder / f"runc-{i}") for i in range(BURST)]
 
     def create_and_run(name):
