@@ -27,9 +27,9 @@ def test_forwarded(cluster, regions, api, pb, results):
 
 
 def test_move(cluster, regions, api, pb, results):
-    """sends messages as `drain` does while the runner moves between such regions, {MOVES} times. On a slow disk
-    the longest reply can come during the copy, while the runner still runs: the disk that etcd syncs to also
-    takes the 560 MiB three times."""
+    """sends messages as `drain` does while the runner moves between such regions, {MOVES} times. On a slow
+    disk the longest reply can come during the copy, while the runner still runs: the disk that etcd syncs to
+    also takes the 560 MiB three times."""
     pauses, longest = {FILL: [], "true": []}, {FILL: [], "true": []}
     for _ in range(MOVES):
         for script in pauses:
