@@ -28,11 +28,16 @@ Volume *spare_take(Spare *spare, uint64_t size_bytes, const char *folder)
                : NULL;
 }
 
-/* Does what mounting an overlay does, so that the blocks which that reads are in memory. */
+/* Does what the overlays and the first command will do, so that the blocks which they read are in memory. */
 static gboolean warm_up(void *volume, GError **error)
 {
     static const char *const folders[] = { VOLUME_ROOT_WORK "/work", VOLUME_USR_WORK "/work" };
+    static const char *const lookups[] = { VOLUME_ROOT_UPPER "/absent", VOLUME_USR_UPPER "/absent",
+                                           VOLUME_WORKSPACE "/absent" };
     auto_fd mount = volume_mount(volume, error);
+    for (size_t i = 0; mount >= 0 && i < G_N_ELEMENTS(lookups); i++)
+        if (faccessat(mount, lookups[i], F_OK, 0) < 0 && errno != ENOENT)
+            return fail_errno(error, "look for %s", lookups[i]);
     for (size_t i = 0; mount >= 0 && i < G_N_ELEMENTS(folders); i++)
         if (mkdirat(mount, folders[i], 0) < 0 || unlinkat(mount, folders[i], AT_REMOVEDIR) < 0)
             return fail_errno(error, "try %s", folders[i]);
