@@ -1,6 +1,7 @@
 #include "common/loop/daemon.h"
 
 #include <locale.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -79,6 +80,8 @@ void daemon_main(int argc, char **argv, const char *summary, const GOptionEntry 
         loop_exit(EXIT_SUCCESS);
     }
     raise_file_limit();
+    /* Otherwise each thread keeps the most that it has ever had in use: after a snapshot, tens of MiB. */
+    mallopt(M_ARENA_MAX, 2);
     prctl(PR_SET_DUMPABLE, 0); /* A core dump would put keys and secrets on the disk. */
     loop_run(serve, NULL);
     loop_exit(EXIT_SUCCESS);

@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -192,8 +191,6 @@ int main(int argc, char **argv)
           "End the sandboxes that a stopped agent has left, keep their disks, and exit" },
         { NULL },
     };
-    /* Otherwise each thread of the pool keeps tens of MiB of what a snapshot has freed. */
-    mallopt(M_ARENA_MAX, 2);
     daemon_main(argc, argv, "Runs the sandboxes of one host. They go on running when it stops.", options,
                 start);
 }
