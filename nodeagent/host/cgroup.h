@@ -28,6 +28,9 @@ gboolean cgroup_create(const Cgroups *cgroups, const char *id, const Api__Resour
 /* Blocks. Makes the cgroup of its services, and opens the file that a process joins by. */
 int cgroup_create_for_services(const Cgroups *cgroups, const char *id, GError **error);
 
+/* Blocks. The pid_t of each process that is in the cgroup itself, and not below it. A cgroup that does not
+ * exist has none. */
+GArray *cgroup_list_processes(const Cgroups *cgroups, const char *id, GError **error);
 /* Blocks. A descriptor of one of the namespaces that its processes share, such as "net". */
 int cgroup_open_namespace(const Cgroups *cgroups, const char *id, const char *name, GError **error);
 /* Yields. Runs `func` on a thread of the pool that is in the sandbox's network namespace. */

@@ -10,11 +10,27 @@
 #define NOTE_ATTRIBUTE "trusted.torpor"
 #define LIMIT_PROCS_BYTES ((size_t)16 << 20)
 
+GArray *cgroup_list_processes(const Cgroups *cgroups, const char *id, GError **error)
+{
+    g_autofree char *path = g_build_filename(cgroups->unified, id, "cgroup.procs", NULL);
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(GBytes) text = file_read(path, LIMIT_PROCS_BYTES, &cause);
+    if (!text && !error_is(cause, ERR_NOT_FOUND)) {
+        g_propagate_error(error, g_steal_pointer(&cause));
+        return NULL;
+    }
+    GArray *pids = g_array_new(FALSE, FALSE, sizeof(pid_t));
+    g_auto(GStrv) lines = g_strsplit(text ? g_bytes_get_data(text, NULL) : "", "\n", -1);
+    for (char **line = lines; *line && **line; line++)
+        g_array_append_val(pids, (pid_t){ (pid_t)g_ascii_strtoll(*line, NULL, 10) });
+    return pids;
+}
+
 /* The folder of a process never passes to another that gets its number, so what is checked is what is opened.
  */
-static int open_if_member(const char *pid, const char *id, const char *name)
+static int open_if_member(pid_t pid, const char *id, const char *name)
 {
-    g_autofree char *path = g_strconcat("/proc/", pid, NULL), *file = g_strconcat("ns/", name, NULL);
+    g_autofree char *path = g_strdup_printf("/proc/%d", pid), *file = g_strconcat("ns/", name, NULL);
     g_autofree char *ending = g_strconcat("/", id, "\n", NULL);
     auto_fd process = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     auto_fd list = process >= 0 ? openat(process, "cgroup", O_RDONLY | O_CLOEXEC) : -1;
@@ -26,13 +42,11 @@ static int open_if_member(const char *pid, const char *id, const char *name)
 
 int cgroup_open_namespace(const Cgroups *cgroups, const char *id, const char *name, GError **error)
 {
-    g_autofree char *path = g_build_filename(cgroups->unified, id, "cgroup.procs", NULL);
-    g_autoptr(GBytes) text = file_read(path, LIMIT_PROCS_BYTES, error);
-    if (!text)
+    g_autoptr(GArray) pids = cgroup_list_processes(cgroups, id, error);
+    if (!pids)
         return -1;
-    g_auto(GStrv) pids = g_strsplit(g_bytes_get_data(text, NULL), "\n", -1);
-    for (char **pid = pids; *pid && **pid; pid++) {
-        int namespace = open_if_member(*pid, id, name);
+    for (guint i = 0; i < pids->len; i++) {
+        int namespace = open_if_member(g_array_index(pids, pid_t, i), id, name);
         if (namespace >= 0)
             return namespace;
     }

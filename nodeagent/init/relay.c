@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -24,6 +25,7 @@
 static struct {
     bool started, due, exit_sent;
     Child child;
+    int pidfd; /* Unused here. By it the agent tells the process from orphans, even while init is frozen. */
     Peer peer;
     pid_t dying_group;
     int64_t group_deadline_ms;
@@ -31,7 +33,7 @@ static struct {
     Buffer unread, held;
     size_t forwarded; /* Of `held`, to this peer. */
     WireState state;
-} relay = { .peer.fd = -1, .listener = -1, .socket = -1 };
+} relay = { .pidfd = -1, .peer.fd = -1, .listener = -1, .socket = -1 };
 
 Child *relay_child(void)
 {
@@ -42,6 +44,7 @@ static void reset(void)
 {
     child_kill_in(&relay.child, 0, WIRE_KILLED_ON_REQUEST);
     child_check(&relay.child);
+    events_close(&relay.pidfd);
     peer_close(&relay.peer);
     events_close(&relay.listener);
     events_close(&relay.socket);
@@ -84,6 +87,7 @@ bool relay_start(Peer *peer, const Frame *run)
     int stdio[] = { open("/dev/null", O_RDONLY | O_CLOEXEC), output, fcntl(output, F_DUPFD_CLOEXEC, 0) };
     if (!child_start(&relay.child, &program, stdio))
         return false;
+    relay.pidfd = pidfd_open(relay.child.pid, 0);
     events_watch(relay.listener, &relay.due);
     relay.started = true;
     take_over(peer, run);
@@ -188,6 +192,7 @@ void relay_note_exit(pid_t pid, int wait_status)
     if (!child_note_exit(&relay.child, pid, wait_status))
         return;
     kill(-pid, SIGKILL);
+    events_close(&relay.pidfd);
     relay.dying_group = pid;
     relay.group_deadline_ms = now_ms() + GROUP_GRACE_MS;
     accept_process();
