@@ -9,7 +9,7 @@ import pytest
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 pytest.register_assert_rewrite("harness")
 
-from harness import IS_SANITIZED, machine, stubs, until  # noqa: E402
+from harness import IS_SANITIZED, host_disk, machine, stubs, until  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
 from harness.images import Registry  # noqa: E402
 from harness.internet import NETWORK, Internet  # noqa: E402
@@ -51,6 +51,12 @@ def s3(folder):
     with s3.undo:
         s3.open()
         yield s3
+
+
+@pytest.fixture
+def small_disk(folder):
+    with host_disk.small_file_system(folder) as point:
+        yield point
 
 
 @pytest.fixture

@@ -1,12 +1,10 @@
 """The store and the nodes' disks stay bounded, and damage is found."""
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import machine, until
-from harness.cluster import Cluster
+from harness import until
 
 pytestmark = pytest.mark.cluster(nodes=1)
 
@@ -116,15 +114,17 @@ def test_a_snapshot_heals_a_store_that_has_lost_its_parent(cluster):
     assert cluster.sh("b", "sha256sum random") == digest
 
 
-def test_the_collector_leaves_another_clusters_objects(cluster, folder):
-    cluster.create("a")
-    cluster.ok("hibernate", "a")
-    objects, other = cluster.stored(), Cluster(folder / "other")
-    other.local("up", "--nodes", 1, "--store", cluster.store)
-    try:
-        assert "another cluster's" in other.refused("store", "gc") and cluster.stored() == objects
-    finally:
-        other.close()
+def test_a_file_that_keeps_being_replaced_is_stored_about_once(cluster):
+    cluster.create("a", resources={"disk": "4GiB"}, snapshot_every="never")
+    cluster.sh("a", "head -c 24M /dev/urandom >/dev/shm/seed")
+    cluster.ok("exec", "-d", "a", "--", "sh", "-c",
+               "for i in $(seq 3000); do (echo $i; cat /dev/shm/seed) >new; mv new file; echo $i >count; done")
+    until(lambda: int(cluster.sh("a", "cat count || true") or 0) > 20)
+    snapshot = cluster.snapshot("a")
+    [row] = [row for row in cluster.snapshots("a") if row["id"] == snapshot]
+    assert row["stored_bytes"] < 5 * (24 << 20) and row["added_bytes"] < 12 * (24 << 20), row
+    cluster.ok("fork", "a", "b", "--snapshot", snapshot)
+    assert cluster.sh("b", "tail -c 24M file | sha256sum") == cluster.sh("a", "sha256sum </dev/shm/seed")
 
 
 def test_the_cache_is_bounded_and_never_evicts_a_disk_that_is_not_stored(cluster):
@@ -139,53 +139,3 @@ def test_the_cache_is_bounded_and_never_evicts_a_disk_that_is_not_stored(cluster
         assert [cluster.sh(name, "sha256sum random") for name in ("live", "new")] == [
             digests["live"], digests["new"]]
     assert cluster.sh("old", "sha256sum random") == digests["old"]
-
-
-@pytest.fixture
-def small_disk(folder):
-    """A file system of 400 MiB."""
-    point = folder / "small"
-    point.mkdir()
-    subprocess.run(["mke2fs", "-qt", "ext4", "-m0", "-b4096", folder / "small.img", "400M"], check=True,
-                   capture_output=True)
-    subprocess.run(["mount", "-o", "loop", folder / "small.img", point], check=True)
-    yield point
-    subprocess.run(["umount", "--recursive", point], check=True)
-    until(lambda: not machine.loop_devices(folder))
-
-
-def test_a_node_whose_disk_fills_stops_at_its_floor_and_corrupts_nothing(small_disk, cluster):
-    state = cluster.folder / "node-1/state"
-    cluster.local("down")
-    subprocess.run(["mount", "--bind", small_disk, state], check=True)
-    try:
-        cluster.local("up")
-        cluster.restart("node-1", disk_floor="100MiB")
-        cached = cluster.create("cached")
-        cluster.sh("cached", "head -c 20M /dev/urandom >random")
-        cluster.ok("hibernate", "cached")
-        (small_disk / "ballast").write_bytes(bytes(120 << 20))
-        cluster.puppet("bystander")
-        cluster.ask("bystander", "open('file', 'w').write('kept')")
-        runner = cluster.create("a")
-        writer = cluster.spawn("exec", "a", "--", "sh", "-c", "yes | head -c 200M >big; sync; wc -c <big")
-
-        until(lambda: "short of disk space" in cluster.get("a")["problem"]
-              and not cluster.image(cached).exists()
-              and "short of disk space" in cluster.run("exec", "a", "--", "true").stderr.decode())
-        assert cluster.get("a")["state"] == "frozen" and writer.poll() is None
-        free = subprocess.run(["sh", "-c", 'sync -f "$0"; stat -fc %a "$0"', small_disk], capture_output=True)
-        assert int(free.stdout) * 4096 > 50 << 20
-        cluster.ok("hibernate", "bystander")
-
-        (small_disk / "ballast").unlink()
-        assert writer.stdout.readline() == b"%d\n" % (200 << 20)
-        assert cluster.sh("a", "uniq -c big; rm big").split() == [str(100 << 20), "y"]
-        cluster.ok("hibernate", "a")
-        subprocess.run(["e2fsck", "-fn", cluster.image(runner)], check=True, capture_output=True)
-        assert cluster.system_events("a") == [] and cluster.sh("bystander", "cat file") == "kept"
-    finally:
-        cluster.check_clean_exit()
-        cluster.local("down")
-        subprocess.run(["umount", state], check=True)
-        cluster.local("up")

@@ -1,4 +1,4 @@
-foreach(name sandbox tracker)
+foreach(name sandbox tracker writers)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.bpf.o)
   list(APPEND objects ${object})
   add_custom_command(

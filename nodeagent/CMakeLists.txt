@@ -11,7 +11,7 @@ torpor_module(host host wire bundle parts rootfs snapshot ebpf PkgConfig::seccom
 torpor_module(runner runner host rpc)
 torpor_module(network network host rpc channel ebpf outbox PkgConfig::mnl)
 torpor_module(visits visits host rpc)
-torpor_program(torpor-node agent runner network visits config monitor policy)
+torpor_program(torpor-node agent runner network visits config identity monitor policy)
 add_dependencies(torpor-node torpor-init torpor-launch torpor-bridge)
 
 torpor_test(protocol runner)

@@ -13,8 +13,8 @@ function(stage_proto path prefix)
   set(outputs ${outputs} ${generated}/${path}.pb-c.c ${generated}/${path}.pb-c.h PARENT_SCOPE)
 endfunction()
 
-foreach(part access api audit egress exec files images lifecycle log nodes overview ports regions runners snapshots swaps templates
-             timers trust)
+foreach(part access api audit disks egress exec files images lifecycle log nodes overview ports regions runners snapshots swaps
+             templates timers trust)
   stage_proto(torpor/v1/${part} api)
 endforeach()
 stage_proto(torpor/cluster/v1/cluster cluster)

@@ -37,3 +37,10 @@
 #define LIMIT_DRAIN_PARALLEL 64
 
 #define LIMIT_REGIONS 32
+
+/* How long a hibernation, swap, rebase, move or drain waits for a runner's work. */
+#define USUAL_DEADLINE_MS 600000
+#define LIMIT_DEADLINE_MS (7 * 86400000ULL)
+/* Of the processes that a system event names. */
+#define LIMIT_ENDED_PROCESSES 16
+#define LIMIT_ENDED_PROCESS_BYTES 200

@@ -1,6 +1,6 @@
 torpor_module(core core policy)
 torpor_module(etcd etcd rpc metrics)
-torpor_module(state state core etcd store)
+torpor_module(state state core etcd identity store)
 torpor_module(mailbox mailbox state)
 torpor_module(secrets secrets state)
 torpor_module(audit audit state outbox)

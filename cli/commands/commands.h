@@ -5,4 +5,4 @@
 extern const Command runner_commands[], mailbox_commands[], timer_commands[], snapshot_commands[],
     swap_commands[], rollout_commands[], exec_commands[], file_commands[], forward_commands[],
     image_commands[], code_commands[], template_commands[], egress_commands[], audit_commands[],
-    lifecycle_commands[], node_commands[], access_commands[];
+    lifecycle_commands[], node_commands[], disk_commands[], access_commands[];

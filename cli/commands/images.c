@@ -127,7 +127,10 @@ static gboolean rebase(Cli *cli, GError **error)
     request.name = cli->operands[0];
     request.image = cli->operands[1];
     progress_begin("Rebasing %s", request.name);
-    const Api__RebaseRunnerResponse *response = client_call(cli, "RebaseRunner", &request, error);
+    const Api__RebaseRunnerResponse *response =
+        read_patience(cli, &request.force, &request.deadline_ms, error)
+            ? client_call(cli, "RebaseRunner", &request, error)
+            : NULL;
     if (!response)
         return FALSE;
     json_t *resets = json_array();
@@ -165,6 +168,6 @@ const Command image_commands[] = {
     { "image list", "", 0, 0, "List images", list },
     { "image delete", "NAME", 1, 1, "Delete an image; its runners go on", delete_image },
     { "rebase", "NAME IMAGE", 2, 2, "Move a runner to another image, with /workspace and its home folders",
-      rebase },
+      rebase, OPTIONS(PATIENCE_OPTIONS) },
     { NULL },
 };

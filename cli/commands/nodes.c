@@ -1,12 +1,13 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/describe.h"
 #include "cli/commands/regions.h"
+#include "cli/commands/runners.h"
 #include "cli/commands/top.h"
 #include "cli/shell/client.h"
 #include "cli/shell/output.h"
 #include "proto/limits.h"
 
-#define COLUMNS "state scheduling runners cpus memory_bytes pool address"
+#define COLUMNS "state scheduling runners cpus memory_bytes pool address problem"
 #define DRAIN(name) API__DRAIN_STATE__DRAIN_STATE_##name
 
 json_t *describe_load(const Api__Load *load)
@@ -43,13 +44,14 @@ json_t *describe_node(const Api__Node *node)
     json_t *labels = json_object();
     for (size_t i = 0; i < node->n_labels; i++)
         json_object_set_new(labels, node->labels[i]->key, json_string(node->labels[i]->value));
-    return json_pack("{ss ss ss sb ss ss ss so sI sI sI sI so* so* so*}", "name", node->name, "state",
-                     enum_word(&api__node_state__descriptor, node->state), "scheduling", scheduling_of(node),
-                     "cordoned", node->cordoned, "address", node->address, "pool", node->pool, "region",
-                     node->region, "labels", labels, "cpus", (json_int_t)node->cpus, "memory_bytes",
-                     (json_int_t)node->memory_bytes, "runners", (json_int_t)node->runners, "max_runners",
-                     (json_int_t)node->max_runners, "placed", describe_load(node->placed), "limit",
-                     describe_load(node->limit), "drain",
+    return json_pack("{ss ss ss ss sb ss ss ss so sI sI sI sI sI so* so* so*}", "name", node->name, "state",
+                     enum_word(&api__node_state__descriptor, node->state), "problem", node->problem,
+                     "scheduling", scheduling_of(node), "cordoned", node->cordoned, "address", node->address,
+                     "pool", node->pool, "region", node->region, "labels", labels, "cpus",
+                     (json_int_t)node->cpus, "memory_bytes", (json_int_t)node->memory_bytes, "runners",
+                     (json_int_t)node->runners, "max_runners", (json_int_t)node->max_runners,
+                     "set_aside_disks", (json_int_t)node->set_aside_disks, "placed",
+                     describe_load(node->placed), "limit", describe_load(node->limit), "drain",
                      node->drain ? describe_drain(node->name, node->drain) : NULL);
 }
 
@@ -229,16 +231,13 @@ static gboolean drain(Cli *cli, GError **error)
 {
     Api__DrainNodesRequest request = API__DRAIN_NODES_REQUEST__INIT;
     uint64_t parallel = 0;
-    if (!cli_duration(cli, "deadline", &request.deadline_ms, error) ||
+    if (!read_patience(cli, &request.force, &request.deadline_ms, error) ||
         !cli_number(cli, "parallel", 1, LIMIT_DRAIN_PARALLEL, &parallel, error))
         return FALSE;
-    if (*cli_option(cli, "deadline"))
-        request.deadline_ms = MAX(request.deadline_ms, 1); /* Zero would be the default. */
     request.region = cli_option(cli, "region");
     request.names = cli->operands;
     request.n_names = cli->operand_count;
     request.parallel = parallel;
-    request.force = cli_flag(cli, "force");
     request.dry_run = cli_flag(cli, "dry-run");
     progress_begin("Draining");
     Api__DrainNodesResponse *response = client_call(cli, "DrainNodes", &request, error);

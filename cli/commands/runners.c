@@ -33,6 +33,11 @@ static json_t *describe_in_full(const Api__Runner *runner)
                                              runner->image_digest, "log_seq", (json_int_t)runner->log_seq,
                                              "pending_inputs", (json_int_t)runner->pending_inputs,
                                              "stored_bytes", (json_int_t)runner->stored_bytes));
+    if (runner->n_ended_processes)
+        json_object_set_new(object, "ended_processes",
+                            json_texts(runner->ended_processes, runner->n_ended_processes));
+    if (runner->undo_snapshot)
+        json_object_set_new(object, "undo_snapshot", json_integer((json_int_t)runner->undo_snapshot));
     return object;
 }
 
@@ -42,14 +47,31 @@ static Table *new_table(const Cli *cli, const char *region)
     return table_new(cli, g_str_equal(region, UNNAMED_REGION) ? COLUMNS : COLUMNS " region");
 }
 
-gboolean call_and_show_runner(Cli *cli, const char *method, const void *request, GError **error)
+/* Returns the runner that it has shown. */
+static const Api__Runner *call_and_show(Cli *cli, const char *method, const void *request, GError **error)
 {
     const Api__Runner *runner = client_call(cli, method, request, error);
     if (!runner)
-        return FALSE;
+        return NULL;
     g_autoptr(Table) table = new_table(cli, runner->region);
     table_add(table, describe_in_full(runner));
-    return table_print(table);
+    table_print(table);
+    return runner;
+}
+
+gboolean call_and_show_runner(Cli *cli, const char *method, const void *request, GError **error)
+{
+    return call_and_show(cli, method, request, error) != NULL;
+}
+
+gboolean read_patience(const Cli *cli, protobuf_c_boolean *force, uint64_t *deadline_ms, GError **error)
+{
+    *force = cli_flag(cli, "force");
+    if (!cli_duration(cli, "deadline", deadline_ms, error))
+        return FALSE;
+    if (*cli_option(cli, "deadline"))
+        *deadline_ms = MAX(*deadline_ms, 1); /* Zero would be the default. */
+    return TRUE;
 }
 
 Api__Runner *runner_fetch(Cli *cli, char *name, GError **error)
@@ -89,11 +111,13 @@ static json_t *describe_use(const Cli *cli, const Api__Use *use, const Api__Reso
 {
     Arena *arena = cli->arena;
     if (cli->json)
-        return json_pack("{s{sf sI sI sI sI}}", "use", "cpu", use->cpu, "memory_bytes",
-                         (json_int_t)use->memory_bytes, "disk_bytes", (json_int_t)use->disk_bytes, "pids",
-                         (json_int_t)use->pids, "out_of_memory_kills", (json_int_t)use->out_of_memory_kills);
+        return json_pack("{s{ss sf sI sI sI sI}}", "use", "activity", use->activity, "cpu", use->cpu,
+                         "memory_bytes", (json_int_t)use->memory_bytes, "disk_bytes",
+                         (json_int_t)use->disk_bytes, "pids", (json_int_t)use->pids, "out_of_memory_kills",
+                         (json_int_t)use->out_of_memory_kills);
     return json_pack(
-        "{so so so so sI}", "cpu", json_sprintf("%.2f of %g", use->cpu, limits->cpu), "memory",
+        "{ss so so so so sI}", "activity", use->activity, "cpu",
+        json_sprintf("%.2f of %g", use->cpu, limits->cpu), "memory",
         json_sprintf("%s of %s", size_of(use->memory_bytes, arena), size_of(limits->memory_bytes, arena)),
         "disk", json_sprintf("%s of %s", size_of(use->disk_bytes, arena), size_of(limits->disk_bytes, arena)),
         "pids", json_sprintf("%u of %u", use->pids, limits->pids), "oom_kills",
@@ -181,8 +205,13 @@ static gboolean hibernate(Cli *cli, GError **error)
 {
     Api__HibernateRunnerRequest request = API__HIBERNATE_RUNNER_REQUEST__INIT;
     request.name = cli->operands[0];
+    if (!read_patience(cli, &request.force, &request.deadline_ms, error))
+        return FALSE;
     progress_begin("Hibernating %s", request.name);
-    return call_and_show_runner(cli, "HibernateRunner", &request, error);
+    const Api__Runner *runner = call_and_show(cli, "HibernateRunner", &request, error);
+    for (size_t i = 0; runner && i < runner->n_ended_processes; i++)
+        output_notice("the hibernation has ended: %s", runner->ended_processes[i]);
+    return runner != NULL;
 }
 
 static gboolean wake(Cli *cli, GError **error)
@@ -222,8 +251,12 @@ static gboolean rewind_runner(Cli *cli, GError **error)
     request.name = cli->operands[0];
     request.idempotency_key = client_key(cli);
     progress_begin("Rewinding %s", request.name);
-    return cli_id(cli->operands[1], "snapshot", &request.snapshot, error) &&
-           call_and_show_runner(cli, "RewindRunner", &request, error);
+    const Api__Runner *runner = cli_id(cli->operands[1], "snapshot", &request.snapshot, error)
+                                    ? call_and_show(cli, "RewindRunner", &request, error)
+                                    : NULL;
+    if (runner && runner->undo_snapshot && !cli->json)
+        output_notice("to undo this, rewind to snapshot %" G_GUINT64_FORMAT, runner->undo_snapshot);
+    return runner != NULL;
 }
 
 static gboolean move(Cli *cli, GError **error)
@@ -231,7 +264,8 @@ static gboolean move(Cli *cli, GError **error)
     Api__MoveRunnerRequest request = API__MOVE_RUNNER_REQUEST__INIT;
     request.name = cli->operands[0];
     request.to_region = cli_option(cli, "region");
-    request.force = cli_flag(cli, "force");
+    if (!read_patience(cli, &request.force, &request.deadline_ms, error))
+        return FALSE;
     if (!*request.to_region)
         return fail(error, ERR_INVALID, "--region is missing; see `torpor region list`");
     progress_begin("Moving %s to %s", request.name, request.to_region);
@@ -249,7 +283,8 @@ const Command runner_commands[] = {
     { "list", "", 0, 0, "List runners", list,
       OPTIONS({ "node", "NODE", "Only those on this node" },
               { "label", "KEY=VALUE", "Only those with this label; may be repeated" }, REGIONS_OPTION) },
-    { "hibernate", "NAME", 1, 1, "End a runner's processes, and store its disk", hibernate },
+    { "hibernate", "NAME", 1, 1, "Wait for the input in hand, end a runner's processes, and store its disk",
+      hibernate, OPTIONS(PATIENCE_OPTIONS) },
     { "wake", "NAME", 1, 1, "Wake a runner; send, exec, cp and forward do so by themselves", wake,
       OPTIONS({ "node", "NODE", "Wake it on this node" }) },
     { "fork", "NAME NEW", 2, 2, "Create a runner with the disk and log of another", fork_runner,
@@ -261,8 +296,9 @@ const Command runner_commands[] = {
     { "rewind", "NAME ID", 2, 2, "Take a runner's disk and state back to a snapshot", rewind_runner,
       OPTIONS({ "key", "KEY", "For 24 hours, the same key rewinds nothing" }) },
     { "move", "NAME", 1, 1, "Carry a runner to another region, with its disk, log and inputs", move,
-      OPTIONS({ "region", "REGION", "Where to; its own region calls a move off" },
-              { "force", NULL, "Take it back from a handover to a region that is gone for good" }) },
+      OPTIONS({ "region", "REGION", "Where to; its own region calls a move off" }, DEADLINE_OPTION,
+              { "force", NULL,
+                "Interrupt its work; with its own region, take it back from one that is gone for good" }) },
     { "delete", "NAME", 1, 1, "Destroy a runner with its disk, inbox and log", destroy },
     { NULL },
 };

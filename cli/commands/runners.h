@@ -9,3 +9,15 @@ json_t *describe_resources(const Api__Resources *resources);
 gboolean call_and_show_runner(Cli *cli, const char *method, const void *request, GError **error);
 /* Also finds a scheduler that answers, for a call that must not be repeated. */
 Api__Runner *runner_fetch(Cli *cli, char *name, GError **error);
+
+/* For a command that waits for a runner's work. */
+#define DEADLINE_OPTION                                                                                      \
+    {                                                                                                        \
+        "deadline", "DURATION", "Wait this long for the runner's work; 10m, or with --force no time"         \
+    }
+#define PATIENCE_OPTIONS                                                                                     \
+    DEADLINE_OPTION,                                                                                         \
+    {                                                                                                        \
+        "force", NULL, "At the deadline, interrupt the input in hand, and do not fail"                       \
+    }
+gboolean read_patience(const Cli *cli, protobuf_c_boolean *force, uint64_t *deadline_ms, GError **error);

@@ -10,7 +10,8 @@ static gboolean swap_to(Cli *cli, gboolean pin, GError **error)
     request.code = cli->operands[1];
     request.pin = pin;
     progress_begin("Swapping %s to %s", request.name, request.code);
-    return call_and_show_runner(cli, "SwapRunner", &request, error);
+    return read_patience(cli, &request.force, &request.deadline_ms, error) &&
+           call_and_show_runner(cli, "SwapRunner", &request, error);
 }
 
 static gboolean set_pinned(Cli *cli, gboolean pinned, GError **error)
@@ -52,10 +53,10 @@ static gboolean show_output(Cli *cli, GError **error)
 }
 
 const Command swap_commands[] = {
-    { "swap", "NAME CODE@VERSION", 2, 2, "Replace a runner's code; if that fails, the old code goes on",
-      swap },
+    { "swap", "NAME CODE@VERSION", 2, 2, "Replace a runner's code; if that fails, the old code goes on", swap,
+      OPTIONS(PATIENCE_OPTIONS) },
     { "pin", "NAME [CODE@VERSION]", 1, 2, "Keep rollouts from a runner, after swapping it if code is named",
-      pin },
+      pin, OPTIONS(PATIENCE_OPTIONS) },
     { "unpin", "NAME", 1, 1, "Let a runner follow rollouts again, from its next wake", unpin },
     { "output", "NAME", 1, 1, "Print the stdout and stderr of a runner's processes", show_output },
     { NULL },

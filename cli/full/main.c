@@ -19,17 +19,29 @@ static const Command help_commands[] = {
     { NULL },
 };
 
-static const Command *const groups[] = { runner_commands,    mailbox_commands,
-                                         timer_commands,     exec_commands,
-                                         file_commands,      forward_commands,
-                                         snapshot_commands,  image_commands,
-                                         code_commands,      template_commands,
-                                         swap_commands,      rollout_commands,
-                                         egress_commands,    audit_commands,
-                                         lifecycle_commands, node_commands,
-                                         access_commands,    setup_commands,
-                                         local_commands,     doctor_commands,
-                                         help_commands,      NULL };
+static const Command *const groups[] = { runner_commands,
+                                         mailbox_commands,
+                                         timer_commands,
+                                         exec_commands,
+                                         file_commands,
+                                         forward_commands,
+                                         snapshot_commands,
+                                         image_commands,
+                                         code_commands,
+                                         template_commands,
+                                         swap_commands,
+                                         rollout_commands,
+                                         egress_commands,
+                                         audit_commands,
+                                         lifecycle_commands,
+                                         node_commands,
+                                         disk_commands,
+                                         access_commands,
+                                         setup_commands,
+                                         local_commands,
+                                         doctor_commands,
+                                         help_commands,
+                                         NULL };
 
 static gboolean print_text(char *taken)
 {

@@ -10,4 +10,9 @@ programs_object_end:
 tracker_object:
     .incbin "tracker.bpf.o"
 tracker_object_end:
+    .global writers_object, writers_object_end
+    .balign 8
+writers_object:
+    .incbin "writers.bpf.o"
+writers_object_end:
     .section .note.GNU-stack, "", %progbits

@@ -54,16 +54,26 @@ struct bpf_object *pins_load(Binary code, const char *folder, GError **error)
     return NULL;
 }
 
+static int attach(const struct bpf_program *program, int cgroup)
+{
+    int fd = bpf_program__fd(program);
+    switch (bpf_program__type(program)) {
+    case BPF_PROG_TYPE_TRACING:
+        return bpf_raw_tracepoint_open(NULL, fd);
+    case BPF_PROG_TYPE_RAW_TRACEPOINT:
+        return bpf_raw_tracepoint_open(strchr(bpf_program__section_name(program), '/') + 1, fd);
+    default:
+        return bpf_link_create(fd, cgroup, bpf_program__expected_attach_type(program), NULL);
+    }
+}
+
 /* The rename ends the earlier link, once this one is in force. */
 gboolean pins_attach(const struct bpf_program *program, int cgroup, const char *folder, GError **error)
 {
     const char *name = bpf_program__name(program);
     g_autofree char *path = g_strconcat(folder, "/link-", name, NULL),
                     *draft = g_strconcat(path, "-draft", NULL);
-    auto_fd link = bpf_program__type(program) == BPF_PROG_TYPE_TRACING
-                       ? bpf_raw_tracepoint_open(NULL, bpf_program__fd(program))
-                       : bpf_link_create(bpf_program__fd(program), cgroup,
-                                         bpf_program__expected_attach_type(program), NULL);
+    auto_fd link = attach(program, cgroup);
     if (link < 0)
         return fail_errno(error, "attach %s", name);
     unlink(draft);

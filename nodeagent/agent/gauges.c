@@ -3,6 +3,7 @@
 #include <sys/statvfs.h>
 
 #include "common/monitor/monitor.h"
+#include "nodeagent/agent/health.h"
 #include "nodeagent/agent/instance.h"
 
 static const char *find_trouble(void *context)
@@ -12,6 +13,8 @@ static const char *find_trouble(void *context)
         return "the node has no lease";
     if (node->starved)
         return "the disk is at its floor";
+    if (!health_check_state_folder(node, NULL))
+        return "the state folder cannot be written";
     return network_has_bridge(node->network) ? NULL : "the bridge is down";
 }
 
@@ -34,6 +37,7 @@ static void collect(void *context, GString *out)
                              "Whether it has frozen all for want of a lease." },
                   starved = { METRIC_GAUGE, "torpor_node_starved",
                               "Whether it has frozen all for want of disk." },
+                  unhealthy = { METRIC_GAUGE, "torpor_node_unhealthy", "Whether it reports a problem." },
                   free_space = { METRIC_GAUGE, "torpor_node_disk_free_bytes", "Of the state folder." },
                   disks = { METRIC_GAUGE, "torpor_node_disks", "Runners' disks on the node.", { "state" } },
                   expiry = { METRIC_GAUGE,
@@ -47,6 +51,10 @@ static void collect(void *context, GString *out)
     metric_add(&bridge, has_answered);
     metric_add(&fenced, node->fenced);
     metric_add(&starved, node->starved);
+    g_autoptr(Arena) arena = arena_new();
+    const Stored__NodeHealth *health = health_describe(node, arena);
+    metric_add(&unhealthy, *health->problem != '\0');
+    metric_add(&disks, health->set_aside_disks, "set_aside");
     metric_add(&free_space, disk.f_bavail * disk.f_frsize);
     if (node->certificate_expiry_us)
         metric_add(&expiry, (double)node->certificate_expiry_us / G_USEC_PER_SEC, "node");

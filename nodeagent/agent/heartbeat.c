@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
+#include "nodeagent/agent/health.h"
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/keeper.h"
+#include "nodeagent/agent/membership.h"
 
 /* Until a scheduler has named the lease's length: the shortest that it can be. */
 #define FIRST_LEASE_MS 2000
@@ -14,6 +16,8 @@
 #define READING_EACH_MS 5
 #define CACHED_PER_BEAT 8
 #define FENCE_CHECK_MS 500
+/* While heartbeats fail, a new cause is logged at most this often. */
+#define COMPLAINT_MS 3000
 
 typedef struct {
     Node *node;
@@ -86,12 +90,22 @@ static void end_instance(void *arg)
         log_runner(error, instance->assignment->name, "stop: %s", error->message);
 }
 
+static void note_unknown(const Node *node, const Cluster__HeartbeatResponse *response)
+{
+    for (size_t i = 0; i < response->n_unknown; i++) {
+        Instance *instance = g_hash_table_lookup(node->instances, response->unknown[i]->id);
+        if (instance && instance->assignment->epoch == response->unknown[i]->epoch)
+            instance->fate = WORK_UNKNOWN;
+    }
+}
+
 static void end_all(const Node *node, Cluster__Instance *const *list, size_t count, gboolean remove_disk)
 {
     for (size_t i = 0; i < count; i++) {
         g_autoptr(Instance) instance = instance_find(node, list[i]->id);
         if (!instance || instance->assignment->epoch != list[i]->epoch)
             continue;
+        instance_note_abandoned(instance, list[i]->abandoned_epoch);
         instance->stale = TRUE;
         instance_apply_freeze(instance);
         /* One that is busy is named again by the next heartbeat. */
@@ -130,7 +144,10 @@ static gboolean beat(Pulse *pulse, GError **error)
     Node *node = pulse->node;
     g_autoptr(Arena) arena = arena_new();
     Cluster__HeartbeatRequest request = CLUSTER__HEARTBEAT_REQUEST__INIT;
-    request.node = &pulse->description;
+    Stored__Node description = pulse->description;
+    description.health = health_describe(node, arena);
+    request.node = &description;
+    request.identity = membership_identity(node);
     request.lease = pulse->lease;
     request.digest = pulse->assignments == node->assignments && !node->fenced ? pulse->digest : 0;
     pulse->assignments = node->assignments;
@@ -145,6 +162,7 @@ static gboolean beat(Pulse *pulse, GError **error)
         rpc_call(node->uplink, "Heartbeat", &request, timeout_ms, arena, error);
     if (!response)
         return FALSE;
+    membership_note(node, response->identity);
     if (request.digest && response->digest != request.digest)
         return beat(pulse, error);
 
@@ -156,6 +174,7 @@ static gboolean beat(Pulse *pulse, GError **error)
     pulse->lease_ms = response->lease_ms;
     pulse->fence_at_ms = sent_ms + pulse->lease_ms * 4 / 5;
     network_extend(node->network, pulse->fence_at_ms, response->outdated, response->n_outdated);
+    note_unknown(node, response);
     end_all(node, response->stale, response->n_stale, FALSE);
     end_all(node, response->deleted, response->n_deleted, TRUE);
     update_fence(pulse);
@@ -169,19 +188,32 @@ static gboolean beat(Pulse *pulse, GError **error)
     return TRUE;
 }
 
+/* A change of the node's health is told at once. */
+static void await_next_beat(const Pulse *pulse)
+{
+    int64_t due = deadline_in(pulse->missing->len ? HURRIED_BEAT_MS : pulse->lease_ms / BEATS_PER_LEASE);
+    if (cond_wait(health_changed(pulse->node), due))
+        coro_sleep(HURRIED_BEAT_MS);
+}
+
 static void keep_beating(void *arg)
 {
     Pulse *pulse = arg;
-    for (int64_t delay_ms = 0;;) {
+    char *complaint = g_strdup("");
+    for (int64_t delay_ms = 0, quiet_until = 0;;) {
         g_autoptr(GError) error = NULL;
         if (beat(pulse, &error)) {
             delay_ms = 0;
-            coro_sleep(pulse->missing->len ? HURRIED_BEAT_MS : pulse->lease_ms / BEATS_PER_LEASE);
+            await_next_beat(pulse);
             continue;
         }
         pulse->node->steady_until_ms = 0;
-        if (!delay_ms)
+        if (!delay_ms || (!g_str_equal(error->message, complaint) && deadline_passed(quiet_until))) {
             log_warning("heartbeat: %s", error->message);
+            g_free(complaint);
+            complaint = g_strdup(error->message);
+            quiet_until = deadline_in(COMPLAINT_MS);
+        }
         delay_ms = MAX(delay_ms, 20);
         coro_back_off(&delay_ms, 250);
     }

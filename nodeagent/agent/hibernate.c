@@ -2,15 +2,18 @@
 
 #include "common/base/failpoint.h"
 #include "common/base/log.h"
+#include "nodeagent/agent/health.h"
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/keeper.h"
 #include "nodeagent/agent/output.h"
+#include "nodeagent/agent/room.h"
 #include "nodeagent/agent/settle.h"
 #include "nodeagent/agent/upload.h"
 
 static gboolean pause_and_upload(Instance *instance, uint64_t hibernation, GError **error)
 {
     instance->is_open = FALSE;
+    instance->seat.closed_until = FOREVER;
     idle_stop(instance);
     keeper_suspend(instance);
     output_keep(instance);
@@ -20,8 +23,10 @@ static gboolean pause_and_upload(Instance *instance, uint64_t hibernation, GErro
     lock_release(lock_take(&instance->uploading));
     instance->paused = TRUE;
     instance_apply_freeze(instance);
-    return cgroup_await_frozen(instance->node->host->cgroups, instance->id, error) &&
-           keeper_attach(instance, error) && upload_last(instance, hibernation, error);
+    if (!cgroup_await_frozen(instance->node->host->cgroups, instance->id, error))
+        return FALSE;
+    g_autoptr(GPtrArray) ended = settle_list_processes(instance);
+    return keeper_attach(instance, error) && upload_last(instance, hibernation, ended, error);
 }
 
 /* A copy of the request may still be on its way, from another scheduler. */
@@ -46,20 +51,32 @@ static void run_on(Instance *instance)
     idle_start(instance, TRUE);
 }
 
+/* What is sure to fail is refused before any process is disturbed. */
+static gboolean check_possible(const Instance *instance, const Cluster__HibernateRunnerRequest *request,
+                               GError **error)
+{
+    if (request->only_if_idle && !idle_is_leaving(instance) && !settle_holds(instance))
+        return fail(error, ERR_PRECONDITION, "the runner is not idle");
+    if (request->spares_input && instance->seat.input_in_hand)
+        return fail(error, ERR_PRECONDITION, "the runner has an input in hand");
+    if ((instance->disk_has_failed && !instance_check_usable(instance, error)) ||
+        !room_check_flush(instance->node, error) || !health_check_state_folder(instance->node, error))
+        error_recode(error, ERR_ABORTED);
+    return !*error;
+}
+
 static gboolean hibernate(Instance *instance, const Cluster__HibernateRunnerRequest *request, GError **error)
 {
-    if (request->only_if_idle && !idle_is_leaving(instance) && !settle_holds(instance)) {
+    if (!check_possible(instance, request, error)) {
         give_up(instance, request->hibernation);
-        return fail(error, ERR_PRECONDITION, "the runner is not idle");
+        return FALSE;
     }
     if (pause_and_upload(instance, request->hibernation, error))
         return TRUE;
     log_runner(warning, instance->assignment->name, "hibernate: %s", (*error)->message);
-    error_recode(error, instance->broken ? ERR_NOT_FOUND : ERR_ABORTED);
-    if (!instance->broken) {
-        give_up(instance, request->hibernation);
-        run_on(instance);
-    }
+    error_recode(error, ERR_ABORTED);
+    give_up(instance, request->hibernation);
+    run_on(instance);
     return FALSE;
 }
 
@@ -71,7 +88,7 @@ const Stored__Snapshot *instance_hibernate(Instance *instance, const Cluster__Hi
     if (assignment->epoch != request->instance->epoch || instance->stale)
         error_set(error, ERR_NOT_FOUND, "the instance is not here");
     else if (request->hibernation <= assignment->failed_hibernation)
-        error_set(error, request->only_if_idle ? ERR_PRECONDITION : ERR_ABORTED,
+        error_set(error, request->only_if_idle || request->spares_input ? ERR_PRECONDITION : ERR_ABORTED,
                   "the hibernation has failed");
     else if (assignment->paused_hibernation || hibernate(instance, request, error))
         return assignment->snapshot;

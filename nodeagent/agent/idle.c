@@ -2,7 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "nodeagent/agent/room.h"
+#include "nodeagent/agent/repair.h"
 #include "nodeagent/agent/upload.h"
 #include "nodeagent/visits/visit.h"
 
@@ -12,6 +12,12 @@
 #define SAVE_SOON_MS 200
 /* For so long, starting up explains its use of the CPU. */
 #define STARTING_MS 100
+/* A snapshot follows a command or a file call once no other has ended for this long. */
+#define QUIET_AFTER_CALL_MS 750
+/* The pause after a snapshot that has failed is a multiple of the time that it took, within these bounds. */
+#define RETRY_FACTOR 4
+#define RETRY_LEAST_MS 1000
+#define RETRY_MOST_MS 30000
 #define GIVE_WAY_MS 10000
 #define ASK_AGAIN_MS 5000
 #define REPORT_TIMEOUT_MS 5000
@@ -26,7 +32,7 @@ static gboolean send_report(const Instance *instance)
     g_autoptr(GError) shortage = NULL, error = NULL;
     Cluster__IdleReport report = CLUSTER__IDLE_REPORT__INIT;
     report.instance = instance_describe(instance, arena);
-    report.frozen = !room_check_disk(instance->node, &shortage) || idle->dozing;
+    report.frozen = !instance_check_usable(instance, &shortage) || idle->dozing;
     report.problem = shortage ? shortage->message : idle->problem ? idle->problem : "";
     report.hibernate = idle->is_leaving;
     return rpc_call(instance->node->uplink, "ReportIdle", &report, REPORT_TIMEOUT_MS, arena, &error) != NULL;
@@ -66,13 +72,16 @@ void idle_report(Instance *instance)
 void idle_note_snapshot(Instance *instance, const GError *error)
 {
     Idle *idle = &instance->idle;
+    if (error && !idle->save_changes_at)
+        idle->save_changes_at = deadline_in(RETRY_LEAST_MS);
     if (error_is(error, ERR_CANCELLED) || error_is(error, ERR_ABORTED) || !error == !idle->problem)
         return;
     g_clear_pointer(&idle->problem, g_free);
     if (error) {
         log_runner(warning, instance->assignment->name, "snapshot: %s", error->message);
         g_autofree char *text =
-            g_strdup_printf("its snapshots fail: %.*s", LIMIT_PROBLEM_BYTES, error->message);
+            g_strdup_printf("its snapshots fail, so its latest changes are on its node alone: %.*s",
+                            LIMIT_PROBLEM_BYTES, error->message);
         idle->problem = g_utf8_make_valid(text, -1);
     }
     idle_report(instance);
@@ -93,7 +102,8 @@ static void set_dozing(Instance *instance, gboolean dozing)
 static gboolean is_working(const Instance *instance)
 {
     return instance->idle.visits || instance->idle.detachments || instance->seat.has_work ||
-           instance->seat.is_committing || instance->seat.suspending || instance->assignment->is_swapping;
+           instance->seat.is_committing || instance->seat.suspending || instance->assignment->is_swapping ||
+           instance->growth.is_stopped || instance->disk_has_failed;
 }
 
 void idle_stir(Instance *instance)
@@ -161,14 +171,23 @@ void idle_save_soon(Instance *instance)
     cond_broadcast(&instance->idle.changed);
 }
 
+/* A command may also have changed the disk through a service, such as a database. */
+void idle_note_call_ended(Instance *instance)
+{
+    const Api__Template *spec = instance->assignment->spec;
+    if (spec->snapshot_every_ms != NEVER_MS &&
+        (spec->n_services || instance_count_writes(instance) != instance->stored_writes))
+        instance->idle.save_changes_at = deadline_in(QUIET_AFTER_CALL_MS);
+}
+
 /* ---- The watcher */
 
 typedef struct {
     Instance *instance;
     const Api__Template *spec;
     int64_t tick_ms;
-    uint64_t cpu_us, services_us;
-    int64_t sampled_at;
+    uint64_t cpu_us, services_us, writes;
+    int64_t sampled_at, writes_read_at;
     gboolean is_computing;
     int64_t save_at, ask_at;
     gboolean may_have_changed; /* It has run since its disk was last stored. */
@@ -189,7 +208,7 @@ static void sample_cpu(Watch *watch)
     instance->idle.cpu = (double)(cpu_us - MIN(cpu_us, watch->cpu_us)) / elapsed_us;
     double share =
         instance->idle.cpu - (double)(services_us - MIN(services_us, watch->services_us)) / elapsed_us;
-    if (!instance->node->fenced && !instance->node->starved)
+    if (!instance->node->fenced && instance_check_usable(instance, NULL))
         watch->is_computing = !instance->idle.dozing && is_busy_share(instance, share);
     if (watch->is_computing && instance->idle.worked_at < watch->sampled_at && !is_working(instance))
         instance->idle.computed_alone_at = now;
@@ -201,8 +220,25 @@ static void sample_cpu(Watch *watch)
 void idle_look_for_commands(Instance *instance)
 {
     unsigned known = instance->idle.detachments;
-    if (known && !commands_are_running(instance->folder) && instance->idle.detachments == known)
+    if (known && !commands_are_running(instance->folder) && instance->idle.detachments == known) {
         instance->idle.detachments = 0;
+        idle_note_call_ended(instance);
+    }
+}
+
+/* Whether a process that is not a service has changed the disk since the last look. */
+static gboolean has_written(Watch *watch)
+{
+    Instance *instance = watch->instance;
+    uint64_t earlier = watch->writes;
+    int64_t since = watch->writes_read_at;
+    watch->writes = instance_count_writes(instance);
+    watch->writes_read_at = g_get_monotonic_time();
+    if (watch->writes == earlier)
+        return FALSE;
+    if (instance->idle.worked_at < since && !is_working(instance))
+        instance->idle.wrote_alone_at = watch->writes_read_at;
+    return TRUE;
 }
 
 /* The bridge is asked only when its answer can matter. */
@@ -211,7 +247,7 @@ static void look_for_activity(Watch *watch)
     Instance *instance = watch->instance;
     Idle *idle = &instance->idle;
     sample_cpu(watch);
-    if (watch->is_computing || is_working(instance))
+    if (has_written(watch) || watch->is_computing || is_working(instance))
         idle_stir(instance);
     idle_look_for_commands(instance);
     if (!idle->crowded_out &&
@@ -228,10 +264,16 @@ static void look_for_activity(Watch *watch)
 static gboolean save(Watch *watch)
 {
     g_autoptr(GError) error = NULL;
-    watch->may_have_changed = !watch->instance->idle.dozing;
+    Idle *idle = &watch->instance->idle;
+    int64_t start = g_get_monotonic_time();
+    idle->save_changes_at = 0;
+    watch->may_have_changed = !idle->dozing;
     watch->may_have_changed |= !(watch->must_save ? upload_now : upload_if_changed)(watch->instance, &error);
     watch->must_save = FALSE;
     watch->save_at = deadline_in((int64_t)watch->spec->snapshot_every_ms);
+    if (error)
+        idle->save_changes_at = deadline_in(
+            CLAMP(RETRY_FACTOR * (g_get_monotonic_time() - start) / 1000, RETRY_LEAST_MS, RETRY_MOST_MS));
     idle_note_snapshot(watch->instance, error);
     return !error || error_is(error, ERR_EXHAUSTED);
 }
@@ -256,6 +298,19 @@ static void ask_to_leave(Watch *watch)
     }
 }
 
+static int64_t next_save(const Watch *watch)
+{
+    int64_t early = watch->instance->idle.save_changes_at;
+    return MIN(watch->may_have_changed ? watch->save_at : FOREVER, early ? early : FOREVER);
+}
+
+static void check_disk(Instance *instance)
+{
+    g_autoptr(GError) error = NULL;
+    if (instance->volume && !volume_check(instance->volume, &error))
+        repair_if_damaged(instance, error);
+}
+
 /* Returns when to look again. */
 static int64_t look(Watch *watch)
 {
@@ -267,9 +322,10 @@ static int64_t look(Watch *watch)
         watch->must_save = watch->may_have_changed = TRUE;
         watch->save_at = MIN(watch->save_at, deadline_in(SAVE_SOON_MS));
     }
+    check_disk(instance);
     look_for_activity(watch);
     set_dozing(instance, has_been_idle(instance, watch->spec->idle->freeze_ms));
-    if (watch->may_have_changed && deadline_passed(watch->save_at))
+    if (deadline_passed(next_save(watch)))
         save(watch);
     if (!is_due_to_leave(watch))
         watch->ask_at = 0;
@@ -277,7 +333,7 @@ static int64_t look(Watch *watch)
         ask_to_leave(watch);
 
     /* One more look after a freeze finds a connection that was just being made. */
-    int64_t save_at = watch->may_have_changed ? watch->save_at : FOREVER;
+    int64_t save_at = next_save(watch);
     if (!was_dozing || !idle->dozing || idle->save_is_due)
         return MIN(deadline_in(watch->tick_ms), save_at);
     return MIN(watch->ask_at ? watch->ask_at
@@ -292,6 +348,7 @@ static void keep_watching(void *arg)
     Watch watch = { instance,
                     spec,
                     CLAMP((int64_t)MIN(spec->idle->freeze_ms, spec->idle->hibernate_ms) / 4, 25, 1000),
+                    .writes = instance_count_writes(instance),
                     .sampled_at = g_get_monotonic_time(),
                     .save_at = deadline_in((int64_t)spec->snapshot_every_ms),
                     .may_have_changed = TRUE };
@@ -310,11 +367,11 @@ void idle_start(Instance *instance, gboolean announce)
     g_clear_pointer(&idle->problem, g_free);
     idle_stir(instance);
     idle->report_is_due = FALSE;
-    idle->settled_until = idle->computed_alone_at = 0;
+    idle->settled_until = idle->computed_alone_at = idle->wrote_alone_at = idle->save_changes_at = 0;
     idle->worked_at = deadline_in(STARTING_MS);
     idle->detachments = announce; /* A sandbox that has run before may have some. */
     idle->watcher = coro_start(keep_watching, instance);
-    if (announce || instance->node->starved)
+    if (announce || !instance_check_usable(instance, NULL))
         idle_report(instance);
 }
 

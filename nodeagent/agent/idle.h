@@ -22,6 +22,9 @@ gboolean idle_may_give_way(const Instance *instance);
 void idle_crowd_out(Instance *instance);
 /* Has a snapshot taken in the background. */
 void idle_save_soon(Instance *instance);
+/* For the end of a command or a file call. If the disk has changed, a snapshot follows after a moment of
+ * quiet. */
+void idle_note_call_ended(Instance *instance);
 
 /* `error` is NULL after a success. */
 void idle_note_snapshot(Instance *instance, const GError *error);

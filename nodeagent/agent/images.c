@@ -10,6 +10,7 @@
 #include "common/store/layout.h"
 #include "nodeagent/agent/room.h"
 #include "nodeagent/host/image.h"
+#include "nodeagent/host/pooled.h"
 #include "proto/limits.h"
 
 #define DRAFTS "drafts"
@@ -106,7 +107,8 @@ static gboolean make_sure(Node *node, Fetch *fetch, Arena *arena, GError **error
     if (!g_hash_table_contains(locks, fetch->path))
         g_hash_table_insert(locks, g_strdup(fetch->path), g_new0(Lock, 1));
     Held *held = lock_take(g_hash_table_lookup(locks, fetch->path));
-    if (g_file_test(fetch->path, G_FILE_TEST_EXISTS) || download(node, fetch, arena, error))
+    cache_await_renames(&node->images);
+    if (pooled_exists(fetch->path) || download(node, fetch, arena, error))
         loop_offload(update_trust, fetch, error);
     else
         loop_remove_tree(fetch->draft, NULL);
@@ -133,8 +135,8 @@ gboolean images_fetch(Node *node, const Vault *vault, Stored__Assignment *assign
                     path,  node->host->trust_dir };
     const Stored__ImageManifest *manifest =
         make_sure(node, &fetch, arena, error)
-            ? record_load(arena, &stored__image_manifest__descriptor,
-                          arena_printf(arena, "%s/" MANIFEST_FILE, path), error)
+            ? pooled_record_load(arena, &stored__image_manifest__descriptor,
+                                 arena_printf(arena, "%s/" MANIFEST_FILE, path), error)
             : NULL;
     if (!manifest)
         return fail_in(error, "fetch image %s: ", image->name);

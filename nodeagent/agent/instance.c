@@ -6,10 +6,11 @@
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/keeper.h"
 #include "nodeagent/agent/provision.h"
+#include "nodeagent/agent/repair.h"
+#include "nodeagent/agent/room.h"
+#include "nodeagent/agent/set_aside.h"
 #include "nodeagent/agent/upload.h"
 #include "nodeagent/host/changes.h"
-
-#define ASSIGNMENT_FILE "assignment"
 
 static void instance_clear(void *arg)
 {
@@ -42,7 +43,9 @@ static void assign(Instance *instance, const Stored__Assignment *assignment, uin
     instance->node->assignments++;
     instance->paused = epoch && assignment->paused_hibernation;
     instance->last_upload = instance->cached_bytes = instance->cached_time_us = 0;
-    instance->stale = instance->broken = FALSE;
+    instance->stale = instance->disk_has_failed = instance->broken = FALSE;
+    instance->fate = WORK_STORED;
+    instance->growth = (Growth){ 0 };
     instance->swap.checked = instance->swap.ended = instance->swap.setbacks = 0;
 }
 
@@ -75,12 +78,37 @@ gboolean instance_is_running(const Instance *instance, uint64_t epoch)
            !instance->node->fenced;
 }
 
+void instance_note_abandoned(Instance *instance, uint64_t abandoned_epoch)
+{
+    if (instance->assignment->epoch && instance->assignment->epoch <= abandoned_epoch)
+        instance->fate = MAX(instance->fate, WORK_ABANDONED);
+}
+
+gboolean instance_check_usable(const Instance *instance, GError **error)
+{
+    if (instance->growth.is_stopped)
+        return fail(
+            error, ERR_EXHAUSTED,
+            "the node is short of disk space, and has frozen this runner since it kept growing; free some, "
+            "or hibernate the runner with --force");
+    return room_check_disk(instance->node, error) &&
+           (!instance->disk_has_failed || fail(error, ERR_EXHAUSTED,
+                                               "a write to the runner's disk has failed on its node; the "
+                                               "runner starts again on that disk once "
+                                               "the node is healthy"));
+}
+
+uint64_t instance_count_writes(const Instance *instance)
+{
+    return writers_count(instance->node->writers, instance->cgroup);
+}
+
 void instance_apply_freeze(const Instance *instance)
 {
     g_autoptr(GError) error = NULL;
     const Node *node = instance->node;
     gboolean frozen = instance->paused || instance->stale || instance->idle.dozing ||
-                      instance->swap.is_switching || node->fenced || node->starved;
+                      instance->swap.is_switching || node->fenced || !instance_check_usable(instance, NULL);
     if (instance->assignment->epoch && !cgroup_set_frozen(node->host->cgroups, instance->id, frozen, &error))
         log_runner(error, instance->assignment->name, "%s", error->message);
     if (node->network)
@@ -108,29 +136,37 @@ static char *assignment_path(const char *folder)
 typedef struct {
     const char *folder;
     const Stored__Assignment *assignment;
+    gboolean is_durable;
 } Saving;
 
 /* Blocks. */
-static gboolean save_durably(void *arg, GError **error)
+static gboolean write_assignment(void *arg, GError **error)
 {
     const Saving *saving = arg;
     g_autofree char *path = assignment_path(saving->folder);
-    return record_save(path, saving->assignment, error) && path_sync(saving->folder, error);
+    return saving->is_durable
+               ? record_save(path, saving->assignment, error) && path_sync(saving->folder, error)
+               : record_save_quickly(path, saving->assignment, error);
+}
+
+static gboolean save(Instance *instance, gboolean is_durable, GError **error)
+{
+    g_autoptr(Held) turn = lock_take(&instance->saving);
+    g_autoptr(Arena) arena = arena_new();
+    Saving saving = { .folder = instance->folder,
+                      .assignment = message_clone(arena, instance->assignment),
+                      .is_durable = is_durable };
+    return loop_offload(write_assignment, &saving, error);
 }
 
 gboolean instance_save(Instance *instance, GError **error)
 {
-    g_autoptr(Held) turn = lock_take(&instance->saving);
-    g_autoptr(Arena) arena = arena_new();
-    return loop_offload(save_durably,
-                        &(Saving){ instance->folder, message_clone(arena, instance->assignment) }, error);
+    return save(instance, TRUE, error);
 }
 
-/* For when the disk holds nothing that the store does not: if the file is lost, the disk is thrown away. */
-static gboolean save_quickly(const Instance *instance, GError **error)
+gboolean instance_save_quickly(Instance *instance, GError **error)
 {
-    g_autofree char *path = assignment_path(instance->folder);
-    return record_save_quickly(path, instance->assignment, error);
+    return save(instance, FALSE, error);
 }
 
 static gboolean sync_folder(void *folder, GError **error)
@@ -170,17 +206,30 @@ static gboolean shut_down(Instance *instance, GError **error)
     return (!instance->volume || volume_thaw(instance->volume, error)) && keeper_kill(instance, error);
 }
 
+typedef struct {
+    const Instance *instance;
+    int image;
+} Detached;
+
+/* Blocks. */
+static gboolean note_changes(void *arg, GError **error)
+{
+    const Detached *disk = arg;
+    const Instance *instance = disk->instance;
+    const Stored__Snapshot *last = instance->paused ? instance->assignment->snapshot : NULL;
+    changes_close(instance->node->host->tracker, instance->folder, disk->image, last ? last->ref : NULL);
+    if (instance->disk_has_failed)
+        changes_restart(instance->folder, disk->image, NULL);
+    return TRUE;
+}
+
 /* Waits for the device to go, and notes what is known of the image. */
 static gboolean detach(Instance *instance, GError **error)
 {
-    const Stored__Snapshot *last = instance->paused ? instance->assignment->snapshot : NULL;
     g_clear_pointer(&instance->volume, volume_free);
     auto_fd image = volume_open_image(instance->folder, error);
-    if (image >= 0)
-        changes_close(instance->node->host->tracker, instance->folder, image, last ? last->ref : NULL);
-    if (image >= 0 && instance->broken)
-        changes_restart(instance->folder, image, NULL);
-    return image >= 0;
+    return image >= 0 &&
+           loop_offload(note_changes, &(Detached){ .instance = instance, .image = image }, error);
 }
 
 /* The same for a disk that is about to be removed, and need not be waited for. */
@@ -194,24 +243,48 @@ static void abandon(Instance *instance)
 
 gboolean instance_shut_down(Instance *instance, GError **error)
 {
-    g_autoptr(Held) turn = lock_take(&instance->turn);
     return shut_down(instance, error) && detach(instance, error);
 }
 
-/* Leaves the disk as a cache, unless it is to go. */
-static gboolean end(Instance *instance, gboolean keeps_disk, GError **error)
+/* An ephemeral runner's owner was promised that its disk goes with it. */
+static gboolean is_ephemeral(const Instance *instance)
+{
+    return instance->assignment->spec && instance->assignment->spec->ephemeral;
+}
+
+/* Why the disk of a sandbox that has ended must be kept, or NULL. */
+static const char *find_reason_to_keep(Instance *instance)
+{
+    if (is_ephemeral(instance) || (instance->fate == WORK_STORED && !instance->broken))
+        return NULL;
+    if (instance->broken)
+        return "its file system is damaged";
+    if (instance->fate == WORK_UNKNOWN)
+        return "etcd does not know this instance of its runner";
+    /* The snapshot of a hibernation counts as stored here, although no scheduler has committed it. */
+    return !instance->paused && upload_is_needless(instance) ? NULL
+                                                             : "its runner has gone back to a snapshot";
+}
+
+/* Leaves the disk as a cache, unless it is set aside, or is to go. After a failure the instance keeps its
+ * epoch, so that a heartbeat has it ended again. */
+static gboolean end(Instance *instance, gboolean keeps_cache, GError **error)
 {
     instance->stale = TRUE;
     if (!shut_down(instance, error))
         return FALSE;
-    if (keeps_disk)
+    const char *reason = find_reason_to_keep(instance);
+    if (keeps_cache || reason)
         detach(instance, NULL);
     else
         abandon(instance);
+    if (reason && volume_has_image(instance->folder) &&
+        !set_aside_folder(instance->node, instance->folder, instance->assignment, reason, error))
+        return FALSE;
     instance->ended_epoch = MAX(instance->ended_epoch, instance->assignment->epoch);
     assign(instance, instance->assignment, 0);
     /* If the old epoch stays in the file, the next agent is told that it is stale. */
-    save_quickly(instance, NULL);
+    instance_save_quickly(instance, NULL);
     return TRUE;
 }
 
@@ -231,9 +304,10 @@ gboolean instance_stop(Instance *instance, uint64_t epoch, gboolean remove_disk,
     g_autoptr(Held) turn = lock_take(&instance->turn);
     if (instance->removed || instance->assignment->epoch > epoch)
         return TRUE;
-    remove_disk |= instance->broken || (instance->assignment->spec && instance->assignment->spec->ephemeral);
-    return (!instance->assignment->epoch || end(instance, !remove_disk, error)) &&
-           (!remove_disk || remove_instance(instance, error));
+    remove_disk |= is_ephemeral(instance);
+    if (instance->assignment->epoch && !end(instance, !remove_disk, error))
+        return FALSE;
+    return (!remove_disk && volume_has_image(instance->folder)) || remove_instance(instance, error);
 }
 
 /* ---- Starting */
@@ -261,13 +335,16 @@ gboolean instance_start(Instance *instance, const Cluster__StartRunnerRequest *r
         return fail(error, ERR_ABORTED, "epoch %" G_GUINT64_FORMAT " is over", epoch);
     if (epoch == instance->assignment->epoch)
         return TRUE;
+    instance_note_abandoned(instance, request->abandoned_epoch);
     if ((instance->assignment->epoch && !end(instance, TRUE, error)) || !prepare(instance, request, error))
         return FALSE;
-    if (!save_quickly(instance, error) || !keeper_launch(instance, request->grant, error)) {
+    if (!instance_save_quickly(instance, error) || !keeper_launch(instance, request->grant, error)) {
+        instance->disk_has_failed = error_is(*error, ERR_DAMAGED);
         end(instance, TRUE, NULL);
         return FALSE;
     }
     failpoint("restore-launched");
+    instance->stored_writes = *request->set_aside_disk ? UINT64_MAX : 0;
     keeper_start(instance, FALSE);
     idle_start(instance, FALSE);
     coro_spawn(tidy_after_start, g_rc_box_acquire(instance));
@@ -279,7 +356,7 @@ gboolean instance_prepare(Instance *instance, const Cluster__StartRunnerRequest 
     g_autoptr(Held) turn = lock_take(&instance->turn);
     if (instance->removed || instance->assignment->epoch || request->assignment->epoch)
         return fail(error, ERR_ABORTED, "the runner has an instance here");
-    return prepare(instance, request, error) && save_quickly(instance, error);
+    return prepare(instance, request, error) && instance_save_quickly(instance, error);
 }
 
 /* ---- What an earlier agent left */
@@ -296,17 +373,29 @@ static gboolean load(Node *node, char *id, GError **error)
     g_clear_error(error);
 
     g_autoptr(Instance) instance = instance_obtain(node, found ? found : &unknown);
-    if (!found || !found->epoch) {
+    if (found && !found->epoch) {
         gboolean ok = shut_down(instance, error);
         abandon(instance);
-        return ok && (found || remove_instance(instance, error));
+        return ok;
     }
+    if (!found)
+        return instance_shut_down(instance, error) &&
+               (!volume_has_image(instance->folder) ||
+                set_aside_folder(node, instance->folder, &unknown,
+                                 "the node's record of its runner is damaged", error)) &&
+               remove_instance(instance, error);
+
     assign(instance, found, found->epoch);
+    g_autoptr(GError) cause = NULL;
+    if (!(instance->volume = volume_find(instance->folder, &cause))) {
+        error_recode(&cause, ERR_DAMAGED); /* It is on a device, and cannot be mounted once more. */
+        if (node->network)
+            repair_if_damaged(instance, cause);
+        return TRUE;
+    }
     /* An upload that was cut short has left it frozen. */
-    instance->volume = volume_find(instance->folder, NULL);
-    return !instance->volume || ((instance->paused || volume_thaw(instance->volume, error)) &&
-                                 (!node->network || network_attach(node->network, found, instance->folder,
-                                                                   volume_number(instance->volume), error)));
+    return (instance->paused || volume_thaw(instance->volume, error)) &&
+           (!node->network || keeper_connect(instance, error));
 }
 
 gboolean instances_load(Node *node, GError **error)

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "nodeagent/agent/idle.h"
+#include "nodeagent/agent/repair.h"
 #include "nodeagent/agent/swap.h"
 #include "nodeagent/agent/upload.h"
 #include "nodeagent/host/errand.h"
@@ -18,7 +19,7 @@ gboolean keeper_attach(Instance *instance, GError **error)
 {
     if (!instance->volume)
         instance->volume = volume_attach(instance->folder, instance->node->host->tracker, error);
-    instance->broken |= error_is(*error, ERR_DAMAGED);
+    repair_if_damaged(instance, *error);
     return instance->volume != NULL;
 }
 
@@ -27,28 +28,37 @@ gboolean keeper_kill(const Instance *instance, GError **error)
     const Node *node = instance->node;
     if (!cgroup_kill(node->host->cgroups, instance->id, error))
         return FALSE;
-    if (node->network)
+    if (node->network) {
         network_detach(node->network, instance->id);
+        writers_forget(node->writers, instance->cgroup);
+    }
     return cgroup_remove(node->host->cgroups, instance->id, error);
+}
+
+gboolean keeper_connect(Instance *instance, GError **error)
+{
+    const Node *node = instance->node;
+    instance->cgroup = cgroup_number(node->host->cgroups, instance->id);
+    instance->stored_writes = UINT64_MAX;
+    return (!instance->cgroup || writers_watch(node->writers, instance->cgroup, error)) &&
+           network_attach(node->network, instance->assignment, instance->folder,
+                          volume_number(instance->volume), error);
 }
 
 gboolean keeper_launch(Instance *instance, const Cluster__Grant *grant, GError **error)
 {
     if (!sandbox_launch(instance->node->host, instance->assignment, instance->folder, &instance->volume,
-                        error)) {
-        instance->broken |= error_is(*error, ERR_DAMAGED);
+                        error))
         return FALSE;
-    }
     instance->launched_at = g_get_monotonic_time();
     g_free(instance->swap.mounted);
     instance->swap.mounted = g_strdup(instance->assignment->bundle);
-    if (instance->node->fenced || instance->node->starved || instance->stale || instance->idle.dozing)
+    if (instance->node->fenced || instance->stale || instance->idle.dozing ||
+        !instance_check_usable(instance, NULL))
         instance_apply_freeze(instance);
-    Network *network = instance->node->network;
     /* A grant that cannot be fetched now is fetched later. */
-    return network_attach(network, instance->assignment, instance->folder, volume_number(instance->volume),
-                          error) &&
-           (network_grant(network, instance->id, grant, grant ? error : NULL) || !grant);
+    return keeper_connect(instance, error) &&
+           (network_grant(instance->node->network, instance->id, grant, grant ? error : NULL) || !grant);
 }
 
 /* A connection on which nothing is asked ends when init does. */
@@ -59,9 +69,10 @@ static Link *reach_sandbox(Instance *instance, GError **error)
         return link;
     g_clear_error(error);
     log_runner(info, instance->assignment->name, "the sandbox has ended; starting it again on its disk");
-    return keeper_kill(instance, error) && keeper_launch(instance, NULL, error)
-               ? link_open(instance->folder, error)
-               : NULL;
+    if (keeper_kill(instance, error) && keeper_launch(instance, NULL, error))
+        return link_open(instance->folder, error);
+    repair_if_damaged(instance, *error);
+    return NULL;
 }
 
 static void purge_if_due(Instance *instance)
@@ -150,18 +161,41 @@ static Cluster__CommitResponse *commit_with_disk(void *instance, Cluster__Commit
     }
 }
 
+/* While snapshots fail, a turn does not wait for one. The watcher keeps trying. */
+static Cluster__CommitResponse *commit_turn(void *arg, Cluster__CommitRequest *request, Arena *arena,
+                                            GError **error)
+{
+    Instance *instance = arg;
+    if (instance->assignment->spec->skip_turn_snapshots ||
+        instance_count_writes(instance) == instance->stored_writes)
+        return seat_call(&instance->seat, "Commit", request, arena, error);
+    if (!instance->idle.problem) {
+        g_autoptr(GError) cause = NULL;
+        Cluster__CommitResponse *response = upload_with_commit(instance, request, arena, &cause);
+        if (response)
+            return response;
+        idle_note_snapshot(instance, cause);
+    }
+    for (int64_t delay_ms = 0; !upload_flush(instance) && seat_back_off(&delay_ms);)
+        ;
+    return seat_call(&instance->seat, "Commit", request, arena, error);
+}
+
 void keeper_start(Instance *instance, gboolean resume)
 {
     const Node *node = instance->node;
-    instance->seat = (Seat){ node->uplink,
-                             instance->assignment,
-                             instance_describe(instance, instance->arena),
-                             instance->folder,
-                             node->host->cgroups,
-                             (int64_t)node->config->grace_ms,
-                             instance,
-                             stir,
-                             commit_with_disk };
+    instance->seat = (Seat){ .uplink = node->uplink,
+                             .assignment = instance->assignment,
+                             .instance = instance_describe(instance, instance->arena),
+                             .folder = instance->folder,
+                             .cgroups = node->host->cgroups,
+                             .grace_ms = (int64_t)node->config->grace_ms,
+                             .owner = instance,
+                             .stir = stir,
+                             .commit_with_disk = commit_with_disk,
+                             .commit_turn = commit_turn,
+                             /* Until its session knows better. */
+                             .input_in_hand = resume && instance->assignment->spec->n_command };
     instance->is_open = TRUE;
     instance->keeper = coro_start(resume ? keep_resumed : keep_new, instance);
 }
@@ -174,7 +208,7 @@ void keeper_suspend(Instance *instance)
     idle_stir(instance);
     int64_t deadline = deadline_in(seat->grace_ms);
     while (instance->keeper && instance->assignment->spec->n_command && !seat->suspended &&
-           !instance->node->starved && cond_wait(&seat->changed, deadline))
+           instance_check_usable(instance, NULL) && cond_wait(&seat->changed, deadline))
         ;
     keeper_stop(instance);
 }

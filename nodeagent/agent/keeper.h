@@ -7,6 +7,8 @@
 gboolean keeper_attach(Instance *instance, GError **error);
 /* Starts a new sandbox on it. Without a grant, it fetches one. */
 gboolean keeper_launch(Instance *instance, const Cluster__Grant *grant, GError **error);
+/* Has the eBPF programs and the bridge serve a sandbox that runs. A launch does that itself. */
+gboolean keeper_connect(Instance *instance, GError **error);
 /* Ends the sandbox, if there is one. */
 gboolean keeper_kill(const Instance *instance, GError **error);
 

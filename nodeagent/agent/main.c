@@ -10,12 +10,17 @@
 #include "common/loop/daemon.h"
 #include "common/policy/reach.h"
 #include "nodeagent/agent/admission.h"
+#include "nodeagent/agent/floor.h"
 #include "nodeagent/agent/gauges.h"
+#include "nodeagent/agent/health.h"
 #include "nodeagent/agent/heartbeat.h"
 #include "nodeagent/agent/images.h"
+#include "nodeagent/agent/membership.h"
 #include "nodeagent/agent/renewal.h"
 #include "nodeagent/agent/room.h"
 #include "nodeagent/agent/service.h"
+#include "nodeagent/agent/set_aside.h"
+#include "nodeagent/agent/upload_store.h"
 #include "nodeagent/host/image.h"
 
 static gboolean release_wanted;
@@ -122,6 +127,9 @@ static gboolean serve(Node *node, const Certificate *own, Arena *arena, GError *
         return fail_in(error, "listen: ");
     renewal_start(node, server, &tls, own);
     room_start(node);
+    floor_start(node);
+    health_start(node);
+    set_aside_start(node);
     heartbeat_start(node, config->advertise);
     g_autofree char *name = pki_node_name(own->name);
     log_info("%s serves on port %d, with %u disks", name, rpc_server_port(server),
@@ -133,6 +141,7 @@ static gboolean serve(Node *node, const Certificate *own, Arena *arena, GError *
 static gboolean open_store(Node *node, GError **error)
 {
     node->store = store_open(node->config->store, error);
+    node->store_shares_disk = store_shares_disk(node->config->store, node->config->state_dir);
     g_auto(GStrv) names = g_listenv();
     for (char **name = names; *name; name++)
         if (store_is_variable(*name))
@@ -142,8 +151,10 @@ static gboolean open_store(Node *node, GError **error)
 
 static gboolean open_services(Node *node, const char *config_path, GError **error)
 {
-    if (!open_store(node, error) || !cgroups_enable_limits(node->host->cgroups, error) ||
-        !(node->network = network_open(node->config, config_path, node->host, error)))
+    if (!open_store(node, error) || !membership_load(node, error) ||
+        !cgroups_enable_limits(node->host->cgroups, error) ||
+        !(node->network = network_open(node->config, config_path, node->host, error)) ||
+        !(node->writers = writers_load(node->config->state_dir, error)))
         return FALSE;
     g_autoptr(GError) cause = NULL;
     if (!(node->host->tracker = tracker_load(node->config->state_dir, &cause)))
@@ -161,12 +172,13 @@ static gboolean run(Config__Node *config, const char *config_path, Arena *arena,
         return fail(error, ERR_DENIED, "torpor-node needs root, to make sandboxes");
     umask(022);
     node.config = config;
+    health_init(&node);
     if (!folder_make(config->state_dir, 0700, error))
         return fail_in(error, "state_dir: ");
     if (!(node.host = host_open(config->state_dir, arena, error)) || !room_complete_config(config, error) ||
         (!release_wanted &&
          !(admission_configure(&node, error) && open_services(&node, config_path, error))) ||
-        !instances_load(&node, error))
+        !set_aside_load(&node, error) || !instances_load(&node, error))
         return FALSE;
     if (!release_wanted)
         return serve(&node, &own, arena, error);

@@ -4,6 +4,7 @@
 #include "common/policy/load.h"
 #include "common/rpc/rpc.h"
 #include "common/store/store.h"
+#include "ebpf/loader/writers.h"
 #include "nodeagent/host/cache.h"
 #include "nodeagent/host/spare.h"
 #include "nodeagent/network/network.h"
@@ -13,20 +14,25 @@ typedef struct {
     const Config__Node *config;
     Host *host;
     Network *network; /* NULL when the agent only releases what another has left. */
+    Writers *writers; /* NULL in the same case. */
     Store *store;
+    gboolean store_shares_disk; /* It is a folder on the state folder's file system. */
     RpcChannel *uplink;
     GHashTable *instances;   /* By runner id. */
     unsigned assignments;    /* Rises whenever one of them gets or loses an epoch. */
     gboolean registered;     /* A scheduler has said which of the instances that were found still stand. */
     gboolean fenced;         /* The lease may run out, so every runner is frozen. */
-    gboolean starved;        /* The host's disk is at its floor, so every runner is frozen. */
+    gboolean starved;        /* The host's disk is nearly full, so every runner is frozen. */
     unsigned standstills;    /* Rises whenever one of those two changes. */
     uint64_t reserved_bytes; /* For the disks that are being restored. */
     Load capacity, limit;
     /* On the boot clock: since when heartbeats have been answered, and when that ends without another. */
     int64_t steady_since_ms, steady_until_ms;
     int64_t certificate_expiry_us; /* Of the one in the file. */
-    Cache images;
+    Cache code, images;
     Spare *spare;
+    struct Health *health;
+    struct Membership *membership;
+    GTree *set_aside; /* The names of those disks. */
     Cond changed;
 } Node;

@@ -21,7 +21,7 @@ void output_keep(const Instance *instance)
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GByteArray) output = g_byte_array_new();
     g_autoptr(GError) error = NULL;
-    if (instance->node->starved || !output_read(instance, output, NULL) || !output->len)
+    if (!instance_check_usable(instance, NULL) || !output_read(instance, output, NULL) || !output->len)
         return;
     Cluster__KeepOutputRequest request = CLUSTER__KEEP_OUTPUT_REQUEST__INIT;
     request.instance = instance_describe(instance, arena);

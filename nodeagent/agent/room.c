@@ -6,6 +6,7 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "nodeagent/agent/health.h"
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/host/cache.h"
 #include "nodeagent/host/code.h"
@@ -16,8 +17,8 @@
 #define TIDY_MS 1000
 #define CROWDED_MS 500
 #define COLLECT_MS 10000
-/* The guard looks again before writers this fast can have reached the floor. */
-#define FASTEST_BYTES_PER_MS ((int64_t)(4 * MIB))
+/* With less free than this, even a flush may fail. */
+#define FULL_BYTES ((int64_t)(4 * MIB))
 
 gboolean room_complete_config(Config__Node *config, GError **error)
 {
@@ -33,6 +34,8 @@ gboolean room_complete_config(Config__Node *config, GError **error)
         config->code_retention_ms = 600000;
     if (!config->image_retention_ms)
         config->image_retention_ms = 24 * 3600000ULL;
+    if (!config->set_aside_retention_ms)
+        config->set_aside_retention_ms = 7 * 86400000ULL;
     if (!config->memory_floor_bytes)
         config->memory_floor_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 20;
     return TRUE;
@@ -44,9 +47,8 @@ static int64_t meminfo_bytes(const char *text, const char *key)
     return line ? g_ascii_strtoll(line + strlen(key), NULL, 10) * 1024 : 0;
 }
 
-/* How far the disk will be above its floor once all that the runners have written has reached it. Past
- * `enough` it may be an underestimate, from all that the host has yet to write, which is quicker to learn. */
-static int64_t headroom_bytes(const Node *node, uint64_t enough)
+/* All that the host has yet to write is quicker to learn than the runners' part of it. */
+int64_t room_headroom_bytes(const Node *node, uint64_t enough)
 {
     struct statvfs status = { 0 };
     statvfs(node->config->state_dir, &status);
@@ -59,7 +61,7 @@ static int64_t headroom_bytes(const Node *node, uint64_t enough)
 
 static gboolean has_headroom(const Node *node, uint64_t bytes)
 {
-    return headroom_bytes(node, bytes) >= (int64_t)bytes;
+    return room_headroom_bytes(node, bytes) >= (int64_t)bytes;
 }
 
 gboolean room_has_space(const Node *node, uint64_t bytes)
@@ -78,9 +80,16 @@ gboolean room_check_disk(const Node *node, GError **error)
     return !node->starved || fail_for_space(error);
 }
 
+gboolean room_check_flush(const Node *node, GError **error)
+{
+    return !node->starved ||
+           room_headroom_bytes(node, 0) + (int64_t)node->config->disk_floor_bytes >= FULL_BYTES ||
+           fail_for_space(error);
+}
+
 gboolean room_check_copy(const Node *node, uint64_t bytes, GError **error)
 {
-    return headroom_bytes(node, bytes) + (int64_t)node->config->disk_floor_bytes / 2 >= (int64_t)bytes ||
+    return room_headroom_bytes(node, bytes) + (int64_t)node->config->disk_floor_bytes / 4 >= (int64_t)bytes ||
            fail_for_space(error);
 }
 
@@ -110,8 +119,8 @@ static void count_cache(Census *census, Instance *instance)
         census->oldest_cache = instance;
 }
 
-/* A disk loses its epoch only on a scheduler's word that its hibernation is committed or that it has been
- * given up. So no cache has anything that a runner could get back. */
+/* A disk that may have work which is in no snapshot is set aside when it loses its epoch. So the store has
+ * all that a cache has. */
 static void count_instance(void *id, void *value, void *arg)
 {
     Instance *instance = value;
@@ -154,7 +163,8 @@ static gboolean evict(Instance *cache)
 {
     g_autoptr(Instance) instance = cache ? g_rc_box_acquire(cache) : NULL;
     g_autoptr(GError) error = NULL;
-    if (instance && !instance_stop(instance, 0, TRUE, &error))
+    if (instance && !instance_stop(instance, 0, TRUE, &error) &&
+        health_check_state_folder(instance->node, NULL))
         log_runner(error, instance->assignment->name, "evict the disk: %s", error->message);
     return instance && !error;
 }
@@ -245,7 +255,7 @@ static void keep_collecting(Node *node, Cache *cache, uint64_t retention_ms)
 static void keep_collecting_code(void *arg)
 {
     Node *node = arg;
-    keep_collecting(node, &(Cache){ node->host->code_dir, mark_code, node }, node->config->code_retention_ms);
+    keep_collecting(node, &node->code, node->config->code_retention_ms);
 }
 
 static void keep_collecting_images(void *arg)
@@ -254,33 +264,10 @@ static void keep_collecting_images(void *arg)
     keep_collecting(node, &node->images, node->config->image_retention_ms);
 }
 
-static void report(void *id, void *instance, void *unused)
-{
-    idle_report(instance);
-}
-
-static void guard_floor(void *arg)
-{
-    Node *node = arg;
-    for (;;) {
-        uint64_t margin = node->config->disk_floor_bytes / 8;
-        int64_t headroom = headroom_bytes(node, margin);
-        gboolean starved = headroom < (node->starved ? (int64_t)margin : 0);
-        if (starved != node->starved) {
-            log_warning(starved ? "the disk is at its floor; freezing all runners"
-                                : "the disk has room again; thawing the runners");
-            node->starved = starved;
-            instances_apply_freeze(node);
-            g_hash_table_foreach(node->instances, report, NULL);
-        }
-        coro_sleep(starved ? 100 : CLAMP(headroom / FASTEST_BYTES_PER_MS, 5, 1000));
-    }
-}
-
 void room_start(Node *node)
 {
-    node->images = (Cache){ node->host->images_dir, mark_images, node };
-    coro_spawn(guard_floor, node);
+    node->code = (Cache){ .folder = node->host->code_dir, .mark = mark_code, .arg = node };
+    node->images = (Cache){ .folder = node->host->images_dir, .mark = mark_images, .arg = node };
     coro_spawn(keep_tidy, node);
     coro_spawn(keep_collecting_code, node);
     coro_spawn(keep_collecting_images, node);

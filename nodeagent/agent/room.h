@@ -1,6 +1,5 @@
 /* Keeps room on the node. Unused code and images are removed. When something is short, cached disks are
- * evicted, and then idle runners hibernate early. At the floor of the host's disk every runner is frozen,
- * since a write that fails under a sparse image ruins its file system. */
+ * evicted, and then idle runners hibernate early. If that is not enough, floor.h takes over. */
 #pragma once
 #include "nodeagent/agent/node.h"
 
@@ -9,9 +8,16 @@ gboolean room_complete_config(Config__Node *config, GError **error);
 /* Goes on for the life of the process. */
 void room_start(Node *node);
 
-/* ERR_EXHAUSTED while the disk is at its floor. */
+/* Safe from any thread. How far the disk will be above its floor, once all that the runners have written has
+ * reached it. Past `enough` it may be an underestimate. */
+int64_t room_headroom_bytes(const Node *node, uint64_t enough);
+
+/* ERR_EXHAUSTED while every runner is frozen for want of space. */
 gboolean room_check_disk(const Node *node, GError **error);
-/* Safe from any thread. For a file that is soon gone again, which may take half of the floor. */
+/* ERR_EXHAUSTED if the host's disk is so full that flushing a runner's would break that. */
+gboolean room_check_flush(const Node *node, GError **error);
+/* Safe from any thread. For a file that is small or soon gone again, which may take a quarter of the floor.
+ */
 gboolean room_check_copy(const Node *node, uint64_t bytes, GError **error);
 
 /* Whether so much more fits above the floor, beside what is promised. */

@@ -2,10 +2,11 @@
 
 #include "common/base/text.h"
 #include "nodeagent/agent/admission.h"
+#include "nodeagent/agent/health.h"
 #include "nodeagent/agent/hibernate.h"
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/output.h"
-#include "nodeagent/agent/room.h"
+#include "nodeagent/agent/set_aside.h"
 #include "nodeagent/agent/settle.h"
 #include "nodeagent/agent/swap.h"
 #include "nodeagent/agent/upload.h"
@@ -51,6 +52,7 @@ static gboolean start_runner(RpcCall *call, void *context, GError **error)
     instance->claims++;
     gboolean ok = instance_start(instance, request, error);
     instance->claims--;
+    health_note_start(node, instance->id, error);
     return ok && rpc_reply(call, &empty);
 }
 
@@ -132,14 +134,23 @@ static gboolean settle_runner(RpcCall *call, void *node, GError **error)
     if (!instance)
         return FALSE;
     Cluster__Settlement settlement = CLUSTER__SETTLEMENT__INIT;
-    settlement.blocker = (char *)settle_instance(instance, request->only_look);
-    return rpc_reply(call, &settlement);
+    g_autoptr(GPtrArray) processes = NULL;
+    if (!request->only_input) {
+        settlement.blocker = (char *)settle_instance(instance, request->only_look, rpc_arena(call));
+    } else if (!request->only_look) {
+        settlement.has_input = !settle_input(instance, error);
+    } else {
+        processes = settle_list_processes(instance);
+        settlement.processes = (char **)processes->pdata;
+        settlement.n_processes = processes->len;
+    }
+    return !*error && rpc_reply(call, &settlement);
 }
 
 static gboolean thaw_runner(RpcCall *call, void *node, GError **error)
 {
     g_autoptr(Instance) instance = find_running(node, rpc_request(call), error);
-    if (!instance || !room_check_disk(node, error))
+    if (!instance || !instance_check_usable(instance, error))
         return FALSE;
     idle_stir(instance);
     idle_await_report(instance);
@@ -156,7 +167,7 @@ static gboolean swap_runner(RpcCall *call, void *node, GError **error)
 static gboolean read_output(RpcCall *call, void *node, GError **error)
 {
     g_autoptr(Instance) instance = find_running(node, rpc_request(call), error);
-    if (!instance || !room_check_disk(node, error))
+    if (!instance || !instance_check_usable(instance, error))
         return FALSE;
     idle_stir(instance);
     g_autoptr(GByteArray) output = g_byte_array_new();
@@ -171,7 +182,13 @@ static gboolean stop_runner(RpcCall *call, void *node, GError **error)
 {
     const Cluster__StopRunnerRequest *request = rpc_request(call);
     g_autoptr(Instance) instance = find(node, request->instance);
-    if (instance && !instance_stop(instance, request->instance->epoch, request->remove_disk, error))
+    const Cluster__Instance *named = request->instance;
+    if (instance)
+        instance_note_abandoned(instance, named->abandoned_epoch);
+    /* An order to remove the disk accounts for an instance that etcd has forgotten meanwhile. */
+    gboolean is_removal = named && request->remove_disk && named->epoch > named->abandoned_epoch;
+    if ((instance && !instance_stop(instance, named->epoch, request->remove_disk, error)) ||
+        (is_removal && !set_aside_discard_instance(node, named, error)))
         return FALSE;
     network_flush_ended(((Node *)node)->network); /* The machine may be switched off next. */
     return rpc_reply(call, &empty);
@@ -206,7 +223,7 @@ static gboolean visit(RpcCall *call, void *context, GError **error)
     if (!first)
         return !*error && fail(error, ERR_INVALID, "the call has no request");
     g_autoptr(Instance) instance = find_running(node, first->instance, error);
-    if (!instance || !room_check_disk(node, error))
+    if (!instance || !instance_check_usable(instance, error))
         return FALSE;
     if (settle_bars_visits(instance))
         return fail(error, ERR_ABORTED, "the runner is about to move");
@@ -219,6 +236,7 @@ static gboolean visit(RpcCall *call, void *context, GError **error)
     gboolean ok = visit_serve(&visit, first, error);
     instance->idle.visits--;
     instance->idle.detachments += visit.may_leave_command;
+    idle_note_call_ended(instance);
     idle_stir(instance);
     return ok;
 }
@@ -230,6 +248,7 @@ static gboolean get_use(RpcCall *call, void *context, GError **error)
     if (!instance)
         return FALSE;
     Api__Use use = API__USE__INIT;
+    use.activity = (char *)settle_describe_activity(instance);
     use.cpu = instance->idle.dozing ? 0 : instance->idle.cpu;
     use.memory_bytes = cgroup_memory_bytes(cgroups, instance->id);
     use.disk_bytes = instance->volume ? volume_used_bytes(instance->volume) : 0;
@@ -258,6 +277,17 @@ static gboolean list_resets(RpcCall *call, void *node, GError **error)
     return rpc_reply(call, &response);
 }
 
+static gboolean list_set_aside(RpcCall *call, void *node, GError **error)
+{
+    return rpc_reply(call, set_aside_list(node, rpc_request(call), rpc_arena(call)));
+}
+
+static gboolean discard_set_aside(RpcCall *call, void *node, GError **error)
+{
+    const Api__DiscardDiskRequest *request = rpc_request(call);
+    return set_aside_discard(node, request->id, error) && rpc_reply(call, &empty);
+}
+
 const RpcRoute service_routes[] = {
     { "StartRunner", start_runner },
     { "PrepareRunner", prepare_runner },
@@ -276,5 +306,7 @@ const RpcRoute service_routes[] = {
     { "RefreshGrant", refresh_grant },
     { "FlushAudit", flush_audit },
     { "GetStanding", get_standing },
+    { "ListSetAside", list_set_aside },
+    { "DiscardSetAside", discard_set_aside },
     { NULL },
 };

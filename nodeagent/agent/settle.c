@@ -1,6 +1,9 @@
 #include "nodeagent/agent/settle.h"
 
+#include "common/base/log.h"
 #include "nodeagent/agent/idle.h"
+#include "nodeagent/host/processes.h"
+#include "proto/limits.h"
 
 #define PATIENCE_MS 500
 #define LOOK_MS 20
@@ -19,6 +22,7 @@ typedef enum {
     BUSY_WITH_COMMAND,
     BUSY_WITH_SWAP,
     BUSY_WITH_CPU,
+    BUSY_WITH_WRITES,
     BUSY_WITH_NETWORK,
 } Busy;
 
@@ -30,16 +34,23 @@ static const char *const reasons[] = {
     [BUSY_WITH_COMMAND] = "a detached command is running",
     [BUSY_WITH_SWAP] = "its code is being swapped",
     [BUSY_WITH_CPU] = "its processes are computing",
+    [BUSY_WITH_WRITES] = "its processes are writing to the disk",
     [BUSY_WITH_NETWORK] = "it is using the network",
 };
+
+static gboolean is_recent(const Instance *instance, int64_t time)
+{
+    return time && !instance->idle.dozing && time > deadline_in(-QUIET_MS);
+}
 
 static Busy find_work(const Instance *instance)
 {
     if (instance->assignment->is_swapping)
         return BUSY_WITH_SWAP;
-    if (instance->idle.computed_alone_at && !instance->idle.dozing &&
-        instance->idle.computed_alone_at > deadline_in(-QUIET_MS))
+    if (is_recent(instance, instance->idle.computed_alone_at))
         return BUSY_WITH_CPU;
+    if (is_recent(instance, instance->idle.wrote_alone_at))
+        return BUSY_WITH_WRITES;
     if (instance->seat.input_in_hand)
         return BUSY_WITH_INPUT;
     if (instance->seat.is_held)
@@ -89,19 +100,68 @@ static Busy look_for_background_work(Instance *instance)
                                                                                : BUSY_WITH_NOTHING;
 }
 
-const char *settle_instance(Instance *instance, gboolean only_look)
+GPtrArray *settle_list_processes(const Instance *instance)
 {
+    g_autoptr(GError) error = NULL;
+    guint count = 0;
+    GPtrArray *lines = processes_list_others(instance->node->host->cgroups, instance->id, &count, &error);
+    if (!lines) {
+        log_runner(warning, instance->assignment->name, "list its processes: %s", error->message);
+        return g_ptr_array_new_with_free_func(g_free);
+    }
+    if (count > LIMIT_ENDED_PROCESSES) {
+        g_ptr_array_set_size(lines, LIMIT_ENDED_PROCESSES - 1);
+        g_ptr_array_add(lines, g_strdup_printf("and %u more", count - lines->len));
+    }
+    return lines;
+}
+
+/* Processes cannot be carried to another node, so one that would not come back keeps the runner here. */
+static const char *describe_other_process(const Instance *instance, Arena *arena)
+{
+    g_autoptr(GPtrArray) lines = settle_list_processes(instance);
+    return lines->len
+               ? arena_printf(arena, "a process is running in the background: %s", (char *)lines->pdata[0])
+               : "";
+}
+
+const char *settle_instance(Instance *instance, gboolean only_look, Arena *arena)
+{
+    g_autoptr(GError) frozen = NULL;
+    if (instance->seat.input_in_hand && !instance_check_usable(instance, &frozen))
+        return arena_strdup(arena, frozen->message);
     int64_t deadline = deadline_in(PATIENCE_MS);
     idle_look_for_commands(instance);
     Busy busy = await_pause(instance, only_look, deadline);
     if (!busy && !instance->idle.dozing && !settle_holds(instance))
         busy = look_for_background_work(instance);
-    if (!busy)
+    const char *process = busy ? "" : describe_other_process(instance, arena);
+    if (!busy && !*process)
         busy = await_pause(instance, only_look, deadline);
     if (!only_look) {
-        keep_inputs_back(instance, busy <= BUSY_WITH_INPUT);
-        instance->idle.settled_until = busy ? 0 : deadline_in(HOLD_MS);
+        keep_inputs_back(instance, busy <= BUSY_WITH_INPUT && !*process);
+        instance->idle.settled_until = busy || *process ? 0 : deadline_in(HOLD_MS);
     }
+    return *process ? process : reasons[busy];
+}
+
+gboolean settle_input(Instance *instance, GError **error)
+{
+    for (int64_t deadline = deadline_in(PATIENCE_MS);;
+         cond_wait(&instance->idle.stirred, deadline_in(LOOK_MS))) {
+        keep_inputs_back(instance, TRUE);
+        if (!instance->seat.input_in_hand)
+            return TRUE;
+        if (!instance_check_usable(instance, error) || deadline_passed(deadline) || coro_cancelled())
+            return FALSE;
+    }
+}
+
+const char *settle_describe_activity(Instance *instance)
+{
+    Busy busy = find_work(instance);
+    if (!busy && !instance->idle.dozing && network_quiet_ms(instance->node->network, instance->id) < QUIET_MS)
+        busy = BUSY_WITH_NETWORK;
     return reasons[busy];
 }
 

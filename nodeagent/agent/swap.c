@@ -6,8 +6,9 @@
 #include "nodeagent/agent/idle.h"
 #include "nodeagent/agent/keeper.h"
 #include "nodeagent/agent/provision.h"
-#include "nodeagent/agent/room.h"
+#include "nodeagent/agent/settle.h"
 #include "nodeagent/host/errand.h"
+#include "proto/limits.h"
 
 /* For trouble that is not the code's fault, such as a scheduler that dies during the replay. */
 #define ATTEMPTS 3
@@ -66,7 +67,7 @@ static Attempt *attempt_new(Instance *instance, const Cluster__SwapPlan *plan, G
 static gboolean stage(const Attempt *attempt, GError **error)
 {
     Instance *instance = attempt->instance;
-    if (!room_check_disk(instance->node, error) ||
+    if (!instance_check_usable(instance, error) ||
         !provision_code(instance, attempt->plan->key, attempt->next->bundle, error) ||
         (instance->swap.checked != attempt->report.swap &&
          !errand_check(instance->node->host, attempt->next, attempt->output, error)))
@@ -248,6 +249,27 @@ static gboolean await_keeper(Instance *instance, uint64_t epoch, GError **error)
     return !*error;
 }
 
+/* On success the next input is kept back for a moment. */
+static gboolean await_end_of_turn(const Attempt *attempt, GError **error)
+{
+    Instance *instance = attempt->instance;
+    const Stored__Patience *patience = attempt->plan->swap->patience;
+    int64_t deadline_us =
+        patience ? patience->deadline_time_us : g_get_real_time() + USUAL_DEADLINE_MS * 1000L;
+    while (check_running(instance, attempt->report.instance->epoch, error)) {
+        gboolean is_late = g_get_real_time() >= deadline_us;
+        if ((is_late && patience && patience->force) || settle_input(instance, error))
+            return TRUE;
+        if (!*error && is_late)
+            error_set(error, ERR_TIMEOUT,
+                      "it still has an input in hand at the deadline; allow more time, cancel the input, or "
+                      "interrupt it with --force");
+        if (*error)
+            break;
+    }
+    return FALSE;
+}
+
 static void hand_to_keeper(void *arg)
 {
     const Attempt *attempt = arg;
@@ -282,7 +304,7 @@ gboolean swap_order(Instance *instance, const Cluster__SwapRunnerRequest *reques
     if (!attempt || attempt->report.swap <= instance->swap.ended)
         return attempt != NULL;
     g_autoptr(GError) cause = NULL;
-    if (!stage(attempt, &cause)) {
+    if (!stage(attempt, &cause) || !await_end_of_turn(attempt, &cause)) {
         g_clear_pointer(&instance->swap.staged, g_free);
         if (check_running(instance, epoch, error) && report_failure(attempt, cause, error))
             instance->swap.ended = MAX(instance->swap.ended, attempt->report.swap);

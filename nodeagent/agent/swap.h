@@ -5,8 +5,8 @@
 #include "nodeagent/agent/instance.h"
 #include "nodeagent/runner/session.h"
 
-/* Yields. Fetches and checks the code while the old process goes on, has that suspend, and waits for the
- * keeper. The errors are those of the Node service's call. */
+/* Yields. Fetches and checks the code while the old process goes on, lets that end its turn, has it suspend,
+ * and waits for the keeper. The errors are those of the Node service's call. */
 gboolean swap_order(Instance *instance, const Cluster__SwapRunnerRequest *request, GError **error);
 
 /* For the keeper, while the assignment is_swapping. Yields. If new code is accepted, this lasts as long as

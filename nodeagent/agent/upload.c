@@ -6,9 +6,13 @@
 #include "common/base/failpoint.h"
 #include "common/base/file.h"
 #include "common/metrics/metrics.h"
+#include "nodeagent/agent/membership.h"
 #include "nodeagent/agent/provision.h"
+#include "nodeagent/agent/repair.h"
 #include "nodeagent/agent/room.h"
+#include "nodeagent/agent/upload_store.h"
 #include "nodeagent/host/changes.h"
+#include "nodeagent/host/pooled.h"
 #include "proto/limits.h"
 #include "snapshot/image.h"
 
@@ -22,16 +26,22 @@ typedef struct {
     Arena *arena;
     Watched disk;
     int image;
+    Store *store; /* Of the vault. */
     Vault vault;
     const char *prefix;
     Stored__Snapshot *snapshot; /* Its ref is the parent at first, then each draft, and at last the result. */
     gboolean has_written;
+    gboolean is_handed_out; /* A scheduler may commit it. */
+    uint64_t writes;        /* The sandbox's count of them when the upload began. */
 } Upload;
 
 static void upload_end(Upload *upload)
 {
     fd_clear(&upload->image);
     vault_clear(&upload->vault);
+    if (!upload->is_handed_out && upload->prefix)
+        upload_store_take_back(upload->store);
+    store_free(upload->store);
     arena_free(upload->arena);
     upload->instance->uploader = NULL;
     lock_release(&upload->instance->uploading);
@@ -45,24 +55,47 @@ void upload_cancel(const Instance *instance)
         coro_cancel(instance->uploader);
 }
 
+static Watched watched_disk(const Instance *instance)
+{
+    return (Watched){ .tracker = instance->node->host->tracker,
+                      .folder = instance->folder,
+                      .device = volume_sequence(instance->volume),
+                      .size_bytes = volume_image_status(instance->folder).st_size };
+}
+
+/* A disk that has failed is out of reach until it is repaired. */
+static gboolean on_volume(Instance *instance, gboolean (*operation)(Volume *, GError **), GError **error)
+{
+    if (room_check_flush(instance->node, error) && operation(instance->volume, error))
+        return TRUE;
+    repair_if_damaged(instance, *error);
+    if (error_is(*error, ERR_DAMAGED))
+        error_recode(error, ERR_UNAVAILABLE);
+    return FALSE;
+}
+
 static Upload *upload_begin(Instance *instance, GError **error)
 {
     uint64_t epoch = instance->assignment->epoch;
     lock_take(&instance->uploading);
     instance->uploader = coro_self();
     g_autoptr(Upload) upload = g_new(Upload, 1);
-    *upload = (Upload){ instance, arena_new(), .image = -1 };
+    *upload = (Upload){ .instance = instance,
+                        .arena = arena_new(),
+                        .image = -1,
+                        .store = upload_store_new(instance->node),
+                        .writes = instance_count_writes(instance) };
     if (instance->assignment->epoch != epoch || instance->stale || instance->assignment->paused_hibernation)
         error_set(error, ERR_ABORTED, "the runner is not running here");
+    else if (instance->disk_has_failed)
+        error_set(error, ERR_UNAVAILABLE, "the disk has had I/O errors, and is not repaired yet");
     else if (!instance->volume)
         error_set(error, ERR_UNAVAILABLE, "the disk is not attached");
     else if (coro_check(error))
         upload->image = volume_read_image(instance->volume, error);
     if (*error)
         return NULL;
-    upload->disk =
-        (Watched){ instance->node->host->tracker, instance->folder, volume_sequence(instance->volume),
-                   volume_image_status(instance->folder).st_size };
+    upload->disk = watched_disk(instance);
     return g_steal_pointer(&upload);
 }
 
@@ -85,6 +118,8 @@ static const Cluster__Upload *ask(const Upload *upload, uint64_t number, GError 
 static gboolean register_upload(Upload *upload, GError **error)
 {
     Instance *instance = upload->instance;
+    if (!membership_check_store(instance->node, error))
+        return FALSE;
     const Cluster__Upload *answer = instance->last_upload ? NULL : ask(upload, 0, error);
     if (answer)
         instance->last_upload = answer->snapshot->upload;
@@ -95,7 +130,10 @@ static gboolean register_upload(Upload *upload, GError **error)
     upload->snapshot = answer->snapshot;
     if (upload->snapshot->ref)
         upload->snapshot->ref->added_bytes = 0;
-    return provision_open_vault(instance, answer->key, &upload->vault, error);
+    if (!provision_open_vault(instance, answer->key, &upload->vault, error))
+        return FALSE;
+    upload->vault.store = upload->store;
+    return TRUE;
 }
 
 /* The later this is before the freeze, the less the disk is ahead of it. */
@@ -109,13 +147,6 @@ static gboolean update_position(Upload *upload, GError **error)
     return answer != NULL;
 }
 
-static gboolean on_volume(const Upload *upload, gboolean (*operation)(Volume *, GError **), GError **error)
-{
-    gboolean ok = operation(upload->instance->volume, error);
-    upload->instance->broken |= error_is(*error, ERR_DAMAGED);
-    return ok;
-}
-
 static gboolean look_for_changes(void *disk, GError **error)
 {
     return !changes_are_none(disk);
@@ -124,7 +155,22 @@ static gboolean look_for_changes(void *disk, GError **error)
 /* FALSE with no error if nothing has changed. */
 static gboolean flush_changes(Upload *upload, GError **error)
 {
-    return on_volume(upload, volume_flush, error) && loop_offload(look_for_changes, &upload->disk, error);
+    return on_volume(upload->instance, volume_flush, error) &&
+           loop_offload(look_for_changes, &upload->disk, error);
+}
+
+gboolean upload_flush(Instance *instance)
+{
+    g_autoptr(GError) error = NULL;
+    return instance->volume && !instance->disk_has_failed && on_volume(instance, volume_flush, &error);
+}
+
+gboolean upload_is_needless(const Instance *instance)
+{
+    if (!instance->volume || !volume_flush(instance->volume, NULL))
+        return FALSE;
+    Watched disk = watched_disk(instance);
+    return !loop_offload(look_for_changes, &disk, NULL);
 }
 
 /* What is read in one round. */
@@ -133,26 +179,38 @@ typedef struct {
     gboolean reads_all, is_first, is_last, may_copy;
     Taken taken;
     const ChunkSet *dirty;
-    int copy; /* The dirty chunks as they were under the freeze, or -1. */
+    uint64_t bytes; /* Of the dirty chunks that are not holes. */
+    int copy;       /* The dirty chunks as they were under the freeze, or -1. */
 } Round;
 
 static void round_clear(Round *round)
 {
     taken_clear(&round->taken);
-    fd_clear(&round->copy);
+    pooled_close(&round->copy);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Round, round_clear)
+
+static ChunkSet *find_dirty_data(Round *round, GError **error)
+{
+    ChunkSet *data = image_find_data(round->upload->image, round->dirty, &(uint64_t){ 0 }, error);
+    round->bytes = data ? chunks_count(data) * CHUNK_BYTES : 0;
+    return data;
+}
 
 static gboolean copy_aside(Round *round, GError **error)
 {
     const Upload *upload = round->upload;
-    g_autofree ChunkSet *data = image_find_data(upload->image, round->dirty, &(uint64_t){ 0 }, error);
+    g_autofree ChunkSet *data = find_dirty_data(round, error);
+    /* A runner that keeps replacing its files has freed more blocks since the last trim. */
+    if (round->bytes > COPY_BYTES && volume_trim_free_blocks(upload->instance->volume, NULL)) {
+        g_free(data);
+        data = find_dirty_data(round, error);
+    }
     if (!data)
         return FALSE;
-    uint64_t bytes = chunks_count(data) * CHUNK_BYTES;
-    if (bytes > COPY_BYTES && !round->is_last && round->taken.is_tracked)
+    if (round->bytes > COPY_BYTES && !round->is_last && round->taken.is_tracked)
         return TRUE;
-    if (!room_check_copy(upload->instance->node, bytes, error))
+    if (!room_check_copy(upload->instance->node, round->bytes, error))
         return FALSE;
     round->copy = open(upload->disk.folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (round->copy < 0 || ftruncate(round->copy, (off_t)upload->disk.size_bytes) < 0)
@@ -192,7 +250,7 @@ static gboolean write_round(Upload *upload, const Round *round, GError **error)
 
 static gboolean freeze_and_capture(const Upload *upload, Round *round, GError **error)
 {
-    gboolean ok = on_volume(upload, volume_freeze, error) && loop_offload(capture, round, error);
+    gboolean ok = on_volume(upload->instance, volume_freeze, error) && loop_offload(capture, round, error);
     return volume_thaw(upload->instance->volume, ok ? error : NULL) && ok;
 }
 
@@ -218,21 +276,30 @@ static gboolean write_live(Upload *upload, GError **error)
         reads_all = !write_round(upload, &round, error);
         if (*error || (!reads_all && round.copy >= 0))
             return !*error;
-        if (!on_volume(upload, volume_flush, error))
+        if (!on_volume(upload->instance, volume_flush, error))
             return FALSE;
+        volume_trim(upload->instance->volume, NULL);
     }
 }
 
-static void settle(const Upload *upload)
+static gboolean note_committed(void *arg, GError **error)
+{
+    const Upload *upload = arg;
+    changes_settle(&upload->disk, upload->snapshot->ref);
+    return TRUE;
+}
+
+static void settle(Upload *upload)
 {
     static Metric snapshots = { METRIC_COUNTER, "torpor_node_snapshots_total",
                                 "Snapshots of changed disks." },
                   bytes = { METRIC_COUNTER, "torpor_node_snapshot_bytes_total",
                             "What they have added to the store." };
     failpoint("snapshot-committed");
+    upload->instance->stored_writes = upload->writes;
     if (!upload->has_written)
         return;
-    changes_settle(&upload->disk, upload->snapshot->ref);
+    loop_offload(note_committed, upload, NULL);
     metric_add(&snapshots, 1);
     metric_add(&bytes, upload->snapshot->ref->added_bytes);
 }
@@ -244,6 +311,7 @@ static gboolean commit_live(Upload *upload, GError **error)
     Cluster__CommitSnapshotRequest request = CLUSTER__COMMIT_SNAPSHOT_REQUEST__INIT;
     request.instance = upload->instance->seat.instance;
     request.snapshot = upload->snapshot;
+    upload->is_handed_out = TRUE;
     if (!seat_call(&upload->instance->seat, "CommitSnapshot", &request, upload->arena, error))
         return FALSE;
     settle(upload);
@@ -265,21 +333,27 @@ gboolean upload_now(Instance *instance, GError **error)
 gboolean upload_if_changed(Instance *instance, GError **error)
 {
     g_autoptr(Upload) upload = upload_begin(instance, error);
-    return upload && !stays_here(instance) && flush_changes(upload, error) ? commit_live(upload, error)
-                                                                           : !*error;
+    if (!upload || stays_here(instance))
+        return !*error;
+    if (flush_changes(upload, error))
+        return commit_live(upload, error);
+    if (!*error)
+        instance->stored_writes = upload->writes;
+    return !*error;
 }
 
 Cluster__CommitResponse *upload_with_commit(Instance *instance, Cluster__CommitRequest *request, Arena *arena,
                                             GError **error)
 {
     g_autoptr(Upload) upload = upload_begin(instance, error);
-    if (!upload ||
-        !(stays_here(instance) ? on_volume(upload, volume_flush, error) : write_live(upload, error)))
+    if (!upload || !(stays_here(instance) ? on_volume(upload->instance, volume_flush, error)
+                                          : write_live(upload, error)))
         return NULL;
     request->snapshot = upload->snapshot;
+    upload->is_handed_out = TRUE;
     Cluster__CommitResponse *response = seat_call(&instance->seat, "Commit", request, arena, error);
     request->snapshot = NULL;
-    if (response && response->took_snapshot)
+    if (response && (response->took_snapshot || stays_here(instance)))
         settle(upload);
     return response;
 }
@@ -289,7 +363,7 @@ static gboolean write_frozen(Upload *upload, GError **error)
     if (!begin_writing(upload, error))
         return !*error;
     g_auto(Round) round = { upload, .is_first = TRUE, .copy = -1 };
-    if (!on_volume(upload, volume_freeze, error) || !loop_offload(capture, &round, error))
+    if (!on_volume(upload->instance, volume_freeze, error) || !loop_offload(capture, &round, error))
         return FALSE;
     if (write_round(upload, &round, error) || *error)
         return !*error;
@@ -298,11 +372,14 @@ static gboolean write_frozen(Upload *upload, GError **error)
 }
 
 /* Once the assignment says that the runner never runs again, this is the parent of whatever comes next. */
-gboolean upload_last(Instance *instance, uint64_t hibernation, GError **error)
+gboolean upload_last(Instance *instance, uint64_t hibernation, const GPtrArray *ended, GError **error)
 {
     g_autoptr(Upload) upload = upload_begin(instance, error);
     if (!upload || !write_frozen(upload, error))
         return FALSE;
+    upload->snapshot->ended_processes = (char **)ended->pdata;
+    upload->snapshot->n_ended_processes = ended->len;
+    upload->is_handed_out = TRUE;
     instance->assignment->snapshot = message_clone(instance->arena, upload->snapshot);
     instance->assignment->paused_hibernation = hibernation;
     if (!instance_save(instance, error))

@@ -1,5 +1,5 @@
 /* Takes an instance's disk to the store. One upload runs at a time. The calls yield, end early if they are
- * cancelled, and mark the instance as broken if its disk is. */
+ * cancelled, and have a disk that has failed repaired. */
 #pragma once
 #include "nodeagent/agent/instance.h"
 
@@ -10,8 +10,13 @@ Cluster__CommitResponse *upload_with_commit(Instance *instance, Cluster__CommitR
                                             GError **error);
 
 /* For a runner whose processes are frozen for good. It saves the snapshot in the assignment, for the
- * scheduler to commit, and may leave the volume frozen. */
-gboolean upload_last(Instance *instance, uint64_t hibernation, GError **error);
+ * scheduler to commit, with the names of the `ended` processes. It may leave the volume frozen. */
+gboolean upload_last(Instance *instance, uint64_t hibernation, const GPtrArray *ended, GError **error);
+
+/* Makes the disk durable on this node alone. FALSE if that is not possible now. */
+gboolean upload_flush(Instance *instance);
+/* For a sandbox that has ended: whether the disk is known to be as in its last snapshot. */
+gboolean upload_is_needless(const Instance *instance);
 
 /* Never yields. Cancels whoever is uploading. */
 void upload_cancel(const Instance *instance);

@@ -1,20 +1,17 @@
 #include "nodeagent/host/cache.h"
 
-#include <stdio.h>
-
-#include "common/base/file.h"
+#include "nodeagent/host/pooled.h"
 
 #define TRASH "trash"
 
-/* A folder goes by a rename, before anything can yield, so no one finds half of one or starts to use it. */
-gboolean cache_collect(Cache *cache, int64_t keep_ms, GError **error)
+/* A folder goes by a rename, so no one finds half of one. */
+static gboolean move_unused_to_trash(Cache *cache, int64_t keep_ms, const char *trash, GError **error)
 {
-    g_autoptr(Held) held = lock_take(&cache->collecting);
+    g_auto(GStrv) names = pooled_folder_list(cache->folder, error);
+    g_autoptr(Held) held = lock_take(&cache->renaming);
     g_autoptr(GHashTable) earlier = cache->unused_since;
     g_autoptr(GHashTable) used = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     cache->unused_since = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    g_autofree char *trash = g_build_filename(cache->folder, TRASH, NULL);
-    g_auto(GStrv) names = folder_list(cache->folder, error);
     cache->mark(cache->arg, used);
     for (char **name = names; name && *name; name++) {
         g_autofree char *path = g_build_filename(cache->folder, *name, NULL),
@@ -23,9 +20,22 @@ gboolean cache_collect(Cache *cache, int64_t keep_ms, GError **error)
             continue;
         const int64_t *known = earlier ? g_hash_table_lookup(earlier, *name) : NULL;
         int64_t since = known ? *known : g_get_monotonic_time();
-        if (!deadline_passed(since + keep_ms * 1000) || !folder_make(trash, 0700, NULL) ||
-            rename(path, gone) < 0)
+        if (!deadline_passed(since + keep_ms * 1000) || !pooled_folder_make(trash, 0700, NULL) ||
+            !pooled_rename(path, gone, NULL))
             g_hash_table_insert(cache->unused_since, g_strdup(*name), g_memdup2(&since, sizeof since));
     }
-    return names && (!g_file_test(trash, G_FILE_TEST_EXISTS) || loop_remove_tree(trash, error));
+    return names != NULL;
+}
+
+gboolean cache_collect(Cache *cache, int64_t keep_ms, GError **error)
+{
+    g_autoptr(Held) held = lock_take(&cache->collecting);
+    g_autofree char *trash = g_build_filename(cache->folder, TRASH, NULL);
+    return move_unused_to_trash(cache, keep_ms, trash, error) &&
+           (!pooled_exists(trash) || loop_remove_tree(trash, error));
+}
+
+void cache_await_renames(Cache *cache)
+{
+    lock_release(lock_take(&cache->renaming));
 }

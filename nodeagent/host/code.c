@@ -4,6 +4,7 @@
 #include "common/bundle/bundle.h"
 #include "common/loop/sync.h"
 #include "common/store/layout.h"
+#include "nodeagent/host/pooled.h"
 #include "proto/limits.h"
 
 #define DIGEST_LENGTH 64
@@ -39,10 +40,10 @@ gboolean code_fetch(const char *cache, const Vault *vault, const char *bundle, G
 {
     static Lock fetching;
     g_autofree char *path = code_path(cache, vault->tenant, bundle);
-    if (g_file_test(path, G_FILE_TEST_EXISTS))
+    if (pooled_exists(path))
         return TRUE;
     g_autoptr(Held) held = lock_take(&fetching);
-    if (g_file_test(path, G_FILE_TEST_EXISTS))
+    if (pooled_exists(path))
         return TRUE;
     g_autofree char *object = layout_code(vault->tenant, bundle),
                     *draft = g_build_filename(cache, DRAFT, NULL);

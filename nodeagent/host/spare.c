@@ -12,7 +12,7 @@ struct Spare {
     const Host *host;
     Volume *volume;
     uint64_t size_bytes, wanted_bytes;
-    gboolean is_refilling;
+    gboolean is_busy;
 };
 
 Spare *spare_new(const Host *host)
@@ -23,9 +23,12 @@ Spare *spare_new(const Host *host)
 Volume *spare_take(Spare *spare, uint64_t size_bytes, const char *folder)
 {
     spare->wanted_bytes = size_bytes;
-    return spare->volume && spare->size_bytes == size_bytes && volume_move(spare->volume, folder, NULL)
-               ? g_steal_pointer(&spare->volume)
-               : NULL;
+    if (spare->is_busy || !spare->volume || spare->size_bytes != size_bytes)
+        return NULL;
+    spare->is_busy = TRUE;
+    gboolean has_moved = volume_move(spare->volume, folder, NULL);
+    spare->is_busy = FALSE;
+    return has_moved ? g_steal_pointer(&spare->volume) : NULL;
 }
 
 /* Does what the overlays and the first command will do, so that the blocks which they read are in memory. */
@@ -57,13 +60,12 @@ static Volume *make(const Host *host, uint64_t size_bytes, GError **error)
 
 gboolean spare_refill(Spare *spare, GError **error)
 {
-    if (spare->is_refilling || !spare->wanted_bytes ||
-        (spare->volume && spare->size_bytes == spare->wanted_bytes))
+    if (spare->is_busy || !spare->wanted_bytes || (spare->volume && spare->size_bytes == spare->wanted_bytes))
         return TRUE;
-    spare->is_refilling = TRUE;
+    spare->is_busy = TRUE;
     g_clear_pointer(&spare->volume, volume_free);
     spare->size_bytes = spare->wanted_bytes;
     spare->volume = make(spare->host, spare->size_bytes, error);
-    spare->is_refilling = FALSE;
+    spare->is_busy = FALSE;
     return spare->volume || fail_in(error, "make a spare disk: ");
 }

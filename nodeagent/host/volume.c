@@ -12,7 +12,9 @@
 
 #include "common/base/file.h"
 #include "common/loop/coro.h"
+#include "common/loop/process.h"
 #include "nodeagent/host/changes.h"
+#include "nodeagent/host/pooled.h"
 
 /* From <linux/fs.h>, which cannot be included beside <sys/mount.h>. */
 #define FIFREEZE _IOWR('X', 119, int)
@@ -37,16 +39,16 @@ struct Volume {
     unsigned number;
     uint64_t sequence;
     int root; /* Of the file system, which it keeps mounted. */
+    /* The kernel reports a failed write of file data to one flush only. */
+    _Atomic gboolean has_lost_writes;
 };
 
 /* A loop device keeps the open file that it was given, and with it this lock. */
 static int lock_image(const char *path, int flags, GError **error)
 {
-    auto_fd image = open(path, O_RDWR | O_CLOEXEC | flags, 0600);
-    if (image < 0) {
-        error_set_errno(error, "open %s", path);
+    auto_fd image = pooled_open(path, O_RDWR | flags, error);
+    if (image < 0)
         return -1;
-    }
     for (int64_t deadline = deadline_in(DETACH_TIMEOUT_MS); flock(image, LOCK_EX | LOCK_NB) < 0;
          coro_park(deadline_in(1))) {
         if (deadline_passed(deadline)) {
@@ -71,10 +73,30 @@ struct stat volume_image_status(const char *folder)
     return status;
 }
 
+static gboolean has_image(void *folder, GError **error)
+{
+    return volume_image_status(folder).st_size > 0;
+}
+
+gboolean volume_has_image(const char *folder)
+{
+    return loop_offload(has_image, (void *)folder, NULL);
+}
+
 gboolean volume_sync_image(const char *folder, GError **error)
 {
     g_autofree char *path = g_build_filename(folder, IMAGE_FILE, NULL);
     return path_sync(path, error);
+}
+
+/* e2fsck also exits with a status other than zero when it has mended all that it found, so a second run
+ * tells. */
+gboolean volume_repair(const char *folder, gboolean may_drop_files, GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, IMAGE_FILE, NULL);
+    auto_fd image = lock_image(path, 0, error);
+    const char *argv[] = { "/sbin/e2fsck", may_drop_files ? "-fy" : "-fp", path, NULL };
+    return image >= 0 && (process_run(argv, NULL, 0, NULL) || process_run(argv, NULL, 0, error));
 }
 
 int volume_mount(const Volume *volume, GError **error)
@@ -87,9 +109,11 @@ int volume_mount(const Volume *volume, GError **error)
                        fsconfig(context, FSCONFIG_SET_FLAG, "no_prefetch_block_bitmaps", NULL, 0) == 0 &&
                        fsconfig(context, FSCONFIG_SET_STRING, "errors", "remount-ro", 0) == 0 &&
                        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0;
-    int mount = created ? fsmount(context, FSMOUNT_CLOEXEC, 0) : -1;
+    /* With access times, reading a file would change the disk, and call for a snapshot. */
+    int mount = created ? fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOATIME) : -1;
     if (mount < 0) {
-        gboolean damaged = errno == EINVAL || errno == EUCLEAN || errno == EBADMSG;
+        gboolean damaged =
+            errno == EINVAL || errno == EUCLEAN || errno == EBADMSG || errno == EIO || errno == ENOSPC;
         error_set_errno(error, "mount %s", volume->image_path);
         if (damaged)
             error_recode(error, ERR_DAMAGED);
@@ -189,8 +213,8 @@ static Volume *volume_new(const char *folder)
 gboolean volume_move(Volume *volume, const char *folder, GError **error)
 {
     g_autofree char *old = g_path_get_dirname(volume->image_path);
-    if (rename(old, folder) < 0)
-        return fail_errno(error, "rename %s", old);
+    if (!pooled_rename(old, folder, error))
+        return FALSE;
     name_files(volume, folder);
     return TRUE;
 }
@@ -198,7 +222,7 @@ gboolean volume_move(Volume *volume, const char *folder, GError **error)
 Volume *volume_find(const char *folder, GError **error)
 {
     Volume *volume = volume_new(folder);
-    if (!g_file_test(volume->link_path, G_FILE_TEST_IS_SYMLINK) || !loop_offload(find_device, volume, error))
+    if (!loop_offload(find_device, volume, error))
         g_clear_pointer(&volume, volume_free);
     return volume;
 }
@@ -260,26 +284,31 @@ uint64_t volume_sequence(const Volume *volume)
 
 int volume_read_image(const Volume *volume, GError **error)
 {
-    int image = open(volume->image_path, O_RDONLY | O_DIRECT | O_CLOEXEC);
-    if (image < 0)
-        error_set_errno(error, "open %s", volume->image_path);
-    return image;
+    return pooled_open(volume->image_path, O_RDONLY | O_DIRECT, error);
 }
 
-/* `cause` is the errno of what was done, or zero. */
-static gboolean check_sound(const Volume *volume, int cause, const char *doing, GError **error)
+gboolean volume_check(const Volume *volume, GError **error)
 {
     g_autofree char *path = g_strdup_printf("/sys/fs/ext4/loop%u/errors_count", volume->number);
     g_autofree char *count = file_read_text(path, error);
-    if (count && (!g_str_equal(count, "0") || cause == EIO || cause == EROFS))
-        return fail(error, ERR_DAMAGED, "the disk has had I/O errors");
+    return count && ((g_str_equal(count, "0") && !volume->has_lost_writes) ||
+                     fail(error, ERR_DAMAGED, "the disk has had I/O errors"));
+}
+
+/* `cause` is the errno of what was done, or zero. A loop device passes on that the host's disk is full. */
+static gboolean check_sound(Volume *volume, int cause, const char *doing, GError **error)
+{
+    if (cause == EIO || cause == EROFS || cause == ENOSPC)
+        volume->has_lost_writes = TRUE;
+    if (!volume_check(volume, error))
+        return FALSE;
     errno = cause;
-    return count && (!cause || fail_errno(error, "%s the disk", doing));
+    return !cause || fail_errno(error, "%s the disk", doing);
 }
 
 static gboolean flush(void *arg, GError **error)
 {
-    const Volume *volume = arg;
+    Volume *volume = arg;
     return check_sound(volume, syncfs(volume->root) == 0 ? 0 : errno, "flush", error);
 }
 
@@ -288,12 +317,18 @@ gboolean volume_flush(Volume *volume, GError **error)
     return loop_offload(flush, volume, error);
 }
 
-static gboolean trim(void *volume, GError **error)
+gboolean volume_trim_free_blocks(const Volume *volume, GError **error)
 {
-    int root = ((Volume *)volume)->root;
-    return (ioctl(root, FITRIM, &(TrimRange){ 0, UINT64_MAX }) == 0 &&
-            ioctl(root, EXT4_IOC_CHECKPOINT, &(uint32_t){ CHECKPOINT_AND_DISCARD }) == 0) ||
+    return ioctl(volume->root, FITRIM, &(TrimRange){ 0, UINT64_MAX }) == 0 ||
            fail_errno(error, "trim the disk");
+}
+
+static gboolean trim(void *arg, GError **error)
+{
+    const Volume *volume = arg;
+    return volume_trim_free_blocks(volume, error) &&
+           (ioctl(volume->root, EXT4_IOC_CHECKPOINT, &(uint32_t){ CHECKPOINT_AND_DISCARD }) == 0 ||
+            fail_errno(error, "trim the disk's journal"));
 }
 
 gboolean volume_trim(Volume *volume, GError **error)
@@ -303,7 +338,7 @@ gboolean volume_trim(Volume *volume, GError **error)
 
 static gboolean freeze(void *arg, GError **error)
 {
-    const Volume *volume = arg;
+    Volume *volume = arg;
     return check_sound(volume, ioctl(volume->root, FIFREEZE, 0) == 0 || errno == EBUSY ? 0 : errno, "freeze",
                        error);
 }

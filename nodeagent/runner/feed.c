@@ -79,6 +79,7 @@ static gboolean next_line(Feed *feed, GString *line)
         dialect->input(line, front->input, front->data);
         state->input_in_hand = state->last_delivered = front->input;
         state->cancel_sent = FALSE;
+        feed->seat->input_in_hand = TRUE; /* Before the line is sent, which yields. */
     }
     return line->len > 0;
 }

@@ -18,6 +18,9 @@ typedef struct {
     /* Like seat_call() of Commit, but together with a snapshot of the disk. */
     Cluster__CommitResponse *(*commit_with_disk)(void *owner, Cluster__CommitRequest *request, Arena *arena,
                                                  GError **error);
+    /* For a commit that ends a turn: with a snapshot if the turn has changed the disk. */
+    Cluster__CommitResponse *(*commit_turn)(void *owner, Cluster__CommitRequest *request, Arena *arena,
+                                            GError **error);
     /* The process has an input or holds the runner awake; its commits are under way. */
     gboolean has_work, is_committing;
     /* What that work is. */

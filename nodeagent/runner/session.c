@@ -145,9 +145,10 @@ static gboolean commit_batch(Session *session, Batch *batch, GString *answers, A
     }
     Seat *seat = session->seat;
     seat->is_committing = TRUE;
-    const Cluster__CommitResponse *response = batch->sync_disk
-                                                  ? seat->commit_with_disk(seat->owner, request, arena, error)
-                                                  : seat_call(seat, "Commit", request, arena, error);
+    const Cluster__CommitResponse *response =
+        batch->sync_disk      ? seat->commit_with_disk(seat->owner, request, arena, error)
+        : batch->acknowledged ? seat->commit_turn(seat->owner, request, arena, error)
+                              : seat_call(seat, "Commit", request, arena, error);
     seat->is_committing = FALSE;
     for (size_t i = 0; response && session->dialect->has_state && i < response->n_seqs; i++)
         protocol_committed(answers, response->seqs[i]);

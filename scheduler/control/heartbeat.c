@@ -4,11 +4,12 @@
 #include "common/base/text.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/core/fence.h"
+#include "scheduler/state/continuity.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/roster.h"
 
 #define PARALLEL_READS 16
-#define LIMIT_DESCRIPTION_BYTES 8192
+#define LIMIT_DESCRIPTION_BYTES 12288
 
 typedef struct {
     Region *region;
@@ -53,6 +54,7 @@ static gboolean take_in(NodeChange *change, void *arg, GError **error)
     node->limit = told->limit;
     node->labels = told->labels;
     node->n_labels = told->n_labels;
+    node->health = told->health;
     node->lost = FALSE;
     settle_removal(beat, change);
     node->join_time_us = MAX(g_get_real_time(), node->join_time_us + 1);
@@ -86,8 +88,6 @@ static gboolean obtain_lease(Beat *beat, GError **error)
 static gboolean enlist(Beat *beat, GError **error)
 {
     const Stored__Node *told = beat->request->node;
-    if (!told || protobuf_c_message_get_packed_size(&told->base) > LIMIT_DESCRIPTION_BYTES)
-        return fail(error, ERR_INVALID, "the heartbeat's description of the node is missing, or too long");
     if (!name_check("pool", told->pool, error) || !obtain_lease(beat, error) ||
         !roster_change(beat->region, beat->node, take_in, beat, error))
         return FALSE;
@@ -102,6 +102,24 @@ static gboolean keep_lease(Beat *beat, GError **error)
     if (beat->request->lease && etcd_lease_renew(beat->region->etcd, beat->request->lease, &cause))
         return TRUE;
     return !cause || error_is(cause, ERR_NOT_FOUND) ? enlist(beat, error) : fail_with(error, cause);
+}
+
+static gboolean take_health(NodeChange *change, void *health, GError **error)
+{
+    change->node.health = health;
+    return change->before || fail(error, ERR_ABORTED, "the node has been removed");
+}
+
+/* A node keeps its lease even if this cannot be written. */
+static void note_health(const Beat *beat)
+{
+    const Stored__Node *record = fleet_member(beat->region->fleet, beat->node).record;
+    Stored__NodeHealth *health = beat->request->node->health;
+    g_autoptr(GError) error = NULL;
+    if (record && health && beat->response->lease == beat->request->lease &&
+        message_differs(record->health, health) &&
+        !roster_change(beat->region, beat->node, take_health, health, &error))
+        log_node(warning, beat->node, "record its health: %s", error->message);
 }
 
 /* *view stays NULL if that runner is gone. */
@@ -133,6 +151,19 @@ static gboolean are_all_as_mirrored(const Beat *beat)
     return request->n_instances == fleet_member(beat->region->fleet, beat->node).placed.of[LOAD_RUNNERS];
 }
 
+/* `runner` is NULL if etcd does not have it. After a restore, the node's epochs may be from another history.
+ */
+static void call_stale(const Beat *beat, Cluster__Instance *instance, const Stored__Runner *runner)
+{
+    const Stored__Identity *seen = beat->request->identity;
+    message_append(beat->arena, beat->response, stale, instance);
+    if (!runner || runner->epoch < instance->epoch ||
+        (seen && seen->generation != beat->response->identity->generation))
+        message_append(beat->arena, beat->response, unknown, instance);
+    else
+        instance->abandoned_epoch = runner->abandoned_epoch;
+}
+
 static gboolean check_listed(void *arg, size_t index, GError **error)
 {
     const Beat *beat = arg;
@@ -146,7 +177,7 @@ static gboolean check_listed(void *arg, size_t index, GError **error)
     if (!read_runner(entry, instance->id, &view, error))
         return FALSE;
     if (!view || !fence_admits(view->runner, instance->epoch, beat->node))
-        message_append(beat->arena, beat->response, stale, instance);
+        call_stale(beat, instance, view ? view->runner : NULL);
     else if (view->runner->egress_version > instance->egress_version && lifecycle_is_live(view->runner))
         message_append(beat->arena, beat->response, outdated, instance);
     return TRUE;
@@ -216,8 +247,19 @@ gboolean heartbeat_answer(Region *region, const char *node, const Cluster__Heart
 {
     Beat beat = { region, node, request, response, arena };
     response->lease_ms = region->config->node_lease_ms;
-    if (!keep_lease(&beat, error) ||
-        !parallel_for(request->n_broken, PARALLEL_READS, settle_broken, &beat, error) ||
+    if (!request->node || protobuf_c_message_get_packed_size(&request->node->base) > LIMIT_DESCRIPTION_BYTES)
+        return fail(error, ERR_INVALID, "the heartbeat's description of the node is missing, or too long");
+    response->identity = continuity_describe(region, arena);
+    if (request->identity && !g_str_equal(request->identity->id, response->identity->id)) {
+        log_node(warning, node, "it is refused, since its state folder belongs to another cluster");
+        return TRUE;
+    }
+    if ((request->identity && !continuity_check_node(region, request->identity, error)) ||
+        !keep_lease(&beat, error))
+        return FALSE;
+    response->identity = continuity_describe(region, arena);
+    note_health(&beat);
+    if (!parallel_for(request->n_broken, PARALLEL_READS, settle_broken, &beat, error) ||
         !parallel_for(request->n_cached, PARALLEL_READS, check_cached, &beat, error))
         return FALSE;
     uint64_t digest = response->lease == request->lease ? fleet_member(region->fleet, node).digest : 0;

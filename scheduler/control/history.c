@@ -10,10 +10,10 @@
 #include "scheduler/state/snapshots.h"
 
 #define PATIENCE_MS 10000
+#define LIST_TIMEOUT_MS 5000
 #define LIMIT_ANCESTORS 1000
 
-/* Makes the newest snapshot at least as new as the call. If the runner is not live, it is. */
-static gboolean store_disk(Entry *entry, GError **error)
+gboolean history_store_disk(Entry *entry, GError **error)
 {
     g_autoptr(View) view = entry_read(entry, error);
     if (view && !lifecycle_check_lasting(view->runner, "have a snapshot", error))
@@ -62,7 +62,7 @@ View *history_save(Entry *entry, const char *idempotency_key, const Stored__Snap
                    GError **error)
 {
     Saving saving = { { "snapshot", idempotency_key, binary_from_string("") }, arena };
-    View *view = spec_check_key(idempotency_key, error) && store_disk(entry, error)
+    View *view = spec_check_key(idempotency_key, error) && history_store_disk(entry, error)
                      ? entry_change(entry, pin, &saving, error)
                      : NULL;
     *snapshot = saving.result;
@@ -79,30 +79,91 @@ View *history_delete(Entry *entry, uint64_t id, GError **error)
     return entry_change(entry, drop, &id, error);
 }
 
-static gboolean go_back(Change *change, void *arg, GError **error)
+/* ---- Rewinds */
+
+typedef struct {
+    const Api__RewindRunnerRequest *request;
+    gboolean is_repeat;
+    uint64_t stored_epoch;                 /* Of the instance whose disk has just been stored, or zero. */
+    const Cluster__Settlement *settlement; /* With the processes that the rewind ends, or NULL. */
+} Rewinding;
+
+static Claim claim_of(const Api__RewindRunnerRequest *request, Arena *arena)
 {
-    const Api__RewindRunnerRequest *request = arg;
-    Claim claim = { "rewind", request->idempotency_key,
-                    binary_from_string(key_numbered(change->arena, "", request->snapshot)) };
+    return (Claim){ "rewind", request->idempotency_key,
+                    binary_from_string(key_numbered(arena, "", request->snapshot)) };
+}
+
+/* NULL with no error if the same request has been carried out before. */
+static const Stored__Snapshot *find_target(Change *change, Rewinding *rewinding, GError **error)
+{
+    Claim claim = claim_of(rewinding->request, change->arena);
     const Stored__Receipt *receipt = NULL;
     if (!lifecycle_check_lasting(&change->runner, "be rewound", error) ||
-        !receipt_find(change, &claim, &receipt, error) || receipt)
+        !receipt_find(change, &claim, &receipt, error) || (rewinding->is_repeat = receipt != NULL))
+        return NULL;
+    change->runner.rewind_target = rewinding->request->snapshot;
+    return snapshot_hold(change->region, &change->runner, rewinding->request->snapshot, change->txn,
+                         change->arena, error);
+}
+
+static gboolean protect_target(Change *change, void *rewinding, GError **error)
+{
+    return find_target(change, rewinding, error) || !*error;
+}
+
+static gboolean go_back(Change *change, void *arg, GError **error)
+{
+    Rewinding *rewinding = arg;
+    Stored__Runner *runner = &change->runner;
+    const Stored__Snapshot *snapshot = find_target(change, rewinding, error);
+    if (!snapshot)
         return !*error;
-    const Stored__Snapshot *snapshot =
-        snapshot_hold(change->region, &change->runner, request->snapshot, change->txn, change->arena, error);
-    if (!snapshot || !lifecycle_apply(&change->runner, &(Cause){ CAUSE_REWIND }, error))
+    if (lifecycle_is_live(runner) && runner->epoch != rewinding->stored_epoch)
+        runner->abandoned_epoch = runner->epoch;
+    if (!lifecycle_apply(runner, &(Cause){ CAUSE_REWIND }, error))
         return FALSE;
+    uint64_t undo = snapshot_pin_for_undo(change);
+    runner->rewind_target = 0;
     snapshot_return_to(change, snapshot);
-    return log_go_back(change, snapshot, json_pack("{ss}", "event", "rewound"), error) &&
+    const Cluster__Settlement *settlement = rewinding->settlement;
+    json_t *ended =
+        settlement ? reconcile_note_ended(change, settlement->processes, settlement->n_processes) : NULL;
+    Claim claim = claim_of(rewinding->request, change->arena);
+    return log_go_back(
+               change, snapshot,
+               json_pack("{ss sI so*}", "event", "rewound", "undo", (json_int_t)undo, "processes", ended),
+               error) &&
            receipt_add(change, &claim, snapshot->id, 0, error);
+}
+
+/* A node that is away cannot store the disk, so it sets that aside when it is back. */
+static gboolean store_present(Entry *entry, const Stored__Runner *runner, Rewinding *rewinding, Arena *arena,
+                              GError **error)
+{
+    if (rewinding->is_repeat || !lifecycle_is_live(runner) || !node_is_ready(entry, runner))
+        return TRUE;
+    if (!history_store_disk(entry, error))
+        return fail_in(error, "the rewind could not be undone, so it is refused: ");
+    rewinding->stored_epoch = runner->epoch;
+    Cluster__SettleRunnerRequest request = CLUSTER__SETTLE_RUNNER_REQUEST__INIT;
+    request.instance = instance_of(runner, arena);
+    request.only_input = request.only_look = TRUE;
+    g_autoptr(GError) silence = NULL;
+    rewinding->settlement = fleet_call(entry->region->fleet, runner->node, "SettleRunner", &request,
+                                       LIST_TIMEOUT_MS, arena, &silence);
+    return TRUE;
 }
 
 View *history_rewind(Entry *entry, const Api__RewindRunnerRequest *request, GError **error)
 {
+    g_autoptr(Arena) arena = arena_new();
+    Rewinding rewinding = { .request = request };
     g_autoptr(View) view = spec_check_key(request->idempotency_key, error)
-                               ? entry_change(entry, go_back, (void *)request, error)
+                               ? entry_change(entry, protect_target, &rewinding, error)
                                : NULL;
-    if (!view)
+    if (!view || !store_present(entry, view->runner, &rewinding, arena, error) ||
+        !view_replace(&view, entry_change(entry, go_back, &rewinding, error)))
         return NULL;
     if (view->runner->state == STATE_HIBERNATED)
         reconcile_stop(entry->region, view->runner, view->runner->last_node, FALSE);
@@ -207,7 +268,7 @@ View *history_fork(Entry *parent, Entry *entry, const Api__ForkRunnerRequest *re
     g_autoptr(View) earlier = runner_find_created(entry, request->idempotency_key, error);
     if (!*error && parent == entry)
         error_set(error, ERR_INVALID, "a fork needs a name of its own");
-    if (*error || !(earlier || request->snapshot || store_disk(parent, error)))
+    if (*error || !(earlier || request->snapshot || history_store_disk(parent, error)))
         return NULL;
     return runner_bear(
         entry, &(Birth){ request->idempotency_key, request->node, draft_fork, &(Forking){ parent, request } },

@@ -1,6 +1,7 @@
 #include "scheduler/control/rebase.h"
 
 #include "scheduler/control/await.h"
+#include "scheduler/control/patience.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/control/runners.h"
 #include "scheduler/state/fleet.h"
@@ -11,6 +12,7 @@
 
 typedef struct {
     const char *name;
+    const Stored__Patience *patience;
     char *digest;
     Arena *arena;
 } Wish;
@@ -32,8 +34,11 @@ static gboolean record_wish(Change *change, void *arg, GError **error)
     return is_same || snapshot_check_room(runner, error);
 }
 
+/* If the caller has only gone away, a hibernation that has begun goes on, and the rebase with it. */
 static gboolean drop_wish(Change *change, void *arg, GError **error)
 {
+    if (coro_cancelled() && change->runner.state != STATE_RUNNING)
+        return TRUE;
     if (change->runner.next_image && g_str_equal(change->runner.next_image->digest, ((Wish *)arg)->digest))
         change->runner.next_image = NULL;
     return TRUE;
@@ -58,18 +63,19 @@ static gboolean leave_old_image(Entry *entry, const Stored__Runner *runner, Wish
 {
     if (!runner->next_image || !*runner->node)
         return TRUE;
-    g_autoptr(View) view = runner_hibernate(entry, error);
+    g_autoptr(View) view = runner_hibernate(entry, wish->patience, error);
     g_autoptr(GError) unused = NULL;
-    g_autoptr(View) unchanged =
-        view || coro_cancelled() ? NULL : entry_change(entry, drop_wish, wish, &unused);
+    g_autoptr(View) unchanged = view ? NULL : entry_change(entry, drop_wish, wish, &unused);
     return view != NULL;
 }
 
-View *rebase_runner(Entry *entry, const char *image, Api__RebaseRunnerResponse **resets, Arena *arena,
-                    GError **error)
+View *rebase_runner(Entry *entry, const Api__RebaseRunnerRequest *request, Api__RebaseRunnerResponse **resets,
+                    Arena *arena, GError **error)
 {
-    Wish wish = { image, NULL, arena };
-    g_autoptr(View) view = entry_change(entry, record_wish, &wish, error);
+    Wish wish = { .name = request->image,
+                  .patience = patience_new(request->force, request->deadline_ms, arena, error),
+                  .arena = arena };
+    g_autoptr(View) view = wish.patience ? entry_change(entry, record_wish, &wish, error) : NULL;
     if (!view || !leave_old_image(entry, view->runner, &wish, error))
         return NULL;
     for (int64_t delay_ms = 5; coro_check(error) && view_replace(&view, runner_wake(entry, "", error));

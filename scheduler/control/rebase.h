@@ -4,7 +4,7 @@
 #include "scheduler/state/entry.h"
 
 /* Yields until it runs on the image. *resets is what its node tells, in the arena. */
-View *rebase_runner(Entry *entry, const char *image, Api__RebaseRunnerResponse **resets, Arena *arena,
-                    GError **error);
+View *rebase_runner(Entry *entry, const Api__RebaseRunnerRequest *request, Api__RebaseRunnerResponse **resets,
+                    Arena *arena, GError **error);
 /* For the change that places a runner. May yield. */
 gboolean rebase_at_start(Change *change, GError **error);

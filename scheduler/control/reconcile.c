@@ -2,8 +2,10 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "proto/limits.h"
 #include "scheduler/control/place.h"
 #include "scheduler/control/rebase.h"
+#include "scheduler/control/removals.h"
 #include "scheduler/control/swaps.h"
 #include "scheduler/secrets/tokens.h"
 #include "scheduler/state/access.h"
@@ -16,6 +18,8 @@
 #define WANTED_NODE_PATIENCE_MS 3000
 #define STOP_TIMEOUT_MS 5000
 #define ROOM_RECHECK_MS 50
+/* A start that has failed on so many nodes is the runner's own fault. */
+#define NODES_TRIED 3
 
 typedef struct {
     Entry *entry;
@@ -39,6 +43,7 @@ Cluster__Instance *instance_of(const Stored__Runner *runner, Arena *arena)
     instance->name = runner->name;
     instance->id = runner->id;
     instance->epoch = runner->epoch;
+    instance->abandoned_epoch = runner->abandoned_epoch;
     return instance;
 }
 
@@ -49,12 +54,31 @@ static gboolean has_yet_to_hear(const Change *change)
     return lifecycle_has_gone_back(runner) && change->mailbox.ready_epoch != runner->epoch;
 }
 
+json_t *reconcile_note_ended(Change *change, char *const *processes, size_t count)
+{
+    Stored__Runner *runner = &change->runner;
+    json_t *list = count ? json_array() : NULL;
+    runner->n_ended_processes = MIN(count, LIMIT_ENDED_PROCESSES);
+    runner->ended_processes = arena_array(change->arena, char *, runner->n_ended_processes + 1);
+    for (size_t i = 0; i < runner->n_ended_processes; i++) {
+        runner->ended_processes[i] =
+            arena_take(change->arena, text_cut(processes[i], LIMIT_ENDED_PROCESS_BYTES));
+        json_array_append_new(list, json_string(runner->ended_processes[i]));
+    }
+    return list;
+}
+
 /* The runner is frozen, so whatever it has committed by now was done before the snapshot. */
 static gboolean finish_hibernation(Change *change, const Stored__Snapshot *snapshot, GError **error)
 {
     if (has_yet_to_hear(change))
         change->runner.start_reason = change->before->runner->start_reason;
-    return snapshot_commit(change, snapshot_at(snapshot, &change->mailbox, change->arena), error);
+    json_t *ended = reconcile_note_ended(change, snapshot->ended_processes, snapshot->n_ended_processes);
+    if (ended && !log_write_system(change, json_pack("{ss so}", "event", "ended", "processes", ended), error))
+        return FALSE;
+    Stored__Snapshot *stored = snapshot_at(snapshot, &change->mailbox, change->arena);
+    stored->n_ended_processes = 0;
+    return snapshot_commit(change, stored, error);
 }
 
 static gboolean finish_loss(Change *change, GError **error)
@@ -201,8 +225,19 @@ Cluster__StartRunnerRequest *start_request_of(const Region *region, const Stored
     assignment->purge_is_due =
         runner->spec->n_purge && runner->snapshot && !g_str_equal(runner->snapshot->code, runner->spec->code);
     request->snapshot = runner->snapshot ? runner->snapshot->ref : NULL;
+    request->abandoned_epoch = runner->abandoned_epoch;
+    request->set_aside_disk = runner->set_aside_disk;
     request->key = data_key_of(region, runner, arena, error);
     return request->key ? request : NULL;
+}
+
+/* Whether a start that has failed for an unknown reason can be tried on a node where it has not. */
+static gboolean has_untried_node(const Work *work, const Stored__Runner *runner, Arena *arena)
+{
+    const char *node =
+        place_choose(work->entry->region, runner, (Hints){ .failures = work->failures }, arena, NULL);
+    return node && work->failures->len < NODES_TRIED &&
+           !g_ptr_array_find_with_equal_func(work->failures, node, g_str_equal, NULL);
 }
 
 static gboolean start(Work *work, const Stored__Runner *runner, Arena *arena, GError **error)
@@ -216,16 +251,18 @@ static gboolean start(Work *work, const Stored__Runner *runner, Arena *arena, GE
     if (fleet_call(region->fleet, runner->node, "StartRunner", request, TRANSFER_TIMEOUT_MS, arena, &setback))
         return record(work->entry, runner, (Cause){ CAUSE_STARTED }, error);
     g_ptr_array_add(work->failures, g_strdup(runner->node));
-    gboolean may_pass =
-        error_is_transient(setback) || error_is(setback, ERR_EXHAUSTED) || error_is(setback, ERR_ABORTED);
+    gboolean may_pass = error_is_transient(setback) || error_is(setback, ERR_EXHAUSTED) ||
+                        error_is(setback, ERR_ABORTED) ||
+                        (!error_is(setback, ERR_DAMAGED) && !error_is(setback, ERR_INVALID) &&
+                         has_untried_node(work, runner, arena));
     return record_setback(work, runner, may_pass, setback, error);
 }
 
-void reconcile_stop(const Region *region, const Stored__Runner *runner, const char *node,
-                    gboolean remove_disk)
+gboolean reconcile_stop(const Region *region, const Stored__Runner *runner, const char *node,
+                        gboolean remove_disk)
 {
     if (!*node)
-        return;
+        return TRUE;
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) error = NULL;
     Cluster__StopRunnerRequest request = CLUSTER__STOP_RUNNER_REQUEST__INIT;
@@ -233,6 +270,7 @@ void reconcile_stop(const Region *region, const Stored__Runner *runner, const ch
     request.remove_disk = remove_disk;
     if (!fleet_call(region->fleet, node, "StopRunner", &request, STOP_TIMEOUT_MS, arena, &error))
         log_runner(warning, runner->name, "stop: %s", error->message);
+    return !error;
 }
 
 typedef struct {
@@ -255,6 +293,7 @@ static gboolean take_snapshot(Entry *entry, View *view, Arena *arena, GError **e
     request.instance = instance_of(runner, arena);
     request.hibernation = runner->hibernation;
     request.only_if_idle = runner->only_if_idle;
+    request.spares_input = runner->spares_input;
     g_autoptr(GError) setback = NULL;
     const Stored__Snapshot *snapshot = fleet_call(region->fleet, runner->node, "HibernateRunner", &request,
                                                   TRANSFER_TIMEOUT_MS, arena, &setback);
@@ -302,10 +341,18 @@ static gboolean wake(Entry *entry, GError **error)
     return view != NULL;
 }
 
-static gboolean erase(Change *change, void *id, GError **error)
+typedef struct {
+    const char *id;
+    gboolean node_has_heard;
+} Erasure;
+
+static gboolean erase(Change *change, void *arg, GError **error)
 {
-    if (!g_str_equal(change->runner.id, id))
+    const Erasure *erasure = arg;
+    if (!g_str_equal(change->runner.id, erasure->id))
         return TRUE;
+    if (*change->runner.node && !erasure->node_has_heard)
+        removal_add(change);
     snapshots_erase(change);
     mailbox_erase(change);
     change->remove = TRUE;
@@ -314,9 +361,13 @@ static gboolean erase(Change *change, void *id, GError **error)
 
 gboolean reconcile_destroy(Entry *entry, const Stored__Runner *runner, GError **error)
 {
-    reconcile_stop(entry->region, runner, *runner->node ? runner->node : runner->last_node, TRUE);
+    Erasure erasure = {
+        .id = runner->id,
+        .node_has_heard =
+            reconcile_stop(entry->region, runner, *runner->node ? runner->node : runner->last_node, TRUE),
+    };
     g_autoptr(GError) cause = NULL;
-    g_autoptr(View) view = entry_change(entry, erase, runner->id, &cause);
+    g_autoptr(View) view = entry_change(entry, erase, &erasure, &cause);
     return view || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
 }
 

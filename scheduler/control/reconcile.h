@@ -15,11 +15,16 @@ void reconcile_if_due(Entry *entry, const View *view);
 
 /* Applies a cause to the runner with that id. */
 View *reconcile_apply(Entry *entry, const char *id, const Cause *cause, GError **error);
-/* Ends the instance on a node. If the node does not hear this, it learns from its next heartbeat. */
-void reconcile_stop(const Region *region, const Stored__Runner *runner, const char *node,
-                    gboolean remove_disk);
+/* Ends the instance on a node, and returns whether the node has heard. If not, it learns from its next
+ * heartbeat. */
+gboolean reconcile_stop(const Region *region, const Stored__Runner *runner, const char *node,
+                        gboolean remove_disk);
 /* Frees the name of a runner that is being deleted. */
 gboolean reconcile_destroy(Entry *entry, const Stored__Runner *runner, GError **error);
+
+/* Notes in the record which processes a node has ended. Returns them for a system event, or NULL if there are
+ * none. */
+json_t *reconcile_note_ended(Change *change, char *const *processes, size_t count);
 
 Cluster__Instance *instance_of(const Stored__Runner *runner, Arena *arena);
 /* These two yield. The first is the request for StartRunner, and borrows from the record. */

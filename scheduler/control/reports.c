@@ -81,3 +81,22 @@ gboolean report_idle(Entry *entry, const char *node, const Cluster__IdleReport *
         reconcile_if_due(entry, view);
     return view != NULL;
 }
+
+static gboolean note_repair(Change *change, void *arg, GError **error)
+{
+    const Report *call = arg;
+    const Cluster__RepairReport *report = call->request;
+    if (strlen(report->cause) > LIMIT_PROBLEM_BYTES)
+        return fail(error, ERR_INVALID, "the cause's text is too long");
+    return session_check(&change->runner, call->node, report->instance, error) &&
+           log_write_system(
+               change,
+               json_pack("{ss ss ss}", "event", "disk_repaired", "node", call->node, "cause", report->cause),
+               error);
+}
+
+gboolean report_repair(Entry *entry, const char *node, const Cluster__RepairReport *report, GError **error)
+{
+    g_autoptr(View) view = entry_change(entry, note_repair, &(Report){ node, report }, error);
+    return view != NULL;
+}

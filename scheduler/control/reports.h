@@ -8,3 +8,4 @@ Cluster__Upload *report_upload(Entry *entry, const char *node, const Cluster__Op
 gboolean report_snapshot(Entry *entry, const char *node, const Cluster__CommitSnapshotRequest *request,
                          GError **error);
 gboolean report_idle(Entry *entry, const char *node, const Cluster__IdleReport *report, GError **error);
+gboolean report_repair(Entry *entry, const char *node, const Cluster__RepairReport *report, GError **error);

@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "scheduler/control/await.h"
+#include "scheduler/control/patience.h"
 #include "scheduler/control/place.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/core/spec.h"
@@ -30,7 +31,7 @@ static gboolean take_image(Change *change, const Stored__Template *template, GEr
     return TRUE;
 }
 
-static gboolean draft_from_template(Change *change, void *arg, GError **error)
+gboolean runner_draft_from_template(Change *change, void *arg, GError **error)
 {
     const Api__CreateRunnerInstanceRequest *request = arg;
     Stored__Runner *runner = &change->runner;
@@ -116,10 +117,10 @@ View *runner_bear(Entry *entry, const Birth *birth, GError **error)
 View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *request, char *creator,
                     GError **error)
 {
-    return runner_bear(
-        entry,
-        &(Birth){ request->idempotency_key, request->node, draft_from_template, (void *)request, creator },
-        error);
+    return runner_bear(entry,
+                       &(Birth){ request->idempotency_key, request->node, runner_draft_from_template,
+                                 (void *)request, creator },
+                       error);
 }
 
 static gboolean check_node(const Entry *entry, const Stored__Runner *runner, const char *node, GError **error)
@@ -166,11 +167,13 @@ View *runner_thaw(Entry *entry, const char *node, GError **error)
     }
 }
 
-/* FALSE with no error if the attempt that it has joined was the node's, and the node has called it off. */
-static gboolean hibernate_once(Entry *entry, View **view, GError **error)
+/* FALSE with no error if the node has called the attempt off, since the runner was busy. */
+static gboolean hibernate_once(Entry *entry, View **view, const Stored__Patience *patience, GError **error)
 {
     if (!check_reachable(entry, (*view)->runner, error) ||
-        !apply_cause(entry, view, (Cause){ CAUSE_HIBERNATE }, error))
+        !patience_await_turn(entry, view, patience, error) ||
+        !apply_cause(entry, view, (Cause){ CAUSE_HIBERNATE, .spares_input = !patience_forces(patience) },
+                     error))
         return FALSE;
     if ((*view)->runner->state == STATE_HIBERNATED)
         return TRUE;
@@ -192,14 +195,14 @@ static gboolean hibernate_once(Entry *entry, View **view, GError **error)
                 *runner->problem ? runner->problem : "another call came between");
 }
 
-View *runner_hibernate(Entry *entry, GError **error)
+View *runner_hibernate(Entry *entry, const Stored__Patience *patience, GError **error)
 {
     g_autoptr(View) view = entry_read(entry, error);
     while (view && view->runner->state == STATE_STARTING && !lifecycle_is_unplaceable(view->runner))
         if (!await_progress(entry, &view, error))
             return NULL;
     while (view && !*error)
-        if (hibernate_once(entry, &view, error))
+        if (hibernate_once(entry, &view, patience, error))
             return g_steal_pointer(&view);
     return NULL;
 }

@@ -10,7 +10,8 @@ View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *reques
 View *runner_wake(Entry *entry, const char *node, GError **error);
 /* The same, but a frozen one is thawed too. */
 View *runner_thaw(Entry *entry, const char *node, GError **error);
-View *runner_hibernate(Entry *entry, GError **error);
+/* The intent is recorded only once the input in hand has ended. */
+View *runner_hibernate(Entry *entry, const Stored__Patience *patience, GError **error);
 /* `id` may be empty. */
 gboolean runner_delete(Entry *entry, const char *id, GError **error);
 /* For the sweeper: deletes those that have reached their `ttl`. */
@@ -25,6 +26,8 @@ typedef struct {
     char *creator; /* Needed only for an ephemeral one. */
 } Birth;
 
+/* A draft whose argument is a CreateRunnerInstanceRequest. */
+gboolean runner_draft_from_template(Change *change, void *arg, GError **error);
 View *runner_bear(Entry *entry, const Birth *birth, GError **error);
 /* The runner that an earlier copy of the request has made. NULL with no error if the name is free. */
 View *runner_find_created(Entry *entry, const char *idempotency_key, GError **error);

@@ -3,6 +3,7 @@
 #include "common/base/failpoint.h"
 #include "proto/limits.h"
 #include "scheduler/control/await.h"
+#include "scheduler/control/patience.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/core/release.h"
 #include "scheduler/state/catalog.h"
@@ -41,7 +42,15 @@ static gboolean ask(Change *change, void *arg, GError **error)
     if (*error ||
         !code_find(change->region, runner->tenant, asking->request->code, release, change->arena, error))
         return FALSE;
+    Stored__Patience *patience =
+        patience_new(asking->request->force, asking->request->deadline_ms, change->arena, error);
+    if (!patience)
+        return FALSE;
     asking->swap = release_ask(runner, template, release, asking->request->pin, change->arena);
+    if (asking->swap) {
+        runner->swap = arena_copy(change->arena, runner->swap, sizeof *runner->swap);
+        runner->swap->patience = patience;
+    }
     return !asking->swap || runner->state != STATE_FAILED ||
            lifecycle_apply(runner, &(Cause){ CAUSE_WAKE }, error);
 }
@@ -128,8 +137,10 @@ static void place_order(void *arg)
 
 static gboolean still_stands(const Order *order, const Stored__Runner *runner)
 {
-    return is_under_way(runner, order->request.plan->swap->id) && runner->state == STATE_RUNNING &&
-           runner->epoch == order->request.instance->epoch;
+    const Stored__Swap *ordered = order->request.plan->swap;
+    return is_under_way(runner, ordered->id) && runner->state == STATE_RUNNING &&
+           runner->epoch == order->request.instance->epoch &&
+           !(runner->swap->patience && message_differs(ordered->patience, runner->swap->patience));
 }
 
 /* An order that no longer stands is cancelled, so that nothing waits for its check. */

@@ -108,6 +108,7 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **er
     case CAUSE_HIBERNATE:
     case CAUSE_IDLE:
         runner->only_if_idle = cause->kind == CAUSE_IDLE;
+        runner->spares_input = cause->spares_input;
         if (runner->state == STATE_RUNNING) {
             runner->hibernation++;
             runner->problem = "";
@@ -125,6 +126,7 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **er
         break;
     case CAUSE_PLACED:
         runner->epoch++;
+        runner->n_ended_processes = 0;
         runner->node = (char *)cause->node;
         break;
     case CAUSE_UNPLACED:
@@ -146,6 +148,7 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **er
         forget_wake(runner);
         break;
     case CAUSE_LOST:
+        runner->abandoned_epoch = runner->epoch;
         leave_node(runner, STORED__START_REASON__START_REASON_RECOVERED);
         break;
     default:

@@ -39,6 +39,7 @@ typedef struct {
     uint64_t epoch, hibernation;
     const char *node, *problem;
     const Stored__Snapshot *snapshot;
+    gboolean spares_input; /* For CAUSE_HIBERNATE: the node calls it off if an input is in hand. */
 } Cause;
 
 typedef enum {

@@ -7,6 +7,7 @@ typedef enum {
     FIT_TOO_SMALL,
     FIT_NOT_READY,
     FIT_CORDONED,
+    FIT_UNHEALTHY,
     FIT_FULL,
     FIT_GOOD,
 } Fit;
@@ -14,6 +15,7 @@ typedef enum {
 typedef struct {
     Fit fit;
     unsigned lacking; /* As from load_excess(). */
+    const Stored__Node *unhealthy;
 } Verdict;
 
 static gboolean has_labels(const Stored__Node *node, const Api__Template *spec)
@@ -40,6 +42,8 @@ static Verdict judge(const Api__Template *spec, const Candidate *node)
         return (Verdict){ FIT_TOO_SMALL, load_excess(load, limit) };
     if (!node->ready || record->cordoned)
         return (Verdict){ node->ready ? FIT_CORDONED : FIT_NOT_READY };
+    if (record->health && record->health->refuses_starts)
+        return (Verdict){ .fit = FIT_UNHEALTHY, .unhealthy = record };
     unsigned lacking = load_excess(load_plus(node->placed, load), limit);
     return (Verdict){ lacking ? FIT_FULL : FIT_GOOD, lacking };
 }
@@ -75,6 +79,8 @@ static gboolean check_node(const Api__Template *spec, const Candidate *node, GEr
         return fail(error, ERR_PRECONDITION, "node %s has less %s than the runner asks for", name, lacking);
     case FIT_NOT_READY:
         return fail(error, ERR_PRECONDITION, "node %s is not ready", name);
+    case FIT_UNHEALTHY:
+        return fail(error, ERR_PRECONDITION, "node %s is unhealthy: %s", name, node->record->health->problem);
     case FIT_CORDONED:
         return fail(error, ERR_PRECONDITION, "node %s is cordoned", name);
     case FIT_FULL:
@@ -94,6 +100,9 @@ static void explain(const Api__Template *spec, Verdict nearest, GError **error)
     if (nearest.fit == FIT_FULL)
         error_set(error, ERR_EXHAUSTED, "every ready node of pool %s%s is full, at its limit of %s", pool,
                   labelled, lacking);
+    else if (nearest.fit == FIT_UNHEALTHY)
+        error_set(error, ERR_UNAVAILABLE, "every open node of pool %s%s is unhealthy; on %s, %s", pool,
+                  labelled, nearest.unhealthy->name, nearest.unhealthy->health->problem);
     else if (nearest.fit == FIT_CORDONED)
         error_set(error, ERR_UNAVAILABLE, "every ready node of pool %s%s is cordoned", pool, labelled);
     else if (nearest.fit == FIT_TOO_SMALL)
@@ -106,6 +115,7 @@ static void explain(const Api__Template *spec, Verdict nearest, GError **error)
 
 typedef struct {
     uint32_t failures;
+    gboolean has_problem;
     int nearness; /* Of the runner's disk. */
     double share;
     guint lot;
@@ -118,17 +128,20 @@ static Rank rank(const Stored__Runner *runner, const Candidate *node, gboolean i
     const Stored__Node *record = node->record;
     double share =
         load_share(load_plus(node->placed, load_of(runner->spec->resources)), load_read(record->capacity));
-    return (Rank){ node->failures,
-                   2 * g_str_equal(record->name, runner->last_node) +
-                       g_str_equal(record->name, runner->next_node),
-                   is_displaced && node->is_fresh ? share / 2 : share,
-                   (g_str_hash(runner->id) ^ g_str_hash(record->name)) * 2654435761U };
+    return (Rank){ .failures = node->failures,
+                   .has_problem = record->health && *record->health->problem,
+                   .nearness = 2 * g_str_equal(record->name, runner->last_node) +
+                               g_str_equal(record->name, runner->next_node),
+                   .share = is_displaced && node->is_fresh ? share / 2 : share,
+                   .lot = (g_str_hash(runner->id) ^ g_str_hash(record->name)) * 2654435761U };
 }
 
 static gboolean is_better(Rank a, Rank b)
 {
     if (a.failures != b.failures)
         return a.failures < b.failures;
+    if (a.has_problem != b.has_problem)
+        return b.has_problem;
     if (a.nearness != b.nearness)
         return a.nearness > b.nearness;
     return a.share != b.share ? a.share < b.share : a.lot < b.lot;

@@ -1,13 +1,39 @@
 #include "common/base/log.h"
 #include "common/config/yaml.h"
 #include "common/loop/daemon.h"
+#include "common/loop/sync.h"
 #include "common/outbox/outbox.h"
 #include "scheduler/daemon/gauges.h"
 #include "scheduler/daemon/settings.h"
+#include "scheduler/state/continuity.h"
 
-static void flush_audit(void *outbox)
+#define STOPPING_MS 1000
+
+typedef struct {
+    Region *region;
+    gboolean has_ended;
+    Cond ended;
+} Recording;
+
+static void record_revision(void *arg)
 {
-    outbox_flush(outbox, deadline_in(1000));
+    Recording *recording = arg;
+    g_autoptr(GError) outage = NULL;
+    continuity_record(recording->region, &outage);
+    recording->has_ended = TRUE;
+    cond_broadcast(&recording->ended);
+}
+
+/* Neither etcd nor the store may hold up the stop for long. */
+static void before_stop(void *arg)
+{
+    static Recording recording;
+    recording.region = arg;
+    int64_t deadline = deadline_in(STOPPING_MS);
+    coro_spawn(record_revision, &recording);
+    outbox_flush(recording.region->outbox, deadline);
+    if (!recording.has_ended)
+        cond_wait(&recording.ended, deadline);
 }
 
 static gboolean start(const char *config_path, GError **error)
@@ -26,7 +52,7 @@ static gboolean start(const char *config_path, GError **error)
     keyring_wipe(&keyring);
     if (config->hold_deletions)
         log_warning("hold_deletions is set, so the store only grows");
-    daemon_at_stop(flush_audit, scheduler.region.outbox);
+    daemon_at_stop(before_stop, &scheduler.region);
     return TRUE;
 }
 

@@ -9,8 +9,6 @@
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/roster.h"
 
-#define USUAL_DEADLINE_MS 600000
-#define LIMIT_DEADLINE_MS (7 * 86400000ULL)
 #define USUAL_PARALLEL 8
 #define SURVEYED_AT_ONCE 64
 /* Of a plan, to stay within gRPC's 4 MiB. */

@@ -4,6 +4,7 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "scheduler/control/await.h"
+#include "scheduler/control/patience.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/nodes/ahead.h"
 #include "scheduler/nodes/evacuation.h"
@@ -14,6 +15,7 @@
 #define ID_BYTES 12
 #define MOVES_AT_ONCE 8
 #define COPY_ROUNDS 4
+#define COPY_AGAIN_MS 10000
 #define FAILED_ROUNDS 3
 #define LIMIT_PROBLEM_BYTES 1024
 #define SILENCE_PATIENCE_MS 5000
@@ -23,6 +25,7 @@ typedef struct {
     Entry *entry;
     char *id; /* Of the move that the counts are for. */
     int rounds, failures;
+    int64_t copy_at; /* While it waits for the runner's work: when to copy ahead again. */
     const char *problem;
 } Departure;
 
@@ -32,6 +35,12 @@ static gboolean check_current(const Change *change, const Departure *departure, 
 {
     return (change->runner.move && g_str_equal(change->runner.move->id, departure->id)) ||
            fail(error, ERR_ABORTED, "the move has ended");
+}
+
+/* A move that the first release has begun has no terms, and does not wait. */
+static gboolean is_forced(const Stored__Move *move)
+{
+    return !move->patience || patience_forces(move->patience);
 }
 
 /* One that has only been frozen is left asleep. */
@@ -48,10 +57,31 @@ static gboolean leave(Change *change, void *departure, GError **error)
     runner->move->is_leaving = TRUE;
     if (!*runner->node)
         return lifecycle_apply(runner, &(Cause){ CAUSE_SEAL }, error);
-    gboolean wakes =
-        runner->state == STATE_RUNNING && (!runner->frozen || runner->spec->idle->hibernate_ms == NEVER_MS);
-    return lifecycle_apply(runner, &(Cause){ CAUSE_HIBERNATE }, error) &&
+    if (runner->state != STATE_RUNNING)
+        return TRUE;
+    gboolean wakes = !runner->frozen || runner->spec->idle->hibernate_ms == NEVER_MS;
+    Cause cause = { .kind = is_forced(runner->move) ? CAUSE_HIBERNATE : CAUSE_IDLE,
+                    .epoch = runner->epoch,
+                    .hibernation = runner->hibernation };
+    runner->move_problem = "";
+    return lifecycle_apply(runner, &cause, error) &&
            (!wakes || lifecycle_apply(runner, &(Cause){ CAUSE_WAKE }, error));
+}
+
+/* The runner is busy with the departure's `problem`, so the move waits for it, or begins to again. */
+static gboolean note_blocker(Change *change, void *arg, GError **error)
+{
+    const Departure *departure = arg;
+    Stored__Runner *runner = &change->runner;
+    if (!check_current(change, departure, error))
+        return FALSE;
+    if (runner->state != STATE_RUNNING)
+        return TRUE;
+    runner->move = arena_copy(change->arena, runner->move, sizeof *runner->move);
+    runner->move->is_leaving = FALSE;
+    g_autofree char *blocker = text_cut(departure->problem, LIMIT_PROBLEM_BYTES);
+    runner->move_problem = arena_printf(change->arena, "the move is waiting: %s", blocker);
+    return TRUE;
 }
 
 /* It is refused for a sealed runner, unless the change breaks the seal. */
@@ -98,7 +128,7 @@ static gboolean apply(Departure *departure, ChangeFunc func, const char *problem
 {
     departure->problem = problem;
     g_autoptr(View) view = entry_change(departure->entry, func, departure, error);
-    if (view && problem)
+    if (view && problem && func != note_blocker)
         log_runner(warning, departure->entry->name, "its move is called off: %s", problem);
     if (view && view->runner)
         reconcile_if_due(departure->entry, view);
@@ -131,10 +161,28 @@ static gboolean have_copied(Departure *departure, Peer *peer, const Stored__Runn
     return TRUE;
 }
 
+static gboolean leave_once_settled(Departure *departure, const Stored__Runner *runner, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    const char *blocker = runner->state == STATE_RUNNING
+                              ? evacuation_settle(departure->entry->region, runner, FALSE, arena, error)
+                              : "";
+    if (!blocker)
+        return FALSE;
+    if (!*blocker || is_forced(runner->move))
+        return apply(departure, leave, NULL, error);
+    if (patience_is_over(runner->move->patience))
+        return apply(departure, give_up,
+                     arena_printf(arena, "at the deadline, %s; allow more time, or interrupt it with --force",
+                                  blocker),
+                     error);
+    coro_sleep(RECHECK_MS);
+    return apply(departure, note_blocker, blocker, error);
+}
+
 static gboolean copy_ahead(Departure *departure, Peer *peer, const Stored__Runner *runner, GError **error)
 {
     const Region *region = departure->entry->region;
-    g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) cause = NULL;
     int64_t short_until = deadline_in(AHEAD_SHORT_ROUND_MS);
     gboolean is_running = runner->state == STATE_RUNNING, has_ended = FALSE;
@@ -147,10 +195,8 @@ static gboolean copy_ahead(Departure *departure, Peer *peer, const Stored__Runne
     failpoint("move-copied");
     if (has_ended || (is_running && deadline_passed(short_until) && ++departure->rounds < COPY_ROUNDS))
         return TRUE;
-    /* Between two inputs, if that comes soon. */
-    if (is_running)
-        evacuation_settle(region, runner, FALSE, arena, &cause);
-    return apply(departure, leave, NULL, error);
+    departure->copy_at = deadline_in(COPY_AGAIN_MS);
+    return TRUE;
 }
 
 /* FALSE with no error if there is nothing to do. */
@@ -169,11 +215,14 @@ static gboolean take_step(Departure *departure, GError **error)
         return !runner->move->is_leaving &&
                apply(departure, give_up, "its destination is not among the peers", error);
     if (!runner->move->is_leaving)
-        return copy_ahead(departure, peer, runner, error);
+        return deadline_passed(departure->copy_at) ? copy_ahead(departure, peer, runner, error)
+                                                   : leave_once_settled(departure, runner, error);
     failpoint("move-leaving");
     while (view->runner->state == STATE_HIBERNATING)
         if (!await_progress(departure->entry, &view, error))
             return FALSE;
+    if (view->runner->state == STATE_RUNNING && !*view->runner->problem)
+        return apply(departure, note_blocker, "new work has come", error);
     if (view->runner->state == STATE_RUNNING) {
         g_autofree char *problem = g_strconcat("it did not hibernate: ", view->runner->problem, NULL);
         return apply(departure, give_up, problem, error);
@@ -245,13 +294,19 @@ static gboolean call_off(Change *change, void *arg, GError **error)
     return stay(change, "it has been called off", error);
 }
 
+/* A second request for the same move changes its terms. */
 static gboolean note_wish(Change *change, void *arg, GError **error)
 {
     const Api__MoveRunnerRequest *request = arg;
     Stored__Runner *runner = &change->runner;
-    if (!check_kept(runner, error) ||
-        (runner->move && !runner->move->is_incoming && g_str_equal(runner->move->region, request->to_region)))
-        return !*error;
+    Stored__Patience *patience = patience_new(request->force, request->deadline_ms, change->arena, error);
+    if (!patience || !check_kept(runner, error))
+        return FALSE;
+    if (runner->move && !runner->move->is_incoming && g_str_equal(runner->move->region, request->to_region)) {
+        runner->move = arena_copy(change->arena, runner->move, sizeof *runner->move);
+        runner->move->patience = runner->state == STATE_MOVING ? runner->move->patience : patience;
+        return TRUE;
+    }
     if (!lifecycle_check_here(runner, error) || !lifecycle_check_lasting(runner, "move", error))
         return FALSE;
     if (runner->move)
@@ -263,6 +318,7 @@ static gboolean note_wish(Change *change, void *arg, GError **error)
     runner->move = message_new(change->arena, &stored__move__descriptor);
     runner->move->id = arena_take(change->arena, random_hex(ID_BYTES));
     runner->move->region = request->to_region;
+    runner->move->patience = patience;
     return TRUE;
 }
 

@@ -36,6 +36,11 @@ API_HANDLER(api_uncordon_node);
 API_HANDLER(api_drain_nodes);
 API_HANDLER(api_remove_node);
 
+/* api_disks.c */
+API_HANDLER(api_list_set_aside_disks);
+API_HANDLER(api_recover_disk);
+API_HANDLER(api_discard_disk);
+
 /* api_overview.c */
 API_HANDLER(api_get_overview);
 

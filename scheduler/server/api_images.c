@@ -79,8 +79,7 @@ API_HANDLER(api_rebase_runner)
     Api__RebaseRunnerResponse *response = NULL;
     api_note_words(call, "image", &request->image, 1);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    g_autoptr(View) view =
-        entry ? rebase_runner(entry, request->image, &response, rpc_arena(call), error) : NULL;
+    g_autoptr(View) view = entry ? rebase_runner(entry, request, &response, rpc_arena(call), error) : NULL;
     if (!view)
         return FALSE;
     api_note_runner(call, view->runner);

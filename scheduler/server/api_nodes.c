@@ -10,7 +10,9 @@ static Api__Node *describe(const Region *region, const Stored__Node *record, Are
     Member member = fleet_member(region->fleet, record->name);
     Api__Node *node = message_new(arena, &api__node__descriptor);
     node->name = record->name;
-    node->state = member.state;
+    node->problem = record->health && member.state == NODE_READY ? record->health->problem : "";
+    node->state = *node->problem ? API__NODE_STATE__NODE_STATE_UNHEALTHY : member.state;
+    node->set_aside_disks = record->health ? record->health->set_aside_disks : 0;
     node->address = record->address;
     node->pool = record->pool;
     node->region = region->config->region;

@@ -1,4 +1,5 @@
 #include "scheduler/control/history.h"
+#include "scheduler/control/patience.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/control/runners.h"
 #include "scheduler/regions/sharing.h"
@@ -42,6 +43,9 @@ Api__Runner *api_describe_runner(const Region *region, const Stored__Runner *rec
     runner->expire_time_us = record->expire_time_us;
     runner->next_region = record->move ? record->move->region : "";
     runner->move_problem = record->move_problem;
+    runner->ended_processes = record->ended_processes;
+    runner->n_ended_processes = record->n_ended_processes;
+    runner->undo_snapshot = record->last_undo_snapshot;
     runner->image = image_name(record->image);
     runner->image_digest = image_digest(record->image);
     runner->resources = record->spec->resources;
@@ -132,7 +136,9 @@ API_HANDLER(api_hibernate_runner)
 {
     const Api__HibernateRunnerRequest *request = rpc_request(call);
     g_autoptr(Entry) entry = api_open_entry(call, region, request->name, error);
-    return entry && api_reply_with_runner(call, region, runner_hibernate(entry, error));
+    const Stored__Patience *patience =
+        entry ? patience_new(request->force, request->deadline_ms, rpc_arena(call), error) : NULL;
+    return patience && api_reply_with_runner(call, region, runner_hibernate(entry, patience, error));
 }
 
 API_HANDLER(api_wake_runner)

@@ -10,6 +10,7 @@
 #include "scheduler/server/uplink.h"
 #include "scheduler/state/access.h"
 #include "scheduler/state/chronicle.h"
+#include "scheduler/state/continuity.h"
 #include "scheduler/state/demand.h"
 #include "scheduler/state/enrolments.h"
 #include "scheduler/state/fleet.h"
@@ -41,6 +42,8 @@ gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error
 {
     Region *region = &scheduler->region;
     region->etcd = etcd_new(region->config->etcd);
+    if (!continuity_start(region, error))
+        return FALSE;
     region->vaults = vaults_new(region->etcd, region->store, master);
     region->demands = demands_new();
     entries_follow(region);

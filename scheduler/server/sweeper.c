@@ -3,6 +3,7 @@
 #include "common/base/log.h"
 #include "scheduler/audit/trail.h"
 #include "scheduler/control/reconcile.h"
+#include "scheduler/control/removals.h"
 #include "scheduler/control/runners.h"
 #include "scheduler/etcd/lookout.h"
 #include "scheduler/mailbox/timers.h"
@@ -13,6 +14,7 @@
 #include "scheduler/rollout/rollout.h"
 #include "scheduler/secrets/bearers.h"
 #include "scheduler/state/chronicle.h"
+#include "scheduler/state/continuity.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/storage/bundles.h"
 #include "scheduler/storage/collect.h"
@@ -112,6 +114,16 @@ static gboolean drive_runners(Sweeper *sweeper, GError **error)
         reconcile_soon(entry);
     }
     return TRUE;
+}
+
+static gboolean deliver_removals(Sweeper *sweeper, GError **error)
+{
+    return removals_deliver(sweeper->region, error);
+}
+
+static gboolean record_revision(Sweeper *sweeper, GError **error)
+{
+    return continuity_record(sweeper->region, error);
 }
 
 static gboolean seal_logs(Sweeper *sweeper, GError **error)
@@ -227,6 +239,8 @@ void sweeper_start(Region *region)
     const Sweep sweeps[] = {
         { "find lost nodes", find_lost_nodes, TICK_MS, sweeper, fleet_alarm(region->fleet) },
         { "drive runners", drive_runners, 2000, sweeper, fleet_alarm(region->fleet) },
+        { "deliver removals", deliver_removals, 1000, sweeper, .prefix = KEYS_REMOVALS },
+        { "note etcd's revision in the store", record_revision, 30000, sweeper },
         { "drive drains", drive_drains, TICK_MS, sweeper },
         { "forget removed nodes", forget_nodes, 1000, sweeper },
         { "trim lifecycle events", trim_lifecycle, 5000, sweeper },

@@ -216,6 +216,14 @@ static gboolean note_idleness(RpcCall *call, void *region, GError **error)
                                                                         : gone_is_aborted(error);
 }
 
+static gboolean note_repair(RpcCall *call, void *region, GError **error)
+{
+    const Cluster__RepairReport *report = rpc_request(call);
+    g_autoptr(Entry) entry = open_entry(region, report->instance, error);
+    return entry && report_repair(entry, rpc_caller(call), report, error) ? rpc_reply(call, &empty)
+                                                                          : gone_is_aborted(error);
+}
+
 static View *read_live(RpcCall *call, Region *region, const Cluster__Instance *instance, GError **error)
 {
     g_autoptr(Entry) entry = open_entry(region, instance, error);
@@ -260,6 +268,7 @@ const RpcRoute uplink_routes[] = {
     { "OpenUpload", open_upload },
     { "CommitSnapshot", commit_snapshot },
     { "ReportIdle", note_idleness },
+    { "ReportRepair", note_repair },
     { "GetGrant", get_grant },
     { "Borrow", borrow },
     { "Charge", charge },

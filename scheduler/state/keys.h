@@ -57,6 +57,7 @@
 #define KEYS_DUE "torpor/due/"             /* TIME/TENANT/NAME. */
 #define KEYS_EXPIRY "torpor/expiry/"       /* The same. */
 #define KEYS_LEFT "torpor/left/"           /* NODE/TENANT/ID. */
+#define KEYS_REMOVALS "torpor/removals/"   /* NODE/ID. */
 #define KEYS_ARRIVALS "torpor/moves/in/"   /* The id of the move. */
 #define KEYS_STAMPS "torpor/stamps/"       /* LANE/, then the key of the record. */
 #define KEYS_LANES "torpor/lanes/"         /* LANE. */
@@ -64,6 +65,7 @@
 #define KEYS_LIFECYCLE "torpor/lifecycle/" /* TIME-, then a runner's id or a node's name. */
 #define KEYS_KEYRINGS "torpor/keyrings/"   /* The digest of a scheduler's name and address. */
 #define KEY_LIFECYCLE_TRIM KEYS_LIFECYCLE "trim"
+#define KEY_IDENTITY "torpor/identity"
 #define KEY_SIGNING "torpor/signing-key"
 #define KEY_SWEEPER "torpor/sweeper"
 

@@ -16,6 +16,7 @@ typedef struct {
     const Config__Scheduler *config;
     Etcd *etcd;
     Store *store;
+    struct Continuity *continuity;
     struct Vaults *vaults;
     struct Fleet *fleet;
     struct Chronicle *chronicle;

@@ -3,6 +3,7 @@
 #include "common/store/layout.h"
 
 #define LIMIT_MANUAL_SNAPSHOTS 1000
+#define KEPT_UNDO_SNAPSHOTS 10
 
 static void leave_litter(Change *change, const char *prefix)
 {
@@ -30,20 +31,43 @@ const Stored__Snapshot *snapshot_newest(const Stored__Runner *runner)
     return runner->snapshot ? runner->snapshot : &empty_disk;
 }
 
-/* Returns whether the id was among them. `added` may be zero. */
+/* Replaces a list of ids, and returns whether `removed` was in it. `added` may be zero. */
+static gboolean change_ids(uint64_t **list, size_t *length, uint64_t removed, uint64_t added, Arena *arena)
+{
+    uint64_t *ids = arena_array(arena, uint64_t, *length + 1);
+    size_t count = 0;
+    for (size_t i = 0; i < *length; i++)
+        if ((*list)[i] != removed)
+            ids[count++] = (*list)[i];
+    gboolean found = count < *length;
+    ids[count] = added;
+    *list = ids;
+    *length = count + (added != 0);
+    return found;
+}
+
 static gboolean change_automatic(Change *change, uint64_t removed, uint64_t added)
 {
     Stored__Runner *runner = &change->runner;
-    uint64_t *ids = arena_array(change->arena, uint64_t, runner->n_automatic_snapshots + 1);
-    size_t count = 0;
-    for (size_t i = 0; i < runner->n_automatic_snapshots; i++)
-        if (runner->automatic_snapshots[i] != removed)
-            ids[count++] = runner->automatic_snapshots[i];
-    gboolean found = count < runner->n_automatic_snapshots;
-    ids[count] = added;
-    runner->automatic_snapshots = ids;
-    runner->n_automatic_snapshots = count + (added != 0);
-    return found;
+    return change_ids(&runner->automatic_snapshots, &runner->n_automatic_snapshots, removed, added,
+                      change->arena);
+}
+
+static void drop_record(Change *change, uint64_t id)
+{
+    Stored__Runner *runner = &change->runner;
+    runner->manual_snapshots -= !change_automatic(change, id, 0);
+    change_ids(&runner->undo_snapshots, &runner->n_undo_snapshots, id, 0, change->arena);
+    runner->last_undo_snapshot = runner->last_undo_snapshot == id ? 0 : runner->last_undo_snapshot;
+    txn_delete(change->txn, key_of_snapshot(change->arena, runner, id), NULL);
+}
+
+/* Drops the oldest of the ids that no rewind is about to need. */
+static void drop_oldest(Change *change, const uint64_t *ids, size_t count)
+{
+    size_t index = ids[0] == change->runner.rewind_target;
+    if (index < count)
+        drop_record(change, ids[index]);
 }
 
 static void put_as_newest(Change *change, const Stored__Snapshot *snapshot, uint64_t id, gboolean manual)
@@ -63,10 +87,8 @@ void snapshot_add(Change *change, const Stored__Snapshot *snapshot)
 {
     Stored__Runner *runner = &change->runner;
     /* If the limit has been lowered, one more goes each time, which keeps the transaction small. */
-    for (int i = 0; i < 2 && runner->n_automatic_snapshots >= MAX(runner->spec->keep_snapshots, 1); i++) {
-        txn_delete(change->txn, key_of_snapshot(change->arena, runner, runner->automatic_snapshots[0]), NULL);
-        change_automatic(change, runner->automatic_snapshots[0], 0);
-    }
+    for (int i = 0; i < 2 && runner->n_automatic_snapshots >= MAX(runner->spec->keep_snapshots, 1); i++)
+        drop_oldest(change, runner->automatic_snapshots, runner->n_automatic_snapshots);
     change_automatic(change, 0, ++runner->last_snapshot_id);
     put_as_newest(change, snapshot, runner->last_snapshot_id, FALSE);
 }
@@ -106,6 +128,7 @@ gboolean snapshot_commit(Change *change, const Stored__Snapshot *uploaded, GErro
         return fail(error, ERR_INVALID, "the snapshot is neither of its upload nor the same as its parent");
     Stored__Snapshot complete = *uploaded;
     complete.image = runner->image;
+    change->runner.set_aside_disk = "";
     if (!renew_newest(change, uploaded))
         snapshot_add(change, &complete);
     leave_litter(change, KEYS_LITTER);
@@ -125,16 +148,32 @@ gboolean snapshot_check_room(const Stored__Runner *runner, GError **error)
                 runner->name, LIMIT_MANUAL_SNAPSHOTS);
 }
 
-const Stored__Snapshot *snapshot_pin(Change *change, GError **error)
+static const Stored__Snapshot *pin(Change *change)
 {
     Stored__Runner *runner = &change->runner;
     const Stored__Snapshot *newest = snapshot_newest(runner);
-    if (!snapshot_check_room(runner, error))
-        return NULL;
     runner->manual_snapshots++;
     put_as_newest(change, newest,
                   change_automatic(change, newest->id, 0) ? newest->id : ++runner->last_snapshot_id, TRUE);
     return runner->snapshot;
+}
+
+const Stored__Snapshot *snapshot_pin(Change *change, GError **error)
+{
+    return snapshot_check_room(&change->runner, error) ? pin(change) : NULL;
+}
+
+/* These are few, so they need no room below the limit. */
+uint64_t snapshot_pin_for_undo(Change *change)
+{
+    Stored__Runner *runner = &change->runner;
+    if (snapshot_newest(runner)->id == runner->rewind_target)
+        return runner->last_undo_snapshot = runner->rewind_target;
+    if (runner->n_undo_snapshots >= KEPT_UNDO_SNAPSHOTS)
+        drop_oldest(change, runner->undo_snapshots, runner->n_undo_snapshots);
+    uint64_t id = pin(change)->id;
+    change_ids(&runner->undo_snapshots, &runner->n_undo_snapshots, 0, id, change->arena);
+    return runner->last_undo_snapshot = id;
 }
 
 void snapshot_return_to(Change *change, const Stored__Snapshot *snapshot)
@@ -166,8 +205,7 @@ gboolean snapshot_delete(Change *change, uint64_t id, GError **error)
 {
     if (!snapshot_hold(change->region, &change->runner, id, change->txn, change->arena, error))
         return FALSE;
-    change->runner.manual_snapshots -= !change_automatic(change, id, 0);
-    txn_delete(change->txn, key_of_snapshot(change->arena, &change->runner, id), NULL);
+    drop_record(change, id);
     leave_litter(change, KEYS_LITTER);
     return TRUE;
 }

@@ -19,6 +19,9 @@ void snapshot_add(Change *change, const Stored__Snapshot *snapshot);
 const Stored__Snapshot *snapshot_pin(Change *change, GError **error);
 /* Fails if that would. */
 gboolean snapshot_check_room(const Stored__Runner *runner, GError **error);
+/* Before a rewind to the runner's `rewind_target`: keeps the newest as a manual one, and returns its id. The
+ * oldest that a rewind has kept may make room for it. */
+uint64_t snapshot_pin_for_undo(Change *change);
 /* Makes one that it has the newest, and gives the runner the image of that. */
 void snapshot_return_to(Change *change, const Stored__Snapshot *snapshot);
 

@@ -5,6 +5,7 @@
 #include "common/loop/sync.h"
 #include "common/store/layout.h"
 #include "scheduler/core/lifecycle.h"
+#include "scheduler/state/continuity.h"
 #include "scheduler/state/vaults.h"
 #include "scheduler/storage/bundles.h"
 #include "scheduler/storage/family.h"
@@ -129,7 +130,8 @@ static gboolean collect_family(Collection collection, GError **error)
     Store *store = collection.region->store;
     g_autofree char *disks = layout_family(collection.tenant, LAYOUT_DISKS, collection.id),
                     *logs = layout_family(collection.tenant, LAYOUT_LOGS, collection.id);
-    g_autoptr(GArray) objects = store_list(store, disks, error);
+    g_autoptr(GArray) objects =
+        continuity_check_store(collection.region, error) ? store_list(store, disks, error) : NULL;
     g_autoptr(GArray) folders = objects ? store_list_folders(store, logs, error) : NULL;
     failpoint("collect-listed");
     g_autoptr(Family) family =

@@ -4,6 +4,7 @@
 #include "scheduler/storage/originals.h"
 
 #include "common/store/layout.h"
+#include "scheduler/state/continuity.h"
 #include "scheduler/state/vaults.h"
 #include "scheduler/storage/family.h"
 
@@ -95,7 +96,8 @@ gboolean originals_collect(Region *region, const char *tenant, Api__CollectGarba
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GHashTable) unused = g_hash_table_new(g_str_hash, g_str_equal);
     const char *all = arena_take(arena, layout_image(tenant, ""));
-    const Vault *vault = vaults_get(region->vaults, tenant, error);
+    const Vault *vault =
+        continuity_check_store(region, error) ? vaults_get(region->vaults, tenant, error) : NULL;
     g_autoptr(GArray) folders = vault ? store_list_folders(region->store, all, error) : NULL;
     for (guint i = 0; folders && i < folders->len; i++) {
         char *folder = g_array_index(folders, StoreItem, i).key;

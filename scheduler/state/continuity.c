@@ -1,0 +1,287 @@
+#include "scheduler/state/continuity.h"
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/identity/identity.h"
+#include "scheduler/core/rights.h"
+#include "scheduler/etcd/mirror.h"
+
+#define ID_BYTES 8
+#define RETRY_MS 250
+#define RETRY_LIMIT_MS 5000
+#define RESTORE_ADVICE                                                                                       \
+    "Start etcd on its own data folder. If this is a restore from a backup, set `hold_deletions: true`"
+
+typedef struct Continuity {
+    char *id;
+    int64_t generation;
+    gboolean is_in_store, is_checked;
+    int64_t recorded_revision;
+} Continuity;
+
+/* What etcd says. */
+typedef struct {
+    Stored__Identity *identity; /* With etcd's present revision. NULL if it has none. */
+    int64_t identity_revision;
+    gboolean is_in_use; /* Some scheduler has served on it. */
+} InEtcd;
+
+static gboolean read_etcd(const Region *region, InEtcd *found, Arena *arena, GError **error)
+{
+    EtcdPage pages[2];
+    if (!etcd_read(region->etcd, (EtcdRange[]){ { .from = KEY_IDENTITY }, { .from = KEY_SIGNING } }, 2, arena,
+                   pages, error))
+        return FALSE;
+    *found = (InEtcd){ .is_in_use = pages[1].count > 0 };
+    if (!pages[0].count)
+        return TRUE;
+    if (!(found->identity = etcd_decode(pages[0].pairs, &stored__identity__descriptor, arena, error)))
+        return FALSE;
+    found->identity->revision = pages[0].revision;
+    found->identity_revision = pages[0].pairs->revision;
+    return TRUE;
+}
+
+/* ERR_ABORTED if another scheduler was first. */
+static gboolean write_etcd(const Region *region, const InEtcd *before, Stored__Identity identity,
+                           GError **error)
+{
+    g_autoptr(Txn) txn = txn_new();
+    identity.version = FORMAT_VERSION;
+    identity.revision = 0;
+    txn_require(txn, KEY_IDENTITY, before->identity_revision);
+    txn_put(txn, KEY_IDENTITY, &identity, 0);
+    return txn_commit(txn, region->etcd, error) != 0;
+}
+
+static void take_over(Continuity *continuity, const Stored__Identity *identity)
+{
+    continuity->id = continuity->id ? continuity->id : g_strdup(identity->id);
+    continuity->generation = MAX(continuity->generation, identity->generation);
+    continuity->is_in_store = identity->is_in_store;
+}
+
+/* ---- Holding etcd against the store */
+
+/* The first release left no identity in the store, so there its objects tell. */
+static gboolean check_store_is_unused(const Region *region, const char *other_id, GError **error)
+{
+    g_autoptr(GArray) folders = other_id ? NULL : store_list_folders(region->store, FIRST_TENANT "/", error);
+    if (!other_id && (!folders || !folders->len))
+        return folders != NULL;
+    g_autofree char *shown = text_excerpt(other_id ? other_id : "of the first release");
+    return fail(
+        error, ERR_PRECONDITION,
+        "etcd is empty, but the store belongs to cluster %s. If etcd has lost its data folder, put that "
+        "back or restore a backup. A new cluster needs an empty bucket, prefix or folder of its own",
+        shown);
+}
+
+/* `other_id` is the store's. An etcd that is in use and has no identity is of the first release. */
+static gboolean give_identity(const Region *region, const InEtcd *etcd, const char *other_id, GError **error)
+{
+    if (!etcd->is_in_use && !check_store_is_unused(region, other_id, error))
+        return FALSE;
+    if (other_id && !region->config->hold_deletions) {
+        g_autofree char *shown = text_excerpt(other_id);
+        return fail(
+            error, ERR_PRECONDITION,
+            "etcd has no identity yet, but the store already belongs to cluster %s, so etcd is an older copy "
+            "or another cluster's. " RESTORE_ADVICE,
+            shown);
+    }
+    g_autofree char *id = other_id ? g_strdup(other_id) : random_hex(ID_BYTES);
+    Stored__Identity identity = STORED__IDENTITY__INIT;
+    identity.id = id;
+    return write_etcd(region, etcd, identity, error);
+}
+
+/* Of two new clusters that claim a store at once, at least one sees the other here, and gives way. */
+static gboolean claim_store(const Region *region, const InEtcd *etcd, const StoreIdentities *store,
+                            GError **error)
+{
+    Stored__Identity identity = *etcd->identity;
+    if (store->other_id || identity.is_in_store) {
+        identity.generation = INT64_MAX;
+        if (store->own)
+            identity_tidy_store(region->store, &identity, NULL);
+        return identity_fail_for_store("etcd", identity.id, store, error);
+    }
+    if (!store->own)
+        return identity_write_store(region->store, &identity, error);
+    identity.is_in_store = TRUE;
+    return write_etcd(region, etcd, identity, error);
+}
+
+/* Takes one step, and sets `is_checked` if that was the last. The store is read before the etcd that it is
+ * held against, so a later write to either never looks like a mismatch. */
+static gboolean check_once(Region *region, GError **error)
+{
+    Continuity *continuity = region->continuity;
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) outage = NULL;
+    InEtcd etcd;
+    StoreIdentities store = { 0 };
+    identity_read_store(region->store, continuity->id ? continuity->id : "", &store, arena, &outage);
+    if (!read_etcd(region, &etcd, arena, error))
+        return FALSE;
+    if (outage && !etcd.is_in_use)
+        return fail(error, ERR_UNAVAILABLE, "a new cluster must first look at its store: %s",
+                    outage->message);
+    if (!etcd.identity)
+        return give_identity(region, &etcd, store.other_id, error);
+    gboolean knew_id = continuity->id != NULL;
+    take_over(continuity, etcd.identity);
+    if (outage)
+        return fail(error, ERR_TIMEOUT, "%s", outage->message);
+    if (!knew_id)
+        return TRUE;
+    if (!store.own || !etcd.identity->is_in_store)
+        return claim_store(region, &etcd, &store, error);
+    if (identity_is_later(store.own, etcd.identity) && !region->config->hold_deletions)
+        return fail(error, ERR_PRECONDITION,
+                    "etcd is at revision %" PRId64 ", but the store has seen it at revision %" PRId64
+                    "%s, so etcd is an older copy. " RESTORE_ADVICE,
+                    etcd.identity->revision, store.own->revision,
+                    store.own->generation > etcd.identity->generation ? " of a later restore" : "");
+    Stored__Identity next = *etcd.identity;
+    next.generation = MAX(g_get_real_time(), MAX(next.generation, store.own->generation) + 1);
+    if (region->config->hold_deletions && !write_etcd(region, &etcd, next, error))
+        return FALSE;
+    if (region->config->hold_deletions)
+        take_over(continuity, &next);
+    continuity->is_checked = TRUE;
+    return TRUE;
+}
+
+/* With `may_postpone`, it gives up while only the store is away: runners can go on without that. */
+static gboolean check(Region *region, gboolean may_postpone, GError **error)
+{
+    for (int64_t delay_ms = RETRY_MS; !region->continuity->is_checked;) {
+        g_autoptr(GError) cause = NULL;
+        if (check_once(region, &cause) || error_is(cause, ERR_ABORTED))
+            continue;
+        if (error_is(cause, ERR_PRECONDITION))
+            return fail_with(error, cause);
+        if (delay_ms == RETRY_MS)
+            log_warning("check the cluster's identity: %s", cause->message);
+        if (may_postpone && error_is(cause, ERR_TIMEOUT) && region->continuity->id)
+            break;
+        coro_back_off(&delay_ms, may_postpone ? 2 * RETRY_MS : RETRY_LIMIT_MS);
+    }
+    return TRUE;
+}
+
+G_GNUC_NORETURN static void stop_scheduler(const char *reason)
+{
+    log_error("%s", reason);
+    loop_exit(EXIT_FAILURE);
+}
+
+static void check_later(void *region)
+{
+    g_autoptr(GError) error = NULL;
+    if (!check(region, FALSE, &error))
+        stop_scheduler(error->message);
+}
+
+/* ---- While it serves */
+
+/* Returns what etcd has now. */
+static const Stored__Identity *read_again(Region *region, Arena *arena, GError **error)
+{
+    Continuity *continuity = region->continuity;
+    int64_t generation = continuity->generation;
+    InEtcd etcd;
+    if (!read_etcd(region, &etcd, arena, error))
+        return NULL;
+    if (!etcd.identity || !g_str_equal(etcd.identity->id, continuity->id) ||
+        etcd.identity->generation < generation)
+        stop_scheduler(
+            arena_printf(arena,
+                         "this scheduler serves cluster %s, but etcd now holds another cluster or an "
+                         "older copy. " RESTORE_ADVICE,
+                         continuity->id));
+    take_over(continuity, etcd.identity);
+    return etcd.identity;
+}
+
+static void look_at_etcd(void *region)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) outage = NULL;
+    read_again(region, arena, &outage);
+}
+
+static void on_reset(void *region, int64_t revision)
+{
+    coro_spawn(look_at_etcd, region);
+}
+
+static void on_changed(void *region, const EtcdPair *pair)
+{
+    coro_spawn(look_at_etcd, region);
+}
+
+gboolean continuity_start(Region *region, GError **error)
+{
+    region->continuity = g_new0(Continuity, 1);
+    if (!check(region, TRUE, error))
+        return FALSE;
+    if (!region->continuity->is_checked)
+        coro_spawn(check_later, region);
+    mirror_start(region->etcd, &(Mirror){ .prefix = KEY_IDENTITY,
+                                          .changes_only = TRUE,
+                                          .reset = on_reset,
+                                          .changed = on_changed,
+                                          .context = region });
+    return TRUE;
+}
+
+gboolean continuity_check_store(const Region *region, GError **error)
+{
+    return region->continuity->is_checked ||
+           fail(error, ERR_UNAVAILABLE, "the store has not answered since the scheduler started");
+}
+
+Stored__Identity *continuity_describe(const Region *region, Arena *arena)
+{
+    Stored__Identity *identity = message_new(arena, &stored__identity__descriptor);
+    identity->version = FORMAT_VERSION;
+    identity->id = region->continuity->id;
+    identity->generation = region->continuity->generation;
+    identity->revision = etcd_highest_revision(region->etcd);
+    identity->is_in_store = region->continuity->is_in_store;
+    return identity;
+}
+
+gboolean continuity_check_node(Region *region, const Stored__Identity *seen, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    if (!identity_is_later(seen, continuity_describe(region, arena)))
+        return TRUE;
+    const Stored__Identity *present = read_again(region, arena, error);
+    if (!present || !identity_is_later(seen, present))
+        return present != NULL;
+    /* A restore whose store is away has not begun its generation yet. */
+    if (region->config->hold_deletions && !region->continuity->is_checked)
+        return fail(error, ERR_UNAVAILABLE, "the restore waits for the store");
+    if (seen->generation > present->generation)
+        stop_scheduler(
+            "a node has seen etcd after a later restore, so etcd is an older copy. " RESTORE_ADVICE);
+    return etcd_expect_revision(region->etcd, seen->revision, error);
+}
+
+gboolean continuity_record(Region *region, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    if (!region->continuity->is_checked || !read_again(region, arena, error))
+        return !*error;
+    const Stored__Identity *identity = continuity_describe(region, arena);
+    if (identity->revision == region->continuity->recorded_revision)
+        return TRUE;
+    if (!identity_write_store(region->store, identity, error))
+        return FALSE;
+    region->continuity->recorded_revision = identity->revision;
+    return region->config->hold_deletions || identity_tidy_store(region->store, identity, error);
+}
