@@ -85,17 +85,34 @@ static gboolean await_exit(GError **error)
     return ok;
 }
 
+static gboolean receive_failures(GError **error)
+{
+    g_autoptr(Link) link = link_open("", error);
+    Api__ServiceFailure **failures = services_receive_failures(link, call.arena, error);
+    for (size_t i = 0; failures && i < LIMIT_SERVICES; i++)
+        if (failures[i])
+            fuzz_check_message(failures[i]);
+    return failures != NULL;
+}
+
+static gboolean read_service_states(GError **error)
+{
+    return services_read_states("", FOREVER, &(ServiceStates){ 0 }, error);
+}
+
 static void make_call(void *choice)
 {
     static const MessageType *const types[] = {
         &api__exec_request__descriptor,         &api__list_commands_request__descriptor,
         &api__kill_command_request__descriptor, &api__read_file_request__descriptor,
         &api__list_files_request__descriptor,   &api__stat_file_request__descriptor,
-        &api__remove_file_request__descriptor,  NULL
+        &api__remove_file_request__descriptor,
     };
-    const MessageType *type = types[*(const uint8_t *)choice % G_N_ELEMENTS(types)];
+    static gboolean (*const others[])(GError **) = { await_exit, receive_failures, read_service_states };
+    size_t index = *(const uint8_t *)choice % (G_N_ELEMENTS(types) + G_N_ELEMENTS(others));
     g_autoptr(GError) error = NULL;
-    gboolean ok = type ? serve(type, &error) : await_exit(&error);
+    gboolean ok = index < G_N_ELEMENTS(types) ? serve(types[index], &error)
+                                              : others[index - G_N_ELEMENTS(types)](&error);
     g_assert(ok ? !error : error && g_utf8_validate(error->message, -1, NULL));
 }
 

@@ -9,6 +9,8 @@ typedef Stored__CgroupRoots Cgroups;
 
 /* Below a sandbox's own, in the unified hierarchy, so that their processor time is counted apart. */
 #define CGROUP_OF_SERVICES "services"
+/* A new string, which the calls that use only the unified hierarchy take in place of a runner's id. */
+#define cgroup_of_services(id) g_strconcat(id, "/" CGROUP_OF_SERVICES, NULL)
 
 /* In the environment: the cgroup that is delegated to the agent, as /proc/PID/cgroup would show it. By
  * default that is the one that it runs in. */
@@ -31,6 +33,8 @@ int cgroup_create_for_services(const Cgroups *cgroups, const char *id, GError **
 /* Blocks. The pid_t of each process that is in the cgroup itself, and not below it. A cgroup that does not
  * exist has none. */
 GArray *cgroup_list_processes(const Cgroups *cgroups, const char *id, GError **error);
+/* Blocks. Signals a process if it is in the cgroup, and never another that has been given its number. */
+void cgroup_signal_member(const char *id, pid_t pid, int signal);
 /* Blocks. A descriptor of one of the namespaces that its processes share, such as "net". */
 int cgroup_open_namespace(const Cgroups *cgroups, const char *id, const char *name, GError **error);
 /* Yields. Runs `func` on a thread of the pool that is in the sandbox's network namespace. */

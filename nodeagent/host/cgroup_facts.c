@@ -1,6 +1,7 @@
 /* What a sandbox's cgroup tells of it. */
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/pidfd.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
@@ -28,16 +29,21 @@ GArray *cgroup_list_processes(const Cgroups *cgroups, const char *id, GError **e
 
 /* The folder of a process never passes to another that gets its number, so what is checked is what is opened.
  */
-static int open_if_member(pid_t pid, const char *id, const char *name)
+static int open_if_member(pid_t pid, const char *id)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d", pid), *file = g_strconcat("ns/", name, NULL);
+    g_autofree char *path = g_strdup_printf("/proc/%d", pid);
     g_autofree char *ending = g_strconcat("/", id, "\n", NULL);
     auto_fd process = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     auto_fd list = process >= 0 ? openat(process, "cgroup", O_RDONLY | O_CLOEXEC) : -1;
     g_autoptr(GBytes) memberships = list >= 0 ? fd_read_to_end(list, path, LIMIT_PROCS_BYTES, NULL) : NULL;
-    return memberships && strstr(g_bytes_get_data(memberships, NULL), ending)
-               ? openat(process, file, O_RDONLY | O_CLOEXEC)
-               : -1;
+    return memberships && strstr(g_bytes_get_data(memberships, NULL), ending) ? g_steal_fd(&process) : -1;
+}
+
+void cgroup_signal_member(const char *id, pid_t pid, int signal)
+{
+    auto_fd process = open_if_member(pid, id);
+    if (process >= 0)
+        pidfd_send_signal(process, signal, NULL, 0);
 }
 
 int cgroup_open_namespace(const Cgroups *cgroups, const char *id, const char *name, GError **error)
@@ -45,8 +51,10 @@ int cgroup_open_namespace(const Cgroups *cgroups, const char *id, const char *na
     g_autoptr(GArray) pids = cgroup_list_processes(cgroups, id, error);
     if (!pids)
         return -1;
+    g_autofree char *file = g_strconcat("ns/", name, NULL);
     for (guint i = 0; i < pids->len; i++) {
-        int namespace = open_if_member(g_array_index(pids, pid_t, i), id, name);
+        auto_fd process = open_if_member(g_array_index(pids, pid_t, i), id);
+        int namespace = process >= 0 ? openat(process, file, O_RDONLY | O_CLOEXEC) : -1;
         if (namespace >= 0)
             return namespace;
     }

@@ -1,12 +1,14 @@
 #include "nodeagent/host/processes.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "common/base/file.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "nodeagent/wire/frames.h"
 
@@ -128,7 +130,7 @@ static GHashTable *find_runner_groups(pid_t init)
     return groups;
 }
 
-/* ---- The list */
+/* ---- What a hibernation would end */
 
 typedef struct {
     const Cgroups *cgroups;
@@ -181,4 +183,130 @@ GPtrArray *processes_list_others(const Cgroups *cgroups, const char *id, guint *
     if (count)
         *count = listing.count;
     return g_steal_pointer(&lines);
+}
+
+/* ---- The services */
+
+/* A shepherd is a child of init that runs init's program. `known` has the answers so far, by pid, which keeps
+ * a long chain of processes from costing its square. */
+static pid_t find_shepherd(Process process, GHashTable *known)
+{
+    void *shepherd = NULL;
+    Process parent;
+    for (int depth = 0; depth < LIMIT_ANCESTORS; depth++, process = parent) {
+        if (g_hash_table_lookup_extended(known, GINT_TO_POINTER(process.parent), NULL, &shepherd))
+            return GPOINTER_TO_INT(shepherd);
+        if (!read_process(process.parent, &parent))
+            return 0;
+        if (parent.is_init)
+            return run_same_program(process.pid, parent.pid) ? process.pid : 0;
+    }
+    return 0;
+}
+
+typedef struct {
+    const Cgroups *cgroups;
+    const char *cgroup;
+    GArray *processes;
+    GPtrArray *lines;
+    guint count;
+} ServiceJob;
+
+static gboolean list_services(void *arg, GError **error)
+{
+    const ServiceJob *job = arg;
+    g_autoptr(GArray) pids = cgroup_list_processes(job->cgroups, job->cgroup, error);
+    g_autoptr(GHashTable) known = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; pids && i < pids->len; i++) {
+        Process process;
+        if (!read_process(g_array_index(pids, pid_t, i), &process))
+            continue;
+        ServiceProcess found = { .pid = process.pid, .shepherd = find_shepherd(process, known) };
+        g_hash_table_insert(known, GINT_TO_POINTER(found.pid), GINT_TO_POINTER(found.shepherd));
+        g_array_append_val(job->processes, found);
+    }
+    return pids != NULL;
+}
+
+GArray *processes_list_services(const Cgroups *cgroups, const char *id)
+{
+    g_autofree char *cgroup = cgroup_of_services(id);
+    g_autoptr(GError) error = NULL;
+    ServiceJob job = { .cgroups = cgroups,
+                       .cgroup = cgroup,
+                       .processes = g_array_new(FALSE, FALSE, sizeof(ServiceProcess)) };
+    if (!loop_offload(list_services, &job, &error))
+        log_warning("list the processes of the services: %s", error->message);
+    return job.processes;
+}
+
+/* Runs `func`, which cannot fail, on a thread of the pool, with the services' processes in its job. */
+static ServiceJob run_on_services(const Cgroups *cgroups, const char *id, BlockingFunc func)
+{
+    g_autofree char *cgroup = cgroup_of_services(id);
+    g_autoptr(GArray) processes = processes_list_services(cgroups, id);
+    ServiceJob job = { .cgroup = cgroup, .processes = processes };
+    loop_offload(func, &job, NULL);
+    return (ServiceJob){ .lines = job.lines, .count = job.count };
+}
+
+static gboolean list_daemons(void *arg, GError **unused)
+{
+    ServiceJob *job = arg;
+    job->lines = g_ptr_array_new_with_free_func(g_free);
+    for (guint i = 0; i < job->processes->len && job->lines->len < PROCESSES_LISTED; i++) {
+        const ServiceProcess *process = &g_array_index(job->processes, ServiceProcess, i);
+        if (!process->shepherd)
+            g_ptr_array_add(job->lines, read_command_line(process->pid));
+    }
+    return TRUE;
+}
+
+GPtrArray *processes_list_daemons(const Cgroups *cgroups, const char *id)
+{
+    return run_on_services(cgroups, id, list_daemons).lines;
+}
+
+/* SIGCONT lets a process that has been stopped handle its SIGTERM. */
+static gboolean terminate_services(void *arg, GError **unused)
+{
+    const ServiceJob *job = arg;
+    for (guint i = 0; i < job->processes->len; i++) {
+        const ServiceProcess *process = &g_array_index(job->processes, ServiceProcess, i);
+        if (process->shepherd == process->pid) {
+            cgroup_signal_member(job->cgroup, process->pid, SIGSTOP);
+        } else {
+            cgroup_signal_member(job->cgroup, process->pid, SIGTERM);
+            cgroup_signal_member(job->cgroup, process->pid, SIGCONT);
+        }
+    }
+    return TRUE;
+}
+
+void processes_terminate_services(const Cgroups *cgroups, const char *id)
+{
+    run_on_services(cgroups, id, terminate_services);
+}
+
+static gboolean kill_idle_shepherds(void *arg, GError **unused)
+{
+    ServiceJob *job = arg;
+    g_autoptr(GHashTable) busy = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < job->processes->len; i++) {
+        const ServiceProcess *process = &g_array_index(job->processes, ServiceProcess, i);
+        if (process->shepherd && process->shepherd != process->pid)
+            g_hash_table_add(busy, GINT_TO_POINTER(process->shepherd));
+    }
+    for (guint i = 0; i < job->processes->len; i++) {
+        const ServiceProcess *process = &g_array_index(job->processes, ServiceProcess, i);
+        if (process->shepherd == process->pid && !g_hash_table_contains(busy, GINT_TO_POINTER(process->pid)))
+            cgroup_signal_member(job->cgroup, process->pid, SIGKILL);
+    }
+    job->count = g_hash_table_size(busy);
+    return TRUE;
+}
+
+guint processes_kill_idle_shepherds(const Cgroups *cgroups, const char *id)
+{
+    return run_on_services(cgroups, id, kill_idle_shepherds).count;
 }

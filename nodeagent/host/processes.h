@@ -14,3 +14,20 @@
  * Do not call this while the disk is frozen and the processes are not: reading the command line of a process
  * that waits for the disk can wait as long. */
 GPtrArray *processes_list_others(const Cgroups *cgroups, const char *id, guint *count, GError **error);
+
+/* ---- The services' processes. Each call yields, and cannot be cancelled. A shepherd is the helper of init
+ * that runs one service, and starts it again when it fails. */
+
+typedef struct {
+    pid_t pid;
+    pid_t shepherd; /* The process itself or its ancestor. Zero for a daemon, whose service has ended. */
+} ServiceProcess;
+
+/* Returns a ServiceProcess for each. */
+GArray *processes_list_services(const Cgroups *cgroups, const char *id);
+/* Returns the command lines of the daemons, as processes_list_others() would. */
+GPtrArray *processes_list_daemons(const Cgroups *cgroups, const char *id);
+/* Sends SIGSTOP to the shepherds, and SIGTERM to all other processes of the services. */
+void processes_terminate_services(const Cgroups *cgroups, const char *id);
+/* Kills the shepherds whose services have no process left, and returns the number of the other shepherds. */
+guint processes_kill_idle_shepherds(const Cgroups *cgroups, const char *id);

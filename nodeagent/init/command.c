@@ -80,6 +80,7 @@ void command_free(Command *command)
         events_close(&command->outputs[i]);
     buffer_clear(&command->title);
     buffer_clear(&command->unwritten);
+    failures_clear(&command->failures);
     spool_close(&command->spool);
     peer_close(&command->peer);
     free(command);
@@ -230,6 +231,8 @@ int64_t command_advance(Command *command)
         command->due |= send_output(command);
         command->due |= peer_transfer(&command->peer);
     }
+    if (!command->due)
+        failures_take_output(&command->failures, &command->spool);
     int64_t kill_at_ms = child_check(&command->child);
     return command->due ? 0 : MIN(kill_at_ms, command->held_until_ms ? command->held_until_ms : NEVER);
 }
@@ -238,6 +241,7 @@ void command_note_exit(Command *command, pid_t pid, int wait_status)
 {
     if (!child_note_exit(&command->child, pid, wait_status))
         return;
+    failures_clear(&command->failures);
     for (int i = 0; i < 2; i++) {
         int waiting = 0;
         if (command->outputs[i] >= 0 && ioctl(command->outputs[i], FIONREAD, &waiting) == 0)

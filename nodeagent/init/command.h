@@ -2,7 +2,7 @@
  * that it left in the background nor the death of the agent costs anyone a SIGPIPE. */
 #pragma once
 #include "nodeagent/init/child.h"
-#include "nodeagent/init/spool.h"
+#include "nodeagent/init/failures.h"
 
 typedef struct Command {
     struct Command *next;
@@ -17,6 +17,10 @@ typedef struct Command {
     bool input_ended, is_in_a_line;
     size_t owed[2]; /* What the pipes held when the process ended. */
     Spool spool;
+
+    /* Of a service. */
+    Failures failures;
+    unsigned long generation; /* See WIRE_RESTART_SERVICE. */
 
     Peer peer;                      /* Its reader. */
     uint64_t position, exit_offset; /* After the second, it is sent the exit. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -44,12 +45,31 @@ static size_t count_busy(void)
     return count;
 }
 
+/* Cuts the generation off the id of WIRE_RESTART_SERVICE, and returns it. */
+static unsigned long take_generation(char *id)
+{
+    char *dot = strrchr(id, '.');
+    if (!dot)
+        return 0;
+    *dot = '\0';
+    return strtoul(dot + 1, NULL, 10);
+}
+
+/* A command that has no id is forgotten as soon as it is over. */
+static void retire(Command *service)
+{
+    child_kill_in(&service->child, 0, WIRE_KILLED_ON_REQUEST);
+    *service->run.id = '\0';
+    service->run.flags &= ~WIRE_SERVICE;
+}
+
 bool commands_start(Peer *peer, const Frame *request)
 {
     Program program = program_read(request);
-    Command *command = NULL;
+    unsigned long generation = request->type == WIRE_RESTART_SERVICE ? take_generation(program.run.id) : 0;
+    Command *command = NULL, *namesake = find(program.run.id);
     spools_set_budget(program.run.spool_bytes);
-    if (find(program.run.id))
+    if (namesake && namesake->generation >= generation)
         peer_refuse(peer, EEXIST, "there is a command \"%s\" already", program.run.id);
     else if (count_busy() >= WIRE_RUNNING_COMMANDS)
         peer_refuse(peer, EAGAIN, "the runner has its limit of %d commands", WIRE_RUNNING_COMMANDS);
@@ -57,6 +77,9 @@ bool commands_start(Peer *peer, const Frame *request)
         child_refuse(peer);
     if (!command)
         return false;
+    if (namesake)
+        retire(namesake);
+    command->generation = generation;
     command->next = commands;
     commands = command;
     if (program.run.flags & WIRE_SERVICE) {
@@ -119,6 +142,13 @@ void commands_list(Peer *peer)
     peer_send(peer, WIRE_END, NULL, 0, NULL, 0);
 }
 
+void commands_list_failures(Peer *peer)
+{
+    for (const Command *command = commands; command; command = command->next)
+        failures_send(&command->failures, command->run.id, peer);
+    peer_send(peer, WIRE_END, NULL, 0, NULL, 0);
+}
+
 /* The last byte that is queued is the last of the text. */
 static void end_line(Peer *peer)
 {
@@ -174,4 +204,14 @@ void commands_note_exit(pid_t pid, int wait_status)
 {
     for (Command *command = commands; command; command = command->next)
         command_note_exit(command, pid, wait_status);
+}
+
+void commands_note_report(pid_t shepherd, int wait_status)
+{
+    for (Command *command = commands; command; command = command->next) {
+        if (command->run.flags & WIRE_SERVICE && command->child.pid && command->child.pid == shepherd) {
+            failures_note(&command->failures, wait_status);
+            command->due = true;
+        }
+    }
 }

@@ -14,6 +14,7 @@
 
 #include "nodeagent/init/commands.h"
 #include "nodeagent/init/events.h"
+#include "nodeagent/init/failures.h"
 #include "nodeagent/init/files.h"
 #include "nodeagent/init/output.h"
 #include "nodeagent/init/relay.h"
@@ -24,17 +25,21 @@ typedef struct Connection {
     struct Connection *next;
     Peer peer;
     bool due;
+    bool watches_failures;
+    uint64_t told_version; /* Of the failures. */
 } Connection;
 
 static Connection *connections;
 
 /* Returns whether the connection has been taken over. */
-static bool serve(Peer *peer, const Frame *request)
+static bool serve(Connection *connection, const Frame *request)
 {
+    Peer *peer = &connection->peer;
     uint32_t delay_ms = 0;
     switch (request->type) {
     case WIRE_RUN_COMMAND:
     case WIRE_RUN_PURGE:
+    case WIRE_RESTART_SERVICE:
         return commands_start(peer, request);
     case WIRE_ATTACH_COMMAND:
         return commands_attach(peer, request);
@@ -43,6 +48,9 @@ static bool serve(Peer *peer, const Frame *request)
         return false;
     case WIRE_LIST_COMMANDS:
         commands_list(peer);
+        return false;
+    case WIRE_WATCH_FAILURES:
+        connection->watches_failures = true;
         return false;
     case WIRE_RUN_RUNNER:
         return relay_start(peer, request) || (child_refuse(peer), false);
@@ -72,11 +80,21 @@ static bool advance(Connection *connection)
     bool progress = peer_transfer(peer);
     if (!peer_peek(peer, &request))
         return progress;
-    if (!serve(peer, &request))
+    if (!serve(connection, &request))
         peer_drop(peer, &request);
     else if (peer->fd >= 0) /* It has been exchanged for one that has yet to be told. */
         events_watch(peer->fd, &connection->due);
     return true;
+}
+
+static void tell_of_failures(Connection *connection)
+{
+    if (!connection->watches_failures || connection->told_version == failures_version() ||
+        !peer_has_room(&connection->peer))
+        return;
+    commands_list_failures(&connection->peer);
+    connection->told_version = failures_version();
+    connection->due = true;
 }
 
 /* Returns when to call again at the latest. */
@@ -85,6 +103,7 @@ static int64_t advance_connections(void)
     int64_t next_ms = NEVER;
     for (Connection **link = &connections, *connection; (connection = *link);) {
         connection->due = connection->due && advance(connection);
+        tell_of_failures(connection);
         if (!connection->due && connection->peer.fd < 0) {
             *link = connection->next;
             peer_close(&connection->peer);
@@ -112,7 +131,8 @@ static void reap(int signals)
 {
     struct signalfd_siginfo info;
     while (read(signals, &info, sizeof info) > 0)
-        ;
+        if ((int)info.ssi_signo == SHEPHERD_SIGNAL)
+            commands_note_report((pid_t)info.ssi_pid, info.ssi_int);
     int status = 0;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         relay_note_exit(pid, status);
@@ -151,7 +171,10 @@ int main(void)
         if (has_exits)
             reap(signals);
         has_callers = has_exits = false;
+        uint64_t version = failures_version();
         int64_t next_ms = advance_connections(), commands_ms = commands_advance(), relay_ms = relay_advance();
+        if (version != failures_version())
+            next_ms = 0; /* The connections have yet to be told. */
         events_wait(MIN(next_ms, MIN(commands_ms, relay_ms)));
     }
 }

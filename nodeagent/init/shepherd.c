@@ -17,6 +17,9 @@
 #define LONGEST_PAUSE_MS 30000
 /* A service that has lived this long was not in a crash loop. */
 #define STEADY_MS 10000
+/* A service has recovered once it has lived twice as long as its last run did, within these bounds. */
+#define LEAST_RECOVERY_MS 5000
+#define MOST_RECOVERY_MS 600000
 
 static sigset_t awaited;
 
@@ -76,10 +79,13 @@ static _Noreturn void end_as(int wait_status)
 }
 
 /* The signal that init has ordered, or zero. An order to kill is carried out here. */
-static int await_order(const struct timespec *timeout)
+static int await_order(int64_t until_ms)
 {
     siginfo_t info;
-    if (sigtimedwait(&awaited, &info, timeout) != SHEPHERD_SIGNAL || info.si_pid != 1)
+    int64_t rest_ms = MAX(until_ms - now_ms(), 0);
+    struct timespec timeout = { .tv_sec = rest_ms / 1000, .tv_nsec = rest_ms % 1000 * 1000000 };
+    if (sigtimedwait(&awaited, &info, until_ms == NEVER ? NULL : &timeout) != SHEPHERD_SIGNAL ||
+        info.si_pid != 1)
         return 0;
     if (info.si_value.sival_int != SIGKILL)
         return info.si_value.sival_int;
@@ -92,8 +98,13 @@ static bool is_to_stop(int signal)
     return signal == SIGTERM || signal == SIGINT;
 }
 
-/* Returns the wait status. */
-static int run_once(const Program *program, bool *is_stopped)
+static void report_to_init(int wait_status)
+{
+    sigqueue(1, SHEPHERD_SIGNAL, (union sigval){ wait_status });
+}
+
+/* Returns the wait status. If the process still lives at `recovered_at_ms`, init is told. */
+static int run_once(const Program *program, int64_t recovered_at_ms, bool *is_stopped)
 {
     pid_t child = fork();
     if (child == 0)
@@ -103,37 +114,44 @@ static int run_once(const Program *program, bool *is_stopped)
         return W_EXITCODE(STATUS_TORPOR_FAILED, 0);
     }
     for (;;) {
-        int signal = await_order(NULL), status = 0;
+        int signal = await_order(recovered_at_ms), status = 0;
         *is_stopped |= is_to_stop(signal);
         if (signal && kill(-child, signal) < 0)
             kill(child, signal); /* It has not made its group yet. */
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
             if (pid == child)
                 return status;
+        if (now_ms() >= recovered_at_ms) {
+            report_to_init(0);
+            recovered_at_ms = NEVER;
+        }
     }
 }
 
 /* False if it is told to stop. */
 static bool pause_for(int64_t pause_ms)
 {
-    for (int64_t end_ms = now_ms() + pause_ms, rest_ms; (rest_ms = end_ms - now_ms()) > 0;)
-        if (is_to_stop(await_order(&(struct timespec){ rest_ms / 1000, rest_ms % 1000 * 1000000 })))
+    for (int64_t end_ms = now_ms() + pause_ms; now_ms() < end_ms;)
+        if (is_to_stop(await_order(end_ms)))
             return false;
     return true;
 }
 
 static int keep_running(const Program *program)
 {
-    for (int64_t pause_ms = 0;;) {
+    for (int64_t pause_ms = 0, recovery_ms = 0;;) {
         bool is_stopped = false;
-        int64_t steady_ms = now_ms() + STEADY_MS;
-        int status = run_once(program, &is_stopped);
+        int64_t start_ms = now_ms();
+        int status = run_once(program, recovery_ms ? start_ms + recovery_ms : NEVER, &is_stopped);
         if (!status || is_stopped)
             return status;
+        int64_t lived_ms = now_ms() - start_ms;
         kill_all();
-        pause_ms = !pause_ms || now_ms() >= steady_ms ? FIRST_PAUSE_MS : MIN(2 * pause_ms, LONGEST_PAUSE_MS);
-        dprintf(STDERR_FILENO, "torpor: the service has ended with status %d, and starts again in %.1f s\n",
-                shell_status(status), (double)pause_ms / 1000);
+        pause_ms = !pause_ms || lived_ms >= STEADY_MS ? FIRST_PAUSE_MS : MIN(2 * pause_ms, LONGEST_PAUSE_MS);
+        recovery_ms = MIN(MAX(2 * lived_ms, LEAST_RECOVERY_MS), MOST_RECOVERY_MS);
+        dprintf(STDERR_FILENO, SHEPHERD_NOTICE "%d, and starts again in %.1f s\n", shell_status(status),
+                (double)pause_ms / 1000);
+        report_to_init(status);
         if (!pause_for(pause_ms))
             return status;
     }
@@ -150,5 +168,6 @@ void shepherd_run(const Program *program)
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_NAME, "torpor-shepherd");
-    end_as(program->run.flags & WIRE_SERVICE ? keep_running(program) : run_once(program, &(bool){ false }));
+    end_as(program->run.flags & WIRE_SERVICE ? keep_running(program)
+                                             : run_once(program, NEVER, &(bool){ false }));
 }

@@ -5,8 +5,11 @@
 
 #include "nodeagent/init/program.h"
 
-/* Carries an order from init, which must have it blocked when it forks. */
+/* Carries an order from init, which must have it blocked when it forks. To init it carries the wait status of
+ * a service that has failed, or zero once the service has recovered. */
 #define SHEPHERD_SIGNAL SIGRTMAX
+/* The start of the line that follows the output of a service's failed run. */
+#define SHEPHERD_NOTICE "torpor: the service has ended with status "
 
 /* In a child of init that has the command's stdio. */
 _Noreturn void shepherd_run(const Program *program);

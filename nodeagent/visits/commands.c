@@ -3,30 +3,8 @@
 #include "proto/limits.h"
 
 #define ASK_MS 1000
-/* Those that init may have. With their titles cut, they fit one message. */
-#define LIMIT_LISTED (WIRE_RUNNING_COMMANDS + WIRE_ENDED_COMMANDS + LIMIT_SERVICES)
 
-gboolean services_start(const char *folder, const Stored__Assignment *assignment, const Cgroups *cgroups,
-                        GError **error)
-{
-    for (size_t i = 0; i < assignment->spec->n_services; i++) {
-        const Api__Service *service = assignment->spec->services[i];
-        g_autofree char *id = g_strdup_printf(SERVICE_PREFIX "%zu", i + 1);
-        Api__ExecStart start = invocation_of(service->command, service->n_command, 0);
-        start.id = id;
-        start.detached = TRUE;
-        /* Nothing waits for the answer, as the sandbox may be frozen. */
-        g_autoptr(Link) link = link_open(folder, error);
-        if (!link ||
-            !invocation_send(link, WIRE_RUN_COMMAND, WIRE_SERVICE, &start, assignment, cgroups, error))
-            return FALSE;
-    }
-    return TRUE;
-}
-
-/* FALSE with no error after the last. */
-static gboolean receive_command(Link *link, int64_t deadline, WireCommand *command, Binary *title,
-                                GError **error)
+gboolean commands_receive(Link *link, int64_t deadline, WireCommand *command, Binary *title, GError **error)
 {
     LinkFrame frame;
     if (!link_receive(link, deadline, &frame, error) || frame.type == WIRE_END ||
@@ -44,7 +22,8 @@ gboolean commands_are_running(const char *folder)
     int64_t deadline = deadline_in(ASK_MS);
     WireCommand command;
     Binary title;
-    for (size_t i = 0; link && i <= LIMIT_LISTED && receive_command(link, deadline, &command, &title, &error);
+    for (size_t i = 0;
+         link && i <= LIMIT_LISTED_COMMANDS && commands_receive(link, deadline, &command, &title, &error);
          i++)
         if (!command.has_ended && !(command.flags & WIRE_SERVICE))
             return TRUE;
@@ -75,18 +54,34 @@ static Api__Command *describe(const Visit *visit, const WireCommand *wire, Binar
     return command;
 }
 
+/* The init of the first release refuses to tell. */
+static void add_failures(const Visit *visit, const Api__ListCommandsResponse *response, Arena *arena)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Link) link = link_ask(visit->folder, WIRE_WATCH_FAILURES, NO_BINARY, &error);
+    Api__ServiceFailure **failures = link ? services_receive_failures(link, arena, &error) : NULL;
+    for (size_t i = 0; failures && i < response->n_commands; i++) {
+        Api__Command *command = response->commands[i];
+        int index = command->service && !command->exit ? service_index(command->id) : -1;
+        if (index >= 0)
+            command->failure = g_steal_pointer(&failures[index]);
+    }
+}
+
 VISIT_HANDLER(visit_list_commands)
 {
     Arena *arena = rpc_arena(visit->call);
     g_autoptr(Link) link = link_ask(visit->folder, WIRE_LIST_COMMANDS, NO_BINARY, error);
-    Api__Command **slots = arena_array(arena, Api__Command *, LIMIT_LISTED);
+    Api__Command **slots = arena_array(arena, Api__Command *, LIMIT_LISTED_COMMANDS);
     Api__ListCommandsResponse response = API__LIST_COMMANDS_RESPONSE__INIT;
     WireCommand command;
     Binary title;
-    while (link && response.n_commands < LIMIT_LISTED &&
-           receive_command(link, FOREVER, &command, &title, error))
-        slots[LIMIT_LISTED - ++response.n_commands] =
+    while (link && response.n_commands < LIMIT_LISTED_COMMANDS &&
+           commands_receive(link, FOREVER, &command, &title, error))
+        slots[LIMIT_LISTED_COMMANDS - ++response.n_commands] =
             describe(visit, &command, title, arena); /* Newest first. */
-    response.commands = slots + LIMIT_LISTED - response.n_commands;
+    response.commands = slots + LIMIT_LISTED_COMMANDS - response.n_commands;
+    if (!*error && visit->assignment->spec->n_services)
+        add_failures(visit, &response, arena);
     return !*error && visit_reply(visit, &response);
 }

@@ -2,7 +2,7 @@
  * Node service, whose first message the scheduler has checked. Everything here yields. */
 #pragma once
 #include "common/rpc/rpc.h"
-#include "nodeagent/host/invocation.h"
+#include "nodeagent/visits/services.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
 typedef struct {
@@ -17,9 +17,11 @@ typedef struct {
 
 gboolean visit_serve(Visit *visit, const Cluster__VisitRequest *first, GError **error);
 
-/* Starts those that this sandbox has never started. */
-gboolean services_start(const char *folder, const Stored__Assignment *assignment, const Cgroups *cgroups,
-                        GError **error);
+/* The commands that init may list. With their titles cut, they fit one message. */
+#define LIMIT_LISTED_COMMANDS (WIRE_RUNNING_COMMANDS + WIRE_ENDED_COMMANDS + LIMIT_SERVICES)
+
+/* Receives the next part of the answer to WIRE_LIST_COMMANDS. FALSE with no error after the last. */
+gboolean commands_receive(Link *link, int64_t deadline, WireCommand *command, Binary *title, GError **error);
 /* Whether a command runs that is not a service. TRUE if init does not tell at once. */
 gboolean commands_are_running(const char *folder);
 

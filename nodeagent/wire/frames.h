@@ -64,6 +64,13 @@ typedef enum {
     WIRE_ENTRY, /* WireEntry. */
     WIRE_DATA,
     WIRE_END,
+    /* Added since the first release. */
+    /* A request, like WIRE_RUN_COMMAND. Its id is a service's, a dot and a generation. The new command takes
+     * the place and the id of that service, unless that is of this generation already. */
+    WIRE_RESTART_SERVICE,
+    /* A request. It is answered by WIRE_FAILURE frames and WIRE_END, at once and after each change. */
+    WIRE_WATCH_FAILURES,
+    WIRE_FAILURE, /* WireFailure, from init. */
 } WireType;
 
 enum {
@@ -152,6 +159,15 @@ typedef struct {
     uint32_t flags, has_ended;
     WireExit exit;
 } WireCommand;
+
+#define WIRE_FAILURE_OUTPUT_BYTES 1024
+
+/* A service that fails at every start. Followed by the end of what its last run has printed. */
+typedef struct {
+    char id[WIRE_ID_BYTES];
+    uint32_t count; /* Of failures in a row. */
+    int32_t wait_status;
+} WireFailure;
 
 typedef enum {
     WIRE_FILE_READ,
