@@ -57,6 +57,23 @@ def test_it_finds_what_a_host_lacks(folder):
                  cgroup2="not mounted", controllers="cpu", programs="torpor-node", etcd_program="etcd")
 
 
+def test_it_finds_totals_that_are_too_small_for_the_runners(folder):
+    def with_settings(*options, **settings):
+        """Files stand in for the sysctls, which stay as they are."""
+        for name, value in settings.items():
+            (folder / name).write_text(f"{value}\n")
+        paths = {"max": "kernel/pty", "nr": "kernel/pty", "pid_max": "kernel",
+                 "max_user_instances": "fs/inotify"}
+        return troubles(folder, *options, before="; ".join(
+            f"mount --bind {folder}/{name} /proc/sys/{paths[name]}/{name}" for name in settings))
+
+    assert_finds(with_settings(max=1500, pid_max=8192, max_user_instances=64),
+                 terminals="a few runners", processes="a few runners", inotify="64 instances")
+    assert_finds(with_settings(max=2500), terminals="too few for the 1000 runners")
+    assert_finds(with_settings(max=4096, nr=3000), terminals="3000 are in use")
+    assert not with_settings(max=1048576, nr=3000)
+
+
 def test_it_finds_that_a_container_has_dropped_capabilities(folder):
     assert_finds(troubles(folder, through="setpriv --bounding-set=-sys_admin,-bpf,-net_admin,-setuid"),
                  ebpf="not permitted", namespaces="not permitted", file_systems="not permitted",

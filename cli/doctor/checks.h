@@ -5,6 +5,8 @@
 
 /* What a node needs of its host. */
 void check_kernel(Report *report);
+/* Zero runners stands for the agent's default. */
+void check_allowances(Report *report, uint32_t max_runners);
 void check_programs(Report *report);
 /* The state folder need not exist yet. A floor of zero is the agent's default. */
 void check_folders(Report *report, const char *state_dir, uint64_t floor_bytes);

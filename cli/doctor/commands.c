@@ -96,6 +96,7 @@ static gboolean doctor(Cli *cli, GError **error)
     /* A host with no config at all is checked as a node to be. */
     if (node_path || !scheduler_path) {
         check_kernel(report);
+        check_allowances(report, node ? node->max_runners : 0);
         check_programs(report);
         check_folders(report, node ? node->state_dir : SYSTEM_STATE_DIR, node ? node->disk_floor_bytes : 0);
     }

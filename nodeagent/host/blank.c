@@ -41,6 +41,10 @@ static gboolean make_blank(const char *folder, const char *path, uint64_t size_m
     for (size_t i = 0; i < G_N_ELEMENTS(tops); i++)
         if (!folder_make(arena_printf(arena, "%s/%s", content, tops[i]), 0755, error))
             return FALSE;
+    for (unsigned number = 0; number < VOLUME_SPARE_FILES; number++)
+        if (!file_replace_quickly(arena_printf(arena, "%s/" VOLUME_SPARE_FILE "%u", content, number),
+                                  binary_from_string(""), 0600, error))
+            return FALSE;
     const char *journal = arena_printf(arena, "-Jsize=%" PRIu64, CLAMP(size_mib / 128, 4, 64));
     const char *size = arena_printf(arena, "%" PRIu64 "m", size_mib);
     const char *argv[] = { "/sbin/mke2fs", "-qF", "-text4", "-Tdefault", "-b4096", "-I256",

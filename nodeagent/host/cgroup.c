@@ -8,6 +8,7 @@
 #include "common/base/file.h"
 #include "common/crypto/crypto.h"
 #include "common/loop/coro.h"
+#include "nodeagent/wire/shares.h"
 
 #define HIERARCHIES 4
 #define CPU_PERIOD_US 100000
@@ -98,7 +99,7 @@ static gboolean move_to_leaf(const char *own, const char *leaf, GError **error)
 
 /* A cgroup hands controllers down only if it has no process itself. An agent also joins the leaf of the one
  * before it, or systemd would remove that one's scope, and the roots with it, once it is empty. */
-gboolean cgroups_enable_limits(const Cgroups *cgroups, GError **error)
+static gboolean enable_controllers(const Cgroups *cgroups, GError **error)
 {
     g_autofree char *wanted = g_strconcat(*cgroups->cpu ? "" : "+cpu ", *cgroups->memory ? "" : "+memory ",
                                           *cgroups->pids ? "" : "+pids", NULL);
@@ -113,6 +114,31 @@ gboolean cgroups_enable_limits(const Cgroups *cgroups, GError **error)
         return fail_in(error, "the agent needs a cgroup to itself, such as torpor-node.service gives it: ");
     }
     return set(cgroups->unified, "", "cgroup.subtree_control", error, "%s", wanted);
+}
+
+static uint64_t read_kernel_limit(const char *path)
+{
+    g_autofree char *text = file_read_text(path, NULL);
+    return text ? g_ascii_strtoull(text, NULL, 10) : UINT64_MAX;
+}
+
+/* Each process or thread of a sandbox also takes one of the host's. */
+static uint64_t count_host_processes(void)
+{
+    uint64_t ids = read_kernel_limit("/proc/sys/kernel/pid_max"),
+             threads = read_kernel_limit("/proc/sys/kernel/threads-max");
+    return MIN(ids, threads);
+}
+
+static gboolean limit_processes(const Cgroups *cgroups, const char *id, uint64_t count, GError **error)
+{
+    return set(*cgroups->pids ? cgroups->pids : cgroups->unified, id, "pids.max", error, "%" PRIu64, count);
+}
+
+gboolean cgroups_enable_limits(const Cgroups *cgroups, GError **error)
+{
+    return enable_controllers(cgroups, error) &&
+           limit_processes(cgroups, "", share_of_processes_for_all(count_host_processes()), error);
 }
 
 static gboolean make_roots(const Cgroups *cgroups, GError **error)
@@ -217,9 +243,10 @@ gboolean cgroup_create(const Cgroups *cgroups, const char *id, const Api__Resour
             return fail_errno(error, "open the cgroup %s", folder);
         g_array_append_val(fds, fd);
     }
+    uint64_t most_processes = share_of_processes_for_one(count_host_processes());
     return limit_cpu(cgroups, id, limits->cpu, error) &&
            limit_memory(cgroups, id, limits->memory_bytes, error) &&
-           set(*cgroups->pids ? cgroups->pids : cgroups->unified, id, "pids.max", error, "%u", limits->pids);
+           limit_processes(cgroups, id, MIN(limits->pids, most_processes), error);
 }
 
 int cgroup_create_for_services(const Cgroups *cgroups, const char *id, GError **error)

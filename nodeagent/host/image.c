@@ -112,6 +112,18 @@ static gboolean move_workspace(const char *path, GError **error)
             (rename(own, moved) == 0 || fail_errno(error, "move %s", own)));
 }
 
+/* A launch would otherwise make them on the runner's disk, which may be full. */
+static void make_mount_points(int root)
+{
+    static const char *const points[][2] = {
+        { "/", "dev" }, { "/", "opt" }, { "/opt", "runner" },      { "/", "proc" },
+        { "/", "run" }, { "/", "sys" }, { "/", VOLUME_WORKSPACE },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(points); i++) {
+        auto_fd point = make_inside(root, points[i][0], points[i][1], 0755);
+    }
+}
+
 gboolean image_furnish(const char *path, GError **error)
 {
     g_autofree char *top = g_build_filename(path, IMAGE_ROOT, NULL),
@@ -120,6 +132,7 @@ gboolean image_furnish(const char *path, GError **error)
     if (!write_settings(root, error) || !save_own_roots(root, path, error) || !move_workspace(path, error))
         return FALSE;
     /* An image that has something else in these places keeps that. */
+    make_mount_points(root);
     auto_fd tmp = make_inside(root, "/", "tmp", 01777);
     auto_fd home = make_inside(root, "/", "root", 0700);
     auto_fd ssl = make_inside(root, "/etc", "ssl", 0755);

@@ -163,7 +163,8 @@ static gboolean hand_over_volume(void *arg, GError **error)
     if (volume_number(launch->volume) >= ID_RANGES)
         return fail(error, ERR_EXHAUSTED, "the host has more than %u loop devices", ID_RANGES);
     auto_fd mount = volume_mount(launch->volume, error);
-    LaunchVolume volume = { FIRST_ID + volume_number(launch->volume) * LAUNCH_IDS };
+    LaunchVolume volume = { .first_id = FIRST_ID + volume_number(launch->volume) * LAUNCH_IDS,
+                            .epoch = launch->assignment->epoch };
     LaunchRights rights = { .header = { CMSG_LEN(sizeof mount), SOL_SOCKET, SCM_RIGHTS } };
     memcpy(CMSG_DATA(&rights.header), &mount, sizeof mount);
     struct msghdr message = { .msg_iov = &(struct iovec){ &volume, sizeof volume },

@@ -9,7 +9,11 @@
 #include "common/base/file.h"
 
 /* A name that this architecture or this libseccomp lacks is passed over. A call that is not listed gets
- * ENOSYS, on which callers fall back: clone3 is one, since a filter cannot see its flags. */
+ * ENOSYS, on which callers fall back: clone3 is one, since a filter cannot see its flags.
+ *
+ * io_setup and the other calls of the kernel's AIO are left out because the kernel has one allowance for the
+ * whole host (fs.aio-max-nr) and none for a namespace, a user or a cgroup. A single call can take all of it.
+ */
 static const char allowed[] =
     /* Files. */
     "access chdir chmod chown chroot close close_range copy_file_range creat dup dup2 dup3 faccessat "
@@ -26,7 +30,6 @@ static const char allowed[] =
     "fgetxattr flistxattr fremovexattr fsetxattr getxattr lgetxattr listxattr llistxattr lremovexattr "
     "lsetxattr "
     "removexattr setxattr inotify_add_watch inotify_init inotify_init1 inotify_rm_watch "
-    "io_cancel io_destroy io_getevents io_pgetevents io_setup io_submit "
     /* Memory. */
     "brk get_mempolicy madvise membarrier memfd_create mincore mlock mlock2 mlockall mmap mprotect mremap "
     "msync "

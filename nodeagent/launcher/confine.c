@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -17,6 +18,7 @@
 
 #include "nodeagent/launcher/launcher.h"
 #include "nodeagent/wire/frames.h"
+#include "nodeagent/wire/shares.h"
 
 _Static_assert(LAUNCH_FD_CONTROL == WIRE_CONTROL_FD && LAUNCH_FD_SERVICES == WIRE_SERVICES_FD,
                "init inherits them in place");
@@ -54,12 +56,22 @@ void confine_prepare(int v1_count)
     must(setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }), "forbid core dumps");
 }
 
-static void mount_proc(void)
+/* These are the limits of each user of the sandbox. The host's limits for one user hold for all together. */
+static void limit_inotify(unsigned long memory_bytes)
+{
+    sysctl_write("user/max_inotify_instances", SHARE_INOTIFY_INSTANCES);
+    sysctl_write("user/max_inotify_watches",
+                 MAX(memory_bytes / SHARE_MEMORY_BYTES_PER_WATCH, SHARE_LEAST_INOTIFY_WATCHES));
+}
+
+static void mount_proc(char *const *arguments, uint64_t life)
 {
     static const char *const hidden[] = { "proc/kcore",     "proc/kallsyms",   "proc/keys",
                                           "proc/key-users", "proc/timer_list", "proc/sysrq-trigger" };
     const unsigned long flags = MS_NOSUID | MS_NODEV | MS_NOEXEC;
     must(mount("proc", "proc", "proc", flags, NULL), "mount /proc");
+    limit_inotify(strtoul(arguments[LAUNCH_ARG_MEMORY_BYTES], NULL, 10));
+    pids_begin_life(life);
     must(mount("proc/sys", "proc/sys", NULL, MS_BIND, NULL), "bind /proc/sys");
     must(mount(NULL, "proc/sys", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | flags, NULL),
          "make /proc/sys read-only");
@@ -72,14 +84,14 @@ static void mount_proc(void)
  * take them off or make them writable. Only the top one is bound afresh, since a locked one cannot be a root.
  * So is the code, which a swap must be able to take off; it stays locked as read-only.
  */
-static void enter_root(bool has_code)
+static void enter_root(char *const *arguments, uint64_t life)
 {
     must(unshare(CLONE_NEWNS), "make a mount namespace");
     must(mount(NEW_ROOT, NEW_ROOT, NULL, MS_BIND | MS_REC, NULL), "bind the root");
-    if (has_code)
+    if (*arguments[LAUNCH_ARG_CODE])
         must(mount(STAGED_CODE, NEW_ROOT SANDBOX_CODE, NULL, MS_BIND, NULL), "bind the code");
     must(chdir(NEW_ROOT), "enter the root");
-    mount_proc();
+    mount_proc(arguments, life);
     must(syscall(SYS_pivot_root, ".", "."), "pivot_root");
     must(umount2(".", MNT_DETACH), "detach the host's root");
     must(chdir(WIRE_WORKSPACE), "enter " WIRE_WORKSPACE);
@@ -96,12 +108,12 @@ static void load_seccomp(void)
          "load the seccomp filter");
 }
 
-void confine_and_run(bool has_code)
+void confine_and_run(char *const *arguments, uint64_t life)
 {
     must(setgroups(0, NULL), "drop groups");
     must(setresgid(0, 0, 0), "take the sandbox's group");
     must(setresuid(0, 0, 0), "take the sandbox's user");
-    enter_root(has_code);
+    enter_root(arguments, life);
     umask(022);
     /* exec then gives root the bounding set and no more. */
     for (int capability = 0; capability < 64; capability++)

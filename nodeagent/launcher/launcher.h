@@ -20,9 +20,27 @@ void mounts_enter_stage(const char *stage);
 void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t first_id);
 /* Before that: unless the volume has the changes to this image, it resets all but those to home folders. */
 void rebase_volume(int volume, char *const *arguments);
+/* Lists on the volume what rebase_volume() has reset, if there is room for that. */
+void rebase_write_report(int volume);
+/* Frees what the volume keeps for a launch, if the volume is nearly full or the reserve is not whole. Returns
+ * whether reserve_restore() must be called once the mounts are built. */
+bool reserve_release(int volume);
+void reserve_restore(int volume);
+unsigned long reserve_free_inodes(int volume);
+/* Removes the work folder of an overlay that is not mounted, with all that is in it. */
+void reserve_remove_work_folder(int volume, const char *name);
+/* Notes on the volume that a sandbox starts on it, and returns the number of that life. */
+uint64_t pids_count_life(int volume, uint64_t epoch);
 /* In a run of its own, while the sandbox is frozen. */
 void mounts_switch_code(const char *code);
 
 /* In the child. The first needs no mounts; the second ends in torpor-init. */
 void confine_prepare(int v1_count);
-_Noreturn void confine_and_run(bool has_code);
+_Noreturn void confine_and_run(char *const *arguments, uint64_t life);
+
+/* In the child, while its working folder has its own `proc` and that can still be written. */
+/* Chooses where the sandbox's process ids begin. */
+void pids_begin_life(uint64_t life);
+unsigned long sysctl_read(const char *name);
+/* A setting that the kernel was built without is passed over. */
+void sysctl_write(const char *name, unsigned long value);

@@ -1,16 +1,15 @@
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/securebits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/fsuid.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "nodeagent/launcher/launcher.h"
+#include "nodeagent/wire/shares.h"
 
 /* Nothing may tie an upper layer to one copy of its image. */
 #define OVERLAY(lower, upper, work)                                                                          \
@@ -18,6 +17,9 @@
     ",redirect_dir=on,index=off,metacopy=off,xino=off"
 
 #define MEMORY_BYTES_PER_FILE 16384
+/* The free inodes that the overlay on /usr needs: two for its work folders, and three for the files that the
+ * kernel tries out as it mounts an overlay. */
+#define USR_OVERLAY_INODES 5
 
 void mounts_enter_stage(const char *stage)
 {
@@ -113,8 +115,9 @@ static void build_dev(unsigned long long memory_bytes)
     for (size_t i = 0; i < sizeof links / sizeof *links; i++)
         must(symlink(links[i][0], links[i][1]), "make %s", links[i][1]);
     mount_memory(NEW_ROOT "/dev/shm", 01777, memory_bytes / 2);
-    mount_new("devpts", NEW_ROOT "/dev/pts", MS_NOSUID | MS_NOEXEC,
-              "newinstance,ptmxmode=666,mode=620,max=256");
+    char options[64];
+    snprintf(options, sizeof options, "newinstance,ptmxmode=666,mode=620,max=%d", SHARE_TERMINALS);
+    mount_new("devpts", NEW_ROOT "/dev/pts", MS_NOSUID | MS_NOEXEC, options);
 }
 
 /* Programs count processors there. The rest would tell of the host and of other runners. */
@@ -150,25 +153,56 @@ static void protect_root(bool is_host, bool has_code)
         make_read_only(NEW_ROOT "/opt");
 }
 
+/* On a disk whose inodes the first release has let the sandbox use up, there are five to be had: three for
+ * the kernel's trials, and one for the folder `work` of each overlay. That leaves none for the folders around
+ * those. So the first overlay makes its `work` in a borrowed folder, from which it is then moved, and the
+ * second makes its own inside that of the first. The names of their temporary files never clash. */
+static void build_overlays_with_few_inodes(int volume)
+{
+    const char *borrowed = "volume/" VOLUME_USR_UPPER "/work";
+    struct stat status;
+    /* The overlay would empty a folder of that name. With no permissions, it is from a launch that was cut
+     * short. */
+    if (lstat(borrowed, &status) == 0 && (status.st_mode != S_IFDIR || rmdir(borrowed) < 0))
+        errx(EXIT_FAILURE, "the disk has no free inode, and /usr/work is in the way of doing without");
+    reserve_remove_work_folder(volume, VOLUME_ROOT_WORK);
+    mount_new("overlay", NEW_ROOT, MS_NODEV, OVERLAY("image", VOLUME_ROOT_UPPER, VOLUME_USR_UPPER));
+    must(rename(borrowed, "volume/" VOLUME_ROOT_WORK), "move the overlay's work folder");
+    mount_new("overlay", NEW_ROOT "/usr", MS_NODEV, OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_ROOT_WORK));
+}
+
+static void build_overlays(int volume, bool is_host)
+{
+    if (is_host)
+        folder("volume/" VOLUME_USR_UPPER);
+    folder("volume/" VOLUME_ROOT_WORK);
+    if (is_host && reserve_free_inodes(volume) < USR_OVERLAY_INODES) {
+        build_overlays_with_few_inodes(volume);
+        return;
+    }
+    mount_new("overlay", NEW_ROOT, MS_NODEV, OVERLAY("image", VOLUME_ROOT_UPPER, VOLUME_ROOT_WORK));
+    if (is_host) {
+        folder("volume/" VOLUME_USR_WORK);
+        mount_new("overlay", NEW_ROOT "/usr", MS_NODEV, OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_USR_WORK));
+    }
+}
+
 void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t first_id)
 {
     const char *code = arguments[LAUNCH_ARG_CODE], *token = arguments[LAUNCH_ARG_TOKEN];
     bool is_host = !*arguments[LAUNCH_ARG_DIGEST];
     unsigned long long memory_bytes = strtoull(arguments[LAUNCH_ARG_MEMORY_BYTES], NULL, 10);
-    attach(configure(volume, "the volume",
-                     (struct mount_attr){ MOUNT_ATTR_IDMAP | MOUNT_ATTR_NODEV, .userns_fd = user_namespace }),
-           "volume");
+    configure(volume, "the volume",
+              (struct mount_attr){ MOUNT_ATTR_IDMAP | MOUNT_ATTR_NODEV, .userns_fd = user_namespace });
+    attach(dup(volume), "volume");
     bind_read_only(arguments[LAUNCH_ARG_IMAGE], "image", user_namespace);
     if (is_host)
         bind_read_only("/usr", "usr", user_namespace);
 
     /* An overlay writes as whoever mounted it, and only mapped ids can write to an idmapped layer. */
-    must(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "keep capabilities");
     setfsgid(first_id);
     setfsuid(first_id);
-    mount_new("overlay", NEW_ROOT, MS_NODEV, OVERLAY("image", VOLUME_ROOT_UPPER, VOLUME_ROOT_WORK));
-    if (is_host)
-        mount_new("overlay", NEW_ROOT "/usr", MS_NODEV, OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_USR_WORK));
+    build_overlays(volume, is_host);
     must(mount("volume/" VOLUME_WORKSPACE, folder(NEW_ROOT "/workspace"), NULL, MS_BIND, NULL),
          "mount /workspace");
     mount_memory(NEW_ROOT "/run", 0755, memory_bytes / 8);

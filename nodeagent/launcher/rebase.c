@@ -114,11 +114,10 @@ static void reset_layer(char *layer, const char *prefix)
     must(errno ? -1 : fts_close(walk), "reset the changes to the old image");
 }
 
-/* A disk that is too full for it still starts. */
-static void write_report(void)
+void rebase_write_report(int volume)
 {
-    unlink(VOLUME_RESETS);
-    FILE *file = resets.count ? fopen(VOLUME_RESETS, "we") : NULL;
+    int fd = resets.count ? openat(volume, VOLUME_RESETS, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666) : -1;
+    FILE *file = fd >= 0 ? fdopen(fd, "w") : NULL;
     if (file) {
         fprintf(file, "%zu%c", resets.count, '\0');
         fwrite(resets.text, 1, resets.size, file);
@@ -139,10 +138,11 @@ void rebase_volume(int volume, char *const *arguments)
     find_home(VOLUME_ROOT_UPPER, arguments[LAUNCH_ARG_USER], homes[2]);
     find_home(arguments[LAUNCH_ARG_IMAGE], arguments[LAUNCH_ARG_USER], homes[3]);
     reset_layer(VOLUME_ROOT_UPPER, "");
-    reset_layer(VOLUME_USR_UPPER, "/usr");
+    if (access(VOLUME_USR_UPPER, F_OK) == 0)
+        reset_layer(VOLUME_USR_UPPER, "/usr");
+    unlink(VOLUME_RESETS);
     unlink(VOLUME_IMAGE);
     must(*digest ? symlink(digest, VOLUME_IMAGE) : 0, "mark the volume");
-    write_report();
     must(fchdir(stage), "leave the volume");
     close(stage);
 }

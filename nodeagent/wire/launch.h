@@ -36,10 +36,11 @@ enum {
     SWITCH_FD_MOUNT_NAMESPACE,
 };
 
-/* The launcher makes the namespaces while the agent mounts the disk. Then it gets this message, with a mount
+/* The launcher starts while the agent mounts the disk. Then it gets this message, with a mount
  * that is attached nowhere, and answers with one byte once init runs. */
 typedef struct {
     uint32_t first_id;
+    uint64_t epoch;
 } LaunchVolume;
 
 typedef union {
@@ -53,6 +54,12 @@ typedef union {
 #define VOLUME_USR_UPPER "usr-upper"
 #define VOLUME_USR_WORK "usr-work"
 #define VOLUME_WORKSPACE "workspace"
+/* This many empty files, with numbers from 0 after the name, keep inodes for a launch. Any may be missing,
+ * and so may the work folders, and VOLUME_USR_UPPER if it is empty. */
+#define VOLUME_SPARE_FILE "spare-"
+#define VOLUME_SPARE_FILES 32
+/* An attribute of the top folder: a decimal number that grows with each launch. */
+#define VOLUME_LIFE_ATTRIBUTE "trusted.torpor.life"
 /* A link whose target is the digest of the image that the upper layers belong to. For `host` there is none.
  */
 #define VOLUME_IMAGE "image"

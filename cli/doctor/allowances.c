@@ -1,0 +1,107 @@
+/* What all sandboxes draw from one total of the host. Each has a limited share, but like processor time the
+ * shares may add up to more than there is. */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "cli/doctor/checks.h"
+#include "common/base/file.h"
+#include "nodeagent/wire/shares.h"
+
+/* A total is too small if it does not hold this many full shares. */
+#define LEAST_FULL_SHARES 3
+/* The defaults of the node's `max_runners` and of a template's `pids`. */
+#define USUAL_MAX_RUNNERS 1000
+#define USUAL_PROCESSES 4096
+
+typedef struct {
+    const char *unit;
+    uint64_t total, used;
+    uint64_t share;   /* The most that one runner takes. */
+    uint64_t average; /* What each runner of a full node should be able to have. */
+} Allowance;
+
+static uint64_t read_setting(const char *name, GError **error)
+{
+    g_autofree char *path = g_strconcat("/proc/sys/", name, NULL),
+                    *text = *error ? NULL : file_read_text(path, error);
+    return text ? g_ascii_strtoull(text, NULL, 10) : 0;
+}
+
+static const char *judge(Allowance allowance, uint32_t runners, Arena *arena, GError **error)
+{
+    if (*error)
+        return NULL;
+    const char *found = arena_printf(arena, "%" PRIu64 " %s for all runners, and %" PRIu64 " for each",
+                                     allowance.total, allowance.unit, allowance.share);
+    if (allowance.total < LEAST_FULL_SHARES * allowance.share)
+        return found_warning(error, "%s: a few runners can use them up", found);
+    if (allowance.total < runners * allowance.average)
+        return found_warning(error, "%s: too few for the %u runners of max_runners", found, runners);
+    if (allowance.used > allowance.total / 4 * 3)
+        return found_warning(error, "%s: %" PRIu64 " are in use", found, allowance.used);
+    return found;
+}
+
+/* The reserve is for the host's own terminals. */
+static const char *probe_terminals(const void *runners, Arena *arena, GError **error)
+{
+    uint64_t most = read_setting("kernel/pty/max", error),
+             reserve = read_setting("kernel/pty/reserve", error);
+    Allowance terminals = { .unit = "terminals",
+                            .total = most - MIN(most, reserve),
+                            .used = read_setting("kernel/pty/nr", error),
+                            .share = SHARE_TERMINALS,
+                            .average = 2 };
+    return judge(terminals, *(const uint32_t *)runners, arena, error);
+}
+
+static const char *probe_processes(const void *runners, Arena *arena, GError **error)
+{
+    uint64_t ids = read_setting("kernel/pid_max", error), threads = read_setting("kernel/threads-max", error);
+    Allowance processes = { .unit = "processes and threads",
+                            .total = share_of_processes_for_all(MIN(ids, threads)),
+                            .share = USUAL_PROCESSES,
+                            .average = 8 };
+    return judge(processes, *(const uint32_t *)runners, arena, error);
+}
+
+/* These are limits for each user of the host, and each runner counts as a user of its own. */
+static const char *probe_inotify(const void *unused, Arena *arena, GError **error)
+{
+    uint64_t instances = read_setting("fs/inotify/max_user_instances", error),
+             watches = read_setting("fs/inotify/max_user_watches", error);
+    if (*error)
+        return NULL;
+    const char *found =
+        arena_printf(arena, "each runner can have up to %" PRIu64 " instances and %" PRIu64 " watches",
+                     MIN(instances, SHARE_INOTIFY_INSTANCES), watches);
+    if (instances < SHARE_INOTIFY_INSTANCES || watches < SHARE_LEAST_INOTIFY_WATCHES)
+        return found_warning(error, "%s: fewer than its share", found);
+    return found;
+}
+
+static const char *probe_process_ids(const void *unused, Arena *arena, GError **error)
+{
+    if (access("/proc/sys/kernel/ns_last_pid", F_OK) < 0)
+        return found_warning(error, "process ids begin at 1 after each wake, so old pid files may mislead");
+    return "each life of a runner can begin with other ids";
+}
+
+void check_allowances(Report *report, uint32_t max_runners)
+{
+    static const Check checks[] = {
+        { .name = "terminals", .probe = probe_terminals, .remedy = "Raise the sysctl kernel.pty.max." },
+        { .name = "processes",
+          .probe = probe_processes,
+          .remedy = "Raise the sysctls kernel.pid_max and kernel.threads-max, and restart the agent." },
+        { .name = "inotify",
+          .probe = probe_inotify,
+          .remedy = "Raise the sysctls fs.inotify.max_user_instances and fs.inotify.max_user_watches." },
+        { .name = "process-ids",
+          .probe = probe_process_ids,
+          .remedy = "Boot a kernel with CONFIG_CHECKPOINT_RESTORE." },
+    };
+    uint32_t runners = max_runners ? max_runners : USUAL_MAX_RUNNERS;
+    for (size_t i = 0; i < G_N_ELEMENTS(checks); i++)
+        report_check(report, &checks[i], NULL, &runners);
+}
