@@ -2,7 +2,7 @@ torpor_module(shell shell rpc config)
 torpor_module(setup setup shell store policy)
 torpor_module(local local setup)
 torpor_module(importer importer rootfs http crypto)
-torpor_module(doctor doctor setup)
+torpor_module(doctor doctor setup wire)
 torpor_module(commands commands shell policy bundle parts importer)
 torpor_program(torpor-full full commands doctor local)
 

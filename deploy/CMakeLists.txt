@@ -20,6 +20,7 @@ install(DIRECTORY man/ DESTINATION share/man/man8)
 
 install(DIRECTORY systemd/ DESTINATION lib/systemd/system FILES_MATCHING PATTERN *.service)
 install(FILES systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME torpor.conf)
+install(FILES systemd/sysctl.conf DESTINATION lib/sysctl.d RENAME 50-torpor.conf)
 install(DIRECTORY samples DESTINATION share/torpor)
 install(FILES prometheus/alerts.yaml DESTINATION share/torpor/prometheus)
 

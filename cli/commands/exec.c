@@ -79,16 +79,22 @@ static gboolean attach(Cli *cli, GError **error)
 static json_t *describe(const Api__Command *command)
 {
     const Api__ExecExit *exit = command->exit;
-    return json_pack("{ss ss ss so* so* so* so sI sI so}", "id", command->id, "kind",
-                     command->service    ? "service"
-                     : command->detached ? "detached"
-                                         : "attached",
-                     "state", exit ? "ended" : "running", "status", exit ? json_integer(exit->status) : NULL,
-                     "timed_out", exit ? json_boolean(exit->timed_out) : NULL, "out_of_memory",
-                     exit ? json_boolean(exit->out_of_memory) : NULL, "started",
-                     json_time(command->start_time_us), "first_offset", (json_int_t)command->first_offset,
-                     "end_offset", (json_int_t)command->end_offset, "command",
-                     json_texts(command->command, command->n_command));
+    const Api__ServiceFailure *failure = command->failure;
+    json_t *row = json_pack(
+        "{ss ss ss so* so* so* so sI sI so}", "id", command->id, "kind",
+        command->service    ? "service"
+        : command->detached ? "detached"
+                            : "attached",
+        "state", exit ? "ended" : "running", "status", exit ? json_integer(exit->status) : NULL, "timed_out",
+        exit ? json_boolean(exit->timed_out) : NULL, "out_of_memory",
+        exit ? json_boolean(exit->out_of_memory) : NULL, "started", json_time(command->start_time_us),
+        "first_offset", (json_int_t)command->first_offset, "end_offset", (json_int_t)command->end_offset,
+        "command", json_texts(command->command, command->n_command));
+    if (failure)
+        json_object_update_new(row, json_pack("{ss si sI ss}", "state", "failing", "status", failure->status,
+                                              "failures", (json_int_t)failure->count, "last_output",
+                                              g_strchomp(failure->output)));
+    return row;
 }
 
 static gboolean list(Cli *cli, GError **error)
@@ -96,7 +102,11 @@ static gboolean list(Cli *cli, GError **error)
     Api__ListCommandsRequest request = API__LIST_COMMANDS_REQUEST__INIT;
     request.name = cli->operands[0];
     const Api__ListCommandsResponse *response = client_call(cli, "ListCommands", &request, error);
-    g_autoptr(Table) table = table_new(cli, "id kind state status started command");
+    gboolean any_fails = FALSE;
+    for (size_t i = 0; response && i < response->n_commands; i++)
+        any_fails |= response->commands[i]->failure != NULL;
+    g_autoptr(Table) table = table_new(cli, any_fails ? "id kind state status started command last_output"
+                                                      : "id kind state status started command");
     for (size_t i = 0; response && i < response->n_commands; i++)
         table_add(table, describe(response->commands[i]));
     return response && table_print(table);

@@ -14,6 +14,9 @@ static gboolean pause_and_upload(Instance *instance, uint64_t hibernation, GErro
     idle_stop(instance);
     keeper_suspend(instance);
     output_keep(instance);
+    g_autoptr(GPtrArray) killed = services_stop(instance);
+    for (guint i = 0; i < killed->len; i++)
+        log_runner(warning, instance->assignment->name, "killed: %s", (char *)killed->pdata[i]);
     failpoint("hibernate-suspended");
     /* A process that waits for a frozen volume cannot be frozen itself. */
     upload_cancel(instance);

@@ -27,7 +27,9 @@ static gboolean send_report(const Instance *instance)
     Cluster__IdleReport report = CLUSTER__IDLE_REPORT__INIT;
     report.instance = instance_describe(instance, arena);
     report.frozen = !room_check_disk(instance->node, &shortage) || idle->dozing;
-    report.problem = shortage ? shortage->message : idle->problem ? idle->problem : "";
+    report.problem = shortage        ? shortage->message
+                     : idle->problem ? idle->problem
+                                     : (char *)services_describe_failure(instance);
     report.hibernate = idle->is_leaving;
     return rpc_call(instance->node->uplink, "ReportIdle", &report, REPORT_TIMEOUT_MS, arena, &error) != NULL;
 }

@@ -4,6 +4,7 @@
 #include "common/policy/load.h"
 #include "common/store/object.h"
 #include "nodeagent/agent/node.h"
+#include "nodeagent/agent/services.h"
 #include "nodeagent/runner/seat.h"
 
 /* See idle.h. */
@@ -38,7 +39,7 @@ typedef struct {
 } Swapping;
 
 /* Counted. */
-typedef struct {
+typedef struct Instance {
     Node *node;
     char *id, *folder;
     Stored__Assignment *assignment;
@@ -51,6 +52,7 @@ typedef struct {
     Seat seat;
     Idle idle;
     Swapping swap;
+    Services services;
     Lock saving;
     Lock uploading;
     Coro *uploader;       /* Who holds that. */

@@ -73,13 +73,6 @@ static void purge_if_due(Instance *instance)
     instance_save(instance, NULL);
 }
 
-void keeper_start_services(const Instance *instance)
-{
-    g_autoptr(GError) error = NULL;
-    if (!services_start(instance->folder, instance->assignment, instance->node->host->cgroups, &error))
-        log_runner(warning, instance->assignment->name, "start the services: %s", error->message);
-}
-
 /* TRUE if the next round is to follow at once. */
 static gboolean run_once(Instance *instance, gboolean resume, SessionEnd *end)
 {
@@ -89,7 +82,7 @@ static gboolean run_once(Instance *instance, gboolean resume, SessionEnd *end)
     if (link)
         purge_if_due(instance);
     if (link && !instance->assignment->is_swapping)
-        keeper_start_services(instance);
+        services_keep_running(instance);
     if (!link) {
         log_runner(error, instance->assignment->name, "start: %s", error->message);
     } else if (instance->assignment->is_swapping) {

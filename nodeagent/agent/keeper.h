@@ -10,9 +10,6 @@ gboolean keeper_launch(Instance *instance, const Cluster__Grant *grant, GError *
 /* Ends the sandbox, if there is one. */
 gboolean keeper_kill(const Instance *instance, GError **error);
 
-/* Starts those that the sandbox has never started. A wake with new code does so once that is settled. */
-void keeper_start_services(const Instance *instance);
-
 /* With `resume`, it goes on with the runner process that an earlier agent started. */
 void keeper_start(Instance *instance, gboolean resume);
 /* Both yield, and end no process. The first lets no new input in, thaws an idle sandbox, and gives the runner

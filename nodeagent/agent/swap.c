@@ -131,7 +131,7 @@ static void finish_settling(void *arg)
     g_autoptr(Instance) instance = arg;
     g_autoptr(GError) error = NULL;
     if (instance->is_open)
-        keeper_start_services(instance);
+        services_keep_running(instance);
     if (instance->is_open && !instance_save(instance, &error))
         log_warning("%s", error->message);
 }
