@@ -4,6 +4,7 @@
 #include "common/policy/load.h"
 #include "common/store/object.h"
 #include "nodeagent/agent/node.h"
+#include "nodeagent/agent/services.h"
 #include "nodeagent/runner/seat.h"
 
 #define ASSIGNMENT_FILE "assignment"
@@ -56,7 +57,7 @@ typedef enum {
 } WorkFate;
 
 /* Counted. */
-typedef struct {
+typedef struct Instance {
     Node *node;
     char *id, *folder;
     Stored__Assignment *assignment;
@@ -74,6 +75,7 @@ typedef struct {
     /* The sandbox's cgroup, and its count of writes when the disk was last stored, or UINT64_MAX if unknown.
      */
     uint64_t cgroup, stored_writes;
+    Services services;
     Lock saving;
     Lock uploading;
     Coro *uploader;       /* Who holds that. */
