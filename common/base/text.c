@@ -76,6 +76,24 @@ char *size_format(uint64_t bytes)
     return g_strdup_printf("%" PRIu64 "%s", bytes, names[unit]);
 }
 
+/* Says why the number and unit that end at `end` can be read in two ways, or returns NULL. */
+static const char *find_ambiguity(const char *end, gboolean is_first)
+{
+    if (end[-1] == 'M')
+        return "M may mean minutes or months; write m for minutes, or days such as 30d";
+    if (!g_ascii_isalpha(end[-1]) && (!is_first || g_ascii_isdigit(*end)))
+        return "give each of its numbers a unit, as in 1h30m";
+    return NULL;
+}
+
+static gboolean fail_duration(const char *text, const char *ambiguity, GError **error)
+{
+    g_autofree char *shown = text_excerpt(text);
+    return ambiguity
+               ? fail(error, ERR_INVALID, "\"%s\" is ambiguous: %s", shown, ambiguity)
+               : fail(error, ERR_INVALID, "\"%s\" is not a duration such as 500ms, 10s or 1h30m", shown);
+}
+
 gboolean duration_parse(const char *text, uint64_t *ms, GError **error)
 {
     const char *cursor = text;
@@ -85,12 +103,14 @@ gboolean duration_parse(const char *text, uint64_t *ms, GError **error)
         return TRUE;
     }
     do {
+        gboolean is_first = cursor == text;
         double value = read_quantity(&cursor, duration_units);
         total += value;
-        if (value < 0 || total > 0x1p42) {
-            g_autofree char *shown = text_excerpt(text);
-            return fail(error, ERR_INVALID, "\"%s\" is not a duration such as 500ms, 10s or 1h30m", shown);
-        }
+        if (value < 0 || total > 0x1p42)
+            return fail_duration(text, NULL, error);
+        const char *ambiguity = find_ambiguity(cursor, is_first);
+        if (ambiguity)
+            return fail_duration(text, ambiguity, error);
     } while (*cursor);
     *ms = (uint64_t)ceil(total);
     return TRUE;

@@ -17,7 +17,8 @@ gboolean size_parse(const char *text, uint64_t *bytes, GError **error);
 /* Exact: size_parse() reads it back. */
 char *size_format(uint64_t bytes);
 
-/* "250ms", "1.5s", "1h30m", "30d", "never". A bare number is seconds. */
+/* "250ms", "1.5s", "1h30m", "30d", "never". A bare number is seconds. "1M" and "1h30" are refused, since
+ * people also write them for a month and for 90 minutes. */
 #define NEVER_MS (36500 * 86400000ULL)
 gboolean duration_parse(const char *text, uint64_t *ms, GError **error);
 /* Exact, in the largest unit that allows that. */

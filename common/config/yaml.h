@@ -4,7 +4,8 @@
 #pragma once
 #include "common/base/message.h"
 
-/* Errors give the file and the line. */
+/* Errors give the file and the line. A zero or an empty value that would be taken for "not set" is refused:
+ * see strictness.h. */
 void *yaml_read(Arena *arena, const MessageType *type, const char *path, GError **error);
 /* Leaves out the fields that are not set. */
 char *yaml_format(const void *message);

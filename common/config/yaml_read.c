@@ -4,6 +4,7 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/config/field.h"
+#include "common/config/strictness.h"
 #include "common/config/yaml.h"
 #include "proto/limits.h"
 
@@ -67,6 +68,16 @@ static gboolean is_null(const yaml_node_t *node)
            g_strv_contains(words, (const char *)node->data.scalar.value);
 }
 
+/* Whether the node has no value, or an empty text, list or mapping. */
+static gboolean is_blank(const yaml_node_t *node)
+{
+    if (node->type == YAML_SEQUENCE_NODE)
+        return node->data.sequence.items.start == node->data.sequence.items.top;
+    if (node->type == YAML_MAPPING_NODE)
+        return node->data.mapping.pairs.start == node->data.mapping.pairs.top;
+    return is_null(node) || node->data.scalar.length == 0;
+}
+
 static const char *read_text(Reader *reader, const yaml_node_t *node, const char *what, GError **error)
 {
     if (node->type != YAML_SCALAR_NODE)
@@ -85,10 +96,8 @@ static gboolean parse_scalar(const Reader *reader, const Field *field, const cha
 {
     if (g_str_has_suffix(field->name, "_bytes"))
         return size_parse(text, slot, error);
-    if (g_str_has_suffix(field->name, "_ms")) /* In a message, zero stands for the default. */
-        return duration_parse(text, slot, error) &&
-               (*(uint64_t *)slot ||
-                fail(error, ERR_INVALID, "it cannot be zero; write never, or leave it out for the default"));
+    if (g_str_has_suffix(field->name, "_ms"))
+        return duration_parse(text, slot, error);
     if (g_str_has_suffix(field->name, "_file") || g_str_has_suffix(field->name, "_dir")) {
         g_autofree char *file = g_canonicalize_filename(reader->path, NULL);
         g_autofree char *folder = g_path_get_dirname(file);
@@ -138,7 +147,7 @@ static gboolean read_value(Reader *reader, const yaml_node_t *node, const Field 
     const char *text = read_text(reader, node, what, error);
     if (!text)
         return FALSE;
-    if (parse_scalar(reader, field, text, slot, error))
+    if (parse_scalar(reader, field, text, slot, error) && strictness_check_number(field, text, slot, error))
         return TRUE;
     g_prefix_error(error, "%s: ", what);
     return at_line(reader, node->start_mark, error);
@@ -228,6 +237,8 @@ static gboolean read_field(Reader *reader, const Pair *pair, ProtobufCMessage *m
     const Field *field = field_find(message->descriptor, pair->key);
     if (!field)
         return fail_unknown(reader, pair, message->descriptor, error);
+    if (is_blank(pair->value) && !strictness_check_blank(message->descriptor, field, error))
+        return at_line(reader, pair->mark, error);
     if (is_null(pair->value))
         return TRUE;
     if (field_is_map(field))

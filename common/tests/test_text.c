@@ -42,6 +42,20 @@ static void test_durations_add_up(void **state)
     assert_fails(duration_parse("soon", &ms, &error), ERR_INVALID, "not a duration");
 }
 
+static void test_a_duration_that_reads_two_ways_is_refused(void **state)
+{
+    uint64_t ms = 0;
+    for (const char *const *text = (const char *[]){ "1M", "6 M", "1d1M", "1h30", "1m30", "1 30m", NULL };
+         *text; text++)
+        assert_fails(duration_parse(*text, &ms, &error), ERR_INVALID, "ambiguous");
+    for (const char *const *text = (const char *[]){ "1m", "60", "60S", "60000MS", NULL }; *text; text++) {
+        assert_ok(duration_parse(*text, &ms, &error));
+        assert_int_equal(ms, 60000);
+    }
+    int64_t time_us = 0;
+    assert_fails(time_parse("1M", G_MAXINT32, &time_us, &error), ERR_INVALID, "not a time");
+}
+
 static void test_printable_text_cannot_drive_a_terminal(void **state)
 {
     const char text[] = "é\x1b[2J\n\xff\0z";
@@ -71,6 +85,7 @@ int main(void)
         cmocka_unit_test(test_names_are_safe_in_keys_and_paths),
         cmocka_unit_test(test_sizes_read_as_people_write_them),
         cmocka_unit_test(test_durations_add_up),
+        cmocka_unit_test(test_a_duration_that_reads_two_ways_is_refused),
         cmocka_unit_test(test_printable_text_cannot_drive_a_terminal),
         cmocka_unit_test(test_string_with_a_nul_is_refused_not_cut),
         cmocka_unit_test(test_record_of_a_newer_release_is_refused),

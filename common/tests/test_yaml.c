@@ -43,6 +43,49 @@ static void test_mistakes_are_named_with_their_line(void **state)
         assert_fails(read_template(cases[i][0], &error), ERR_INVALID, cases[i][1]);
 }
 
+static void test_zero_and_empty_never_mean_the_default_or_everything(void **state)
+{
+    const struct {
+        const MessageType *type;
+        const char *text, *cause;
+    } cases[] = {
+#define TEMPLATE(yaml, words) { .type = &api__template__descriptor, .text = (yaml), .cause = (words) }
+#define NODE(yaml, words)                                                                                    \
+    {                                                                                                        \
+        .type = &config__node__descriptor, .text = (yaml), .cause = (words)                                  \
+    }
+#define SCHEDULER(yaml, words)                                                                               \
+    {                                                                                                        \
+        .type = &config__scheduler__descriptor, .text = (yaml), .cause = (words)                             \
+    }
+        TEMPLATE("credentials:\n  - methods: []\n", "line 2: methods is empty"),
+        TEMPLATE("credentials:\n  - paths:\n    # - /v1\n", "line 2: paths is empty"),
+        TEMPLATE("credentials: [{scope: ''}]", "scope is empty"),
+        TEMPLATE("credentials: [{budget: null}]", "budget is empty"),
+        TEMPLATE("credentials: [{budget: {tokens: 0}}]", "tokens: it cannot be zero"),
+        TEMPLATE("credentials: [{budget: {tokens: 9, per: 30}}]", "per: a bare number is ambiguous"),
+        TEMPLATE("run_as:", "run_as is empty"),
+        TEMPLATE("ttl:", "ttl is empty"),
+        TEMPLATE("ttl: 1M", "ttl: \"1M\" is ambiguous"),
+        TEMPLATE("ttl: 30", "ttl: a bare number is ambiguous"),
+        TEMPLATE("keep_snapshots: 0", "keep_snapshots: it cannot be zero"),
+        TEMPLATE("resources: {cpu: -0.0}", "cpu: it cannot be zero"),
+        TEMPLATE("resources: {memory: 0GiB}", "memory: it cannot be zero"),
+        NODE("max_runners: 0", "max_runners: it cannot be zero"),
+        NODE("overcommit: {memory: 0}", "memory: it cannot be zero"),
+        NODE("cache_size: 0", "cache_size: it cannot be zero"),
+        SCHEDULER("audit_retention: 90", "audit_retention: a bare number is ambiguous"),
+        SCHEDULER("authority: {uplinks: []}", "uplinks is empty"),
+        { .type = &api__tenant__descriptor, .text = "regions: []", .cause = "regions is empty" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
+        assert_fails(yaml_read(testing_arena(), cases[i].type, testing_file("t.yaml", cases[i].text), &error),
+                     ERR_INVALID, cases[i].cause);
+    assert_ok(read_template("{egress: [], credentials: [], env: {A: 0, B: ''}, code: '', ephemeral: false,"
+                            " run_as: 0, ttl: never, swap_timeout: 30}",
+                            &error));
+}
+
 static void test_an_error_that_begins_with_a_key_gets_its_line(void **state)
 {
     const char *path = testing_file("s.yaml", "node_lease: 1s\n"
@@ -108,6 +151,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_file_from_windows_reads_like_a_clean_one),
         cmocka_unit_test(test_mistakes_are_named_with_their_line),
+        cmocka_unit_test(test_zero_and_empty_never_mean_the_default_or_everything),
         cmocka_unit_test(test_an_error_that_begins_with_a_key_gets_its_line),
         cmocka_unit_test(test_aliases_cannot_expand_without_end),
         cmocka_unit_test(test_what_is_written_reads_back_the_same),
