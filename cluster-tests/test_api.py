@@ -1,12 +1,14 @@
 """The API through stock grpcio, and who may call what."""
+import concurrent.futures
 import socket
 import ssl
 
 import grpc
 import pytest
+import yaml
 from google.protobuf import descriptor_pb2
 
-from harness import stubs, until
+from harness import ROOT, manual, stubs, until
 
 HEALTH = "/grpc.health.v1.Health/Check"
 SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
@@ -170,3 +172,20 @@ def test_no_call_is_answered_without_tls(cluster):
         target = f"127.0.0.1:{int(address.split(':')[1], 16)}"
         with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
             assert code_of(first_response(channel, HEALTH)) == Code.UNAVAILABLE
+
+
+@pytest.mark.cluster(nodes=1)
+def test_the_manuals_example_waits_for_its_own_input(cluster, generated):
+    cluster.puppet("scribe")
+    cluster.ok("send", "scribe", "wait_for('go'); reply('earlier')")
+    [(_, example)] = manual.blocks(ROOT / "docs/api.md", "python")
+    config, printed = yaml.safe_load(cluster.config.read_text()), []
+    names = {"grpc": grpc, "api_pb2": generated[0], "api_pb2_grpc": generated[1], "print": printed.append,
+             "ca_pem": (cluster.folder / "ca.crt").read_bytes(), "token": config["token"],
+             "endpoint": config["endpoints"][0]}
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        running = pool.submit(exec, example.replace('b"hello"', "b'time.sleep(0.3); reply(2)'"), names)
+        until(lambda: running.done() or cluster.get("scribe")["pending_inputs"] == 2, "the second input")
+        cluster.sh("scribe", "touch go")
+        running.result()
+    assert printed == [b"2"]

@@ -1,6 +1,7 @@
 """A wrong config gives its file, line and cause."""
 import socket
 
+import pytest
 import yaml
 
 from harness.certificates import sign
@@ -77,3 +78,18 @@ def test_a_wrong_value_is_named_with_its_line(folder):
             place = spoil(cluster.config.read_text(), wrong, changes, marker)
             message = run_cli("list", "--config", wrong).stderr.decode()
             assert place in message and cause in message, message
+
+
+@pytest.mark.cluster(nodes=1)
+def test_an_empty_or_zero_option_never_means_the_default_or_everything(cluster):
+    cluster.create("a")
+    for words in [["audit", "--runner="], ["usage", "--owner="], ["list", "--node="], ["list", "--config="],
+                  ["create", "b", "--template="], ["create", "b", "--owner="], ["create", "b", "--key="],
+                  ["exec", "a", "--user=", "id"], ["token", "create", "--role=app", "--template="]]:
+        assert "is empty" in cluster.refused(*words), words
+    assert "--timeout cannot be zero" in cluster.refused("exec", "a", "--timeout=0", "true")
+    assert "ambiguous" in cluster.refused("token", "create", "--role=app", "--ttl=1M")
+    assert "--until must be later" in cluster.refused("audit", "--until=1970-01-01T00:00:00Z")
+    assert [runner["name"] for runner in cluster.rows("list")] == ["a"]
+    cluster.ok("exec", "a", "--timeout=never", "--env=EMPTY=", "--", "test", "-z", "")
+    cluster.ok("token", "create", "--role=app", "--note=")

@@ -98,3 +98,13 @@ def test_a_detached_command_keeps_its_runner_awake_also_for_a_new_agent(cluster)
     cluster.ok("attach", "a", id, "-i", stdin=b"done\n")
     cluster.await_state("a", "hibernated")
     assert cluster.sh("a", "cat result") == "done"
+
+
+@pytest.mark.cluster(nodes=1, schedulers=2)
+def test_an_id_that_is_taken_is_refused_also_when_the_first_scheduler_is_down(cluster):
+    cluster.create("a")
+    cluster.ok("exec", "a", "-d", "--id", "job", "--", "sleep", "600")
+    cluster.kill("scheduler-1")
+    assert "already" in cluster.refused("exec", "a", "-d", "--id", "job", "--", "true")
+    cluster.ok("exec", "a", "-d", "--id", "other", "--", "echo", "ran")
+    assert cluster.ok("attach", "a", "other") == "ran\n"

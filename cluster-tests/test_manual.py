@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 
-import grpc
 import pytest
 import yaml
 
@@ -127,18 +126,6 @@ def test_the_page_of_credentials_runs(internet, cluster, folder):
     cluster.ok("create", "r", "--template", "coder", "--owner", "user-17")
     cluster.sh("r", f"echo '{{}}' >request.json; {inside}")
     assert internet.sent_to("api.api.test", "x-api-key") == ["the-key"]
-
-
-def test_the_example_of_the_api_runs(cluster, generated, capsys):
-    cluster.ok("code", "push", "tally", ROOT / "examples/tally")
-    cluster.ok("template", "apply", ROOT / "examples/tally/template.yaml")
-    cluster.ok("create", "scribe", "--template", "tally")
-    config = yaml.safe_load(cluster.config.read_text())
-    (_, example), = manual.blocks(DOCS / "api.md", "python")
-    exec(example, {"grpc": grpc, "api_pb2": generated[0], "api_pb2_grpc": generated[1],
-                   "ca_pem": (cluster.folder / config["ca_file"]).read_bytes(), "token": config["token"],
-                   "endpoint": config["endpoints"][0]})
-    assert "EVENT_KIND_OUTPUT" in capsys.readouterr().out
 
 
 def test_no_page_has_examples_that_nothing_runs():

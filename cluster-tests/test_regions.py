@@ -11,7 +11,8 @@ import yaml
 from harness import ROOT, until
 from harness.cluster import hear, tell
 from harness.images import entry, import_root
-from harness.regions import await_link, etcd_of, link_cut
+from harness.regions import await_link, etcd_of, link_cut, record
+from harness.stubs import open_channel
 
 pytestmark = pytest.mark.cluster(regions="a,b", nodes=1)
 
@@ -53,6 +54,48 @@ def test_any_scheduler_forwards_any_call(cluster, regions, folder):
     assert [(event["region"], event["caller"]) for event in a.audit(method="Send")] == [("b", "admin")]
 
 
+def test_filters_take_a_runners_address(cluster, regions):
+    a, b = regions
+    far = a.create("far", "--region", "b")
+    a.create("other", "--region", "b")
+    a.sh("far", "true")
+    a.ok("hibernate", "far")
+    until(lambda: a.rows("usage", "--runner", "far"), "its usage")
+    for command, field in ("audit", "kind"), ("usage", "runner"), ("events", "kind"):
+        def read(runner):
+            rows = a.rows(command, "--runner", runner)
+            assert {row["runner_id"] for row in rows} <= {far["id"], ""}
+            return [row[field] for row in rows if row["runner_id"]]
+
+        assert [] != read("far") == read("b/far") == read(f"b/far#{far['id']}"), command
+        assert 'no region "mars"' in a.refused(command, "--runner", "mars/far")
+        assert "not a valid runner name" in a.refused(command, "--runner", "b/far/x")
+
+
+def test_a_create_that_is_repeated_in_another_region_makes_no_second_runner(cluster, regions, pb, generated):
+    a, b = regions
+    endpoints = [yaml.safe_load(client.config.read_text())["endpoints"][0] for client in regions]
+    assert yaml.safe_load(cluster.config.read_text())["endpoints"] == endpoints
+    a.ok("node", "drain", "a-node-1")
+    creating = cluster.spawn("create", "dup")
+    until(lambda: record(a, "dup"), "the first attempt")
+    a.kill("a-scheduler-1")
+    assert creating.wait(60) == 1 and b"region a" in creating.stderr.read()
+    assert not record(b, "dup")
+    assert cluster.create("later")["region"] == "b"
+
+    # A client that names no region, as the first release's do.
+    a.start("a-scheduler-1")
+    await_link(a, b)
+    a.ok("node", "uncordon", "a-node-1")
+    request = pb.CreateRunnerInstanceRequest(name="twice", idempotency_key="k")
+    with open_channel(cluster, 0) as to_a, open_channel(cluster, 1) as to_b:
+        first, second = (generated[1].TorporStub(channel) for channel in (to_a, to_b))
+        assert first.CreateRunnerInstance(request).id == second.CreateRunnerInstance(request).id
+        request.idempotency_key = "another"
+        assert second.CreateRunnerInstance(request).region == "b"
+
+
 @pytest.mark.cluster(regions="a,b,c", nodes=1)
 def test_a_name_is_followed_through_three_regions(cluster, regions):
     a, b, c = regions
@@ -88,9 +131,12 @@ def test_what_is_set_once_works_in_every_region_alone(cluster, regions, internet
     assert app.ask("y", "reply('alone')") == "alone"
     assert app.curl("y", "https://llm.api.test")[0] == 200
     assert internet.sent_to("llm.api.test", "authorization") == ["Bearer first"]
-    result = app.run("--json", "list")
-    assert result.returncode == 0 and result.stdout.count(b"\n") == 2
-    assert b"region a has not answered" in result.stderr
+    for words in ["list"], ["node", "list"], ["usage"], ["audit"], ["events", "--runner", "x"]:
+        whole, partial = b.run("--json", *words), b.run("--json", *words, "--partial")
+        assert (whole.returncode, whole.stdout, partial.returncode) == (1, b"", 0), words
+        assert b"region a has not answered" in whole.stderr and b"region a has not answered" in partial.stderr
+        assert partial.stdout and b.rows(*words, "--region", "b")
+    assert len(app.rows("list", "--partial")) == 2
     b.ok("store", "gc")
     b.ok("store", "check")
 
@@ -113,7 +159,7 @@ def test_both_sides_of_a_cut_link_go_on_and_then_agree(cluster, regions, folder)
             client.apply(name="contested", env={"WHO": client.name})
         b.ok("template", "delete", "doomed")
         assert talk.wait(60) == 125
-        assert "region b has not answered" in a.run("token", "revoke", token).stderr.decode()
+        assert "region b has not answered" in a.refused("token", "revoke", token)
         assert "token" in a.with_token(token).refused("get", "in-a")
         assert "region b" in a.refused("get", "in-b")
         assert [row["state"] for row in a.rows("region", "list")] == ["local", "unreachable"]

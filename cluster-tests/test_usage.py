@@ -50,7 +50,8 @@ def test_a_budget_is_the_owners_across_runners_nodes_and_hibernation(cluster, in
     cluster.secret("anthropic", "sk-ant-1234")
     cluster.apply(name="t", credentials=[{**ANTHROPIC, "budget": {"tokens": TOKENS + 1, "per": "24h"}}])
     for name, node, owner in ("a", 1, "one"), ("b", 2, "one"), ("c", 1, "two"), ("d", 1, ""), ("e", 1, ""):
-        cluster.create(name, "--template", "t", "--node", f"node-{node}", "--owner", owner)
+        cluster.create(name, "--template", "t", "--node", f"node-{node}",
+                       *(["--owner", owner] if owner else []))
     assert [cluster.curl(name, ASK)[0] for name in "abbacddde"] == [200, 200, 429, 429, 200, 200, 200, 429,
                                                                     200]
     cluster.ok("hibernate", "a")

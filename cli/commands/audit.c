@@ -2,10 +2,9 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/describe.h"
 #include "cli/commands/regions.h"
-#include "cli/shell/client.h"
+#include "cli/commands/streams.h"
 #include "cli/shell/output.h"
 #include "common/base/text.h"
-#include "common/loop/sync.h"
 
 #define AUDIT_ROW "%-27s  %-16s  %-7s  %-7s  %-28s  %s"
 #define FILTER_OPTIONS                                                                                       \
@@ -21,10 +20,14 @@ static Api__AuditFilter *read_filter(const Cli *cli, GError **error)
     Api__AuditFilter *filter = message_new(cli->arena, &api__audit_filter__descriptor);
     filter->runner = cli_option(cli, "runner");
     filter->owner = cli_option(cli, "owner");
-    return cli_time(cli, "since", &filter->since_us, error) &&
-                   cli_time(cli, "until", &filter->until_us, error)
-               ? filter
-               : NULL;
+    if (!cli_time(cli, "since", &filter->since_us, error) ||
+        !cli_time(cli, "until", &filter->until_us, error))
+        return NULL;
+    if (*cli_options(cli, "until") && filter->until_us <= filter->since_us) {
+        error_set(error, ERR_INVALID, "--until must be later than %s", filter->since_us ? "--since" : "1970");
+        return NULL;
+    }
+    return filter;
 }
 
 /* The fields that the kind adds. */
@@ -64,8 +67,9 @@ json_t *describe_audit_event(const Api__AuditEvent *event)
     return object;
 }
 
-static void print_event(const Cli *cli, const char *region, const Api__AuditEvent *event)
+static void print_event(const Cli *cli, const char *region, const void *message)
 {
+    const Api__AuditEvent *event = message;
     json_t *object = describe_audit_event(event);
     g_autoptr(json_t) particulars = particulars_of(event);
     g_autofree char *line = NULL;
@@ -106,56 +110,6 @@ static gboolean read_kinds(const Cli *cli, Api__ReadAuditRequest *request, GErro
     return TRUE;
 }
 
-/* One region's stream. */
-typedef struct {
-    Api__ReadAuditRequest request;
-    const Cli *cli;
-    GArray *held; /* Of Dated. If it is not NULL, events are added, and not printed. */
-} Source;
-
-typedef struct {
-    const char *region;
-    const Api__AuditEvent *event;
-} Dated;
-
-static void take_response(void *arg, const void *message, int64_t *cursor)
-{
-    const Source *source = arg;
-    const Cli *cli = source->cli;
-    const Api__ReadAuditResponse *response = message;
-    for (size_t i = 0; i < response->n_events; i++) {
-        if (source->held)
-            g_array_append_val(source->held, ((Dated){ source->request.region,
-                                                       message_clone(cli->arena, response->events[i]) }));
-        else
-            print_event(cli, source->request.region, response->events[i]);
-    }
-    *cursor = response->cursor;
-}
-
-/* A follower that ends must not leave the others running as if nothing were missing. */
-static gboolean read_source(void *sources, size_t index, GError **error)
-{
-    Source *source = (Source *)sources + index;
-    Api__ReadAuditRequest *request = &source->request;
-    if (client_read(
-            source->cli,
-            &(Reading){ "ReadAudit", request, &request->cursor, request->follow, take_response, source },
-            error))
-        return TRUE;
-    if (request->follow && *request->region) {
-        output_notice("%s", (*error)->message);
-        loop_exit(EXIT_FAILURE);
-    }
-    return FALSE;
-}
-
-static int compare_dated(const void *a, const void *b)
-{
-    int64_t first = ((const Dated *)a)->event->time_us, second = ((const Dated *)b)->event->time_us;
-    return (first > second) - (first < second);
-}
-
 /* Regions come one after the other, but one runner's history is put in the order of time. */
 static gboolean audit(Cli *cli, GError **error)
 {
@@ -170,20 +124,12 @@ static gboolean audit(Cli *cli, GError **error)
         output_result(
             cli, NULL,
             arena_printf(cli->arena, AUDIT_ROW, "TIME", "RUNNER", "KIND", "VERDICT", "TARGET", "DETAILS"));
-    size_t count = g_strv_length(regions);
-    g_autoptr(GArray) held = g_array_new(FALSE, FALSE, sizeof(Dated));
-    Source *sources = arena_array(cli->arena, Source, count);
-    for (size_t i = 0; i < count; i++) {
-        request.region = regions[i];
-        sources[i] =
-            (Source){ request, cli, count > 1 && *request.filter->runner && !request.follow ? held : NULL };
-    }
-    if (!parallel_for(count, request.follow ? count : 1, read_source, sources, error))
-        return FALSE;
-    g_array_sort(held, compare_dated);
-    for (guint i = 0; i < held->len; i++)
-        print_event(cli, g_array_index(held, Dated, i).region, g_array_index(held, Dated, i).event);
-    return TRUE;
+    RegionalStream stream = { .method = "ReadAudit",
+                              .request = &request,
+                              .follows = request.follow,
+                              .sorts_by_time = *request.filter->runner != '\0',
+                              .print = print_event };
+    return streams_print(cli, &stream, regions, error);
 }
 
 static json_t *describe_usage(const Api__Usage *sum, const Api__GetUsageRequest *request)

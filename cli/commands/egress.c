@@ -83,9 +83,8 @@ static gboolean set_secret(Cli *cli, GError **error)
     request.name = cli->operands[0];
     request.owner = cli_option(cli, "owner");
     request.audience = cli_option(cli, "audience");
-    const Api__Secret *secret = cli_check_filled(cli, "owner", error) && read_value(cli, &request, error)
-                                    ? client_call(cli, "SetSecret", &request, error)
-                                    : NULL;
+    const Api__Secret *secret =
+        read_value(cli, &request, error) ? client_call(cli, "SetSecret", &request, error) : NULL;
     if (secret)
         output_result(cli, describe_secret(secret), secret->name);
     return secret != NULL;
@@ -106,7 +105,7 @@ static gboolean delete_secret(Cli *cli, GError **error)
     Api__DeleteSecretRequest request = API__DELETE_SECRET_REQUEST__INIT;
     request.name = cli->operands[0];
     request.owner = cli_option(cli, "owner");
-    if (!cli_check_filled(cli, "owner", error) || !client_call(cli, "DeleteSecret", &request, error))
+    if (!client_call(cli, "DeleteSecret", &request, error))
         return FALSE;
     output_result(cli, json_pack("{ss sb}", "name", request.name, "deleted", TRUE), NULL);
     return TRUE;

@@ -24,13 +24,27 @@ static gboolean start_once(Cli *cli, const Api__ExecRequest *request, GError **e
     return client_receive(cli, call, error) != NULL;
 }
 
-/* The id keeps a repeated request from starting it twice. */
+static gboolean check_id_is_free(Cli *cli, const Api__ExecStart *start, GError **error)
+{
+    Api__ListCommandsRequest request = API__LIST_COMMANDS_REQUEST__INIT;
+    request.name = start->name;
+    const Api__ListCommandsResponse *response = client_call(cli, "ListCommands", &request, error);
+    for (size_t i = 0; response && i < response->n_commands; i++)
+        if (g_str_equal(response->commands[i]->id, start->id))
+            return fail(error, ERR_EXISTS, "there is a command \"%s\" already", start->id);
+    return response != NULL;
+}
+
+/* The id keeps a repeated request from starting the command twice. If a repeat finds the id taken, an earlier
+ * attempt has succeeded, provided that the id was free before the first. */
 static gboolean start_detached(Cli *cli, const Api__ExecRequest *request, GError **error)
 {
     Api__ExecStart *start = request->start;
     Retry retry = { 0 };
     if (!*start->id)
         start->id = arena_printf(cli->arena, "%08x", g_random_int());
+    else if (!check_id_is_free(cli, start, error))
+        return FALSE;
     if (!client_connect(cli, error))
         return FALSE;
     progress_begin("Waking %s", start->name);
@@ -59,7 +73,8 @@ static gboolean exec(Cli *cli, GError **error)
     Api__ExecRequest request = API__EXEC_REQUEST__INIT;
     request.message_case = API__EXEC_REQUEST__MESSAGE_START;
     request.start = &start;
-    return cli_duration(cli, "timeout", &start.timeout_ms, error) && read_variables(cli, &start, error) &&
+    return cli_positive_duration(cli, "timeout", &start.timeout_ms, error) &&
+           read_variables(cli, &start, error) &&
            (start.detached ? start_detached : console_run)(cli, &request, error);
 }
 

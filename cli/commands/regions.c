@@ -7,12 +7,32 @@ static const Api__ListRegionsResponse *fetch(Cli *cli, GError **error)
     return client_call(cli, "ListRegions", &(Api__ListRegionsRequest)API__LIST_REGIONS_REQUEST__INIT, error);
 }
 
-void regions_name_silent(const char *name)
+char *regions_find_home(Cli *cli, GError **error)
 {
-    output_notice("region %s has not answered, and is left out", name);
+    if (!client_connect(cli, error))
+        return NULL;
+    if (cli->endpoint_count == 1)
+        return "";
+    Api__ListRegionsRequest request = API__LIST_REGIONS_REQUEST__INIT;
+    request.only_local = TRUE;
+    const Api__ListRegionsResponse *response = client_call(cli, "ListRegions", &request, error);
+    if (!response)
+        return NULL;
+    return response->n_regions && !response->regions[0]->is_closed ? response->regions[0]->name : "";
 }
 
-char **regions_to_read(Cli *cli, GError **error)
+gboolean regions_leave_out(const Cli *cli, const char *name, GError **error)
+{
+    if (!cli_flag(cli, "partial"))
+        return fail(
+            error, ERR_UNAVAILABLE,
+            "region %s has not answered; pass --partial to leave it out, or --region to read one region",
+            name);
+    output_notice("region %s has not answered, and is left out", name);
+    return TRUE;
+}
+
+static char **choose_regions(Cli *cli, gboolean with_closed, GError **error)
 {
     const Api__ListRegionsResponse *all = *cli_option(cli, "region") ? NULL : fetch(cli, error);
     if (*error)
@@ -23,12 +43,25 @@ char **regions_to_read(Cli *cli, GError **error)
         return client_connect(cli, error) ? names : NULL;
     }
     for (size_t i = 0; i < all->n_regions; i++) {
-        if (*all->regions[i]->problem)
-            regions_name_silent(all->regions[i]->name);
-        else
-            *next++ = all->regions[i]->name;
+        const Api__Region *region = all->regions[i];
+        if (region->is_closed && !with_closed)
+            continue;
+        if (!*region->problem)
+            *next++ = region->name;
+        else if (!regions_leave_out(cli, region->name, error))
+            return NULL;
     }
     return names;
+}
+
+char **regions_to_read(Cli *cli, GError **error)
+{
+    return choose_regions(cli, TRUE, error);
+}
+
+char **regions_open_to_tenant(Cli *cli, GError **error)
+{
+    return choose_regions(cli, FALSE, error);
 }
 
 gboolean regions_list(Cli *cli, GError **error)

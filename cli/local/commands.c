@@ -171,7 +171,8 @@ static gboolean up(Cli *cli, GError **error)
     Settings settings = { cli_option(cli, "store"), NODE_LEASE_MS };
     size_t counts[ROLE_COUNT];
     if (!cli_duration(cli, "node-lease", &settings.node_lease_ms, error) ||
-        !cli_duration(cli, "grace", &settings.grace_ms, error) || !read_egress(cli, &settings, error))
+        !cli_positive_duration(cli, "grace", &settings.grace_ms, error) ||
+        !read_egress(cli, &settings, error))
         return FALSE;
     if (!node_lease_is_valid(settings.node_lease_ms))
         return fail(error, ERR_INVALID, "--node-lease must be " NODE_LEASE_RULE);

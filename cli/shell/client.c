@@ -52,6 +52,7 @@ gboolean client_connect(Cli *cli, GError **error)
     if (!check_config(config, error) ||
         !(rpc_tls_load(&tls, cli->arena, config->ca_file, "", "", error) || fail_in(error, "ca_file: ")))
         return yaml_blame(&config__client__descriptor, path, error);
+    cli->endpoint_count = config->n_endpoints;
     cli->channel = rpc_channel_new(&(RpcChannelOptions){ &api__torpor__descriptor, config->endpoints,
                                                          config->n_endpoints, &tls, .token = config->token });
     return TRUE;
@@ -82,10 +83,10 @@ void *client_call(Cli *cli, const char *method, const void *request, GError **er
     return response;
 }
 
-static const ProtobufCFieldDescriptor *field_of(const ProtobufCMessage *message, const char *name)
+const ProtobufCFieldDescriptor *client_field(const void *message, const char *name)
 {
-    const ProtobufCFieldDescriptor *field =
-        protobuf_c_message_descriptor_get_field_by_name(message->descriptor, name);
+    const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(
+        ((const ProtobufCMessage *)message)->descriptor, name);
     g_assert(field);
     return field;
 }
@@ -93,15 +94,15 @@ static const ProtobufCFieldDescriptor *field_of(const ProtobufCMessage *message,
 GPtrArray *client_list(Cli *cli, const char *method, void *request, const char *items, GError **error)
 {
     g_autoptr(GPtrArray) all = g_ptr_array_new();
-    char **token = G_STRUCT_MEMBER_P(request, field_of(request, "page_token")->offset);
+    char **token = &CLIENT_MEMBER(char *, request, "page_token");
     do {
         void *page = client_call(cli, method, request, error);
         if (!page)
             return NULL;
-        const ProtobufCFieldDescriptor *field = field_of(page, items);
+        const ProtobufCFieldDescriptor *field = client_field(page, items);
         for (size_t i = 0; i < G_STRUCT_MEMBER(size_t, page, field->quantifier_offset); i++)
             g_ptr_array_add(all, G_STRUCT_MEMBER(void **, page, field->offset)[i]);
-        *token = G_STRUCT_MEMBER(char *, page, field_of(page, "next_page_token")->offset);
+        *token = CLIENT_MEMBER(char *, page, "next_page_token");
     } while (**token);
     return g_steal_pointer(&all);
 }

@@ -17,6 +17,10 @@ void *client_call(Cli *cli, const char *method, const void *request, GError **er
 /* The same for each page of a list. Returns the messages in the field `items` of them all. */
 GPtrArray *client_list(Cli *cli, const char *method, void *request, const char *items, GError **error);
 
+/* For code that serves several types of message: the field of that name, which must exist, and its value. */
+const ProtobufCFieldDescriptor *client_field(const void *message, const char *name);
+#define CLIENT_MEMBER(type, message, name) G_STRUCT_MEMBER(type, message, client_field(message, name)->offset)
+
 /* The first response of a call, which must have one. */
 void *client_receive(const Cli *cli, RpcCall *call, GError **error);
 

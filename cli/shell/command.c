@@ -46,12 +46,6 @@ gboolean cli_flag(const Cli *cli, const char *name)
     return cli->flags[option_index(cli, name)];
 }
 
-gboolean cli_check_filled(const Cli *cli, const char *name, GError **error)
-{
-    return !*cli_options(cli, name) || *cli_option(cli, name) ||
-           fail(error, ERR_INVALID, "--%s is empty", name);
-}
-
 gboolean cli_pair(const Cli *cli, const char *name, const char *text, char **key, char **value,
                   GError **error)
 {
@@ -76,6 +70,12 @@ gboolean cli_duration(const Cli *cli, const char *name, uint64_t *ms, GError **e
 {
     return !*cli_options(cli, name) || duration_parse(cli_option(cli, name), ms, error) ||
            fail_in(error, "--%s: ", name);
+}
+
+gboolean cli_positive_duration(const Cli *cli, const char *name, uint64_t *ms, GError **error)
+{
+    return cli_duration(cli, name, ms, error) &&
+           (!*cli_options(cli, name) || *ms || fail(error, ERR_INVALID, "--%s cannot be zero", name));
 }
 
 gboolean cli_time(const Cli *cli, const char *name, int64_t *time_us, GError **error)
@@ -177,6 +177,19 @@ static void add_options(Cli *cli, GOptionContext *context)
     g_option_context_add_main_entries(context, entries, NULL);
 }
 
+static gboolean refuse_empty_values(const Cli *cli, GError **error)
+{
+    if (cli->config_path && !*cli->config_path)
+        return fail(error, ERR_INVALID, "--config is empty");
+    for (size_t i = 0; i < count_options(cli->command); i++) {
+        const Option *option = &cli->command->options[i];
+        if (cli->values[i] && !option->may_be_empty &&
+            g_strv_contains((const char *const *)cli->values[i], ""))
+            return fail(error, ERR_INVALID, "--%s is empty: give it a value, or leave it out", option->name);
+    }
+    return TRUE;
+}
+
 /* `argv[0]` is skipped. What follows "--" is operands, whatever it looks like. */
 static gboolean parse_arguments(Cli *cli, char **argv, GError **error)
 {
@@ -236,7 +249,22 @@ gboolean cli_parse(Cli *cli, const Command *const *groups, char **argv, GError *
         loop_exit(EXIT_SUCCESS);
     }
     size_t words = find_command(cli, groups, argv + 1, error);
-    return words && parse_arguments(cli, argv + words, error);
+    return words && parse_arguments(cli, argv + words, error) && refuse_empty_values(cli, error);
+}
+
+gboolean cli_find_defaults(Cli *cli, GError **error)
+{
+    for (size_t i = 0; i < count_options(cli->command); i++) {
+        const Option *option = &cli->command->options[i];
+        if (!option->find_default || cli->values[i])
+            continue;
+        char *value = option->find_default(cli, error);
+        if (!value)
+            return FALSE;
+        cli->values[i] = arena_array(cli->arena, char *, 2);
+        cli->values[i][0] = value;
+    }
+    return TRUE;
 }
 
 gboolean cli_id(const char *text, const char *what, uint64_t *id, GError **error)

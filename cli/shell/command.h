@@ -11,6 +11,12 @@ typedef struct {
     const char *value; /* What the help calls its value; NULL for a flag. */
     const char *help;
     char letter;
+    /* Otherwise an empty value is refused: it often comes from a shell variable that is not set, and would
+     * mean the default or everything. */
+    gboolean may_be_empty;
+    /* If set, it gives the value when the command line has none. It yields, and may return an empty string.
+     */
+    char *(*find_default)(Cli *cli, GError **error);
 } Option;
 
 typedef struct {
@@ -38,12 +44,15 @@ struct Cli {
     char *config_path;
     gboolean json;
     RpcChannel *channel;
-    int status; /* To exit with, if the command succeeds. */
+    size_t endpoint_count; /* Of the channel. */
+    int status;            /* To exit with, if the command succeeds. */
 };
 
 /* `groups` ends with NULL, and each group with an empty command. For --help and --version, it prints and
  * exits. */
 gboolean cli_parse(Cli *cli, const Command *const *groups, char **argv, GError **error);
+/* Yields. Gives a value to each option that has a `find_default` and is not on the command line. */
+gboolean cli_find_defaults(Cli *cli, GError **error);
 /* Whether it would find its command among these. */
 gboolean cli_names_command(const Command *const *groups, char **argv);
 
@@ -52,8 +61,6 @@ char *cli_option(const Cli *cli, const char *name);
 /* All of them; never NULL. */
 char *const *cli_options(const Cli *cli, const char *name);
 gboolean cli_flag(const Cli *cli, const char *name);
-/* Refuses an option that is given and empty, as from a shell variable that is not set. */
-gboolean cli_check_filled(const Cli *cli, const char *name, GError **error);
 /* One value of the option `name`, of the form KEY=VALUE. */
 gboolean cli_pair(const Cli *cli, const char *name, const char *text, char **key, char **value,
                   GError **error);
@@ -61,6 +68,8 @@ gboolean cli_pair(const Cli *cli, const char *name, const char *text, char **key
 gboolean cli_number(const Cli *cli, const char *name, uint64_t least, uint64_t most, uint64_t *number,
                     GError **error);
 gboolean cli_duration(const Cli *cli, const char *name, uint64_t *ms, GError **error);
+/* Like cli_duration(), for a setting in which zero would mean the default or no limit. It refuses zero. */
+gboolean cli_positive_duration(const Cli *cli, const char *name, uint64_t *ms, GError **error);
 gboolean cli_time(const Cli *cli, const char *name, int64_t *time_us, GError **error);
 /* `what` is for the message. */
 gboolean cli_id(const char *text, const char *what, uint64_t *id, GError **error);

@@ -18,7 +18,7 @@ static void run(void *arg)
     cli.arena = arena_new();
     signal(SIGPIPE, SIG_DFL); /* For `torpor log | head`. */
     gboolean parsed = cli_parse(&cli, invocation->groups, invocation->argv, &error);
-    if (parsed && cli.command->run(&cli, &error)) {
+    if (parsed && cli_find_defaults(&cli, &error) && cli.command->run(&cli, &error)) {
         progress_end();
         loop_exit(cli.status);
     }

@@ -22,6 +22,7 @@ gboolean locate_here(Entry *entry, const Api__Token *token, Cluster__Location *l
         gboolean is_incoming = lifecycle_is_incoming(view->runner);
         location->region = is_incoming ? arena_strdup(arena, move->region) : region->config->region;
         location->move_id = move && !is_incoming ? arena_strdup(arena, move->id) : "";
+        location->creation_key = is_incoming ? "" : arena_strdup(arena, view->runner->idempotency_key);
         return TRUE;
     }
     const Stored__Forwarding *forwarding =
@@ -99,6 +100,40 @@ static const char *canvass_all(const Search *search, Arena *arena, GError **erro
         error_set(error, ERR_UNAVAILABLE, "no region that answers has a runner \"%s\"; %s", name,
                   silence->message);
     return *error ? NULL : canvass.found;
+}
+
+/* ---- Repeated creates */
+
+typedef struct {
+    const Region *region;
+    Cluster__LocateRequest request;
+    const char *key;
+    const char *found;
+} CreationSearch;
+
+/* A region must be able to create runners while the others are cut off, so silence is no error. */
+static gboolean ask_for_creation(void *arg, size_t index, GError **error)
+{
+    CreationSearch *search = arg;
+    Peer *peer = peers_at(search->region, index);
+    if (!access_check_region(search->region->access, search->request.tenant, peer_name(peer), NULL))
+        return TRUE;
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) silence = NULL;
+    const Cluster__Location *location =
+        peer_call(peer, "Locate", &search->request, peer_patience_ms(peer), arena, &silence);
+    if (location && g_str_equal(location->creation_key, search->key))
+        search->found = peer_name(peer);
+    return TRUE;
+}
+
+const char *locate_creation(const Region *region, const char *tenant, const char *name, const char *key)
+{
+    CreationSearch search = { .region = region, .request = CLUSTER__LOCATE_REQUEST__INIT, .key = key };
+    search.request.tenant = (char *)tenant;
+    search.request.name = (char *)name;
+    parallel_for(peers_count(region), LIMIT_REGIONS, ask_for_creation, &search, NULL);
+    return search.found;
 }
 
 /* ---- Guesses */

@@ -16,3 +16,7 @@ typedef struct {
 
 /* Sets *home to NULL if that is this region, or if no region has the runner. */
 gboolean locate(const Search *search, Peer **home, GError **error);
+
+/* The other region that has a runner which was created with this name and idempotency key. NULL if none of
+ * those that answer has one. */
+const char *locate_creation(const Region *region, const char *tenant, const char *name, const char *key);

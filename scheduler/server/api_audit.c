@@ -1,6 +1,7 @@
 /* Reading the audit stream, and usage. */
 #include "scheduler/audit/trail.h"
 #include "scheduler/server/api.h"
+#include "scheduler/server/router.h"
 
 #define FOLLOW_POLL_MS 250
 #define SUMS_PER_RESPONSE 1000
@@ -28,6 +29,8 @@ static gboolean send_batch(void *call, const Stored__AuditBatch *batch, GError *
 static gboolean begin_reading(RpcCall *call, Region *region, Api__AuditFilter **filter, GError **error)
 {
     *filter = *filter ? *filter : message_new(rpc_arena(call), &api__audit_filter__descriptor);
+    if (!router_read_filter(region, &(*filter)->runner, rpc_arena(call), error))
+        return FALSE;
     api_note_target(call, (*filter)->runner, "");
     if (!rights_settle_owner(api_token(call), &(*filter)->owner, error))
         return FALSE;

@@ -1,4 +1,6 @@
+#include "common/base/text.h"
 #include "scheduler/server/api.h"
+#include "scheduler/server/router.h"
 #include "scheduler/state/chronicle.h"
 
 static gboolean matches(const Api__LifecycleEvent *event, const Api__ReadLifecycleRequest *request)
@@ -10,7 +12,10 @@ static gboolean matches(const Api__LifecycleEvent *event, const Api__ReadLifecyc
 
 API_HANDLER(api_read_lifecycle)
 {
-    const Api__ReadLifecycleRequest *request = rpc_request(call);
+    Api__ReadLifecycleRequest *request = rpc_request(call);
+    if (!router_read_filter(region, &request->runner, rpc_arena(call), error) ||
+        (*request->node && !name_check("node", request->node, error)))
+        return FALSE;
     Chronicle *chronicle = ((Region *)region)->chronicle;
     for (int64_t cursor = request->cursor; coro_check(error);) {
         g_autoptr(Arena) arena = arena_new();

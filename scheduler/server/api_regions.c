@@ -35,14 +35,16 @@ static gboolean survey_one(void *arg, size_t index, GError **error)
 static gboolean list_regions(RpcCall *call, const Region *region)
 {
     Api__ListRegionsResponse response = API__LIST_REGIONS_RESPONSE__INIT;
-    for (size_t i = 0; i <= peers_count(region); i++) {
+    const Api__ListRegionsRequest *request = rpc_request(call);
+    size_t others = request->only_local ? 0 : peers_count(region);
+    for (size_t i = 0; i <= others; i++) {
         Api__Region *item = message_new(rpc_arena(call), &api__region__descriptor);
         item->name = i ? (char *)peer_name(peers_at(region, i - 1)) : region->config->region;
         item->is_local = !i;
         item->is_closed = !access_check_region(region->access, rpc_caller(call), item->name, NULL);
         message_append(rpc_arena(call), &response, regions, item);
     }
-    parallel_for(peers_count(region), LIMIT_REGIONS, survey_one,
+    parallel_for(others, LIMIT_REGIONS, survey_one,
                  &(Survey){ region, response.regions + 1, rpc_arena(call) }, NULL);
     return rpc_reply(call, &response);
 }

@@ -148,6 +148,23 @@ static gboolean serve_at_home(Route *route, Search *search, GError **error)
     }
 }
 
+gboolean router_read_filter(const Region *region, char **runner, Arena *arena, GError **error)
+{
+    if (!**runner)
+        return TRUE;
+    char *slash = strchr(*runner, '/');
+    if (slash) {
+        const char *named = arena_printf(arena, "%.*s", (int)(slash - *runner), *runner);
+        if (!name_check("region", named, error) ||
+            (!g_str_equal(named, region->config->region) && !peers_find(region, named, error)))
+            return FALSE;
+        *runner = slash + 1;
+    }
+    char *hash = strchr(*runner, '#');
+    *runner = hash ? hash + 1 : *runner;
+    return name_check(hash ? "runner id" : "runner", *runner, error);
+}
+
 static gboolean route_to_runner(Route *route, char **name, GError **error)
 {
     const Region *region = route->region;
@@ -181,13 +198,28 @@ static gboolean route_to_runner(Route *route, char **name, GError **error)
 
 /* ---- The others */
 
+/* A client that repeats a create may have turned to a scheduler of another region than at first. Returns the
+ * region in which the same request has made its runner, or NULL. */
+static const char *find_earlier_create(const Route *route)
+{
+    const Api__CreateRunnerInstanceRequest *request = route->pass->request;
+    if (request->base.descriptor != &api__create_runner_instance_request__descriptor ||
+        *route->pass->caller.region || !*request->idempotency_key ||
+        !name_check("runner", request->name, NULL))
+        return NULL;
+    return locate_creation(route->region, rpc_caller(route->call), request->name, request->idempotency_key);
+}
+
 static const char *choose_region(const Route *route)
 {
     const Region *region = route->region;
     char *const *named = text_field(route->pass->request, "region");
-    const Api__Tenant *tenant = access_tenant(region->access, rpc_caller(route->call));
     if (named && **named)
         return *named;
+    const char *earlier = find_earlier_create(route);
+    if (earlier)
+        return earlier;
+    const Api__Tenant *tenant = access_tenant(region->access, rpc_caller(route->call));
     if (*route->pass->caller.region || route->operation->traits & ANYWHERE ||
         access_check_region(region->access, rpc_caller(route->call), region->config->region, NULL))
         return region->config->region;
