@@ -9,6 +9,7 @@ import grpc
 import pytest
 
 from harness import until
+from harness.images import GuardedRedirectHandler, RedirectHandler
 from harness.images import Layout, busybox, entry, import_root, link, skopeo, tar, tool
 from harness.images import folder as directory
 
@@ -105,6 +106,23 @@ def test_a_registrys_index_gives_this_platforms_image_and_its_refusals_are_named
     blob.write_bytes(blob.read_bytes()[:4] + b"time" + blob.read_bytes()[8:])
     assert "layer 1: its content has the digest" in load(cluster.refused, "app", source)
     assert run_in(cluster, "app", "cat /which") == "own"
+
+
+@pytest.mark.cluster(nodes=1)
+def test_a_password_does_not_follow_a_registrys_redirect(cluster, folder, registry):
+    layout = Layout(folder / "layout")
+    source = layout.tag("v1", layout.image(tar(*busybox(), entry("which", b"redirected"))))
+    for name in "public/app", "private/app":
+        registry.push(source, name)
+    registry.logins.clear()
+    for handler in RedirectHandler, GuardedRedirectHandler:
+        front = f"docker://127.0.0.1:{registry.serve(handler).server_port}"
+        login = {"stdin": b"a password"}
+        cluster.ok("image", "import", "app", f"{front}/public/app", "--username", "ann", **login)
+        assert run_in(cluster, "app", "cat /which") == "redirected"
+        assert f"redirects to http://{registry.address}, which is given no password" in cluster.refused(
+            "image", "import", "app", f"{front}/private/app", "--username", "ann", **login)
+    assert set(registry.logins) == {None}
 
 
 @pytest.mark.cluster(nodes=1)

@@ -106,25 +106,99 @@ static const char *basic_header(const Registry *registry)
                                         : NULL;
 }
 
-static gboolean fetch_token(Registry *registry, const char *challenge, GError **error)
+static gboolean is_bearer(const char *challenge)
+{
+    return g_ascii_strncasecmp(challenge, "Bearer ", strlen("Bearer ")) == 0;
+}
+
+/* Returns the header that carries the token. `login` is the header for the token server, or NULL. */
+static const char *fetch_token(const Registry *registry, const char *challenge, const char *scope,
+                               const char *login, GError **error)
 {
     const char *realm = parameter_of(challenge, "realm", registry->arena);
     if (!g_str_has_prefix(realm, "https://") &&
-        !g_str_has_prefix(realm, arena_printf(registry->arena, "%s://", registry->scheme)))
-        return fail(error, ERR_PRECONDITION, "the registry's token server is not at an https address");
+        !g_str_has_prefix(realm, arena_printf(registry->arena, "%s://", registry->scheme))) {
+        error_set(error, ERR_PRECONDITION, "the registry's token server is not at an https address");
+        return NULL;
+    }
     g_autofree char *service =
         g_uri_escape_string(parameter_of(challenge, "service", registry->arena), NULL, FALSE);
-    const char *url = arena_printf(registry->arena, "%s%cservice=%s&scope=repository:%s:pull", realm,
-                                   strchr(realm, '?') ? '&' : '?', service, registry->repository);
+    g_autofree char *escaped_scope = g_uri_escape_string(scope, ":/", FALSE);
+    const char *url = arena_printf(registry->arena, "%s%cservice=%s&scope=%s", realm,
+                                   strchr(realm, '?') ? '&' : '?', service, escaped_scope);
     g_autoptr(json_t) answer =
-        oci_read_json(check_status(get(registry, url, basic_header(registry), error), "it", error), error);
+        oci_read_json(check_status(get(registry, url, login, error), "it", error), error);
     const char *token =
         json_string_value(json_object_get(answer, "token") ?: json_object_get(answer, "access_token"));
-    if (!token || strpbrk(token, "\r\n"))
-        return *error ? fail_in(error, "the registry's token server: ")
-                      : fail(error, ERR_PRECONDITION, "the registry's token server has sent no token");
-    registry->authorization = arena_printf(registry->arena, "Authorization: Bearer %s", token);
-    return TRUE;
+    if (token && !strpbrk(token, "\r\n"))
+        return arena_printf(registry->arena, "Authorization: Bearer %s", token);
+    if (*error)
+        g_prefix_error(error, "the registry's token server: ");
+    else
+        error_set(error, ERR_PRECONDITION, "the registry's token server has sent no token");
+    return NULL;
+}
+
+static const char *pull_scope(const Registry *registry)
+{
+    return arena_printf(registry->arena, "repository:%s:pull", registry->repository);
+}
+
+/* Answers a challenge of the registry that the user has named. */
+static gboolean log_in(Registry *registry, const char *challenge, GError **error)
+{
+    const char *login = basic_header(registry);
+    registry->authorization =
+        is_bearer(challenge) ? fetch_token(registry, challenge, pull_scope(registry), login, error) : login;
+    return !*error;
+}
+
+/* SCHEME://HOST:PORT, or an empty string for a malformed URL. */
+static const char *origin_of(const char *url, Arena *arena)
+{
+    g_autoptr(GUri) uri = g_uri_parse(url, G_URI_FLAGS_ENCODED | G_URI_FLAGS_SCHEME_NORMALIZE, NULL);
+    if (!uri || !g_uri_get_host(uri))
+        return "";
+    g_autofree char *host = g_ascii_strdown(g_uri_get_host(uri), -1);
+    return arena_printf(arena, "%s://%s:%d", g_uri_get_scheme(uri), host, g_uri_get_port(uri));
+}
+
+static const char *challenge_of(const Stream *stream)
+{
+    return stream && status_of(stream) == 401
+               ? http_header(((const Response *)stream)->call, "WWW-Authenticate")
+               : NULL;
+}
+
+/* Takes the response to a request for `url`. If a redirect has led to another server, and that server asks
+ * for a token, this asks again with an anonymous one. The password is only for the registry that the user has
+ * named. */
+static Stream *answer_other_server(const Registry *registry, const char *url, Stream *taken, GError **error)
+{
+    g_autoptr(Stream) stream = taken;
+    const char *challenge = challenge_of(stream);
+    const char *target = challenge ? http_url(((Response *)stream)->call) : url;
+    const char *origin = origin_of(target, registry->arena);
+    if (!challenge || (*origin && g_str_equal(origin, origin_of(url, registry->arena))))
+        return g_steal_pointer(&stream);
+    const char *scope = parameter_of(challenge, "scope", registry->arena);
+    const char *token = is_bearer(challenge) ? fetch_token(registry, challenge,
+                                                           *scope ? scope : pull_scope(registry), NULL, error)
+                                             : NULL;
+    g_autoptr(Stream) second = token ? get(registry, target, token, error) : NULL;
+    if (second && status_of(second) != 401)
+        return g_steal_pointer(&second);
+    if (!*error)
+        error_set(error, ERR_PRECONDITION,
+                  "it asks for a login; to log in there, name that host in the source");
+    g_prefix_error(error, "the registry redirects to %s, which is given no password: ", origin);
+    return NULL;
+}
+
+/* A challenge in the response is the named registry's own. */
+static Stream *get_from_registry(const Registry *registry, const char *url, GError **error)
+{
+    return answer_other_server(registry, url, get(registry, url, registry->authorization, error), error);
 }
 
 /* A token may expire in the middle of an image, so any request may have to log in. */
@@ -133,16 +207,13 @@ static Stream *open_blob(void *context, const char *name, gboolean is_manifest, 
     Registry *registry = context;
     const char *url = arena_printf(registry->arena, "%s://%s/v2/%s/%s/%s", registry->scheme, registry->host,
                                    registry->repository, is_manifest ? "manifests" : "blobs", name);
-    g_autoptr(Stream) first = get(registry, url, registry->authorization, error);
-    const char *challenge =
-        first && status_of(first) == 401 ? http_header(((Response *)first)->call, "WWW-Authenticate") : NULL;
+    g_autoptr(Stream) first = get_from_registry(registry, url, error);
+    const char *challenge = challenge_of(first);
     if (!challenge)
         return check_status(g_steal_pointer(&first), "the registry", error);
-    if (g_ascii_strncasecmp(challenge, "Bearer ", strlen("Bearer ")) != 0)
-        registry->authorization = basic_header(registry);
-    else if (!fetch_token(registry, challenge, error))
+    if (!log_in(registry, challenge, error))
         return NULL;
-    return check_status(get(registry, url, registry->authorization, error), "the registry", error);
+    return check_status(get_from_registry(registry, url, error), "the registry", error);
 }
 
 static char *part_of(const GMatchInfo *match, const char *name, Arena *arena)

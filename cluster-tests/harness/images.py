@@ -101,6 +101,7 @@ class TokenHandler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         registry, login = self.server.registry, self.headers["authorization"]
+        registry.logins.append(login)
         if login and login != "Basic " + base64.b64encode(registry.login.encode()).decode():
             return self.send_error(401)
         scopes = [scope.split(":")
@@ -119,19 +120,38 @@ class TokenHandler(http.server.BaseHTTPRequestHandler):
         pass
 
 
+class RedirectHandler(http.server.BaseHTTPRequestHandler):
+    """A front that sends every request on to the registry. It may first ask for a login of its own."""
+    login = None
+
+    def do_GET(self):
+        if self.login and self.headers["authorization"] != f"Basic {base64.b64encode(self.login).decode()}":
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="front"')
+        else:
+            self.send_response(307)
+            self.send_header("Location", f"http://{self.server.registry.address}{self.path}")
+        self.end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+class GuardedRedirectHandler(RedirectHandler):
+    login = b"ann:a password"
+
+
 class Registry:
     address, login = "127.0.0.1:5000", "ann:a password"
 
     def __init__(self, folder):
         self.folder, self.undo = folder, contextlib.ExitStack()
+        self.logins = []  # The Authorization header of each request to the token server, or None.
 
     def open(self):
         self.folder.mkdir()
         make_certificates(self.folder)
-        tokens = self.undo.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), TokenHandler))
-        tokens.registry = self
-        threading.Thread(target=tokens.serve_forever, args=[0.02], daemon=True).start()
-        self.undo.callback(tokens.shutdown)
+        tokens = self.serve(TokenHandler)
         (self.folder / "config.yaml").write_text(json.dumps({
             "version": 0.1, "http": {"addr": self.address},
             "storage": {"filesystem": {"rootdirectory": str(self.folder / "data")}},
@@ -142,6 +162,13 @@ class Registry:
         self.undo.callback(process.wait)
         self.undo.callback(process.kill)
         until(lambda: machine.is_listening("127.0.0.1", 5000), "the registry")
+
+    def serve(self, handler):
+        server = self.undo.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        server.registry = self
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        self.undo.callback(server.shutdown)
+        return server
 
     def push(self, source, name, *options):
         skopeo(source, f"docker://{self.address}/{name}", "--dest-tls-verify=false", "--dest-creds",
