@@ -112,6 +112,7 @@ class Sandbox:
         return next((line.split()[-1] for line in lines if line.startswith("NSpid:")), None)
 
     def check_runs_init_of(self, programs):
-        assert self.is_inside(self.init), f"the sandbox of {self.name} has ended"
+        is_alive = self.is_inside(self.init) and (self.init / "exe").exists()  # A zombie has no program.
+        assert is_alive, f"the sandbox of {self.name} has ended"
         assert digest(self.init / "exe") == digest(programs / "torpor-init"), \
             f"the init of {self.name} is not the one in {programs}"
