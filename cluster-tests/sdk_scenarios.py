@@ -40,6 +40,10 @@ def code_templates_and_secrets(s):
         s.client.apply_template("wrong", idle={"hibernate": "5m"})
     with raises("InvalidArgument", "egress"):
         s.client.apply_template("wrong", egress="pypi.org")
+    with raises("InvalidArgument", "methods cannot be zero or empty"):
+        s.client.apply_template("wrong", credentials=[{"secret": "key", "host": "a.test", "methods": []}])
+    with raises("InvalidArgument", "pids cannot be zero or empty"):
+        s.client.apply_template("wrong", resources={"pids": 0})
 
     deep = s.folder / "code" / ("é" * 100) / ("n" * 200)
     deep.parent.mkdir(parents=True)

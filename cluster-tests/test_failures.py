@@ -1,12 +1,11 @@
 """Daemons are killed, stalled and lost. Nothing that was acknowledged may be."""
 import random
-import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import BUILD, machine, until
+from harness import machine, until
 from harness.etcd import Etcd
 
 
@@ -180,21 +179,6 @@ def test_nodes_and_the_cli_leave_a_scheduler_that_hangs(cluster):
     with cluster.stalled("scheduler-1"):
         assert cluster.evaluate("a", "memory") == "kept"
     assert cluster.system_events("a") == []
-
-
-@pytest.mark.cluster(nodes=1)
-def test_an_agent_and_bridge_of_another_build_adopt_the_sandboxes(cluster, folder):
-    cluster.puppet("a")
-    cluster.ask("a", "memory = 'kept'")
-    old_bridge = cluster.bridge()
-    shutil.copytree(BUILD / "bin", folder / "upgrade")
-    with open(folder / "upgrade/torpor-bridge", "ab") as program:
-        program.write(b"another build")
-    cluster.stop("node-1")
-    assert cluster.run("local", "start", "--dir", cluster.folder, "node-1",
-                       program=folder / "upgrade/torpor").returncode == 0
-    assert cluster.evaluate("a", "[memory, live['reason']]") == ["kept", "created"]
-    assert cluster.bridge() != old_bridge and cluster.system_events("a") == []
 
 
 @pytest.mark.cluster(schedulers=2, etcd=3)

@@ -58,7 +58,7 @@ def test_a_move_carries_the_disk_the_log_and_all_that_is_pending(cluster, region
                       "[live['reason'], replayed]") == ["woke", [["checkpoint", "one"], ["delta", "two"]]]
     assert len(b.rows("timer", "list", "r")) == 1 and "pypi.org" in b.ok("egress", "r")
     assert b.ok("output", "r").count("started") >= 2
-    assert "moved_out" in a.happenings() and b.happenings("--runner", "r")[0] == "moved_in"
+    assert "moved_out" in a.happenings() and b.happenings("--runner=r", "--region=b")[0] == "moved_in"
     assert [event["region"] for event in a.audit("--runner", "r", method="Exec")] == ["a", "a", "b", "b"]
     b.ok("store", "gc")
     assert b.stored_mib() < 45

@@ -24,9 +24,6 @@ static gboolean create_token(Cli *cli, GError **error)
         return FALSE;
     if (*cli_options(cli, "ttl") && !request.ttl_ms)
         return fail(error, ERR_INVALID, "--ttl must be above zero, or never");
-    /* With no owner, the token would see every owner's runners. */
-    if (!cli_check_filled(cli, "owner", error) || !cli_check_filled(cli, "tenant", error))
-        return FALSE;
     request.role = role;
     request.tenant = cli_option(cli, "tenant");
     request.owner = cli_option(cli, "owner");
@@ -67,7 +64,8 @@ static gboolean revoke_token(Cli *cli, GError **error)
     for (size_t i = 0; i < response->n_unanswered_regions; i++)
         output_notice("region %s has not answered, and accepts the token until it does",
                       response->unanswered_regions[i]);
-    return TRUE;
+    return !response->n_unanswered_regions ||
+           fail(error, ERR_UNAVAILABLE, "the token is not yet revoked in every region");
 }
 
 static json_t *describe_tenant(const Api__Tenant *tenant)
@@ -129,7 +127,7 @@ const Command access_commands[] = {
               { "owner", "USER", "It sees only this user's runners" },
               { "template", "NAME", "It sees only runners of this template; may be repeated" },
               { "ttl", "DURATION", "It expires after this long, or never; 90d" },
-              { "note", "TEXT", "What it is for" }) },
+              { "note", "TEXT", "What it is for", .may_be_empty = TRUE }) },
     { "token list", "", 0, 0, "List a tenant's tokens", list_tokens,
       OPTIONS({ "tenant", "TENANT", "By default the caller's" }) },
     { "token revoke", "ID", 1, 1, "End a token and its open calls; it may stand for its own id",

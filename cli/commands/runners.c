@@ -148,7 +148,8 @@ static gboolean list(Cli *cli, GError **error)
         for (size_t i = 0; i < page->n_runners; i++)
             table_add(table, describe(page->runners[i]));
         for (size_t i = 0; i < page->n_unanswered_regions; i++)
-            regions_name_silent(page->unanswered_regions[i]);
+            if (!regions_leave_out(cli, page->unanswered_regions[i], error))
+                return FALSE;
         request.page_token = page->next_page_token;
     } while (*request.page_token);
     table = table ? table : new_table(cli, UNNAMED_REGION);
@@ -241,7 +242,8 @@ static gboolean move(Cli *cli, GError **error)
 const Command runner_commands[] = {
     { "create", "NAME", 1, 1, "Create a runner, and wait until it runs", create,
       OPTIONS({ "template", "NAME", "Its template; `default` is a plain sandbox" },
-              { "node", "NODE", "Start it on this node" }, { "region", "REGION", "Its region" },
+              { "node", "NODE", "Start it on this node" },
+              { "region", "REGION", "Its region", .find_default = regions_find_home },
               { "owner", "USER", "On whose behalf it works" },
               { "label", "KEY=VALUE", "A label; may be repeated" },
               { "key", "KEY", "Creating it again with this key is no error" }) },

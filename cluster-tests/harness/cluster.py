@@ -297,6 +297,8 @@ class Cluster:
             assert member["state"] == "running" or name in self.stopped, f"{name} has crashed"
         if self.stopped:
             self.local("up")
+        if (self.folder / "regions").exists():
+            until(lambda: self.run("list").returncode == 0, "every region to answer")
         for client, runner in ((client, runner) for client in self.clients for runner in client.rows("list")):
             client.ok("delete", f"{runner['region']}/{runner['name']}")
         until(lambda: not (machine.sandbox_cgroups(self.folder) or machine.loop_devices(self.folder)

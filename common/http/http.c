@@ -265,6 +265,13 @@ const char *http_header(const HttpCall *call, const char *name)
                                                                                          : NULL;
 }
 
+const char *http_url(const HttpCall *call)
+{
+    char *url = NULL;
+    curl_easy_getinfo(call->easy, CURLINFO_EFFECTIVE_URL, &url);
+    return url ? url : "";
+}
+
 long http_status(const HttpCall *call)
 {
     long status = 0;

@@ -39,4 +39,6 @@ GBytes *http_read_some(HttpCall *call, GError **error);
 
 /* Of the last response, or NULL. It lasts until the next such call. */
 const char *http_header(const HttpCall *call, const char *name);
+/* The URL that the last response came from, after any redirects. It lasts as long as the call. */
+const char *http_url(const HttpCall *call);
 long http_status(const HttpCall *call);

@@ -75,6 +75,8 @@ gboolean bucket_locate(Bucket *where, const char *url, const Aws *aws, Arena *ar
     if ((query && !read_options(query, &options, arena, error)) ||
         (options.stall && !duration_parse(options.stall, &where->stall_ms, error)))
         return FALSE;
+    if (!where->stall_ms)
+        return fail(error, ERR_INVALID, "its stall cannot be zero; write a longer time, or never");
     if (!*options.region || !is_made_of(options.region, "-"))
         return fail(error, ERR_INVALID, "its region must be a name such as eu-west-1");
     where->scope = arena_printf(arena, "aws:amz:%s:s3", options.region);

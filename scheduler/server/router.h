@@ -7,3 +7,7 @@
 gboolean router_serve(RpcCall *call, Region *region, const Operation *operation, GError **error);
 /* A unary call of another region, for the same client. */
 void *router_ask(RpcCall *call, Peer *peer, const char *method, const void *request, GError **error);
+
+/* Reduces a filter's REGION/NAME or NAME#ID to the name or the id that events have. It refuses what no runner
+ * can be called, and leaves an empty filter as it is. */
+gboolean router_read_filter(const Region *region, char **runner, Arena *arena, GError **error);

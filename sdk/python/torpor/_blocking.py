@@ -181,9 +181,10 @@ class Client:
         messages are in torpor.v1.api_pb2."""
         return self._core.stub
 
-    def list(self, *, labels: Mapping[str, str] | None = None, region: str = "") -> Sequence[Runner]:
-        """The runners that have all of these labels. A region that is silent is left out, with a warning."""
-        return [Runner(core) for core in _run(self._core.list(labels=labels, region=region))]
+    def list(self, *, labels: Mapping[str, str] | None = None, region: str = "",
+             partial: bool = False) -> Sequence[Runner]:
+        """The runners that have all of these labels. A silent region is an error, unless `partial`."""
+        return [Runner(core) for core in _run(self._core.list(labels=labels, region=region, partial=partial))]
 
     close = _blocking(AsyncClient.close)
     create = _wrapping(AsyncClient.create, _runner)

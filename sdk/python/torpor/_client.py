@@ -6,10 +6,10 @@ from typing import Any
 
 from google.protobuf import json_format
 
-from torpor import _bundle, _config
+from torpor import _bundle, _config, _template
 from torpor._config import LocalPath
 from torpor._connection import Connection
-from torpor._errors import AlreadyExists, InvalidArgument, NotFound
+from torpor._errors import AlreadyExists, InvalidArgument, NotFound, Unavailable
 from torpor._runner import AsyncRunner, chunks, new_key, new_name
 from torpor._transport import Asyncio, Transport
 from torpor.v1 import api_pb2 as pb
@@ -49,6 +49,7 @@ class AsyncClient:
                      labels: Mapping[str, str] | None = None, key: str | None = None) -> AsyncRunner:
         """Returns once its sandbox is up. The name is NAME or REGION/NAME; with none, one is made up."""
         region, _, bare = (new_name() if name is None else name).rpartition("/")
+        region = region or await self._find_home()
         request = pb.CreateRunnerInstanceRequest(name=bare, region=region, template=template, owner=owner,
                                                  labels=labels, idempotency_key=key or new_key())
         return await self._runner("CreateRunnerInstance", request)
@@ -70,12 +71,15 @@ class AsyncClient:
             return await self.get(name)
 
     async def list(self, *, labels: Mapping[str, str] | None = None,
-                   region: str = "") -> Sequence[AsyncRunner]:
-        """The runners that have all of these labels. A region that is silent is left out, with a warning."""
+                   region: str = "", partial: bool = False) -> Sequence[AsyncRunner]:
+        """The runners that have all of these labels. A silent region is an error, unless `partial`."""
         request = pb.ListRunnersRequest(labels=labels, region=region, page_size=1000)
         pages = await self._connection.pages("ListRunners", request)
         if silent := [name for page in pages for name in page.unanswered_regions]:
-            warnings.warn(f"the list lacks the runners of regions that do not answer: {', '.join(silent)}")
+            problem = f"the list lacks the runners of regions that do not answer: {', '.join(silent)}"
+            if not partial:
+                raise Unavailable(problem)
+            warnings.warn(problem)
         return [AsyncRunner(self._connection, runner) for page in pages for runner in page.runners]
 
     async def push_code(self, name: str, folder: LocalPath) -> str:
@@ -91,12 +95,21 @@ class AsyncClient:
             template = json_format.ParseDict(fields, pb.Template(name=name))
         except json_format.ParseError as error:
             raise InvalidArgument(f"template {name}: {error}") from None
+        _template.refuse_blanks(name, fields)
         await self._connection.call("ApplyTemplate", pb.ApplyTemplateRequest(template=template), repeat=True)
 
     async def set_secret(self, name: str, value: str, *, owner: str = "") -> None:
         """The tenant's, or with `owner` that user's own."""
         request = pb.SetSecretRequest(name=name, value=value, owner=owner)
         await self._connection.call("SetSecret", request, repeat=True)
+
+    async def _find_home(self) -> str:
+        """A create names its region, so that a repeat at another region's scheduler does not act there."""
+        if len(self._connection.endpoints) == 1:
+            return ""
+        request = pb.ListRegionsRequest(only_local=True)
+        found = await self._connection.call("ListRegions", request, repeat=True)
+        return "" if found.regions[0].is_closed else str(found.regions[0].name)
 
     async def _runner(self, method: str, request: Any) -> AsyncRunner:
         return AsyncRunner(self._connection, await self._connection.call(method, request, repeat=True))

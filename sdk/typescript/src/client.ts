@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import { pack } from "./bundle.js";
 import { type Settings, load } from "./config.js";
 import { Connection } from "./connection.js";
-import { AlreadyExists, NotFound } from "./errors.js";
+import { AlreadyExists, NotFound, Unavailable } from "./errors.js";
 import * as api from "./generated/index.torpor.v1.js";
 import { Runner, newName } from "./runner.js";
 import { type TemplateFields, makeTemplate } from "./template.js";
@@ -53,13 +53,20 @@ export class Client implements Disposable {
     const slash = name.lastIndexOf("/");
     const request = api.CreateRunnerInstanceRequest.create({
       name: name.slice(slash + 1),
-      region: name.slice(0, Math.max(slash, 0)),
+      region: name.slice(0, Math.max(slash, 0)) || (await this.#findHome()),
       idempotencyKey: key || randomUUID(),
       template,
       owner,
       labels,
     });
     return new Runner(this.#connection, await this.#connection.call(rpc.createRunnerInstance, request, true));
+  }
+
+  /** A create names its region, so that a repeat at another region's scheduler does not act there. */
+  async #findHome(): Promise<string> {
+    if (this.#connection.endpoints.length === 1) return "";
+    const [local] = (await this.#connection.call(rpc.listRegions, { onlyLocal: true }, true)).regions;
+    return local && !local.isClosed ? local.name : "";
   }
 
   /** It does not wake the runner. */
@@ -82,13 +89,15 @@ export class Client implements Disposable {
     }
   }
 
-  /** The runners that have all of these labels. A region that is silent is left out, with a warning. */
-  async list({ labels, region }: { labels?: Record<string, string>; region?: string } = {}): Promise<Runner[]> {
+  /** The runners that have all of these labels. A silent region is an error, or with `partial` a warning. */
+  async list(options: { labels?: Record<string, string>; region?: string; partial?: boolean } = {}): Promise<Runner[]> {
+    const { labels, region, partial } = options;
     const request = api.ListRunnersRequest.create({ labels, region, pageSize: 1000 });
     const pages = await this.#connection.pages(rpc.listRunners, request);
     const silent = pages.flatMap((page) => page.unansweredRegions);
-    if (silent.length)
-      process.emitWarning(`the list lacks the runners of regions that do not answer: ${silent.join(", ")}`);
+    const problem = `the list lacks the runners of regions that do not answer: ${silent.join(", ")}`;
+    if (silent.length && !partial) throw new Unavailable(problem);
+    if (silent.length) process.emitWarning(problem);
     return pages.flatMap((page) => page.runners.map((runner) => new Runner(this.#connection, runner)));
   }
 

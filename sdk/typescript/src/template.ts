@@ -26,10 +26,27 @@ function checkKept(given: unknown, kept: unknown, path: string): void {
   }
 }
 
+/** Leaving one of these out allows more than an empty value seems to. */
+const NEVER_EMPTY = ["methods", "paths", "scope", "image", "runAs", "pool"];
+
+/** The scheduler cannot check this: on the wire, zero and empty are not set. */
+function refuseBlanks(fields: object, path: string): void {
+  for (const [key, value] of Object.entries(fields)) {
+    if (key === "env" || key === "nodeLabels") continue;
+    if (value === 0 || value === 0n || (NEVER_EMPTY.includes(key) && value?.length === 0)) {
+      throw new Error(
+        `${path}${key} cannot be zero or empty, which would mean the default or no limit: give it a value, or leave it out`,
+      );
+    }
+    if (typeof value === "object") refuseBlanks(value, `${path}${key}.`);
+  }
+}
+
 export function makeTemplate(name: string, fields: TemplateFields): api.Template {
   try {
     const template = api.Template.fromJSON({ ...fields, name });
     checkKept(fields, template, "");
+    refuseBlanks(fields, "");
     return template;
   } catch (error) {
     throw new InvalidArgument(`template ${name}: ${(error as Error).message}`);
