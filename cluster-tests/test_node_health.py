@@ -50,7 +50,7 @@ def test_a_start_that_fails_on_one_node_for_any_reason_goes_to_another(cluster):
 def test_a_full_host_disk_costs_no_synced_file(small_disk, cluster, meanwhile):
     with state_on(cluster, small_disk):
         cluster.puppet("a", "--node", "node-1", snapshot_every="never")
-        digest = cluster.sh("a", "head -c 40M /dev/urandom >synced; sync synced .; sha256sum synced")
+        digest = cluster.sh("a", "head -c 40M /dev/urandom >synced; sync; sha256sum synced")
         cluster.sh("a", "head -c 8M /dev/urandom >unsynced")
         with host_disk.filled(small_disk):
             assert "short of disk space" in await_node(cluster, "unhealthy")["problem"]

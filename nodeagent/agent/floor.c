@@ -21,8 +21,8 @@ typedef struct {
 
 static uint64_t footprint_bytes(const Instance *instance)
 {
-    return MAX((uint64_t)volume_image_status(instance->folder).st_blocks * S_BLKSIZE,
-               volume_used_bytes(instance->volume));
+    return (uint64_t)volume_image_status(instance->folder).st_blocks * S_BLKSIZE +
+           cgroup_unwritten_bytes(instance->node->host->cgroups, instance->id);
 }
 
 static void watch_growth(void *id, void *value, void *arg)

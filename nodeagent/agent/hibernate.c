@@ -17,9 +17,7 @@ static gboolean pause_and_upload(Instance *instance, uint64_t hibernation, GErro
     idle_stop(instance);
     keeper_suspend(instance);
     output_keep(instance);
-    g_autoptr(GPtrArray) killed = services_stop(instance);
-    for (guint i = 0; i < killed->len; i++)
-        log_runner(warning, instance->assignment->name, "killed: %s", (char *)killed->pdata[i]);
+    g_autoptr(GPtrArray) ended = services_stop(instance);
     failpoint("hibernate-suspended");
     /* A process that waits for a frozen volume cannot be frozen itself. */
     upload_cancel(instance);
@@ -28,7 +26,7 @@ static gboolean pause_and_upload(Instance *instance, uint64_t hibernation, GErro
     instance_apply_freeze(instance);
     if (!cgroup_await_frozen(instance->node->host->cgroups, instance->id, error))
         return FALSE;
-    g_autoptr(GPtrArray) ended = settle_list_processes(instance);
+    g_ptr_array_extend_and_steal(ended, settle_list_processes(instance));
     return keeper_attach(instance, error) && upload_last(instance, hibernation, ended, error);
 }
 

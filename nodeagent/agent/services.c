@@ -179,7 +179,7 @@ GPtrArray *services_stop(Instance *instance)
         return killed;
     g_autoptr(Held) turn = lock_take(&instance->services.stopping);
     stop_watching(instance);
-    if (instance->node->starved) {
+    if (!instance_check_usable(instance, NULL)) {
         add_names(killed, instance, take_census(instance).others ? ~(ServiceSet)0 : 0);
         return killed;
     }

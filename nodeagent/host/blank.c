@@ -8,6 +8,7 @@
 #include "common/base/file.h"
 #include "common/loop/process.h"
 #include "common/loop/sync.h"
+#include "nodeagent/host/pooled.h"
 #include "nodeagent/host/volume.h"
 #include "nodeagent/wire/launch.h"
 #include "proto/limits.h"
@@ -39,7 +40,7 @@ static gboolean make_blank(const char *folder, const char *path, uint64_t size_m
     const char *content = arena_printf(arena, "%s/" BLANK_CONTENT, folder),
                *draft = arena_printf(arena, "%s/draft", folder);
     for (size_t i = 0; i < G_N_ELEMENTS(tops); i++)
-        if (!folder_make(arena_printf(arena, "%s/%s", content, tops[i]), 0755, error))
+        if (!pooled_folder_make(arena_printf(arena, "%s/%s", content, tops[i]), 0755, error))
             return FALSE;
     for (unsigned number = 0; number < VOLUME_SPARE_FILES; number++)
         if (!file_replace_quickly(arena_printf(arena, "%s/" VOLUME_SPARE_FILE "%u", content, number),
@@ -50,9 +51,8 @@ static gboolean make_blank(const char *folder, const char *path, uint64_t size_m
     const char *argv[] = { "/sbin/mke2fs", "-qF", "-text4", "-Tdefault", "-b4096", "-I256",
                            "-i8192",       "-m0", "-O",     FEATURES,    "-E",     OPTIONS,
                            journal,        "-d",  content,  draft,       size,     NULL };
-    return tree_remove(draft, error) && process_run(argv, NULL, 0, error) &&
-           loop_offload(sync_file, (void *)draft, error) &&
-           (rename(draft, path) == 0 || fail_errno(error, "rename %s", draft));
+    return loop_remove_tree(draft, error) && process_run(argv, NULL, 0, error) &&
+           loop_offload(sync_file, (void *)draft, error) && pooled_rename(draft, path, error);
 }
 
 static gboolean copy_extents(void *arg, GError **error)
@@ -74,9 +74,9 @@ gboolean blank_copy(const char *folder, uint64_t size_bytes, int image, GError *
     static Lock making;
     uint64_t size_mib = (size_bytes + MIB - 1) / MIB;
     g_autofree char *path = g_strdup_printf("%s/%" PRIu64 "MiB.img", folder, size_mib);
-    if (!g_file_test(path, G_FILE_TEST_EXISTS)) {
+    if (!pooled_exists(path)) {
         g_autoptr(Held) held = lock_take(&making);
-        if (!g_file_test(path, G_FILE_TEST_EXISTS) && !make_blank(folder, path, size_mib, error))
+        if (!pooled_exists(path) && !make_blank(folder, path, size_mib, error))
             return FALSE;
     }
     return loop_offload(copy_extents, &(Copy){ path, (off_t)(size_mib * MIB), image }, error);
@@ -84,6 +84,7 @@ gboolean blank_copy(const char *folder, uint64_t size_bytes, int image, GError *
 
 gboolean blank_make_disk(const char *folder, uint64_t size_bytes, const char *runner_folder, GError **error)
 {
-    auto_fd image = folder_make(runner_folder, 0700, error) ? volume_open_image(runner_folder, error) : -1;
+    auto_fd image =
+        pooled_folder_make(runner_folder, 0700, error) ? volume_open_image(runner_folder, error) : -1;
     return image >= 0 && blank_copy(folder, size_bytes, image, error);
 }

@@ -48,7 +48,8 @@ uint64_t cgroup_services_cpu_us(const Cgroups *cgroups, const char *id);
 uint64_t cgroup_out_of_memory_kills(const Cgroups *cgroups, const char *id);
 uint64_t cgroup_memory_bytes(const Cgroups *cgroups, const char *id);
 uint32_t cgroup_pids(const Cgroups *cgroups, const char *id);
-/* What all sandboxes have written that is still on its way to their images. */
+/* What one sandbox has written that is still on its way to its image, and the sum of that for all. */
+uint64_t cgroup_unwritten_bytes(const Cgroups *cgroups, const char *id);
 uint64_t cgroups_unwritten_bytes(const Cgroups *cgroups);
 /* A few bytes that last as long as the cgroup, for the next agent. Reading leaves them alone if there are
  * none. */

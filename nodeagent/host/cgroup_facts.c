@@ -148,19 +148,23 @@ uint32_t cgroup_pids(const Cgroups *cgroups, const char *id)
     return read_number(*cgroups->pids ? cgroups->pids : cgroups->unified, id, "pids.current", NULL);
 }
 
+uint64_t cgroup_unwritten_bytes(const Cgroups *cgroups, const char *id)
+{
+    gboolean is_v1 = *cgroups->memory != '\0';
+    g_autofree char *path =
+                        g_build_filename(is_v1 ? cgroups->memory : cgroups->unified, id, "memory.stat", NULL),
+                    *text = file_read_text(path, NULL);
+    return find_number(text, is_v1 ? "dirty" : "file_dirty") +
+           find_number(text, is_v1 ? "writeback" : "file_writeback");
+}
+
 /* Each is asked by itself: the sum that their parent shows can be seconds old. */
 uint64_t cgroups_unwritten_bytes(const Cgroups *cgroups)
 {
-    gboolean is_v1 = *cgroups->memory != '\0';
-    const char *root = is_v1 ? cgroups->memory : cgroups->unified;
-    g_auto(GStrv) names = folder_list(root, NULL);
+    g_auto(GStrv) names = folder_list(*cgroups->memory ? cgroups->memory : cgroups->unified, NULL);
     uint64_t bytes = 0;
-    for (char **name = names; name && *name; name++) {
-        g_autofree char *path = g_build_filename(root, *name, "memory.stat", NULL),
-                        *text = file_read_text(path, NULL);
-        bytes += find_number(text, is_v1 ? "dirty" : "file_dirty") +
-                 find_number(text, is_v1 ? "writeback" : "file_writeback");
-    }
+    for (char **name = names; name && *name; name++)
+        bytes += cgroup_unwritten_bytes(cgroups, *name);
     return bytes;
 }
 

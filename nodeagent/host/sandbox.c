@@ -13,6 +13,7 @@
 #include "nodeagent/host/code.h"
 #include "nodeagent/host/image.h"
 #include "nodeagent/host/invocation.h"
+#include "nodeagent/host/pooled.h"
 #include "nodeagent/host/syscalls.h"
 #include "nodeagent/wire/launch.h"
 #include "proto/limits.h"
@@ -125,7 +126,7 @@ static void run_launcher(void *arg)
     g_array_set_clear_func(fds, (GDestroyNotify)fd_clear);
     g_autofree char *token =
         assignment->spec->n_credentials ? g_build_filename(launch->folder, TOKEN_FOLDER, NULL) : g_strdup("");
-    if ((!*token || folder_make(token, 0755, &launch->error)) &&
+    if ((!*token || pooled_folder_make(token, 0755, &launch->error)) &&
         loop_offload(gather_fds, launch, &launch->error)) {
         g_autofree char *code = *assignment->bundle
                                     ? code_path(host->code_dir, assignment->tenant, assignment->bundle)

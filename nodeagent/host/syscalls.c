@@ -65,9 +65,11 @@ static const char allowed[] =
     /* What is dangerous in this one takes a capability that the sandbox lacks, or a terminal of the host. */
     "ioctl";
 
-/* These exist everywhere, so callers understand EPERM better. sync would flush the whole host. */
+/* These exist everywhere, so callers understand EPERM better. */
 static const char forbidden[] =
-    "add_key bpf keyctl mount perf_event_open pivot_root request_key setns sync umount2";
+    "add_key bpf keyctl mount perf_event_open pivot_root request_key setns umount2";
+/* The kernel's own would flush the whole host, so torpor-init does it for the sandbox's disk alone. */
+static const char left_to_init[] = "sync";
 
 #define NEW_NAMESPACES                                                                                       \
     (CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID |            \
@@ -123,6 +125,7 @@ static int compile(scmp_filter_ctx filter, int file)
         ?: seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS))
         ?: add_named(filter, allowed, SCMP_ACT_ALLOW)
         ?: add_named(filter, forbidden, SCMP_ACT_ERRNO(EPERM))
+        ?: add_named(filter, left_to_init, SCMP_ACT_NOTIFY)
         ?: add_without_namespaces(filter, SCMP_SYS(clone), NEW_NAMESPACES)
         ?: add_without_namespaces(filter, SCMP_SYS(unshare), NEW_NAMESPACES | CLONE_NEWTIME_FLAG)
         ?: add_sockets(filter)

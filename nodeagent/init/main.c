@@ -16,6 +16,7 @@
 #include "nodeagent/init/events.h"
 #include "nodeagent/init/failures.h"
 #include "nodeagent/init/files.h"
+#include "nodeagent/init/flush.h"
 #include "nodeagent/init/output.h"
 #include "nodeagent/init/relay.h"
 #include "nodeagent/init/shepherd.h"
@@ -137,6 +138,7 @@ static void reap(int signals)
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         relay_note_exit(pid, status);
         commands_note_exit(pid, status);
+        flush_note_exit(pid, status);
     }
 }
 
@@ -165,12 +167,14 @@ int main(void)
     events_open();
     events_watch(signals, &has_exits);
     events_watch(WIRE_CONTROL_FD, &has_callers);
+    flush_open();
     for (;;) {
         if (has_callers)
             accept_connections();
         if (has_exits)
             reap(signals);
         has_callers = has_exits = false;
+        flush_advance();
         uint64_t version = failures_version();
         int64_t next_ms = advance_connections(), commands_ms = commands_advance(), relay_ms = relay_advance();
         if (version != failures_version())

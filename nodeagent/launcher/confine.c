@@ -97,15 +97,17 @@ static void enter_root(char *const *arguments, uint64_t life)
     must(chdir(WIRE_WORKSPACE), "enter " WIRE_WORKSPACE);
 }
 
-static void load_seccomp(void)
+/* Returns the filter's listener. */
+static int load_seccomp(void)
 {
     static struct sock_filter filter[BPF_MAXINSNS];
     ssize_t size = pread(LAUNCH_FD_SECCOMP, filter, sizeof filter, 0);
     must(size, "read the seccomp filter");
     must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
-    must(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0,
-                 &(struct sock_fprog){ size / sizeof *filter, filter }),
-         "load the seccomp filter");
+    long listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER,
+                            &(struct sock_fprog){ size / sizeof *filter, filter });
+    must(listener, "load the seccomp filter");
+    return (int)listener;
 }
 
 void confine_and_run(char *const *arguments, uint64_t life)
@@ -120,12 +122,13 @@ void confine_and_run(char *const *arguments, uint64_t life)
         if (!(KEPT_CAPABILITIES & BIT(capability)) && prctl(PR_CAPBSET_DROP, capability) < 0 &&
             errno != EINVAL)
             err(EXIT_FAILURE, "drop capability %d", capability);
-    load_seccomp();
+    int listener = load_seccomp();
 
     /* stderr is the agent's until the last moment. */
     int null = open("/dev/null", O_RDWR), complaints = dup(STDERR_FILENO);
     must(null, "open /dev/null");
     must(close_range(WIRE_SERVICES_FD + 1, ~0U, CLOSE_RANGE_CLOEXEC), "close descriptors");
+    must(dup2(listener, WIRE_SYNC_FD), "pass the seccomp listener on");
     for (int fd = 0; fd < 3; fd++)
         dup2(null, fd);
     fexecve(LAUNCH_FD_INIT, (char *[]){ "torpor-init", NULL }, (char *[]){ NULL });

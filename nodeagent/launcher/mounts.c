@@ -11,6 +11,8 @@
 #include "nodeagent/launcher/launcher.h"
 #include "nodeagent/wire/shares.h"
 
+/* An overlay keeps access times by its own flags, and not by those of the volume. */
+#define OVERLAY_FLAGS (MS_NODEV | MS_NOATIME)
 /* Nothing may tie an upper layer to one copy of its image. */
 #define OVERLAY(lower, upper, work)                                                                          \
     "lowerdir=" lower ",upperdir=volume/" upper ",workdir=volume/" work                                      \
@@ -166,9 +168,9 @@ static void build_overlays_with_few_inodes(int volume)
     if (lstat(borrowed, &status) == 0 && (status.st_mode != S_IFDIR || rmdir(borrowed) < 0))
         errx(EXIT_FAILURE, "the disk has no free inode, and /usr/work is in the way of doing without");
     reserve_remove_work_folder(volume, VOLUME_ROOT_WORK);
-    mount_new("overlay", NEW_ROOT, MS_NODEV, OVERLAY("image", VOLUME_ROOT_UPPER, VOLUME_USR_UPPER));
+    mount_new("overlay", NEW_ROOT, OVERLAY_FLAGS, OVERLAY("image", VOLUME_ROOT_UPPER, VOLUME_USR_UPPER));
     must(rename(borrowed, "volume/" VOLUME_ROOT_WORK), "move the overlay's work folder");
-    mount_new("overlay", NEW_ROOT "/usr", MS_NODEV, OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_ROOT_WORK));
+    mount_new("overlay", NEW_ROOT "/usr", OVERLAY_FLAGS, OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_ROOT_WORK));
 }
 
 static void build_overlays(int volume, bool is_host)
@@ -180,10 +182,11 @@ static void build_overlays(int volume, bool is_host)
         build_overlays_with_few_inodes(volume);
         return;
     }
-    mount_new("overlay", NEW_ROOT, MS_NODEV, OVERLAY("image", VOLUME_ROOT_UPPER, VOLUME_ROOT_WORK));
+    mount_new("overlay", NEW_ROOT, OVERLAY_FLAGS, OVERLAY("image", VOLUME_ROOT_UPPER, VOLUME_ROOT_WORK));
     if (is_host) {
         folder("volume/" VOLUME_USR_WORK);
-        mount_new("overlay", NEW_ROOT "/usr", MS_NODEV, OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_USR_WORK));
+        mount_new("overlay", NEW_ROOT "/usr", OVERLAY_FLAGS,
+                  OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_USR_WORK));
     }
 }
 

@@ -27,6 +27,9 @@
 /* What torpor-init is started with. A process joins the services' cgroup by writing to the second. */
 #define WIRE_CONTROL_FD 3
 #define WIRE_SERVICES_FD 4
+/* The seccomp listener that hears the sandbox's calls of sync(). It is clear of the launcher's descriptors.
+ */
+#define WIRE_SYNC_FD 31
 
 typedef struct {
     uint32_t type, size; /* Of the body that follows. */

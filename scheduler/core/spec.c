@@ -335,6 +335,7 @@ void spec_take_settings(Stored__Runner *runner, const Api__Template *template, A
         spec->snapshot_every_ms = template->snapshot_every_ms;
     }
     spec->keep_snapshots = template->keep_snapshots;
+    spec->skip_turn_snapshots = template->skip_turn_snapshots;
     spec->services = template->services;
     spec->n_services = template->n_services;
     spec->run_as = template->run_as;
