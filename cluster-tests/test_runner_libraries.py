@@ -1,13 +1,15 @@
 """One set of scenarios for both runner libraries. They share a cluster, and each has a runner of its own."""
 import itertools
 import json
+import os
 import random
 import shutil
+import socket
 import subprocess
 
 import pytest
 
-from harness import ROOT, until
+from harness import PATIENCE_S, ROOT, until
 
 COMMANDS = {"python": ["python3", "-S", "/opt/runner/main.py"], "node": ["node", "/opt/runner/main.mjs"]}
 SCENARIOS = []
@@ -29,6 +31,15 @@ class Runner:
 
     def say(self, *steps):
         return self.cluster.ask(self.name, json.dumps(steps))
+
+    def fail(self, *steps):
+        """Returns the error, on which the CLI and the log must agree."""
+        result = self.cluster.run("send", self.name, json.dumps(steps), "--wait")
+        done = json.loads(self.cluster.data(self.name, "done")[-1])
+        assert result.returncode == 1 and done["status"] == "failed"
+        assert result.stdout.decode() == f"error: {done['error']}\n"
+        assert f"has failed: {done['error']}" in result.stderr.decode()
+        return done["error"]
 
     def ask(self, *steps):
         return json.loads(self.say(*steps).split("\n")[-1])
@@ -79,15 +90,16 @@ def an_input_that_comes_again_finds_what_was_committed(runner):
 
 
 @scenario
-def an_exception_is_the_reply_and_undoes_what_is_not_saved(runner):
-    assert runner.say(["add", "lost"], ["throw", "at once"]).endswith("Error: at once")
-    reply = runner.say(["add", "saved"], ["save"], ["add", "lost"], ["throw", "no luck"])
-    assert reply.startswith("error: ") and reply.endswith("Error: no luck")
+def an_exception_fails_the_input_and_undoes_what_is_not_saved(runner):
+    assert runner.fail(["add", "lost"], ["throw", "at once"]).endswith("Error: at once")
+    assert runner.fail(["add", "saved"], ["save"], ["add", "lost"], ["throw", "no luck"]).endswith("no luck")
     assert "no luck" in runner.do("output") and "main." in runner.do("output")
-    assert "TypeError: the state is not JSON" in runner.say(["add-a-set"], ["about"])
-    assert "the turn of input 3 is over" in runner.say(["output-in-last-turn"])
+    assert "TypeError: the state is not JSON" in runner.fail(["add-a-set"], ["about"])
+    assert "the turn of input 3 is over" in runner.fail(["output-in-last-turn"])
     for verb in "output", "reply":
-        assert "524289 bytes, and the limit is 512 KiB" in runner.say(["add", "lost"], [verb, "x", 524289])
+        assert "524289 bytes, and the limit is 512 KiB" in runner.fail(["add", "lost"], [verb, "x", 524289])
+    assert runner.fail(["throw", "a\0b\udc80😀"]).endswith("a\ufffdb\ufffd😀")
+    assert runner.say(["reply", "error: Error: only a reply", 1]) == "error: Error: only a reply"
     assert runner.items() == ["saved"] and runner.restarts() == 0
 
 
@@ -216,3 +228,29 @@ def test_a_runner_library_keeps_the_protocols_promises(cluster, folder, language
     outside = subprocess.run([*program, path.replace("/opt/runner", ".")], cwd=folder / "code",
                              capture_output=True, text=True)
     assert outside.returncode == 1 and "TORPOR_SOCKET is not set" in outside.stderr
+
+
+@pytest.mark.parametrize("language", COMMANDS)
+def test_a_library_reports_a_failure_only_to_a_node_that_takes_one(folder, language):
+    for source in "cluster-tests/handlers", "sdk/runner":
+        shutil.copytree(ROOT / source, folder / "code", dirs_exist_ok=True)
+    *program, path = COMMANDS[language]
+    with socket.create_server(str(folder / "socket"), family=socket.AF_UNIX) as listener:
+        listener.settimeout(PATIENCE_S)
+        process = subprocess.Popen([*program, path.replace("/opt/runner", ".")], cwd=folder / "code", env={
+            **os.environ, "TORPOR_SOCKET": str(folder / "socket"), "TORPOR_RUNNER": "r"})
+        try:
+            with listener.accept()[0] as connection, connection.makefile("rw") as node:
+                def answer_to(**line):
+                    print(json.dumps(line), file=node, flush=True)
+                    return json.loads(node.readline())
+
+                connection.settimeout(PATIENCE_S)
+                assert answer_to(type="live", reason="created") == {"type": "ready"}
+                throw = json.dumps([["throw", "no luck"]])
+                assert set(answer_to(type="input", input=1, data=throw)) == {
+                    "type", "ack", "events", "sync_disk"}
+                assert answer_to(type="input", input=2, data=throw, can_fail=True)["error"].endswith("no luck")
+        finally:
+            process.kill()
+            process.wait()

@@ -49,6 +49,8 @@ static void read_units(const char *mode, Binary rest)
             check_refusal(refusal);
         if (!size)
             return;
+        if (line.error)
+            g_assert(line.ack && *line.error && g_utf8_validate(line.error, -1, NULL));
         for (size_t i = 0; i < line.n_events; i++)
             check_replay(line.events[i]);
         size_t early = dialect->take((Binary){ size - 1, rest.data }, &line, arena, &refusal);

@@ -53,7 +53,33 @@ static gboolean note_system_event(Cli *cli, char *name, const Api__Event *event,
     return TRUE;
 }
 
-const char *await_input(Cli *cli, const Awaited *awaited, int *exit_status, GError **error)
+static json_int_t event_number(const Api__Event *event, const char *key)
+{
+    g_autoptr(json_t) object = json_loadb((const char *)event->data.data, event->data.len, 0, NULL);
+    return json_integer_value(json_object_get(object, key));
+}
+
+/* What has been printed cannot be taken back, so the reader is told how much of it no longer counts.
+ * `printed` has the positions of the outputs that still count. */
+static void note_interruption(const Cli *cli, const Api__Event *event, GArray *printed)
+{
+    uint64_t from_seq = event_number(event, "from_seq");
+    guint kept = printed->len;
+    while (kept && g_array_index(printed, uint64_t, kept - 1) >= from_seq)
+        kept--;
+    guint abandoned = printed->len - kept;
+    g_array_set_size(printed, kept);
+    if (abandoned && cli->json)
+        output_result(cli, event_describe(event), NULL);
+    if (abandoned)
+        output_notice("input %" G_GUINT64_FORMAT
+                      " was interrupted and starts again; disregard the last %u output%s above",
+                      event->input, abandoned, abandoned == 1 ? "" : "s");
+    else
+        output_notice("input %" G_GUINT64_FORMAT " was interrupted and starts again", event->input);
+}
+
+gboolean await_input(Cli *cli, const Awaited *awaited, Outcome *outcome, GError **error)
 {
     Api__EventKind kinds[] = { API__EVENT_KIND__EVENT_KIND_DONE, API__EVENT_KIND__EVENT_KIND_SYSTEM,
                                API__EVENT_KIND__EVENT_KIND_OUTPUT };
@@ -67,25 +93,30 @@ const char *await_input(Cli *cli, const Awaited *awaited, int *exit_status, GErr
     Watch watch = { cli, awaited->name, "" };
     g_autoptr(Coro) watcher = coro_start(report_problems, &watch);
     g_autoptr(EventReader) reader = event_reader_new(cli, &request);
+    g_autoptr(GArray) printed = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     progress_begin("Waiting for %s", awaited->name);
 
     for (const Api__Event *event; (event = event_reader_next(reader, error));) {
         if (event->kind == API__EVENT_KIND__EVENT_KIND_SYSTEM) {
-            if (!note_system_event(cli, awaited->name, event, error))
-                return NULL;
+            if (event->input == awaited->input &&
+                g_str_equal(event_field(event, "event", cli->arena), "interrupted"))
+                note_interruption(cli, event, printed);
+            else if (!note_system_event(cli, awaited->name, event, error))
+                return FALSE;
         } else if (event->input != awaited->input) {
             continue;
         } else if (event->kind == API__EVENT_KIND__EVENT_KIND_DONE) {
-            g_autoptr(json_t) done = json_loadb((const char *)event->data.data, event->data.len, 0, NULL);
-            *exit_status = (int)json_integer_value(json_object_get(done, "exit"));
-            return event_field(event, "status", cli->arena);
-        } else if (cli->json) {
-            output_result(cli, event_describe(event), NULL);
+            *outcome = (Outcome){ .status = event_field(event, "status", cli->arena),
+                                  .error = event_field(event, "error", cli->arena),
+                                  .exit_status = (int)event_number(event, "exit") };
+            return TRUE;
         } else {
-            output_payload(event->data);
+            g_array_append_vals(printed, &event->seq, 1);
+            if (cli->json)
+                output_result(cli, event_describe(event), NULL);
+            else
+                output_payload(event->data);
         }
     }
-    if (!*error)
-        error_set(error, ERR_INTERNAL, "the log has ended before the input");
-    return NULL;
+    return !*error && fail(error, ERR_INTERNAL, "the log has ended before the input");
 }

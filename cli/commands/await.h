@@ -8,6 +8,13 @@ typedef struct {
     gboolean print_output;
 } Awaited;
 
-/* Returns the status in the input's `done` event, and sets *exit_status to what that has, or zero. What holds
- * it up meanwhile is reported on stderr. It fails if the runner cannot start. */
-const char *await_input(Cli *cli, const Awaited *awaited, int *exit_status, GError **error);
+/* What an input's `done` event says. */
+typedef struct {
+    const char *status;
+    const char *error; /* Empty unless the status is "failed". */
+    int exit_status;
+} Outcome;
+
+/* Waits for the input's end. What holds it up or starts it again meanwhile is reported on stderr. It fails if
+ * the runner cannot start. */
+gboolean await_input(Cli *cli, const Awaited *awaited, Outcome *outcome, GError **error);

@@ -30,22 +30,24 @@ static GBytes *read_payload(const Cli *cli, GError **error)
 static gboolean await_reply(Cli *cli, const Api__SendResponse *sent, GError **error)
 {
     char *name = cli->operands[0];
-    int exit_status = 0;
-    const char *status = await_input(
-        cli, &(Awaited){ name, sent->runner_id, sent->input, sent->from_seq, TRUE }, &exit_status, error);
-    if (!status)
+    Outcome outcome;
+    if (!await_input(cli, &(Awaited){ name, sent->runner_id, sent->input, sent->from_seq, TRUE }, &outcome,
+                     error))
         return fail_in(error, "input %" PRIu64 " was accepted, but: ", sent->input);
-    if (g_str_equal(status, "set_aside"))
+    if (g_str_equal(outcome.status, "failed"))
+        return fail(error, ERR_ABORTED, "input %" PRIu64 " has failed: %s; see `torpor output %s`",
+                    sent->input, outcome.error, name);
+    if (g_str_equal(outcome.status, "set_aside"))
         return fail(error, ERR_ABORTED,
                     "input %" PRIu64 " was set aside, as it keeps crashing the runner; see `torpor log %s "
                     "--kind system`",
                     sent->input, name);
-    if (!g_str_equal(status, "handled"))
-        return fail(error, ERR_ABORTED, "input %" PRIu64 " was %s", sent->input, status);
-    cli->status = exit_status;
-    if (exit_status)
-        output_notice("the command has exited with status %d; `torpor output %s` has its stderr", exit_status,
-                      name);
+    if (!g_str_equal(outcome.status, "handled"))
+        return fail(error, ERR_ABORTED, "input %" PRIu64 " was %s", sent->input, outcome.status);
+    cli->status = outcome.exit_status;
+    if (outcome.exit_status)
+        output_notice("the command has exited with status %d; `torpor output %s` has its stderr",
+                      outcome.exit_status, name);
     return TRUE;
 }
 
@@ -83,14 +85,13 @@ static gboolean cancel_input(Cli *cli, GError **error)
         !runner_fetch(cli, request.name, error))
         return FALSE;
     const Api__CancelResponse *hit = rpc_call(cli->channel, "Cancel", &request, 0, cli->arena, error);
-    const char *status =
-        hit ? await_input(cli, &(Awaited){ request.name, hit->runner_id, hit->input, hit->from_seq },
-                          &(int){ 0 }, error)
-            : NULL;
-    if (status)
-        output_result(cli, json_pack("{sI ss}", "input", (json_int_t)hit->input, "status", status),
-                      arena_printf(cli->arena, "%" PRIu64, hit->input));
-    return status != NULL;
+    Outcome outcome;
+    if (!hit || !await_input(cli, &(Awaited){ request.name, hit->runner_id, hit->input, hit->from_seq },
+                             &outcome, error))
+        return FALSE;
+    output_result(cli, json_pack("{sI ss}", "input", (json_int_t)hit->input, "status", outcome.status),
+                  arena_printf(cli->arena, "%" PRIu64, hit->input));
+    return TRUE;
 }
 
 static gboolean parse_kinds(const Cli *cli, Api__ReadLogRequest *request, GError **error)

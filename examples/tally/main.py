@@ -49,7 +49,10 @@ class Tally:
 
     def handle(self, line: Line) -> Line:
         note = line["data"].encode() if "data" in line else base64.b64decode(line["data_b64"])
-        commit_note(line["input"], note)
+        try:
+            commit_note(line["input"], note)
+        except (OSError, subprocess.CalledProcessError) as error:
+            return {"type": "commit", "ack": line["input"], "error": f"the note was not committed: {error}"}
         delta = {"kind": "delta", "data": json.dumps({"words": len(note.split())})}
         self.apply(delta)
         output = {"kind": "output", "data": f"notes: {self.notes}, words: {self.words}"}

@@ -12,6 +12,7 @@ static gboolean add_commit(Batch *batch, const Stored__SessionState *state, cons
     Cluster__Commit *commit = message_new(arena, &cluster__commit__descriptor);
     commit->input = in_hand;
     commit->ack = line->ack != 0;
+    commit->error = line->error ? line->error : "";
     commit->has_exit = line->has_exit;
     commit->exit_status = line->exit_status;
     commit->events = line->events;

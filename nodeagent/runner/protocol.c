@@ -63,12 +63,25 @@ static gboolean parse_event(json_t *object, Api__Event *event, Arena *arena, GEr
            parse_payload(object, &event->data, arena, error);
 }
 
+static gboolean parse_failure(const json_t *object, Line *line, Arena *arena, GError **error)
+{
+    if (!field(object, "error"))
+        return TRUE;
+    const char *text = word(object, "error");
+    if (!line->ack)
+        return fail(error, ERR_INVALID, "\"error\" needs the \"ack\" of the input that has failed");
+    if (!*text)
+        return fail(error, ERR_INVALID, "\"error\" must be a string that is not empty and has no NUL");
+    line->error = arena_take(arena, text_cut(text, PROTOCOL_ERROR_BYTES));
+    return TRUE;
+}
+
 static gboolean parse_commit(json_t *object, Line *line, Arena *arena, GError **error)
 {
     const json_t *ack = field(object, "ack"), *events = field(object, "events"),
                  *sync_disk = field(object, "sync_disk");
-    if (!check_fields(object, "a commit", (const char *[]){ "type", "ack", "events", "sync_disk", NULL },
-                      error))
+    if (!check_fields(object, "a commit",
+                      (const char *[]){ "type", "ack", "events", "sync_disk", "error", NULL }, error))
         return FALSE;
     if (ack && json_integer_value(ack) < 1)
         return fail(error, ERR_INVALID, "\"ack\" must be the number of an input");
@@ -87,7 +100,7 @@ static gboolean parse_commit(json_t *object, Line *line, Arena *arena, GError **
             return FALSE;
         message_append(arena, line, events, event);
     }
-    return TRUE;
+    return parse_failure(object, line, arena, error);
 }
 
 static gboolean is_blank(Binary text)
@@ -143,10 +156,11 @@ void protocol_live(GString *out, const Cluster__Live *live)
                                     (json_int_t)live->seq, "disk_seq", (json_int_t)live->disk_seq));
 }
 
+/* `can_fail` comes with each input, since a process may outlive an upgrade of its node's agent. */
 void protocol_input(GString *out, uint64_t input, Binary data)
 {
-    json_append_line(out, json_with_payload(json_pack("{ss sI}", "type", "input", "input", (json_int_t)input),
-                                            data, PAYLOAD_ROOM_BYTES));
+    json_t *line = json_pack("{ss sI sb}", "type", "input", "input", (json_int_t)input, "can_fail", TRUE);
+    json_append_line(out, json_with_payload(line, data, PAYLOAD_ROOM_BYTES));
 }
 
 void protocol_cancel(GString *out, uint64_t input)

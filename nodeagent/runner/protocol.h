@@ -3,6 +3,9 @@
 #include "common/base/message.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
+/* A longer `error` of a commit is cut. */
+#define PROTOCOL_ERROR_BYTES 4096
+
 typedef enum {
     LINE_IGNORED,
     LINE_READY,
@@ -15,6 +18,7 @@ typedef enum {
 typedef struct {
     LineType type;
     uint64_t ack; /* Or zero. */
+    char *error;  /* Why the acknowledged input has failed, or NULL. */
     Api__Event **events;
     size_t n_events;
     gboolean sync_disk;

@@ -31,6 +31,17 @@ static void test_a_commit_keeps_every_byte(void **state)
     assert_true(line.type == LINE_COMMIT && !line.ack && !line.n_events);
 }
 
+static void test_a_failure_keeps_the_start_of_a_long_error(void **state)
+{
+    assert_ok(parse("{\"type\":\"commit\",\"ack\":7,\"error\":null}", &error));
+    assert_null(line.error);
+    assert_ok(parse(arena_printf(testing_arena(), "{\"type\":\"commit\",\"ack\":7,\"error\":\"no luck%*s\"}",
+                                 2 * PROTOCOL_ERROR_BYTES, ""),
+                    &error));
+    assert_true(g_str_has_prefix(line.error, "no luck"));
+    assert_in_range(strlen(line.error), PROTOCOL_ERROR_BYTES - 8, PROTOCOL_ERROR_BYTES + 8);
+}
+
 static void test_a_refusal_names_the_cause(void **state)
 {
     const char *const cases[][2] = {
@@ -46,6 +57,9 @@ static void test_a_refusal_names_the_cause(void **state)
         { "{\"type\":\"commit\",\"ack\":-1}", "number of an input" },
         { "{\"type\":\"commit\",\"events\":{}}", "must be an array" },
         { "{\"type\":\"commit\",\"sync_disk\":1}", "sync_disk" },
+        { "{\"type\":\"commit\",\"error\":\"x\"}", "needs the \"ack\"" },
+        { "{\"type\":\"commit\",\"ack\":1,\"error\":\"\"}", "not empty" },
+        { "{\"type\":\"commit\",\"ack\":1,\"error\":true}", "must be a string" },
         { commit_of("1"), "\"kind\" must be" },
         { commit_of("{\"kind\":\"done\"}"), "\"kind\" must be" },
         { commit_of("{\"kind\":\"delta\",\"data\":{}}"), "is a string" },
@@ -84,15 +98,16 @@ static void test_a_payload_is_text_only_if_it_can_be(void **state)
     protocol_input(out, 1, binary_from_string("é\n"));
     protocol_input(out, 2, (Binary){ 2, (uint8_t *)"a" });
     protocol_input(out, 3, (Binary){ 0 });
-    assert_string_equal(out->str, "{\"type\":\"input\",\"input\":1,\"data\":\"é\\n\"}\n"
-                                  "{\"type\":\"input\",\"input\":2,\"data_b64\":\"YQA=\"}\n"
-                                  "{\"type\":\"input\",\"input\":3,\"data\":\"\"}\n");
+    assert_string_equal(out->str, "{\"type\":\"input\",\"input\":1,\"can_fail\":true,\"data\":\"é\\n\"}\n"
+                                  "{\"type\":\"input\",\"input\":2,\"can_fail\":true,\"data_b64\":\"YQA=\"}\n"
+                                  "{\"type\":\"input\",\"input\":3,\"can_fail\":true,\"data\":\"\"}\n");
 }
 
 int main(void)
 {
     static const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_commit_keeps_every_byte),
+        cmocka_unit_test(test_a_failure_keeps_the_start_of_a_long_error),
         cmocka_unit_test(test_a_refusal_names_the_cause),
         cmocka_unit_test(test_limits_are_exact),
         cmocka_unit_test(test_a_payload_is_text_only_if_it_can_be),

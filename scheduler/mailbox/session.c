@@ -40,6 +40,28 @@ void session_fence(Stored__Mailbox *mailbox)
     mailbox->session_commits = mailbox->n_last_commit_seqs = 0;
 }
 
+/* Outputs up to the state that the next process is replayed belong to work that it need not do again. After a
+ * rewind, that state may be older than the last one that was saved. */
+static uint64_t first_abandoned_seq(const Stored__Mailbox *mailbox)
+{
+    uint64_t state_seq = mailbox->n_replay ? mailbox->replay[mailbox->n_replay - 1]->last_seq : 0;
+    return 1 + (mailbox->replay_is_cut ? state_seq : MAX(state_seq, mailbox->saved_seq));
+}
+
+/* Whatever has cut a turn short, a new session begins before its input is delivered again. */
+static void log_interruption(Change *change, Stored__StartReason reason)
+{
+    Stored__Mailbox *mailbox = &change->mailbox;
+    uint64_t input = mailbox->ended_input + 1;
+    if (!mailbox->front_logged || mailbox->front_cancelled || mailbox->interrupted_input == input)
+        return;
+    mailbox->interrupted_input = input;
+    log_append_json(change, KIND(SYSTEM), input,
+                    json_pack("{ss sI sI ss}", "event", "interrupted", "input", (json_int_t)input, "from_seq",
+                              (json_int_t)first_abandoned_seq(mailbox), "reason",
+                              enum_word(&stored__start_reason__descriptor, reason)));
+}
+
 static gboolean begin(Change *change, void *arg, GError **error)
 {
     const Call *call = arg;
@@ -50,14 +72,15 @@ static gboolean begin(Change *change, void *arg, GError **error)
         return FALSE;
     session_fence(&change->mailbox);
     live->session = change->mailbox.session;
-    live->seq = live->disk_seq = change->mailbox.last_seq;
     live->reason = change->mailbox.ready_epoch == runner->epoch ? STORED__START_REASON__START_REASON_RESTARTED
                                                                 : runner->start_reason;
-    if (live->reason == runner->start_reason && lifecycle_has_gone_back(runner))
-        live->disk_seq = runner->start_disk_seq;
-    else if (request->is_trial)
+    gboolean has_gone_back = live->reason == runner->start_reason && lifecycle_has_gone_back(runner);
+    if (request->is_trial && !has_gone_back)
         live->reason = STORED__START_REASON__START_REASON_SWAPPED;
-    return TRUE;
+    log_interruption(change, live->reason);
+    live->seq = change->mailbox.last_seq;
+    live->disk_seq = has_gone_back ? runner->start_disk_seq : live->seq;
+    return log_flush(change, error);
 }
 
 View *session_begin(Entry *entry, const char *node, const Cluster__BeginSessionRequest *request,
@@ -72,6 +95,8 @@ static gboolean check_commits(const Cluster__CommitRequest *request, GError **er
     for (size_t i = 0; i < request->n_commits; i++) {
         const Cluster__Commit *commit = request->commits[i];
         events += commit->n_events;
+        if (strlen(commit->error) > LIMIT_EXIT_TEXT_BYTES)
+            return fail(error, ERR_INVALID, "the error of an input is too long");
         for (size_t k = 0; k < commit->n_events; k++) {
             const Api__Event *event = commit->events[k];
             if (event->kind < KIND(CHECKPOINT) || event->kind > KIND(OUTPUT) ||
@@ -89,21 +114,46 @@ static gboolean is_front(const Stored__Mailbox *mailbox, uint64_t input)
     return mailbox_pending(mailbox) && input == mailbox->ended_input + 1;
 }
 
+/* For the front of the inbox, once a process is known to have it in hand. */
+static gboolean note_turn(Change *change, GError **error)
+{
+    change->mailbox.interrupted_input = 0;
+    return inbox_log_front(change, error);
+}
+
+/* A command that exits with another status than zero has failed too, but its input counts as handled: clients
+ * take their own exit status from that. */
+static gboolean acknowledge(Change *change, const Cluster__Commit *commit, GError **error)
+{
+    if (change->mailbox.front_cancelled)
+        return inbox_end_with(change, commit->input,
+                              json_pack("{ss so*}", "status", "cancelled", "exit",
+                                        commit->has_exit ? json_integer(commit->exit_status) : NULL),
+                              error);
+    const char *failure = *commit->error ? commit->error : NULL;
+    json_t *outcome = json_pack("{ss ss* so*}", "status", failure ? "failed" : "handled", "error", failure,
+                                "exit", commit->has_exit ? json_integer(commit->exit_status) : NULL);
+    if (commit->exit_status)
+        failure = arena_printf(change->arena, "the command has exited with status %u", commit->exit_status);
+    release_note_turn(&change->runner, failure, change->arena);
+    return inbox_end_with(change, commit->input, outcome, error);
+}
+
 static gboolean apply_commit(Change *change, const Cluster__Commit *commit, GError **error)
 {
     if ((commit->input || commit->ack) && !is_front(&change->mailbox, commit->input))
         return fail(error, ERR_INVALID, "input %" PRIu64 " is not the one in hand", commit->input);
-    if (commit->input && commit->n_events && !inbox_log_front(change, error))
+    if (commit->input && commit->n_events && !note_turn(change, error))
         return FALSE;
-    for (size_t i = 0; i < commit->n_events; i++)
+    gboolean has_state = FALSE;
+    for (size_t i = 0; i < commit->n_events; i++) {
+        has_state |= commit->events[i]->kind != KIND(OUTPUT);
         log_append(change, commit->events[i]->kind, commit->input,
                    payload_new(change->arena, commit->events[i]->data));
-    return !commit->ack ||
-           inbox_end_with(change, commit->input,
-                          json_pack("{ss so*}", "status",
-                                    change->mailbox.front_cancelled ? "cancelled" : "handled", "exit",
-                                    commit->has_exit ? json_integer(commit->exit_status) : NULL),
-                          error);
+    }
+    if (has_state && commit->input && !commit->ack)
+        change->mailbox.saved_seq = change->mailbox.last_seq;
+    return !commit->ack || acknowledge(change, commit, error);
 }
 
 static gboolean commit_all(Change *change, void *arg, GError **error)
@@ -171,6 +221,23 @@ gboolean session_drop_input(Entry *entry, const char *node, const Cluster__DropI
     return view != NULL;
 }
 
+static gboolean log_input_in_hand(Change *change, void *arg, GError **error)
+{
+    const Call *call = arg;
+    const Cluster__LogInputRequest *request = call->request;
+    if (!session_check(&change->runner, call->node, request->instance, error))
+        return FALSE;
+    return request->session != change->mailbox.session || !is_front(&change->mailbox, request->input) ||
+           (note_turn(change, error) && log_flush(change, error));
+}
+
+gboolean session_log_input(Entry *entry, const char *node, const Cluster__LogInputRequest *request,
+                           GError **error)
+{
+    g_autoptr(View) view = change_for_node(entry, log_input_in_hand, &(Call){ node, request }, error);
+    return view != NULL;
+}
+
 static gboolean blame_input(Change *change, uint64_t input, const char *cause, GError **error)
 {
     if (change->mailbox.front_cancelled)
@@ -194,7 +261,7 @@ static gboolean end(Change *change, void *arg, GError **error)
         return TRUE;
     session_fence(mailbox);
     uint64_t input = is_front(mailbox, request->input_in_hand) ? request->input_in_hand : 0;
-    if (input && !inbox_log_front(change, error))
+    if (input && !note_turn(change, error))
         return FALSE;
     /* A process that keeps exiting by itself, in the same way, is one event and not an endless row. */
     if (input || !g_str_equal(mailbox->last_exit, request->cause))

@@ -106,6 +106,11 @@ function outputEvent(data) {
   return event("output", bytes);
 }
 
+/** The protocol takes no empty error, and neither a NUL nor a lone surrogate in one. @param {unknown} error */
+function describe(error) {
+  return String(error).slice(0, ERROR_CHARACTERS).replace(/[\0\p{Surrogate}]/gu, "\ufffd") || "Error";
+}
+
 // ---- The state in the log
 
 /** @param {unknown} a @param {unknown} b */
@@ -330,7 +335,7 @@ class Runner {
     };
     this.#startReason = null;
 
-    let text, outputs;
+    let text, outputs, failure;
     try {
       const reply = await this.#handler(turn);
       outputs = reply === undefined || reply === null ? [] : [outputEvent(reply)];
@@ -340,19 +345,21 @@ class Runner {
       text = this.#journal.text;
       if (!signal.aborted) {
         console.error(error);
-        outputs = [outputEvent(`error: ${error}`.slice(0, ERROR_CHARACTERS))];
+        failure = describe(error);
+        outputs = [outputEvent(`error: ${failure}`)];
       }
     } finally {
       isOver = true;
     }
-    this.#commitState(text, null, outputs, line.input);
+    // An older node would refuse a commit with an error.
+    this.#commitState(text, null, outputs, { ack: line.input, error: line.can_fail ? failure : undefined });
   }
 
-  /** @param {string} text @param {string | null} openTurn @param {Line[]} [outputs] @param {number} [ack] */
-  #commitState(text, openTurn, outputs = [], ack) {
+  /** @param {string} text @param {string | null} openTurn @param {Line[]} [outputs] @param {Line} [ending] */
+  #commitState(text, openTurn, outputs = [], ending = {}) {
     const events = this.#journal.record(text, openTurn);
     for (const early of events.slice(0, -PIECES_PER_COMMIT)) this.#commit([early]);
-    return this.#commit([...events.slice(-PIECES_PER_COMMIT), ...outputs], { ack, sync_disk: this.#syncDisk });
+    return this.#commit([...events.slice(-PIECES_PER_COMMIT), ...outputs], { ...ending, sync_disk: this.#syncDisk });
   }
 
   /** @param {Line[]} events @param {Line} [fields] @returns {Promise<void>} */

@@ -56,6 +56,7 @@ class Turn(Generic[State]):
         self._key = f"{os.environ['TORPOR_RUNNER']}/{line['input']}"  # A fork numbers its own inputs.
         self._stop_reason: str | None = None
         self._was_stopped = self._is_over = False
+        self._can_fail = bool(line.get("can_fail"))  # An older node would refuse a commit with an error.
         self.input: int = line["input"]
         """The input's number."""
         self.data: bytes = _payload(line)
@@ -85,6 +86,7 @@ def run(handler: Callable[[Turn[State]], str | bytes | None], state: State, *,
 
     `state` is that of a new runner, and must be JSON. What the handler returns is committed as an output,
     together with the state and the acknowledgement; with `sync_disk`, also with a snapshot of the disk.
+    If the handler raises, the input has failed, and the state is as it was last committed.
     """
     if "TORPOR_SOCKET" not in os.environ:
         sys.exit("TORPOR_SOCKET is not set: this program must be the `command` of a Torpor template")
@@ -124,6 +126,11 @@ def _output(data: object) -> _Line:
     if len(data) > _OUTPUT_BYTES:
         raise ValueError(f"an output has {len(data)} bytes, and the limit is 512 KiB: send it in parts")
     return _event("output", data)
+
+
+def _describe(error: BaseException) -> str:
+    """The protocol takes neither a NUL nor a lone surrogate in an error."""
+    return re.sub("[\0\ud800-\udfff]", "\ufffd", f"{type(error).__name__}: {error}"[:_ERROR_CHARACTERS])
 
 
 # ---- The state in the log
@@ -319,7 +326,7 @@ class _Runner:
             self._stoppable = None
 
     def _take(self, turn: Turn[Any]) -> None:
-        text = None
+        text = failure = None
         try:
             reply = self._call_handler(turn)
             outputs = [] if reply is None else [_output(reply)]
@@ -328,13 +335,15 @@ class _Runner:
             outputs = []
             if not turn._was_stopped:
                 traceback.print_exc()
-                outputs = [_output(f"error: {type(error).__name__}: {error}"[:_ERROR_CHARACTERS])]
+                failure = _describe(error)
+                outputs = [_output(f"error: {failure}")]
         with self._writing:
             turn._is_over = True
             if text:
                 self.commit_state(text, None, outputs, turn.input)
             elif not turn._was_stopped or turn._stop_reason == "cancel":
-                self.commit_state(self.journal.text, None, outputs, turn.input)
+                self.commit_state(self.journal.text, None, outputs, turn.input,
+                                  failure if turn._can_fail else None)
 
     @contextlib.contextmanager
     def acting_for(self, turn: Turn[Any]) -> Iterator[None]:
@@ -354,11 +363,12 @@ class _Runner:
                 self._raise_if_stopped()
 
     def commit_state(self, text: bytes, open_turn: str | None, outputs: list[_Line] | None = None,
-                     ack: int | None = None) -> None:
+                     ack: int | None = None, failure: str | None = None) -> None:
         events = self.journal.record(text, open_turn)
         for event in events[:-_PIECES_PER_COMMIT]:
             self.commit([event])
-        self.commit(events[-_PIECES_PER_COMMIT:] + (outputs or []), ack=ack, sync_disk=self._sync_disk)
+        self.commit(events[-_PIECES_PER_COMMIT:] + (outputs or []), ack=ack, sync_disk=self._sync_disk,
+                    **({"error": failure} if failure else {}))
 
     def commit(self, events: list[_Line], **fields: object) -> None:
         self._commits_sent += 1
