@@ -41,6 +41,10 @@ def code_templates_and_secrets(s):
     with raises("InvalidArgument", "egress"):
         s.client.apply_template("wrong", egress="pypi.org")
 
+    for field in "methods", "paths":
+        with raises("InvalidArgument", f"credential 1: {field} is empty"):
+            s.client.apply_template("wrong", credentials=[{"secret": "key", "host": "a.example", field: []}])
+
     deep = s.folder / "code" / ("é" * 100) / ("n" * 200)
     deep.parent.mkdir(parents=True)
     deep.write_text("#!/bin/sh\nexec cat\n")
@@ -74,6 +78,50 @@ def create_get_list_and_delete(s):
     unnamed.delete()
     # Its restarts take a while, so a later scenario looks at it.
     s.crashing = s.client.create("crasher", template="puppet").ask("announce('again'); 1 / 0")
+
+
+@scenario
+def a_block_deletes_only_what_its_own_call_has_created(s):
+    def names():
+        return {row["name"] for row in s.cluster.rows("list")}
+
+    before = names()
+    made = [s.client.create("made", labels={"kept": "no"}, key="m"), s.client.get_or_create("fresh")]
+    made += [made[0].fork("forked", key="f"), made[0].fork("forked-too")]
+    found = [s.client.get("made"), s.client.get_or_create("made"), s.client.create("made", key="m"),
+             made[0].fork("forked", key="f"), *s.client.list(labels={"kept": "no"})]
+    for handle in found:
+        handle.leave()
+    assert names() == before | {"made", "fresh", "forked", "forked-too"}
+    for handle in made:
+        handle.leave()
+    assert names() == before
+
+
+@scenario
+def a_failed_input_raises(s):
+    runner = s.client.create("failing", template="puppet")
+    with raises("InputFailed", "has failed: no luck") as caught:
+        runner.ask("announce('half'); commit(ack=number, error='no luck'); hear('input')").text()
+    assert (texts(caught.value.outputs), caught.value.exit) == (["half"], None)
+    runner.delete()
+
+
+@scenario
+def an_interrupted_turn_has_its_answer_once(s):
+    runner = s.client.create("cut", template="puppet")
+    turn = ("if not replayed: announce('saved'); emit('delta', 'x'); commit()\n"
+            "announce('first half')\n"
+            "if live['reason'] == 'created': wait_for('crash'); os._exit(1)\n"
+            "reply('second half')")
+    streamed = runner.ask(turn, key="k", on_interrupted=callback("cut"))
+    assert [streamed.next().text for _ in range(2)] == ["saved", "first half"]
+    runner.write_file("crash", "")
+    assert texts(streamed) == ["first half", "second half"]
+    assert [(name, texts(abandoned)) for name, abandoned in s.driver.heard] == [("cut", ["first half"])]
+    s.driver.heard.clear()
+    assert streamed.text() == runner.ask(turn, key="k").text() == "saved\nfirst half\nsecond half"
+    runner.delete()
 
 
 @scenario
@@ -258,7 +306,7 @@ def typed_errors(s):
     s.agent.write_file("late", "")
     with raises("InputSetAside") as caught:
         s.crashing.wait()
-    assert texts(caught.value.outputs) == ["again"] * 5
+    assert texts(caught.value.outputs) == ["again"]
 
     s.client.apply_template("false", mode="per_input", command=["sh", "-c", "echo half; exit 7"])
     with raises("InputFailed", "status 7") as caught:
@@ -420,12 +468,23 @@ def a_scheduler_dies_in_mid_stream(s):
 
 
 @scenario
+def a_list_that_lacks_a_region_fails(s):
+    for member in "b-scheduler-1", "b-scheduler-2":
+        s.cluster.kill(member)
+    with raises("Unavailable", "do not answer: b"):
+        s.client.list()
+    assert "agent" in [runner.attribute("name") for runner in s.client.list(partial=True)]
+    for member in "b-scheduler-1", "b-scheduler-2":
+        s.cluster.start(member)
+
+
+@scenario
 def configs(s):
     path, ca = s.folder / "client.yaml", s.cluster.folder / "ca.crt"
     good = f"endpoints: [{s.endpoints[1]}]\nca_file: cluster/ca.crt\ntoken: {s.token}\n"
     path.write_bytes(("\ufeff" + good).replace("\n", "\r\n").encode())
     assert s.torpor.Client(config=path).get("agent").attribute("name") == "agent"
-    assert s.torpor.Client(endpoints=s.endpoints, ca_file=ca, token=s.token).list()
+    assert s.torpor.Client(endpoints=s.endpoints, ca_file=ca, token=s.token).list(region="a")
     for text, words in [(good + "tokn: x", '"tokn"'), (good.replace(s.token, ""), "token is missing"),
                         (good.replace(s.token, "a b"), "space"), ("", "endpoints is missing"),
                         (good.replace(s.endpoints[1], "unix:/x"), "HOST:PORT"), ("- x", "mapping"),

@@ -75,7 +75,7 @@ class Reply:
         return self
 
     def __next__(self) -> Event:
-        if output := _run(self._core._next()):
+        if output := _run(self._core._next_to_yield()):
             return output
         raise StopIteration
 
@@ -117,7 +117,7 @@ class Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.delete()
+        _run(self._core.__aexit__())
 
     @property
     def info(self) -> RunnerInfo:
@@ -181,9 +181,10 @@ class Client:
         messages are in torpor.v1.api_pb2."""
         return self._core.stub
 
-    def list(self, *, labels: Mapping[str, str] | None = None, region: str = "") -> Sequence[Runner]:
-        """The runners that have all of these labels. A region that is silent is left out, with a warning."""
-        return [Runner(core) for core in _run(self._core.list(labels=labels, region=region))]
+    def list(self, *, labels: Mapping[str, str] | None = None, region: str = "",
+             partial: bool = False) -> Sequence[Runner]:
+        """The runners that have all of these labels. With `partial`, a region that is silent is left out."""
+        return [Runner(core) for core in _run(self._core.list(labels=labels, region=region, partial=partial))]
 
     close = _blocking(AsyncClient.close)
     create = _wrapping(AsyncClient.create, _runner)

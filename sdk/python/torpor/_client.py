@@ -1,5 +1,4 @@
 """The way into a cluster."""
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,21 @@ from google.protobuf import json_format
 from torpor import _bundle, _config
 from torpor._config import LocalPath
 from torpor._connection import Connection
-from torpor._errors import AlreadyExists, InvalidArgument, NotFound
-from torpor._runner import AsyncRunner, chunks, new_key, new_name
+from torpor._errors import AlreadyExists, InvalidArgument, NotFound, Unavailable
+from torpor._runner import AsyncRunner, chunks, exists, new_key, new_name
 from torpor._transport import Asyncio, Transport
 from torpor.v1 import api_pb2 as pb
 
 RETRY_FOR_S, RESUME_FOR_S = 10.0, 120.0
+
+
+def _check_not_empty(template: str, credentials: Sequence[Mapping[str, Any]]) -> None:
+    """The API cannot tell an empty list from none, which puts the secret on every request."""
+    for number, credential in enumerate(credentials, 1):
+        for field in "methods", "paths":
+            if credential.get(field) is not None and not credential[field]:
+                raise InvalidArgument(f"template {template}: credential {number}: {field} is empty; list "
+                                      "some, or leave it out to allow all")
 
 
 class AsyncClient:
@@ -48,14 +56,18 @@ class AsyncClient:
     async def create(self, name: str | None = None, *, template: str = "", owner: str = "",
                      labels: Mapping[str, str] | None = None, key: str | None = None) -> AsyncRunner:
         """Returns once its sandbox is up. The name is NAME or REGION/NAME; with none, one is made up."""
-        region, _, bare = (new_name() if name is None else name).rpartition("/")
+        name = new_name() if name is None else name
+        region, _, bare = name.rpartition("/")
         request = pb.CreateRunnerInstanceRequest(name=bare, region=region, template=template, owner=owner,
                                                  labels=labels, idempotency_key=key or new_key())
-        return await self._runner("CreateRunnerInstance", request)
+        is_new = not key or not await exists(self._connection, name)
+        runner = await self._connection.call("CreateRunnerInstance", request, repeat=True)
+        return AsyncRunner(self._connection, runner, is_new=is_new)
 
     async def get(self, name: str) -> AsyncRunner:
         """It does not wake the runner."""
-        return await self._runner("GetRunner", pb.GetRunnerRequest(name=name))
+        runner = await self._connection.call("GetRunner", pb.GetRunnerRequest(name=name), repeat=True)
+        return AsyncRunner(self._connection, runner)
 
     async def get_or_create(self, name: str, *, template: str = "", owner: str = "",
                             labels: Mapping[str, str] | None = None) -> AsyncRunner:
@@ -69,13 +81,15 @@ class AsyncClient:
         except AlreadyExists:
             return await self.get(name)
 
-    async def list(self, *, labels: Mapping[str, str] | None = None,
-                   region: str = "") -> Sequence[AsyncRunner]:
-        """The runners that have all of these labels. A region that is silent is left out, with a warning."""
+    async def list(self, *, labels: Mapping[str, str] | None = None, region: str = "",
+                   partial: bool = False) -> Sequence[AsyncRunner]:
+        """The runners that have all of these labels. With `partial`, a region that is silent is left out."""
         request = pb.ListRunnersRequest(labels=labels, region=region, page_size=1000)
         pages = await self._connection.pages("ListRunners", request)
-        if silent := [name for page in pages for name in page.unanswered_regions]:
-            warnings.warn(f"the list lacks the runners of regions that do not answer: {', '.join(silent)}")
+        silent = [name for page in pages for name in page.unanswered_regions]
+        if silent and not partial:
+            raise Unavailable(f"these regions do not answer: {', '.join(silent)}; pass partial=True to list "
+                              "the runners of the others")
         return [AsyncRunner(self._connection, runner) for page in pages for runner in page.runners]
 
     async def push_code(self, name: str, folder: LocalPath) -> str:
@@ -91,12 +105,10 @@ class AsyncClient:
             template = json_format.ParseDict(fields, pb.Template(name=name))
         except json_format.ParseError as error:
             raise InvalidArgument(f"template {name}: {error}") from None
+        _check_not_empty(name, fields.get("credentials") or ())
         await self._connection.call("ApplyTemplate", pb.ApplyTemplateRequest(template=template), repeat=True)
 
     async def set_secret(self, name: str, value: str, *, owner: str = "") -> None:
         """The tenant's, or with `owner` that user's own."""
         request = pb.SetSecretRequest(name=name, value=value, owner=owner)
         await self._connection.call("SetSecret", request, repeat=True)
-
-    async def _runner(self, method: str, request: Any) -> AsyncRunner:
-        return AsyncRunner(self._connection, await self._connection.call(method, request, repeat=True))

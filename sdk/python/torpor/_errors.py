@@ -90,7 +90,7 @@ class InputSetAside(InputError):
 
 
 class InputFailed(InputError):
-    """Its command has exited with the status `exit`."""
+    """Its handler has raised an error, or its command has exited with the status `exit`."""
 
 
 _BY_CODE: dict[str, type[TorporError]] = {

@@ -11,9 +11,9 @@ from torpor import _values
 from torpor._config import LocalPath
 from torpor._connection import Connection
 from torpor._download import Download
-from torpor._errors import InvalidArgument, Unavailable
+from torpor._errors import InvalidArgument, NotFound, Unavailable
 from torpor._events import AsyncEvents
-from torpor._reply import AsyncReply
+from torpor._reply import AsyncReply, OnInterrupted
 from torpor._upload import CHUNK_BYTES, Upload
 from torpor._values import ExecResult, FileInfo, RunnerInfo, Sent, Snapshot, Timer
 from torpor.v1 import api_pb2 as pb
@@ -34,6 +34,15 @@ def chunks(data: bytes) -> Iterator[bytes]:
     return (data[start:start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
 
 
+async def exists(connection: Connection, name: str) -> bool:
+    """With a caller's own key, a call that creates a runner also succeeds if an earlier call has done so."""
+    try:
+        await connection.call("GetRunner", pb.GetRunnerRequest(name=name), repeat=True)
+    except NotFound:
+        return False
+    return True
+
+
 def _bytes(data: Data) -> bytes:
     return data.encode() if isinstance(data, str) else data
 
@@ -51,13 +60,15 @@ def _milliseconds(what: str, seconds: float | None) -> int:
 
 class AsyncRunner:
     """It stands for one runner, and not for a later one of the same name. `info` is what the last call has
-    told of it. Leaving a `with` block deletes the runner."""
+    told of it. Leaving a `with` block deletes the runner only if the call that gave this handle has
+    created it."""
 
-    def __init__(self, connection: Connection, runner: pb.Runner) -> None:
+    def __init__(self, connection: Connection, runner: pb.Runner, *, is_new: bool = False) -> None:
         self.name = runner.name
         self.id = runner.id
         self._connection = connection
         self._latest = runner
+        self._is_new = is_new
 
     def __repr__(self) -> str:
         return f"<runner {self._place}>"
@@ -66,7 +77,8 @@ class AsyncRunner:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.delete()
+        if self._is_new:
+            await self.delete()
 
     @property
     def info(self) -> RunnerInfo:
@@ -97,10 +109,12 @@ class AsyncRunner:
         sent = await self._connection.call("Send", request, repeat=True)
         return Sent(sent.input, sent.from_seq)
 
-    async def ask(self, data: Data, *, key: str | None = None, timeout: float | None = None) -> AsyncReply:
+    async def ask(self, data: Data, *, key: str | None = None, timeout: float | None = None,
+                  on_interrupted: OnInterrupted | None = None) -> AsyncReply:
         """Sends, and returns the reply to come. With a `key` that was used, that is the first one's reply.
-        After `timeout` seconds, reading it raises TimedOut, and the input goes on."""
-        return AsyncReply(self, await self.send(data, key=key), timeout)
+        After `timeout` seconds, reading it raises TimedOut, and the input goes on. If the turn starts
+        again, `on_interrupted` is called with the outputs that it has abandoned."""
+        return AsyncReply(self, await self.send(data, key=key), timeout, on_interrupted)
 
     async def cancel(self, input: int | None = None) -> int:
         """Stops an input, by default the oldest that has not ended, and returns its number."""
@@ -262,7 +276,10 @@ class AsyncRunner:
         request = pb.ForkRunnerRequest(name=self._address, new_name=new_name() if name is None else name,
                                        snapshot=snapshot or 0, owner=owner, labels=labels,
                                        idempotency_key=key or new_key())
-        return AsyncRunner(self._connection, await self._change("ForkRunner", request, repeat=True))
+        place = f"{self._latest.region}/{request.new_name}"
+        is_new = not key or not await exists(self._connection, place)
+        return AsyncRunner(self._connection, await self._change("ForkRunner", request, repeat=True),
+                           is_new=is_new)
 
     async def rewind(self, snapshot: int, *, key: str | None = None) -> None:
         request = pb.RewindRunnerRequest(name=self._address, snapshot=snapshot,

@@ -4,9 +4,9 @@ import { randomUUID } from "node:crypto";
 import { pack } from "./bundle.js";
 import { type Settings, load } from "./config.js";
 import { Connection } from "./connection.js";
-import { AlreadyExists, NotFound } from "./errors.js";
+import { AlreadyExists, NotFound, Unavailable } from "./errors.js";
 import * as api from "./generated/index.torpor.v1.js";
-import { Runner, newName } from "./runner.js";
+import { Runner, exists, newName } from "./runner.js";
 import { type TemplateFields, makeTemplate } from "./template.js";
 import { chunks } from "./upload.js";
 
@@ -59,7 +59,9 @@ export class Client implements Disposable {
       owner,
       labels,
     });
-    return new Runner(this.#connection, await this.#connection.call(rpc.createRunnerInstance, request, true));
+    const isNew = !key || !(await exists(this.#connection, name));
+    const runner = await this.#connection.call(rpc.createRunnerInstance, request, true);
+    return new Runner(this.#connection, runner, { isNew });
   }
 
   /** It does not wake the runner. */
@@ -82,13 +84,17 @@ export class Client implements Disposable {
     }
   }
 
-  /** The runners that have all of these labels. A region that is silent is left out, with a warning. */
-  async list({ labels, region }: { labels?: Record<string, string>; region?: string } = {}): Promise<Runner[]> {
+  /** The runners that have all of these labels. With `partial`, a region that is silent is left out. */
+  async list(options: { labels?: Record<string, string>; region?: string; partial?: boolean } = {}): Promise<Runner[]> {
+    const { labels, region, partial } = options;
     const request = api.ListRunnersRequest.create({ labels, region, pageSize: 1000 });
     const pages = await this.#connection.pages(rpc.listRunners, request);
     const silent = pages.flatMap((page) => page.unansweredRegions);
-    if (silent.length)
-      process.emitWarning(`the list lacks the runners of regions that do not answer: ${silent.join(", ")}`);
+    if (silent.length && !partial) {
+      throw new Unavailable(
+        `these regions do not answer: ${silent.join(", ")}; pass partial: true to list the runners of the others`,
+      );
+    }
     return pages.flatMap((page) => page.runners.map((runner) => new Runner(this.#connection, runner)));
   }
 

@@ -44,5 +44,5 @@ export class InputError extends TorporError {
 export class InputCancelled extends InputError {}
 /** It kept crashing the runner. */
 export class InputSetAside extends InputError {}
-/** Its command has exited with the status `exit`. */
+/** Its handler has thrown, or its command has exited with the status `exit`. */
 export class InputFailed extends InputError {}

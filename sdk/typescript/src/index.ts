@@ -4,7 +4,7 @@ export { Client, type ClientOptions, type CreateOptions } from "./client.js";
 export * from "./errors.js";
 export type { EventOptions, WaitOptions } from "./events.js";
 export * as api from "./generated/index.torpor.v1.js";
-export { Reply } from "./reply.js";
+export { Reply, type ReplyOptions } from "./reply.js";
 export { Runner, type Data, type ExecOptions } from "./runner.js";
 export type { TemplateFields } from "./template.js";
 export { Event, ExecResult } from "./values.js";

@@ -7,10 +7,10 @@ import type { MethodDefinition } from "@grpc/grpc-js";
 
 import type { Connection } from "./connection.js";
 import { Download } from "./download.js";
-import { InvalidArgument, Unavailable } from "./errors.js";
-import { type EventOptions, type WaitOptions, readEvents } from "./events.js";
+import { InvalidArgument, NotFound, Unavailable } from "./errors.js";
+import { type EventOptions, readEvents } from "./events.js";
 import * as api from "./generated/index.torpor.v1.js";
-import { Reply } from "./reply.js";
+import { Reply, type ReplyOptions } from "./reply.js";
 import { chunks, uploadRequests } from "./upload.js";
 import * as values from "./values.js";
 
@@ -48,6 +48,17 @@ const KIND_NUMBERS = new Map(
 
 export const newName = (): string => `runner-${randomUUID().slice(-12)}`;
 
+/** With a caller's own key, a call that creates a runner also succeeds if an earlier call has done so. */
+export async function exists(connection: Connection, name: string): Promise<boolean> {
+  try {
+    await connection.call(rpc.getRunner, api.GetRunnerRequest.create({ name }), REPEAT);
+    return true;
+  } catch (error) {
+    if (error instanceof NotFound) return false;
+    throw error;
+  }
+}
+
 function bytes(data: Data): Buffer {
   return typeof data === "string" ? Buffer.from(data) : Buffer.from(data.buffer, data.byteOffset, data.byteLength);
 }
@@ -63,17 +74,22 @@ function milliseconds(what: string, ms: number | undefined): bigint {
   return BigInt(Math.max(Math.ceil(ms), 1));
 }
 
-/** It stands for one runner, and not for a later one of the same name. `await using` deletes the runner. */
+/**
+ * It stands for one runner, and not for a later one of the same name. `await using` deletes the runner only if the
+ * call that gave this handle has created it.
+ */
 export class Runner implements AsyncDisposable {
   readonly name: string;
   readonly id: string;
   readonly #connection: Connection;
+  readonly #isNew: boolean;
   #latest: api.Runner;
 
-  constructor(connection: Connection, runner: api.Runner) {
+  constructor(connection: Connection, runner: api.Runner, { isNew = false } = {}) {
     this.name = runner.name;
     this.id = runner.id;
     this.#connection = connection;
+    this.#isNew = isNew;
     this.#latest = runner;
   }
 
@@ -113,7 +129,7 @@ export class Runner implements AsyncDisposable {
   }
 
   /** Sends, and gives the reply to come. With a `key` that was used, that is the first one's reply. */
-  async ask(data: Data, options: Keyed & WaitOptions = {}): Promise<Reply> {
+  async ask(data: Data, options: Keyed & ReplyOptions = {}): Promise<Reply> {
     options.signal?.throwIfAborted();
     return new Reply(this, await this.send(data, options), options);
   }
@@ -315,7 +331,8 @@ export class Runner implements AsyncDisposable {
       labels: options.labels,
       idempotencyKey: options.key || randomUUID(),
     });
-    return new Runner(this.#connection, await this.#change(rpc.forkRunner, request, REPEAT));
+    const isNew = !options.key || !(await exists(this.#connection, `${this.#latest.region}/${name}`));
+    return new Runner(this.#connection, await this.#change(rpc.forkRunner, request, REPEAT), { isNew });
   }
 
   async rewind(snapshot: number, { key }: Keyed = {}): Promise<void> {
@@ -338,7 +355,7 @@ export class Runner implements AsyncDisposable {
     await this.#connection.call(rpc.deleteRunnerInstance, { name: this.#place, id: this.id }, REPEAT);
   }
 
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.delete();
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (this.#isNew) await this.delete();
   }
 }

@@ -26,10 +26,22 @@ function checkKept(given: unknown, kept: unknown, path: string): void {
   }
 }
 
+/** The API cannot tell an empty list from none, which puts the secret on every request. */
+function checkNotEmpty({ credentials = [] }: TemplateFields): void {
+  for (const [index, credential] of credentials.entries()) {
+    for (const field of ["methods", "paths"] as const) {
+      if (credential[field]?.length === 0) {
+        throw new Error(`credential ${index + 1}: ${field} is empty; list some, or leave it out to allow all`);
+      }
+    }
+  }
+}
+
 export function makeTemplate(name: string, fields: TemplateFields): api.Template {
   try {
     const template = api.Template.fromJSON({ ...fields, name });
     checkKept(fields, template, "");
+    checkNotEmpty(fields);
     return template;
   } catch (error) {
     throw new InvalidArgument(`template ${name}: ${(error as Error).message}`);
