@@ -5,6 +5,7 @@
 #include "bridge/guests/admissions.h"
 #include "bridge/guests/journal.h"
 #include "bridge/guests/loans.h"
+#include "common/policy/terms.h"
 #include "ebpf/loader/layout.h"
 
 #define LIMIT_GUEST_VISITS 1024
@@ -12,27 +13,21 @@
 #define VISIT_DESCRIPTORS 3
 #define OWN_DESCRIPTORS 64
 
-Guest *guest_new(Bridge *bridge, const Wire__Guest *about, Descriptors *fds, GError **error)
+Guest *guest_new(Bridge *bridge, const Wire__Guest *about, Descriptors *fds)
 {
-    g_autoptr(Arena) arena = arena_new();
-    Rule *hosts = arena_array(arena, Rule, about->n_credentials);
-    for (size_t i = 0; i < about->n_credentials; i++)
-        if (!rule_parse(about->credentials[i]->host, &hosts[i], error))
-            return NULL;
+    Arena *arena = arena_new();
     Guest *guest = arena_alloc(arena, sizeof *guest);
-    *guest = (Guest){ bridge,
-                      arena,
-                      message_clone(arena, about),
-                      hosts,
-                      *fds,
+    *guest = (Guest){ .bridge = bridge,
+                      .arena = arena,
+                      .about = message_clone(arena, about),
+                      .fds = *fds,
                       .listed = g_array_new(FALSE, FALSE, sizeof(Rule)),
                       .rules = g_array_new(FALSE, FALSE, sizeof(Rule)),
                       .admissions = admissions_of(bridge->admissions, about->cgroup),
-                      .loans = loans_new(about->n_credentials),
+                      .loans = g_ptr_array_new(),
                       .journal = journal_new(),
                       .usage = API__USAGE__INIT };
     fds->count = 0;
-    arena = NULL;
     return guest;
 }
 
@@ -51,6 +46,51 @@ static const char *rule_refusal(const Visit *visit)
                : "no rule allows the name";
 }
 
+static Loan *find_loan(const Guest *guest, const Api__Credential *credential)
+{
+    for (guint i = 0; i < guest->loans->len; i++)
+        if (!message_differs(loan_credential(guest->loans->pdata[i]), credential))
+            return guest->loans->pdata[i];
+    return NULL;
+}
+
+static void withdraw_excess(const GPtrArray *loans, Api__Credential *const *credentials, size_t count)
+{
+    for (guint i = 0; loans && i < loans->len; i++)
+        if (!terms_are_included(loan_credential(loans->pdata[i]), credentials, count))
+            loan_withdraw(loans->pdata[i]);
+}
+
+/* A credential that has not changed keeps its loan. A request that is under way may go on with the loan of
+ * one that has only been widened. */
+static gboolean take_credentials(Guest *guest, const Api__CredentialList *changed, GError **error)
+{
+    Api__Credential *const *credentials = changed ? changed->items : guest->about->credentials;
+    size_t count = changed ? changed->n_items : guest->about->n_credentials;
+    g_autoptr(GPtrArray) loans = g_ptr_array_new_with_free_func((GDestroyNotify)loan_release);
+    for (size_t i = 0; i < count; i++) {
+        Loan *kept = find_loan(guest, credentials[i]);
+        Loan *loan = kept ? loan_acquire(kept) : loan_new(credentials[i], changed ? NO_INDEX : i, error);
+        if (!loan)
+            return FALSE;
+        g_ptr_array_add(loans, loan);
+    }
+    withdraw_excess(guest->loans, credentials, count);
+    for (const GList *link = guest->visits.head; link; link = link->next)
+        withdraw_excess(((const Visit *)link->data)->loans, credentials, count);
+    g_ptr_array_unref(guest->loans);
+    guest->loans = g_steal_pointer(&loans);
+    return TRUE;
+}
+
+static const char *reason_to_cut(const Visit *visit)
+{
+    for (guint i = 0; visit->loans && i < visit->loans->len; i++)
+        if (loan_is_withdrawn(visit->loans->pdata[i]))
+            return "the connection has been cut, since its credential was removed or narrowed";
+    return rule_refusal(visit) ? "the connection has been cut, since its rule was removed" : NULL;
+}
+
 gboolean guest_grant(Guest *guest, const Cluster__Grant *grant, GError **error)
 {
     g_autoptr(GArray) listed = g_array_new(FALSE, FALSE, sizeof(Rule));
@@ -58,17 +98,21 @@ gboolean guest_grant(Guest *guest, const Cluster__Grant *grant, GError **error)
     for (size_t i = 0; i < grant->n_egress; i++)
         if (!rule_parse(grant->egress[i], &g_array_index(listed, Rule, i), error))
             return FALSE;
+    if (!take_credentials(guest, grant->credentials, error))
+        return FALSE;
     g_array_append_vals(g_array_set_size(guest->listed, 0), listed->data, listed->len);
     g_array_append_vals(g_array_set_size(guest->rules, 0), listed->data, listed->len);
-    g_array_append_vals(guest->rules, guest->hosts, guest->about->n_credentials);
+    for (guint i = 0; i < guest->loans->len; i++)
+        g_array_append_vals(guest->rules, loan_host(guest->loans->pdata[i]), 1);
     g_free(guest->run_token);
     guest->run_token = g_strdup(grant->run_token);
 
     for (const GList *link = guest->visits.head; link && grant->egress_version != guest->egress_version;
          link = link->next) {
         Visit *visit = link->data;
-        if (rule_refusal(visit)) {
-            visit->cut = "the connection has been cut, since its rule was removed";
+        const char *reason = reason_to_cut(visit);
+        if (reason) {
+            visit->cut = reason;
             coro_cancel(visit->coro);
         }
     }
@@ -80,7 +124,8 @@ void guest_suspend(Guest *guest)
 {
     for (const GList *link = guest->visits.head; link; link = link->next)
         coro_cancel(((Visit *)link->data)->coro);
-    loans_forget(guest->loans);
+    for (guint i = 0; i < guest->loans->len; i++)
+        loan_forget(guest->loans->pdata[i]);
 }
 
 void guest_quiesce(Guest *guest)
@@ -98,7 +143,7 @@ void guest_free(Guest *guest)
     journal_report(guest);
     descriptors_clear(&guest->fds);
     journal_free(guest->journal);
-    loans_release(guest->loans);
+    g_ptr_array_unref(guest->loans);
     g_array_unref(guest->listed);
     g_array_unref(guest->rules);
     g_free(guest->run_token);

@@ -21,17 +21,16 @@ typedef struct {
 typedef struct {
     Bridge *bridge;
     Arena *arena;
-    const Wire__Guest *about; /* Its grant is only the first one. */
-    const Rule *hosts;        /* Of each credential. */
+    const Wire__Guest *about; /* Its grant and its credentials are only the first ones. */
     Descriptors fds;
     struct event *listening[2];
 
     char *run_token;
     uint64_t egress_version;
     GArray *listed; /* The runner's rules. */
-    GArray *rules;  /* Those, and `hosts`. */
+    GArray *rules;  /* Those, and the host of each credential. */
     struct Admissions *admissions;
-    struct Loans *loans;
+    GPtrArray *loans; /* One for each credential. A grant replaces the array, and never edits it. */
     struct Journal *journal;
     Pace lookups;
     Api__Usage usage; /* Since the last report. */
@@ -51,6 +50,7 @@ struct Visit {
     uint16_t port;
     HostName name;          /* What the client has asked for, once that is known. */
     gboolean needs_listing; /* Its request goes to a credential's host, and no credential covers it. */
+    GPtrArray *loans;       /* Those that its request uses, or NULL. The request's Route owns the array. */
     const char *cut;        /* Why a change of rules has cancelled it. */
     int64_t waits_until;    /* While it may be waiting for a server, its runner is not idle. */
     VisitFunc func;
@@ -59,9 +59,9 @@ struct Visit {
     GList link;
 };
 
-/* Takes the descriptors. It has no rules yet. */
-Guest *guest_new(Bridge *bridge, const Wire__Guest *about, Descriptors *fds, GError **error);
-/* Cuts the connections that the new rules do not allow. */
+/* Takes the descriptors. It has no rules or credentials yet. */
+Guest *guest_new(Bridge *bridge, const Wire__Guest *about, Descriptors *fds);
+/* Cuts the connections that the new rules and credentials do not allow. */
 gboolean guest_grant(Guest *guest, const Cluster__Grant *grant, GError **error);
 /* Cuts all of them, and drops its secrets. */
 void guest_suspend(Guest *guest);

@@ -10,7 +10,13 @@
 /* What a request is expected to cost until one has been charged. */
 #define GUESSED_TOKENS 10000
 
-typedef struct {
+struct Loan {
+    Arena *arena;
+    Api__Credential *credential;
+    uint32_t index;
+    Rule host;
+    gboolean is_withdrawn;
+
     Lock turn;
     char *run_token;
     Secret *value;
@@ -23,16 +29,10 @@ typedef struct {
     uint64_t tokens_left, largest_charge;
     unsigned requests;
     Cond request_ended;
-} Loan;
-
-struct Loans {
-    size_t count;
-    Loan list[];
 };
 
 typedef struct {
     const Bridge *bridge;
-    Loans *loans;
     Loan *loan;
     Arena *arena;
     Cluster__ChargeRequest *request;
@@ -44,36 +44,62 @@ void secret_free(Secret *secret)
     g_free(secret);
 }
 
-Loans *loans_new(size_t credential_count)
+Loan *loan_new(const Api__Credential *credential, uint32_t index, GError **error)
 {
-    Loans *loans = g_rc_box_alloc0(sizeof(Loans) + credential_count * sizeof(Loan));
-    loans->count = credential_count;
-    return loans;
+    Rule host;
+    if (!rule_parse(credential->host, &host, error))
+        return NULL;
+    Arena *arena = arena_new();
+    Loan *loan = g_rc_box_new(Loan);
+    *loan = (Loan){
+        .arena = arena, .credential = message_clone(arena, credential), .index = index, .host = host
+    };
+    return loan;
 }
 
-static void forget(Loan *loan)
+Loan *loan_acquire(Loan *loan)
+{
+    return g_rc_box_acquire(loan);
+}
+
+static void loan_clear(void *arg)
+{
+    Loan *loan = arg;
+    loan_forget(loan);
+    g_free(loan->account);
+    arena_free(loan->arena);
+}
+
+void loan_release(Loan *loan)
+{
+    g_rc_box_release_full(loan, loan_clear);
+}
+
+const Api__Credential *loan_credential(const Loan *loan)
+{
+    return loan->credential;
+}
+
+const Rule *loan_host(const Loan *loan)
+{
+    return &loan->host;
+}
+
+void loan_forget(Loan *loan)
 {
     g_clear_pointer(&loan->value, secret_free);
     g_clear_pointer(&loan->run_token, g_free);
 }
 
-void loans_forget(Loans *loans)
+void loan_withdraw(Loan *loan)
 {
-    for (size_t i = 0; i < loans->count; i++)
-        forget(&loans->list[i]);
+    loan->is_withdrawn = TRUE;
+    loan_forget(loan);
 }
 
-static void loans_clear(void *arg)
+gboolean loan_is_withdrawn(const Loan *loan)
 {
-    Loans *loans = arg;
-    loans_forget(loans);
-    for (size_t i = 0; i < loans->count; i++)
-        g_free(loans->list[i].account);
-}
-
-void loans_release(Loans *loans)
-{
-    g_rc_box_release_full(loans, loans_clear);
+    return loan->is_withdrawn;
 }
 
 static gboolean await_charges(Loan *loan, int64_t deadline)
@@ -83,16 +109,16 @@ static gboolean await_charges(Loan *loan, int64_t deadline)
     return !loan->charges;
 }
 
-static gboolean borrow(const Guest *guest, size_t credential, const char *run_token, GError **error)
+static gboolean borrow(const Guest *guest, Loan *loan, const char *run_token, GError **error)
 {
-    Loan *loan = &guest->loans->list[credential];
     if (!await_charges(loan, deadline_in(CHARGE_TIMEOUT_MS)))
         return fail(error, ERR_UNAVAILABLE, "earlier tokens could not be charged to the budget yet");
     g_autoptr(Arena) arena = arena_new();
     Cluster__BorrowRequest request = CLUSTER__BORROW_REQUEST__INIT;
     request.instance = guest->about->instance;
     request.run_token = (char *)run_token;
-    request.credential = credential;
+    request.credential = loan->index;
+    request.wanted = loan->credential;
     int64_t asked_at = g_get_monotonic_time();
     const Wire__Packet *answer = channel_ask(guest->bridge->agent, PACKET(BORROW, borrow, &request), NULL,
                                              BORROW_TIMEOUT_MS, arena, error);
@@ -101,7 +127,7 @@ static gboolean borrow(const Guest *guest, size_t credential, const char *run_to
     if (answer->body_case != BODY(LOAN))
         return fail(error, ERR_INTERNAL, "the agent has sent no loan");
     const Cluster__Loan *lent = answer->loan;
-    forget(loan);
+    loan_forget(loan);
     g_free(loan->account);
     loan->run_token = g_strdup(run_token);
     loan->value = g_strdup(lent->value);
@@ -113,15 +139,18 @@ static gboolean borrow(const Guest *guest, size_t credential, const char *run_to
     return TRUE;
 }
 
-Secret *loan_take(Guest *guest, size_t credential, const char *run_token, GError **error)
+Secret *loan_take(Guest *guest, Loan *loan, const char *run_token, GError **error)
 {
-    Loan *loan = &guest->loans->list[credential];
     g_autofree char *token = g_strdup(run_token); /* The guest's may be renewed meanwhile. */
     g_autoptr(Held) turn = lock_take(&loan->turn);
     if (!coro_check(error))
         return NULL;
+    if (loan->is_withdrawn) {
+        error_set(error, ERR_UNAVAILABLE, "the runner's credentials have just changed; try again");
+        return NULL;
+    }
     if ((g_strcmp0(loan->run_token, token) == 0 && !deadline_passed(loan->fresh_until)) ||
-        borrow(guest, credential, token, error))
+        borrow(guest, loan, token, error))
         return g_strdup(loan->value);
     if (g_strcmp0(loan->run_token, token) != 0 || coro_cancelled())
         return NULL;
@@ -131,20 +160,19 @@ Secret *loan_take(Guest *guest, size_t credential, const char *run_token, GError
         loan->fresh_until = MIN(deadline_in(RETRY_MS), loan->valid_until);
         return g_strdup(loan->value);
     }
-    forget(loan);
+    loan_forget(loan);
     return NULL;
 }
 
-Secret *loan_begin_request(Guest *guest, size_t credential, const char *run_token, GError **error)
+Secret *loan_begin_request(Guest *guest, Loan *loan, const char *run_token, GError **error)
 {
-    if (!guest->about->credentials[credential]->budget)
-        return loan_take(guest, credential, run_token, error);
-    Loan *loan = &guest->loans->list[credential];
+    if (!loan->credential->budget)
+        return loan_take(guest, loan, run_token, error);
     g_autofree char *token = g_strdup(run_token);
     g_autoptr(Held) place = lock_take(&loan->queue);
     for (;;) {
         unsigned requests = loan->requests; /* One that ends meanwhile may be missing from the answer. */
-        g_autoptr(Secret) secret = loan_take(guest, credential, token, error);
+        g_autoptr(Secret) secret = loan_take(guest, loan, token, error);
         if (!secret)
             return NULL;
         if (requests * (loan->largest_charge ? loan->largest_charge : GUESSED_TOKENS) < loan->tokens_left) {
@@ -156,10 +184,9 @@ Secret *loan_begin_request(Guest *guest, size_t credential, const char *run_toke
     }
 }
 
-void loan_end_request(Guest *guest, size_t credential)
+void loan_end_request(Loan *loan)
 {
-    Loan *loan = &guest->loans->list[credential];
-    if (!guest->about->credentials[credential]->budget)
+    if (!loan->credential->budget)
         return;
     loan->requests--;
     cond_broadcast(&loan->request_ended);
@@ -182,14 +209,13 @@ static void send_charge(void *arg)
     }
     charge->loan->charges--;
     cond_broadcast(&charge->loan->charged);
-    loans_release(charge->loans);
+    loan_release(charge->loan);
     arena_free(charge->arena);
 }
 
-void loan_charge(Guest *guest, size_t credential, uint64_t tokens)
+void loan_charge(Guest *guest, Loan *loan, uint64_t tokens)
 {
-    Loan *loan = &guest->loans->list[credential];
-    const Api__Budget *budget = guest->about->credentials[credential]->budget;
+    const Api__Budget *budget = loan->credential->budget;
     if (!budget || !tokens)
         return;
     Cluster__ChargeRequest request = CLUSTER__CHARGE_REQUEST__INIT;
@@ -199,8 +225,7 @@ void loan_charge(Guest *guest, size_t credential, uint64_t tokens)
     request.tokens = tokens;
     request.id = (uint64_t)g_random_int() << 32 | g_random_int();
     Arena *arena = arena_new();
-    Charge charge = { guest->bridge, g_rc_box_acquire(guest->loans), loan, arena,
-                      message_clone(arena, &request) };
+    Charge charge = { guest->bridge, loan_acquire(loan), arena, message_clone(arena, &request) };
     loan->charges++;
     loan->largest_charge = MAX(loan->largest_charge, tokens);
     coro_spawn(send_charge, g_memdup2(&charge, sizeof charge));

@@ -58,9 +58,7 @@ static gboolean host(Control *control, const Wire__Guest *about, Descriptors *fd
         return fail(error, ERR_INVALID, "the guest is incomplete");
     if (fds->count) {
         dismiss(bridge, about->cgroup);
-        Guest *guest = guest_new(bridge, about, fds, error);
-        if (!guest)
-            return FALSE;
+        Guest *guest = guest_new(bridge, about, fds);
         g_hash_table_insert(bridge->guests, (void *)&guest->about->cgroup, guest);
         listen_to(guest);
     }

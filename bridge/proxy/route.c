@@ -9,7 +9,7 @@
 void route_end(Route *route)
 {
     for (size_t i = 0; i < route->injection_count && !route->has_ended; i++)
-        loan_end_request(route->guest, route->injections[i].index);
+        loan_end_request(route->injections[i].loan);
     route->has_ended = TRUE;
 }
 
@@ -20,6 +20,11 @@ void route_clear(Route *route)
         secret_free(route->injections[i].secret);
         secret_free(route->injections[i].header);
         g_clear_pointer(&route->injections[i].encoded, secret_free);
+    }
+    if (route->visit) {
+        route->visit->loans = NULL;
+        g_ptr_array_unref(route->used);
+        g_ptr_array_unref(route->offered);
     }
     g_free(route->target);
     *route = (Route){ 0 };
@@ -37,8 +42,8 @@ static gboolean is_host(const Rule *host, const char *name, uint16_t port)
 
 gboolean route_has_credential(const Guest *guest, const char *name, uint16_t port)
 {
-    for (size_t i = 0; i < guest->about->n_credentials; i++)
-        if (is_host(&guest->hosts[i], name, port))
+    for (guint i = 0; i < guest->loans->len; i++)
+        if (is_host(loan_host(guest->loans->pdata[i]), name, port))
             return TRUE;
     return FALSE;
 }
@@ -75,15 +80,14 @@ static gboolean covers(const Api__Credential *credential, const HttpMessage *req
  * -1. */
 static ssize_t choose_credential(Route *route, const char *secret, const HttpMessage *request)
 {
-    const Guest *guest = route->guest;
-    for (size_t i = 0; i < guest->about->n_credentials; i++) {
-        const Api__Credential *credential = guest->about->credentials[i];
-        if (secret ? !g_str_equal(credential->secret, secret)
-                   : !is_host(&guest->hosts[i], route->host.text, route->port))
+    for (size_t i = 0; i < route->offered->len; i++) {
+        const Api__Credential *credential = loan_credential(route->offered->pdata[i]);
+        const Rule *host = loan_host(route->offered->pdata[i]);
+        if (secret ? !g_str_equal(credential->secret, secret) : !is_host(host, route->host.text, route->port))
             continue;
         route->credential = credential;
-        route->host = guest->hosts[i].name;
-        route->port = port_of(&guest->hosts[i]);
+        route->host = host->name;
+        route->port = port_of(host);
         if (covers(credential, request))
             return (ssize_t)i;
     }
@@ -99,8 +103,11 @@ static gboolean fail_uncovered(const Route *route, GError **error)
 static gboolean inject_one(Route *route, size_t index, const char *run_token, HttpMessage *request,
                            GError **error)
 {
-    const Api__Credential *credential = route->guest->about->credentials[index];
-    Injection injection = { index, loan_begin_request(route->guest, index, run_token, error) };
+    Loan *loan = route->offered->pdata[index];
+    const Api__Credential *credential = loan_credential(loan);
+    g_ptr_array_add(route->used, loan);
+    Injection injection = { .loan = loan,
+                            .secret = loan_begin_request(route->guest, loan, run_token, error) };
     if (!injection.secret) {
         route->credential = credential;
         return FALSE;
@@ -122,7 +129,7 @@ static gboolean inject_one(Route *route, size_t index, const char *run_token, Ht
 static gboolean has_injected(const Route *route, const char *header)
 {
     for (size_t i = 0; i < route->injection_count; i++)
-        if (g_str_equal(route->guest->about->credentials[route->injections[i].index]->header, header))
+        if (g_str_equal(loan_credential(route->injections[i].loan)->header, header))
             return TRUE;
     return FALSE;
 }
@@ -130,12 +137,12 @@ static gboolean has_injected(const Route *route, const char *header)
 /* Some APIs want two keys, so each header gets the first credential of the host that covers the request. */
 static gboolean inject_all(Route *route, size_t first, HttpMessage *request, GError **error)
 {
-    const Guest *guest = route->guest;
-    for (size_t i = first; i < guest->about->n_credentials; i++) {
-        const Api__Credential *credential = guest->about->credentials[i];
-        if (is_host(&guest->hosts[i], route->host.text, route->port) && covers(credential, request) &&
+    for (size_t i = first; i < route->offered->len; i++) {
+        const Api__Credential *credential = loan_credential(route->offered->pdata[i]);
+        const Rule *host = loan_host(route->offered->pdata[i]);
+        if (is_host(host, route->host.text, route->port) && covers(credential, request) &&
             !has_injected(route, credential->header) &&
-            !inject_one(route, i, guest->run_token, request, error))
+            !inject_one(route, i, route->guest->run_token, request, error))
             return FALSE;
     }
     return TRUE;
@@ -162,8 +169,9 @@ static gboolean route_transparent(Route *route, Visit *visit, HttpMessage *reque
     visit->needs_listing = first < 0;
     if (first >= 0)
         return inject_all(route, first, request, error);
-    if (visit_refusal(visit))
-        return fail_uncovered(route, error);
+    const char *refusal = visit_refusal(visit);
+    if (refusal)
+        return route->credential ? fail_uncovered(route, error) : fail(error, ERR_DENIED, "%s", refusal);
     route->credential = NULL;
     return TRUE;
 }
@@ -189,6 +197,8 @@ gboolean route_request(Route *route, Visit *visit, Entrance entrance, HttpMessag
 {
     route->visit = visit;
     route->guest = visit->guest;
+    route->offered = g_ptr_array_ref(visit->guest->loans);
+    route->used = visit->loans = g_ptr_array_new();
     route->host = visit_target(visit);
     route->port = visit->port;
     /* After this upgrade, each request could name another host. */
@@ -217,7 +227,7 @@ void route_charge(const Route *route, Tokens tokens)
     usage->output_tokens += tokens.output;
     usage->estimated_tokens += tokens.estimated;
     for (size_t i = 0; i < route->injection_count; i++)
-        loan_charge(route->guest, route->injections[i].index, tokens.input + tokens.output);
+        loan_charge(route->guest, route->injections[i].loan, tokens.input + tokens.output);
 }
 
 gboolean route_still_holds(const Route *route)
@@ -225,7 +235,7 @@ gboolean route_still_holds(const Route *route)
     for (size_t i = 0; i < route->injection_count; i++) {
         g_autoptr(GError) error = NULL;
         g_autoptr(Secret) secret =
-            loan_take(route->guest, route->injections[i].index, route->guest->run_token, &error);
+            loan_take(route->guest, route->injections[i].loan, route->guest->run_token, &error);
         if (error_is(error, ERR_EXHAUSTED) || error_is(error, ERR_NOT_FOUND))
             return FALSE;
     }

@@ -13,7 +13,7 @@ typedef enum {
 
 /* A credential that a request has got. */
 typedef struct {
-    size_t index;
+    Loan *loan;
     Secret *secret;
     Secret *encoded; /* For Basic authentication. */
     Secret *header;
@@ -23,6 +23,8 @@ typedef struct {
 typedef struct {
     Visit *visit;
     Guest *guest;
+    GPtrArray *offered; /* The guest's loans as the request began. */
+    GPtrArray *used;    /* Those of them that it has got, or waits for. */
     HostName host;
     uint16_t port;
     const Api__Credential *credential; /* The first, or NULL. After a refusal, the one that was asked for. */

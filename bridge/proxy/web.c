@@ -35,7 +35,7 @@ static void record(Session *session, unsigned status, gboolean denied, const cha
                  : NULL;
     g_autoptr(GString) secrets = g_string_new(route->credential ? route->credential->secret : "");
     for (size_t i = 0; i < route->injection_count; i++) {
-        const Api__Credential *credential = visit->guest->about->credentials[route->injections[i].index];
+        const Api__Credential *credential = loan_credential(route->injections[i].loan);
         if (credential != route->credential)
             g_string_append_printf(secrets, ",%s", credential->secret);
     }

@@ -66,13 +66,18 @@ static gboolean take_grant(Attachment *attachment, const Cluster__Grant *grant, 
     arena_free(attachment->grant_arena);
     attachment->grant_arena = arena_new();
     attachment->guest.grant = message_clone(attachment->grant_arena, grant);
+    if (grant->credentials)
+        attachment->guest.n_credentials = 0; /* Both lists may not fit one packet. */
     attachment->is_granted = FALSE;
     attachment->network->tend_at = 0;
     attachment->renew_at = *grant->run_token ? 0 : FOREVER;
     if (!*grant->run_token)
         return TRUE;
-    g_autofree char *path = g_build_filename(attachment->folder, TOKEN_FOLDER, TOKEN_FILE, NULL);
-    if (!file_replace_quickly(path, binary_from_string(grant->run_token), 0644, error))
+    g_autofree char *folder = g_build_filename(attachment->folder, TOKEN_FOLDER, NULL),
+                    *path = g_build_filename(folder, TOKEN_FILE, NULL);
+    /* A sandbox that has started with no credential has no such folder. */
+    if (!folder_make(folder, 0755, error) ||
+        !file_replace_quickly(path, binary_from_string(grant->run_token), 0644, error))
         return FALSE;
     attachment->renew_at = deadline_in((int64_t)grant->run_token_ms / 2);
     return TRUE;

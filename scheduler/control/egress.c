@@ -19,7 +19,7 @@ static gboolean change_rules(Change *change, void *request, GError **error)
 }
 
 /* A node that has no lease passes nothing, and gets its next lease only together with the new rules. */
-static gboolean push(const Region *region, const Stored__Runner *runner, GError **error)
+gboolean egress_push(const Region *region, const Stored__Runner *runner, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     if (!lifecycle_is_live(runner) || fleet_member(region->fleet, runner->node).state != NODE_READY ||
@@ -37,5 +37,5 @@ View *egress_update(Entry *entry, const Api__UpdateEgressRequest *request, GErro
     while (view && view->runner->state == STATE_STARTING && *view->runner->node)
         if (!entry_await(entry, &view, deadline_in(RECHECK_MS), error))
             return NULL;
-    return view && push(entry->region, view->runner, error) ? g_steal_pointer(&view) : NULL;
+    return view && egress_push(entry->region, view->runner, error) ? g_steal_pointer(&view) : NULL;
 }

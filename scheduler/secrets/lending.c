@@ -1,6 +1,8 @@
 #include "scheduler/secrets/lending.h"
 
 #include "common/policy/credential.h"
+#include "common/policy/terms.h"
+#include "scheduler/core/allowance.h"
 #include "scheduler/secrets/budget.h"
 #include "scheduler/secrets/oauth.h"
 #include "scheduler/secrets/tokens.h"
@@ -29,17 +31,37 @@ static gboolean open_fresh(Region *region, const Stored__Runner *runner, const A
     }
 }
 
+/* The bridge holds requests against the credential that it knows, so it gets the secret only while the runner
+ * has a credential that allows at least as much. */
+static const Api__Credential *find_credential(const Stored__Runner *runner,
+                                              const Cluster__BorrowRequest *request, Arena *arena,
+                                              GError **error)
+{
+    const Api__Credential *wanted = request->wanted;
+    if (!wanted && request->credential < runner->spec->n_credentials)
+        wanted = runner->spec->credentials[request->credential];
+    const Api__Template *spec = allowance_spec(runner, arena);
+    if (wanted && terms_are_included(wanted, spec->credentials, spec->n_credentials))
+        return wanted;
+    /* A bridge that names its credential is about to get the new ones. */
+    if (request->wanted && allowance_changed_credentials(runner))
+        error_set(error, ERR_UNAVAILABLE, "the runner's credentials have just changed; try again");
+    else if (allowance_changed_credentials(runner))
+        error_set(error, ERR_NOT_FOUND, "the template has removed or narrowed this credential");
+    else
+        error_set(error, ERR_DENIED, "the runner has no such credential");
+    return NULL;
+}
+
 Cluster__Loan *lend(Region *region, const Stored__Runner *runner, const Cluster__BorrowRequest *request,
                     Arena *arena, GError **error)
 {
     int64_t valid_ms = 0;
     if (!token_check(region, runner, request->run_token, &valid_ms, error))
         return NULL;
-    if (request->credential >= runner->spec->n_credentials) {
-        error_set(error, ERR_DENIED, "the runner has no such credential");
+    const Api__Credential *credential = find_credential(runner, request, arena, error);
+    if (!credential)
         return NULL;
-    }
-    const Api__Credential *credential = runner->spec->credentials[request->credential];
     Cluster__Loan *loan = message_new(arena, &cluster__loan__descriptor);
     if (credential->budget) {
         loan->account = budget_account(runner, credential, arena);

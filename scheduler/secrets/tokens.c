@@ -1,6 +1,7 @@
 #include "scheduler/secrets/tokens.h"
 
 #include "common/crypto/jwt.h"
+#include "scheduler/core/allowance.h"
 
 #define RUN_TOKEN_TYPE "torpor-run+jwt"
 
@@ -23,7 +24,8 @@ Cluster__Grant *token_grant(const Region *region, const Stored__Runner *runner, 
     grant->egress = runner->spec->egress;
     grant->n_egress = runner->spec->n_egress;
     grant->egress_version = runner->egress_version;
-    if (runner->spec->n_credentials) {
+    grant->credentials = allowance_changed_credentials(runner);
+    if (allowance_spec(runner, arena)->n_credentials) {
         grant->run_token_ms = region->config->run_token_ttl_ms;
         grant->run_token =
             sign(region, runner, RUN_TOKEN_TYPE, RUN_TOKEN_AUDIENCE, (int64_t)grant->run_token_ms, arena);

@@ -1,6 +1,7 @@
 /* Egress rules and secrets. */
 #include "common/crypto/jwt.h"
 #include "scheduler/control/egress.h"
+#include "scheduler/core/allowance.h"
 #include "scheduler/secrets/secrets.h"
 #include "scheduler/server/api.h"
 
@@ -10,7 +11,7 @@ static gboolean reply_with_egress(RpcCall *call, View *taken)
     g_autoptr(View) view = taken;
     if (!view)
         return FALSE;
-    const Api__Template *spec = view->runner->spec;
+    const Api__Template *spec = allowance_spec(view->runner, rpc_arena(call));
     Api__Egress egress = API__EGRESS__INIT;
     egress.rules = spec->egress;
     egress.n_rules = spec->n_egress;
