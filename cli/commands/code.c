@@ -12,9 +12,10 @@
 
 static json_t *describe_code(const Api__Code *code)
 {
-    return json_pack("{so ss sI ss sI so}", "code", json_sprintf("%s@%" PRIu64, code->name, code->version),
+    return json_pack("{so ss sI ss sI so sb}", "code", json_sprintf("%s@%" PRIu64, code->name, code->version),
                      "name", code->name, "version", (json_int_t)code->version, "digest", code->digest,
-                     "size_bytes", (json_int_t)code->size_bytes, "created", json_time(code->create_time_us));
+                     "size_bytes", (json_int_t)code->size_bytes, "created", json_time(code->create_time_us),
+                     "taken_back", code->taken_back);
 }
 
 static const Api__Code *upload(Cli *cli, Binary archive, GError **error)
@@ -44,6 +45,9 @@ static gboolean push_code(Cli *cli, GError **error)
     do
         code = upload(cli, binary_from_bytes(archive), error);
     while (client_retry(&retry, error));
+    if (code && code->taken_back)
+        output_notice("this is the content of %s@%" PRIu64 ", which a rollout has taken back", code->name,
+                      code->version);
     if (code)
         output_result(cli, describe_code(code),
                       arena_printf(cli->arena, "%s@%" PRIu64, code->name, code->version));
@@ -53,7 +57,7 @@ static gboolean push_code(Cli *cli, GError **error)
 static gboolean list_code(Cli *cli, GError **error)
 {
     Api__ListCodeRequest request = API__LIST_CODE_REQUEST__INIT;
-    g_autoptr(Table) table = table_new(cli, "code size_bytes created digest");
+    g_autoptr(Table) table = table_new(cli, "code size_bytes created digest taken_back");
     g_autoptr(GPtrArray) versions = client_list(cli, "ListCode", &request, "code", error);
     for (guint i = 0; versions && i < versions->len; i++)
         table_add(table, describe_code(versions->pdata[i]));

@@ -70,7 +70,7 @@ static gboolean follow(Cli *cli, const Api__Rollout *rollout, Api__RolloutState 
         return fail(error, ERR_PRECONDITION, "the rollout of %s is rolled back: %s", rollout->code,
                     *rollout->problem ? rollout->problem : "it was undone");
     if (wanted == ROLLOUT(COMPLETE) && !rollout->swapped)
-        output_notice("no runner that is awake needed %s, so none has tried it", rollout->code);
+        output_notice("no runner that is awake needed %s, so a throwaway runner has tried it", rollout->code);
     return !rollout->stuck || fail(error, ERR_PRECONDITION, "%u runners could not go back, and stay on %s",
                                    rollout->stuck, rollout->code);
 }

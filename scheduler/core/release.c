@@ -1,9 +1,15 @@
 #include "scheduler/core/release.h"
 
+#include "common/base/text.h"
+#include "scheduler/core/allowance.h"
 #include "scheduler/core/spec.h"
 
 /* Fewer than set an input aside. */
 #define EXITS_TO_REVERT 3
+/* So many failed inputs in a row outweigh any number of handled ones before them. */
+#define BEST_TURN_SCORE 3
+#define WORST_TURN_SCORE (-2)
+#define LIMIT_FAILURE_BYTES 512
 
 static void copy_release(Api__Template *to, const Api__Template *from)
 {
@@ -92,12 +98,17 @@ static gboolean is_undone(const Stored__Template *template, int64_t rollout)
 
 static void override(Stored__Runner *runner, int64_t rollout)
 {
+    if (rollout > runner->tried_rollout) {
+        runner->rollout_problem = "";
+        runner->rollout_may_pass = FALSE;
+    }
     runner->tried_rollout = MAX(runner->tried_rollout, rollout);
     runner->tried_before = MAX(runner->tried_before, rollout);
 }
 
-static void note_try(Stored__Runner *runner, const Stored__Swap *swap, char *problem)
+static void note_try(Stored__Runner *runner, const Stored__Swap *swap, char *problem, gboolean may_pass)
 {
+    runner->rollout_may_pass = may_pass;
     runner->tried_rollout = swap->rollout;
     runner->tried_before = swap->tried_before;
     runner->rollout_problem = problem;
@@ -148,7 +159,8 @@ static Stored__Swap *find_due(const Stored__Runner *runner, const Stored__Templa
     Stored__Swap *due = NULL;
     if (runner->pinned || !*runner->bundle)
         return NULL;
-    int64_t tried = is_undone(template, runner->tried_rollout) ? runner->tried_before : runner->tried_rollout;
+    gboolean is_void = is_undone(template, runner->tried_rollout) || (at_start && runner->rollout_may_pass);
+    int64_t tried = is_void ? runner->tried_before : runner->tried_rollout;
     if (target && tried < target->rollout) {
         due = swap_new(SWAP_KIND(ROLLOUT), target->release, target->rollout, arena);
         due->tried_before = tried;
@@ -174,7 +186,7 @@ static gboolean follow(Stored__Runner *runner, const Stored__Template *template,
                        gboolean at_start, Arena *arena)
 {
     const Stored__Swap *pending = runner->swap;
-    if (release_is_occupied(runner))
+    if (release_is_occupied(runner) || runner->throwaway_for)
         return FALSE;
     Stored__Swap *due = find_due(runner, template, rollout, at_start, arena);
     if (due && pending && due->kind == pending->kind && due->rollout == pending->rollout)
@@ -194,6 +206,8 @@ gboolean release_follow(Stored__Runner *runner, const Stored__Template *template
 
 void release_follow_at_start(Stored__Runner *runner, const Stored__Template *template, Arena *arena)
 {
+    runner->spec = allowance_spec(runner, arena);
+    runner->changed_credentials = NULL;
     if (template) {
         spec_take_settings(runner, template->template_, arena);
         follow(runner, template, 0, TRUE, arena);
@@ -202,6 +216,13 @@ void release_follow_at_start(Stored__Runner *runner, const Stored__Template *tem
         runner->swap = arena_copy(arena, runner->swap, sizeof *runner->swap);
         runner->swap->at_start = TRUE;
     }
+}
+
+void release_rehearse(Stored__Runner *runner, const Stored__Target *target, Arena *arena)
+{
+    runner->throwaway_for = target->rollout;
+    begin(runner, swap_new(SWAP_KIND(ROLLOUT), target->release, target->rollout, arena));
+    runner->swap->at_start = TRUE;
 }
 
 void release_accept(Stored__Runner *runner, Arena *arena)
@@ -214,11 +235,13 @@ void release_accept(Stored__Runner *runner, Arena *arena)
     runner->bundle = swap->release->bundle;
     runner->done_swap = swap->id;
     runner->exits_left = runner->previous ? EXITS_TO_REVERT : 0;
+    runner->turn_score = 0;
+    runner->exits_in_a_row = 0;
     runner->pinned |= swap->pin;
     if (swap->kind == SWAP_KIND(MANUAL))
         override(runner, swap->rollout);
     if (swap->kind == SWAP_KIND(ROLLOUT))
-        note_try(runner, swap, "");
+        note_try(runner, swap, "", FALSE);
     runner->source_rollout = swap->kind == SWAP_KIND(ROLLOUT) ? swap->rollout : 0;
 }
 
@@ -230,18 +253,51 @@ void release_reject(Stored__Runner *runner, char *problem, gboolean may_pass)
     if (may_pass && swap->at_start)
         return;
     if (swap->kind == SWAP_KIND(ROLLOUT))
-        note_try(runner, swap, problem);
+        note_try(runner, swap, problem, may_pass);
     if (swap->kind == SWAP_KIND(UNDO))
         runner->source_rollout = 0;
 }
 
+/* Whether the runner has the code of the last rollout that it has tried. */
+static gboolean runs_rollout(const Stored__Runner *runner)
+{
+    return runner->source_rollout && runner->source_rollout == runner->tried_rollout;
+}
+
+/* The score stops at both ends, so a runner that keeps doing the same causes no more writes of its record. */
+void release_note_turn(Stored__Runner *runner, const char *failure, Arena *arena)
+{
+    if (!runs_rollout(runner))
+        return;
+    runner->exits_in_a_row = 0;
+    runner->turn_score += failure ? -1 : 1;
+    runner->turn_score = CLAMP(runner->turn_score, WORST_TURN_SCORE, BEST_TURN_SCORE);
+    if (runner->turn_score > 0) {
+        runner->rollout_problem = "";
+    } else if (failure && !*runner->rollout_problem) {
+        g_autofree char *shown = text_cut(failure, LIMIT_FAILURE_BYTES);
+        runner->rollout_problem = arena_printf(arena, "Inputs fail on %s: %s", runner->spec->code, shown);
+    }
+}
+
+static void count_exit(Stored__Runner *runner, const char *cause, Arena *arena)
+{
+    if (!runs_rollout(runner) || runner->exits_in_a_row == EXITS_TO_REVERT ||
+        ++runner->exits_in_a_row < EXITS_TO_REVERT)
+        return;
+    runner->turn_score = MIN(runner->turn_score, 0);
+    runner->rollout_problem = arena_printf(arena, "%s has ended %d times in a row and finished no input: %s",
+                                           runner->spec->code, EXITS_TO_REVERT, cause);
+}
+
 gboolean release_note_exit(Stored__Runner *runner, const char *cause, Arena *arena)
 {
+    count_exit(runner, cause, arena);
     if (!runner->swap && !runner->pinned && runner->exits_left && !--runner->exits_left) {
         begin(runner, swap_new(SWAP_KIND(REVERT), runner->previous, 0, arena));
         runner->swap_problem = arena_printf(arena, "%s has ended %d times and committed nothing: %s",
                                             runner->spec->code, EXITS_TO_REVERT, cause);
-        if (runner->source_rollout == runner->tried_rollout)
+        if (runs_rollout(runner))
             runner->rollout_problem = runner->swap_problem;
     }
     return runner->swap && runner->swap->kind == SWAP_KIND(REVERT);

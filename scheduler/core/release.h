@@ -26,10 +26,17 @@ gboolean release_follow(Stored__Runner *runner, const Stored__Template *template
 /* For a runner that is about to be placed. It takes the template's settings too. `template` may be NULL. */
 void release_follow_at_start(Stored__Runner *runner, const Stored__Template *template, Arena *arena);
 
-/* These end the swap that is under way. With `may_pass`, one that a wake has brought is tried at the next. */
+/* Makes a new runner the throwaway canary of a rollout. It starts with a swap to the target, even if it has
+ * that code, and follows no other rollout. */
+void release_rehearse(Stored__Runner *runner, const Stored__Target *target, Arena *arena);
+
+/* These end the swap that is under way. With `may_pass`, a rollout's is tried again at the next wake. */
 void release_accept(Stored__Runner *runner, Arena *arena);
 void release_reject(Stored__Runner *runner, char *problem, gboolean may_pass);
 
+/* For an input that the process has finished. `failure` is NULL if it was handled. A rollout has failed on
+ * the runner while the handled inputs do not outnumber the failed ones, or after three failures in a row. */
+void release_note_turn(Stored__Runner *runner, const char *failure, Arena *arena);
 /* For an exit of the process. TRUE if the runner is on its way back to its earlier code. */
 gboolean release_note_exit(Stored__Runner *runner, const char *cause, Arena *arena);
 /* After a commit it stays: the earlier code may not understand the state any more. */

@@ -4,6 +4,7 @@
 #include "common/base/log.h"
 #include "scheduler/core/release.h"
 #include "scheduler/rollout/rollout.h"
+#include "scheduler/rollout/throwaway.h"
 #include "scheduler/rollout/wave.h"
 #include "scheduler/state/fleet.h"
 
@@ -19,15 +20,17 @@ typedef struct {
 typedef struct {
     Drive *drive;
     const Ledger *ledger;
+    GQueue frozen, unreachable;
 } Search;
 
 /* By TENANT/TEMPLATE. */
 static GHashTable *drives;
 
-/* Those on a node that is unreachable come last: no wave can wait for them, so they make no canary. */
+/* Runners that are at work come first, since they are the likeliest to try the code on an input. Those on a
+ * node that is unreachable come last: no wave can wait for them, so they make no canary. */
 static gboolean consider(void *arg, const EtcdPair *pair, GError **error)
 {
-    const Search *search = arg;
+    Search *search = arg;
     const Ledger *ledger = search->ledger;
     g_autoptr(Arena) arena = arena_new();
     Stored__Runner *runner = etcd_decode(pair, &stored__runner__descriptor, arena, error);
@@ -37,9 +40,9 @@ static gboolean consider(void *arg, const EtcdPair *pair, GError **error)
     gboolean is_in_reach = fleet_member(ledger->region->fleet, runner->node).state == NODE_READY;
     if (release_is_occupied(runner))
         runner->swap = NULL;
+    GQueue *queue = runner->frozen ? &search->frozen : &search->drive->candidates;
     if (release_follow(runner, ledger->template, ledger->rollout->status->start_time_us, arena))
-        (is_in_reach ? g_queue_push_head : g_queue_push_tail)(&search->drive->candidates,
-                                                              g_strdup(runner->name));
+        g_queue_push_head(is_in_reach ? queue : &search->unreachable, g_strdup(runner->name));
     return TRUE;
 }
 
@@ -47,8 +50,14 @@ static gboolean find_candidates(Drive *drive, const Ledger *ledger, GError **err
 {
     g_queue_clear_full(&drive->candidates, g_free);
     ledger->rollout->status->pinned = 0;
-    return etcd_scan(drive->region->etcd, key_named(ledger->arena, KEYS_ACTIVE, ledger->tenant, ""), NULL,
-                     consider, &(Search){ drive, ledger }, error);
+    Search search = { .drive = drive, .ledger = ledger };
+    gboolean ok = etcd_scan(drive->region->etcd, key_named(ledger->arena, KEYS_ACTIVE, ledger->tenant, ""),
+                            NULL, consider, &search, error);
+    while (search.frozen.length)
+        g_queue_push_tail(&drive->candidates, g_queue_pop_head(&search.frozen));
+    while (search.unreachable.length)
+        g_queue_push_tail(&drive->candidates, g_queue_pop_head(&search.unreachable));
+    return ok;
 }
 
 static void pick_wave(Drive *drive, const Ledger *ledger)
@@ -78,6 +87,9 @@ static gboolean take_step(Drive *drive, GError **error)
         return FALSE;
     } else if (drive->candidates.length) {
         pick_wave(drive, &ledger);
+    } else if (ledger.template->open && !ledger.rollout->status->swapped) {
+        if (!throwaway_run(&ledger, error))
+            return FALSE;
     } else {
         (ledger.template->open ? ledger_settle : ledger_close)(&ledger);
     }

@@ -1,6 +1,7 @@
 #include "scheduler/rollout/ledger.h"
 
 #include "common/base/text.h"
+#include "scheduler/state/codes.h"
 #include "scheduler/state/stamps.h"
 
 #define LIMIT_UNDONE 256
@@ -20,7 +21,7 @@ gboolean ledger_read(Ledger *ledger, GError **error)
         return FALSE;
     if (!pages[0].count)
         return fail(error, ERR_NOT_FOUND, "there is no template \"%s\" that has been applied", ledger->name);
-    ledger->template_has_changed = ledger->code_has_changed = FALSE;
+    ledger->template_has_changed = ledger->code_has_changed = ledger->verdict_has_changed = FALSE;
     ledger->template_revision = pages[0].pairs->revision;
     ledger->rollout_revision = pages[1].count ? pages[1].pairs->revision : 0;
     ledger->template = etcd_decode(pages[0].pairs, &stored__template__descriptor, ledger->arena, error);
@@ -30,9 +31,29 @@ gboolean ledger_read(Ledger *ledger, GError **error)
     return !*error;
 }
 
+gboolean ledger_check_unchanged(const Ledger *ledger, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Ledger now = { .region = ledger->region, .arena = arena, .tenant = ledger->tenant, .name = ledger->name };
+    return ledger_read(&now, error) && (now.rollout_revision == ledger->rollout_revision ||
+                                        fail(error, ERR_ABORTED, "the rollout has changed"));
+}
+
 gboolean ledger_is_going(const Ledger *ledger)
 {
     return ledger->rollout && !ledger->rollout->status->end_time_us;
+}
+
+/* Other regions hear of the verdict at the rollout's end, since the write that changes it may have the
+ * template's stamp. */
+static gboolean write_verdict(const Ledger *ledger, Txn *txn, GError **error)
+{
+    const Api__Rollout *status = ledger->rollout->status;
+    if (ledger->verdict_has_changed)
+        return code_set_verdict(ledger->region, ledger->tenant, status->code,
+                                status->state == ROLLOUT(ROLLING_BACK), txn, error);
+    return ledger_is_going(ledger) ||
+           code_share_verdict(ledger->region, ledger->tenant, status->code, txn, error);
 }
 
 /* Placements compare the template, so it is written only when it has to be. */
@@ -52,6 +73,8 @@ gboolean ledger_write(Ledger *ledger, GError **error)
         else if (!stamp_write(ledger->region, txn, key_of(ledger, KEYS_TEMPLATES), ledger->template, error))
             return FALSE;
     }
+    if (!write_verdict(ledger, txn, error))
+        return FALSE;
     if (ledger_is_going(ledger))
         txn_put(txn, key_of(ledger, KEYS_ROLLING), &pointer, 0);
     else
@@ -67,7 +90,7 @@ void ledger_settle(Ledger *ledger)
     template->settled = g_steal_pointer(&template->open);
     template->template_->code = template->settled->release->spec->code;
     template->bundle = template->settled->release->bundle;
-    ledger->template_has_changed = ledger->code_has_changed = TRUE;
+    ledger->template_has_changed = ledger->code_has_changed = ledger->verdict_has_changed = TRUE;
 }
 
 static void note_undone(Stored__Template *template, int64_t rollout, Arena *arena)
@@ -82,7 +105,7 @@ static void note_undone(Stored__Template *template, int64_t rollout, Arena *aren
 }
 
 /* Other code that has been applied to the template since stays. */
-void ledger_turn_back(Ledger *ledger, char *problem)
+void ledger_turn_back(Ledger *ledger, char *problem, gboolean rejects_code)
 {
     Stored__Template *template = ledger->template;
     const Stored__Template *former = g_steal_pointer(&ledger->rollout->former);
@@ -96,6 +119,7 @@ void ledger_turn_back(Ledger *ledger, char *problem)
     template->open = NULL;
     note_undone(template, status->start_time_us, ledger->arena);
     ledger->template_has_changed = TRUE;
+    ledger->verdict_has_changed = rejects_code && !ledger->rollout->keeps_code;
     ledger->rollout->n_wave = 0;
     status->state = ROLLOUT(ROLLING_BACK);
     status->problem = problem;

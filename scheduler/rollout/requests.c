@@ -1,7 +1,7 @@
 /* What callers ask of a rollout. */
 #include "scheduler/core/release.h"
 #include "scheduler/core/spec.h"
-#include "scheduler/rollout/ledger.h"
+#include "scheduler/rollout/failures.h"
 #include "scheduler/rollout/rollout.h"
 #include "scheduler/state/codes.h"
 
@@ -45,6 +45,46 @@ static gboolean check_free(const Ledger *ledger, GError **error)
            fail(error, ERR_PRECONDITION, "template \"%s\" has no code", ledger->name);
 }
 
+typedef struct {
+    const Api__Template *template;
+    size_t with_its_code, with_other_code;
+} Census;
+
+static gboolean count_runner(void *arg, const EtcdPair *pair, GError **error)
+{
+    Census *census = arg;
+    g_autoptr(Arena) arena = arena_new();
+    const Stored__Runner *runner = etcd_decode(pair, &stored__runner__descriptor, arena, error);
+    if (!runner || runner->pinned || !*runner->bundle ||
+        !g_str_equal(runner->spec->name, census->template->name))
+        return runner != NULL;
+    if (g_str_equal(runner->spec->code, census->template->code))
+        census->with_its_code++;
+    else
+        census->with_other_code++;
+    return TRUE;
+}
+
+/* A rollout may bring only a new command or new variables. That the template names the version does not show
+ * this, since a template is often applied just before the rollout of its code. */
+static gboolean find_out_if_code_is_kept(const Ledger *ledger, GError **error)
+{
+    const Stored__Template *template = ledger->template;
+    const char *code = ledger->rollout->status->code;
+    if (!g_str_equal(template->template_->code, code))
+        return TRUE;
+    if (template->settled && g_str_equal(template->settled->release->spec->code, code)) {
+        ledger->rollout->keeps_code = TRUE;
+        return TRUE;
+    }
+    Census census = { .template = template->template_ };
+    if (!etcd_scan(ledger->region->etcd, key_named(ledger->arena, KEYS_RUNNERS, ledger->tenant, ""), NULL,
+                   count_runner, &census, error))
+        return FALSE;
+    ledger->rollout->keeps_code = census.with_its_code && !census.with_other_code;
+    return TRUE;
+}
+
 static gboolean begin(Ledger *ledger, const void *arg, GError **error)
 {
     const Api__StartRolloutRequest *request = arg;
@@ -70,7 +110,7 @@ static gboolean begin(Ledger *ledger, const void *arg, GError **error)
     ledger->rollout->idempotency_key = request->idempotency_key;
     ledger->template->open = target;
     ledger->template_has_changed = TRUE;
-    return TRUE;
+    return find_out_if_code_is_kept(ledger, error);
 }
 
 Api__Rollout *rollout_start(Region *region, const char *tenant, const Api__StartRolloutRequest *request,
@@ -88,7 +128,11 @@ Api__Rollout *rollout_get(Region *region, const char *tenant, const char *templa
                           GError **error)
 {
     Ledger ledger = { region, arena, tenant, template };
-    return ledger_read(&ledger, error) && check_any(&ledger, error) ? ledger.rollout->status : NULL;
+    if (!ledger_read(&ledger, error) || !check_any(&ledger, error))
+        return NULL;
+    /* Runners go on taking the code as they wake, and may fail on it long after the rollout's end. */
+    Api__Rollout *status = ledger.rollout->status;
+    return status->state != ROLLOUT(COMPLETE) || failures_gather(&ledger, NULL, error) ? status : NULL;
 }
 
 static gboolean undo(Ledger *ledger, const void *arg, GError **error)
@@ -101,7 +145,7 @@ static gboolean undo(Ledger *ledger, const void *arg, GError **error)
         return fail(error, ERR_PRECONDITION, "a rollout of %s has begun since", status->code);
     if (status->state == ROLLOUT(ROLLING_BACK) || status->state == ROLLOUT(ROLLED_BACK))
         return FALSE;
-    ledger_turn_back(ledger, "");
+    ledger_turn_back(ledger, "", TRUE);
     return TRUE;
 }
 

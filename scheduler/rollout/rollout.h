@@ -1,6 +1,7 @@
 /* Rollouts. One moves through these phases, each a change of its record and its template's together:
  *
- *   open      The template's `open` target reaches only the runners that a wave picks.
+ *   open      The template's `open` target reaches only the runners that a wave picks. If none of
+ *             them takes the code, a throwaway runner tries it.
  *   settled   Its `settled` target reaches every runner that is placed from now on, and waves pick up those
  *             that were placed meanwhile. So nothing is ever done for a hibernated runner.
  *   back      The template has neither, and the same two ways take runners back to their earlier code.

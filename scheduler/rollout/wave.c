@@ -3,11 +3,11 @@
 #include "common/base/failpoint.h"
 #include "scheduler/control/await.h"
 #include "scheduler/core/release.h"
+#include "scheduler/rollout/failures.h"
 #include "scheduler/state/catalog.h"
 
 #define RECHECK_MS 250
 #define PARALLEL_READS 16
-#define LIMIT_LISTED_FAILURES 10
 
 /* One that is not placed follows when it is. A rollout that has been taken back since begins no swap, as the
  * template is compared. */
@@ -22,14 +22,6 @@ static gboolean follow(Change *change, void *arg, GError **error)
     if (template)
         release_follow(runner, template, ledger->rollout->status->start_time_us, change->arena);
     return !*error;
-}
-
-static gboolean check_unchanged(const Ledger *ledger, GError **error)
-{
-    g_autoptr(Arena) arena = arena_new();
-    Ledger now = { ledger->region, arena, ledger->tenant, ledger->name };
-    return ledger_read(&now, error) && (now.rollout_revision == ledger->rollout_revision ||
-                                        fail(error, ERR_ABORTED, "the rollout has changed"));
 }
 
 static gboolean is_swapping(const Entry *entry, const Stored__Runner *runner)
@@ -49,7 +41,7 @@ static gboolean swap_member(void *arg, size_t index, GError **error)
         if (await_progress(entry, &view, &cause) && was_occupied && !release_is_occupied(view->runner))
             view_replace(&view, entry_change(entry, follow, ledger, &cause));
         if (!cause && deadline_passed(look_at)) {
-            if (!check_unchanged(ledger, error))
+            if (!ledger_check_unchanged(ledger, error))
                 return FALSE;
             look_at = deadline_in(4L * RECHECK_MS);
         }
@@ -57,30 +49,37 @@ static gboolean swap_member(void *arg, size_t index, GError **error)
     return !cause || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
 }
 
+static gboolean has_untried_code(const Ledger *ledger, const Stored__Runner *runner)
+{
+    return runner->source_rollout == ledger->rollout->status->start_time_us && !runner->turn_score &&
+           !*runner->rollout_problem;
+}
+
+/* Even with no pause, a canary that has work shows how its first input ends. One that is still busy with it
+ * after `swap_timeout` does not fail at once, and is left to the later counts. */
+static gboolean await_first_turn(void *arg, size_t index, GError **error)
+{
+    const Ledger *ledger = arg;
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(Entry) entry = entry_open(ledger->region, ledger->tenant, ledger->rollout->wave[index]);
+    g_autoptr(View) view = entry_read(entry, &cause);
+    int64_t deadline = view ? deadline_in((int64_t)view->runner->spec->swap_timeout_ms) : 0;
+    while (!cause && !deadline_passed(deadline) && mailbox_pending(view->mailbox) &&
+           has_untried_code(ledger, view->runner))
+        if (entry_await(entry, &view, deadline_in(RECHECK_MS), &cause) &&
+            !ledger_check_unchanged(ledger, error))
+            return FALSE;
+    return !cause || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
+}
+
 static gboolean pause_for(const Ledger *ledger, uint64_t ms, GError **error)
 {
     for (int64_t deadline = deadline_in((int64_t)ms); !deadline_passed(deadline);) {
         coro_park(MIN(deadline, deadline_in(RECHECK_MS)));
-        if (!check_unchanged(ledger, error))
+        if (!ledger_check_unchanged(ledger, error))
             return FALSE;
     }
     return TRUE;
-}
-
-static void list_failure(const Ledger *ledger, const Stored__Runner *runner, const char *problem)
-{
-    Api__Rollout *status = ledger->rollout->status;
-    if (status->n_failures >= LIMIT_LISTED_FAILURES)
-        return;
-    Api__RolloutFailure **failures =
-        arena_array(ledger->arena, Api__RolloutFailure *, status->n_failures + 1);
-    for (size_t i = 0; i < status->n_failures; i++)
-        failures[i] = status->failures[i];
-    Api__RolloutFailure *failure = message_new(ledger->arena, &api__rollout_failure__descriptor);
-    failure->runner = arena_strdup(ledger->arena, runner->name);
-    failure->problem = arena_strdup(ledger->arena, problem);
-    failures[status->n_failures++] = failure;
-    status->failures = failures;
 }
 
 static void count_forward(const Ledger *ledger, const Stored__Runner *runner)
@@ -89,7 +88,7 @@ static void count_forward(const Ledger *ledger, const Stored__Runner *runner)
     gboolean has_tried = runner->tried_rollout == status->start_time_us;
     if (has_tried && *runner->rollout_problem) {
         status->failed++;
-        list_failure(ledger, runner, runner->rollout_problem);
+        failures_list(ledger, runner->name, runner->rollout_problem);
     } else if (runner->source_rollout == status->start_time_us) {
         status->swapped++;
     } else if (!has_tried && !runner->pinned) {
@@ -104,7 +103,7 @@ static void count_back(const Ledger *ledger, const Stored__Runner *runner)
         status->deferred++;
     } else if (runner->failed_swap == runner->last_swap && g_str_equal(runner->spec->code, status->code)) {
         status->stuck++;
-        list_failure(ledger, runner, runner->swap_problem);
+        failures_list(ledger, runner->name, runner->swap_problem);
     } else {
         status->restored++;
     }
@@ -132,15 +131,10 @@ gboolean wave_run(Ledger *ledger, GError **error)
         return FALSE;
     failpoint("rollout-swapped");
     if (!pause_for(ledger, is_forward ? status->pace->pause_ms : 0, error) ||
+        (is_forward && is_canary && !parallel_for(size, size, await_first_turn, ledger, error)) ||
         !parallel_for(size, PARALLEL_READS, count_member, ledger, error))
         return FALSE;
     ledger->rollout->n_wave = 0;
     status->remaining -= MIN(status->remaining, size);
-    if (is_forward && is_canary && status->failed)
-        ledger_turn_back(ledger, "the canary has failed");
-    else if (is_forward && status->failed > status->pace->max_failures)
-        ledger_turn_back(ledger,
-                         arena_printf(ledger->arena, "it has failed on %u runners, and at most %u may fail",
-                                      status->failed, status->pace->max_failures));
-    return TRUE;
+    return !is_forward || failures_judge(ledger, is_canary, error);
 }

@@ -53,18 +53,116 @@ static Stored__Code *use_version(const Region *region, const char *folder, uint6
     return NULL;
 }
 
+static gboolean note_standing(void *version, const EtcdPair *pair, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    const Stored__Code *record = etcd_decode(pair, &stored__code__descriptor, arena, error);
+    if (record && !record->code->taken_back)
+        *(uint64_t *)version = record->code->version;
+    return record != NULL;
+}
+
+/* The newest version that has not been taken back. NULL with no error if the name has no version at all. */
+static Stored__Code *use_standing(const Region *region, const char *folder, Arena *arena, GError **error)
+{
+    Stored__Code *newest = use_version(region, folder, 0, arena, error);
+    if (!newest || !newest->code->taken_back)
+        return newest;
+    uint64_t standing = 0;
+    if (!etcd_scan(region->etcd, folder, NULL, note_standing, &standing, error))
+        return NULL;
+    if (standing)
+        return use_version(region, folder, standing, arena, error);
+    error_set(error, ERR_PRECONDITION,
+              "every version of code \"%s\" has been taken back by a rollout; push a new one, or name one, "
+              "as in %s",
+              newest->code->name, code_reference(newest->code, arena));
+    return NULL;
+}
+
 gboolean code_find(const Region *region, const char *tenant, const char *reference, Stored__Release *release,
                    Arena *arena, GError **error)
 {
     uint64_t version = 0;
     const char *name = spec_parse_code(reference, &version, arena, error);
-    const Stored__Code *record =
-        name ? use_version(region, code_folder(arena, tenant, name), version, arena, error) : NULL;
+    if (!name)
+        return FALSE;
+    const char *folder = code_folder(arena, tenant, name);
+    const Stored__Code *record = version ? use_version(region, folder, version, arena, error)
+                                         : use_standing(region, folder, arena, error);
     if (!record)
         return !*error && fail(error, ERR_NOT_FOUND, "there is no code \"%s\"; push it first", reference);
     release->spec->code = code_reference(record->code, arena);
     release->bundle = record->bundle;
     return TRUE;
+}
+
+/* ---- Verdicts */
+
+typedef struct {
+    const char *key;
+    int64_t revision;
+    Stored__Code *record; /* NULL if the version has been collected. */
+} Version;
+
+static gboolean read_version(const Region *region, const char *tenant, const char *reference,
+                             Version *version, Arena *arena, GError **error)
+{
+    uint64_t number = 0;
+    const char *name = spec_parse_code(reference, &number, arena, error);
+    if (!name)
+        return FALSE;
+    version->key = key_numbered(arena, code_folder(arena, tenant, name), number);
+    version->record = etcd_get_with_revision(region->etcd, version->key, &stored__code__descriptor,
+                                             &version->revision, arena, error);
+    return !*error;
+}
+
+static void put_verdict(Txn *txn, const Version *version, gboolean taken_back, int64_t time_us)
+{
+    version->record->code->taken_back = taken_back;
+    version->record->verdict_time_us = time_us;
+    txn_require(txn, version->key, version->revision);
+    txn_put(txn, version->key, version->record, 0);
+}
+
+gboolean code_set_verdict(const Region *region, const char *tenant, const char *reference,
+                          gboolean taken_back, Txn *txn, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Version version;
+    if (!read_version(region, tenant, reference, &version, arena, error))
+        return FALSE;
+    if (version.record && version.record->code->taken_back != taken_back)
+        put_verdict(txn, &version, taken_back, MAX(g_get_real_time(), version.record->verdict_time_us + 1));
+    return TRUE;
+}
+
+gboolean code_share_verdict(const Region *region, const char *tenant, const char *reference, Txn *txn,
+                            GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Version version;
+    if (!read_version(region, tenant, reference, &version, arena, error))
+        return FALSE;
+    if (!version.record || !version.record->verdict_time_us)
+        return TRUE;
+    txn_require(txn, version.key, version.revision);
+    return stamp_write(region, txn, version.key, version.record, error);
+}
+
+gboolean code_adopt_verdict(const Region *region, const char *tenant, const char *reference,
+                            const Stored__Code *theirs, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Version version;
+    if (!read_version(region, tenant, reference, &version, arena, error))
+        return FALSE;
+    if (!version.record || version.record->verdict_time_us >= theirs->verdict_time_us)
+        return TRUE;
+    g_autoptr(Txn) txn = txn_new();
+    put_verdict(txn, &version, theirs->code->taken_back, theirs->verdict_time_us);
+    return txn_commit(txn, region->etcd, error) != 0;
 }
 
 /* ---- Pushing */

@@ -8,12 +8,23 @@ char *code_reference(const Api__Code *code, Arena *arena);
 /* When the upload of a bundle has begun. */
 int64_t code_upload_time_us(const char *bundle);
 
-/* The reference may lack its version. Sets the release's code and bundle. */
+/* Sets the release's code and bundle. A reference without a version stands for the newest that has not been
+ * taken back. */
 gboolean code_find(const Region *region, const char *tenant, const char *reference, Stored__Release *release,
                    Arena *arena, GError **error);
 /* Notes that it is in use. ERR_ABORTED if the record is no longer at that revision. */
 gboolean code_touch(const Region *region, const char *key, int64_t revision, Stored__Code *record,
                     GError **error);
+
+/* Adds a write that marks NAME@VERSION as taken back, or as standing again. */
+gboolean code_set_verdict(const Region *region, const char *tenant, const char *reference,
+                          gboolean taken_back, Txn *txn, GError **error);
+/* Adds the stamp by which other regions learn that mark. A transaction may have only one stamp. */
+gboolean code_share_verdict(const Region *region, const char *tenant, const char *reference, Txn *txn,
+                            GError **error);
+/* Gives NAME@VERSION the mark of another region's record of it, if that is the later one. */
+gboolean code_adopt_verdict(const Region *region, const char *tenant, const char *reference,
+                            const Stored__Code *theirs, GError **error);
 
 /* The archive must have been checked, and `digest` be its SHA-256. */
 Api__Code *code_push(Region *region, const char *tenant, const char *name, Binary archive, const char *digest,

@@ -92,15 +92,29 @@ static gboolean delete_version(const Sweep *sweep, const Version *version, GErro
     return txn_commit(txn, sweep->region->etcd, error) != 0;
 }
 
+/* The newest version of a name keeps its number from being given again, and the newest that has not been
+ * taken back is what the name alone stands for. */
+static gboolean is_kept_by_name(const Sweep *sweep, guint index)
+{
+    const Api__Code *code = g_array_index(sweep->versions, Version, index).record->code;
+    for (guint i = index + 1; i < sweep->versions->len; i++) {
+        const Api__Code *later = g_array_index(sweep->versions, Version, i).record->code;
+        if (!g_str_equal(later->name, code->name))
+            break;
+        if (code->taken_back || !later->taken_back)
+            return FALSE;
+    }
+    return TRUE;
+}
+
 /* Whoever has found a version since it was read has touched it, or had no need to. */
 static gboolean judge(const Sweep *sweep, guint index, GError **error)
 {
     const Version *version = &g_array_index(sweep->versions, Version, index);
     const Api__Code *code = version->record->code;
-    gboolean is_newest =
-        index + 1 == sweep->versions->len || !g_str_equal(version[1].record->code->name, code->name);
     g_autoptr(GError) cause = NULL;
-    if (is_newest || g_hash_table_contains(sweep->used, code_reference(code, sweep->arena)))
+    if (is_kept_by_name(sweep, index) ||
+        g_hash_table_contains(sweep->used, code_reference(code, sweep->arena)))
         code_touch(sweep->region, version->key, version->revision, version->record, &cause);
     else if (has_expired(sweep, version->record->use_time_us) && delete_version(sweep, version, &cause))
         return TRUE;

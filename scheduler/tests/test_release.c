@@ -1,4 +1,6 @@
+#include "common/policy/terms.h"
 #include "common/testing/testing.h"
+#include "scheduler/core/allowance.h"
 #include "scheduler/core/release.h"
 #include "scheduler/core/spec.h"
 
@@ -146,6 +148,103 @@ static void test_a_commit_calls_off_a_revert(void **state)
     assert_string_equal(wake(world, TRUE), "c@2");
 }
 
+/* `turns` has a + for each handled input, a - for each failed one and an x for each exit. */
+static gboolean has_failed_after(World world, const char *turns)
+{
+    release_note_commit(&world.runner);
+    for (const char *turn = turns; *turn; turn++) {
+        if (*turn == 'x')
+            release_note_exit(&world.runner, "it exited", world.arena);
+        else
+            release_note_turn(&world.runner, *turn == '-' ? "no luck" : NULL, world.arena);
+    }
+    return *world.runner.rollout_problem != '\0';
+}
+
+static void test_a_rollout_fails_where_inputs_mostly_do(void **state)
+{
+    World *world = *state;
+    assert_false(has_failed_after(*world, "---xxx"));
+    world->template.settled = target(world, 10, "c@2");
+    wake(world, TRUE);
+    const char *const failing[] = { "-", "+-", "-+", "++++++---", "xxx", "+++xxx" };
+    const char *const passing[] = { "", "++-", "-++", "------+++", "xx", "+x+x+x+x", "xxx+" };
+    for (size_t i = 0; i < G_N_ELEMENTS(failing); i++)
+        assert_true(has_failed_after(*world, failing[i]));
+    for (size_t i = 0; i < G_N_ELEMENTS(passing); i++)
+        assert_false(has_failed_after(*world, passing[i]));
+}
+
+static void test_a_swap_that_a_turn_has_blocked_is_tried_again_at_the_next_wake(void **state)
+{
+    World *world = *state;
+    world->template.settled = target(world, 10, "c@2");
+    assert_true(release_follow(&world->runner, &world->template, 10, world->arena));
+    World broken = *world;
+    release_reject(&broken.runner, "broken", FALSE);
+    assert_string_equal(wake(&broken, TRUE), "c@1");
+
+    release_reject(&world->runner, "input 7 is in hand", TRUE);
+    assert_string_equal(world->runner.rollout_problem, "input 7 is in hand");
+    assert_false(release_follow(&world->runner, &world->template, 10, world->arena));
+    assert_string_equal(wake(world, TRUE), "c@2");
+    assert_string_equal(world->runner.rollout_problem, "");
+}
+
+static Api__Credential *credential(const World *world, char *host, char *method, char *path, uint64_t tokens)
+{
+    Api__Credential *result = message_new(world->arena, &api__credential__descriptor);
+    result->secret = "key";
+    result->host = host;
+    if (method)
+        message_append(world->arena, result, methods, method);
+    if (path)
+        message_append(world->arena, result, paths, path);
+    if (tokens) {
+        result->budget = message_new(world->arena, &api__budget__descriptor);
+        result->budget->tokens = tokens;
+    }
+    assert_ok(credential_complete(result, world->arena, &error));
+    return result;
+}
+
+static void test_terms_include_only_what_is_no_wider(void **state)
+{
+    const World *world = *state;
+    Api__Credential *terms = credential(world, "a.test", "POST", "/v1", 100);
+    Api__Credential *wider[] = { credential(world, "a.test", NULL, "/v1", 100),
+                                 credential(world, "a.test", "POST", NULL, 100),
+                                 credential(world, "a.test", "POST", "/", 100),
+                                 credential(world, "a.test", "POST", "/v1", 101),
+                                 credential(world, "a.test", "POST", "/v1", 0) };
+    Api__Credential *other[] = { credential(world, "b.test", "POST", "/v1", 100),
+                                 credential(world, "a.test", "GET", "/v1", 100),
+                                 credential(world, "a.test", "POST", "/v10", 100) };
+    for (size_t i = 0; i < G_N_ELEMENTS(wider); i++)
+        assert_true(terms_are_included(terms, &wider[i], 1) && !terms_are_included(wider[i], &terms, 1));
+    assert_false(terms_are_included(terms, other, G_N_ELEMENTS(other)));
+}
+
+/* A bridge of the first release names a credential by its index. */
+static void test_the_credentials_of_an_epoch_keep_their_places(void **state)
+{
+    World *world = *state;
+    Api__Credential *both[] = { credential(world, "a.test", NULL, NULL, 0),
+                                credential(world, "b.test", NULL, NULL, 0) };
+    Api__Template *template = world->template.template_;
+    template->credentials = both;
+    template->n_credentials = 2;
+    wake(world, TRUE);
+    assert_false(allowance_follow(&world->runner, template, world->arena));
+
+    template->credentials = both + 1;
+    template->n_credentials = 1;
+    assert_true(allowance_follow(&world->runner, template, world->arena));
+    assert_false(allowance_follow(&world->runner, template, world->arena));
+    assert_true(world->runner.egress_version == 1 && world->runner.spec->n_credentials == 2);
+    assert_string_equal(allowance_spec(&world->runner, world->arena)->credentials[0]->host, "b.test");
+}
+
 static void test_another_swap_changes_no_verdict_on_a_rollout(void **state)
 {
     World *world = *state;
@@ -251,6 +350,10 @@ int main(void)
         TEST(test_undone_code_is_left_and_never_returned_to),
         TEST(test_a_rollout_that_was_slept_through_holds_once_the_next_is_undone),
         TEST(test_a_commit_calls_off_a_revert),
+        TEST(test_a_rollout_fails_where_inputs_mostly_do),
+        TEST(test_a_swap_that_a_turn_has_blocked_is_tried_again_at_the_next_wake),
+        TEST(test_terms_include_only_what_is_no_wider),
+        TEST(test_the_credentials_of_an_epoch_keep_their_places),
         TEST(test_another_swap_changes_no_verdict_on_a_rollout),
         TEST(test_a_swap_overrides_the_rollouts_before_it),
         TEST(test_an_owners_credential_never_reaches_a_runner_that_has_no_owner),
