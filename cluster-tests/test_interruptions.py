@@ -1,4 +1,4 @@
-"""A turn that is cut short and starts again says so in the log, and names the outputs that no longer count."""
+"""A turn that is cut short and starts again says so in the log, and names its abandoned outputs."""
 import json
 
 import pytest

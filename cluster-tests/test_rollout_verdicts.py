@@ -1,4 +1,4 @@
-"""What fails a rollout, who tries the code when no runner is awake, and what becomes of a rejected version."""
+"""What fails a rollout, who tries the code when nobody is awake, and what becomes of a rejected version."""
 import pytest
 
 from harness import ROOT, until

@@ -250,7 +250,8 @@ def test_a_library_reports_a_failure_only_to_a_node_that_takes_one(folder, langu
                 throw = json.dumps([["throw", "no luck"]])
                 assert set(answer_to(type="input", input=1, data=throw)) == {
                     "type", "ack", "events", "sync_disk"}
-                assert answer_to(type="input", input=2, data=throw, can_fail=True)["error"].endswith("no luck")
+                commit = answer_to(type="input", input=2, data=throw, can_fail=True)
+                assert commit["error"].endswith("no luck")
         finally:
             process.kill()
             process.wait()

@@ -125,7 +125,7 @@ def test_a_change_outlives_its_scheduler_and_an_undo(cluster, internet, app):
     set_secrets(cluster)
     app.start("a", egress=["gone.web.test"])
     cluster.ok("rollout", "t", app.push())
-    # The next scheduler is not the sweeper until the lease of this one has run out, and is killed before that.
+    # The next scheduler takes the change, and is killed while the sweeper's lease is still the first one's.
     cluster.restart("scheduler-1")
     app.apply(code="app@2", credentials=[KEY])
     cluster.restart("scheduler-1")

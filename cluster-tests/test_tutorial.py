@@ -137,8 +137,8 @@ def survive_a_crash_in_a_tool(cluster, model):
 
 def survive_bad_calls_and_bad_replies(cluster, model):
     model.will_refuse("prompt is too long")
-    assert "prompt is too long" in cluster.ask("fixer", "A refused request")
-    assert cluster.ask("fixer", " ") == "error: Error: the request is empty"
+    assert "prompt is too long" in cluster.refused("send", "fixer", "A refused request", "--wait")
+    assert "has failed: Error: the request is empty" in cluster.refused("send", "fixer", " ", "--wait")
 
     model.will_say(text("\n"), call("fly"), call("write_file", path="x"), call("read_file", path="missing"),
                    call("read_file", path="/dev/zero"),

@@ -1,6 +1,5 @@
 #include "scheduler/rollout/throwaway.h"
 
-#include "common/base/failpoint.h"
 #include "scheduler/control/await.h"
 #include "scheduler/control/runners.h"
 #include "scheduler/core/release.h"
@@ -82,7 +81,6 @@ static gboolean try_code(Rehearsal *rehearsal, GError **error)
         fail_rehearsal(rehearsal, cause->message, FALSE);
         return TRUE;
     }
-    failpoint("rollout-throwaway-created");
     /* A runner is up only once the swap that it starts with has ended. */
     if (!await_running(rehearsal->entry, &view, &cause)) {
         if (view->runner->state != STATE_FAILED && !lifecycle_is_unplaceable(view->runner))

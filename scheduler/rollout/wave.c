@@ -64,7 +64,7 @@ static gboolean await_first_turn(void *arg, size_t index, GError **error)
     g_autoptr(Entry) entry = entry_open(ledger->region, ledger->tenant, ledger->rollout->wave[index]);
     g_autoptr(View) view = entry_read(entry, &cause);
     int64_t deadline = view ? deadline_in((int64_t)view->runner->spec->swap_timeout_ms) : 0;
-    while (!cause && !deadline_passed(deadline) && mailbox_pending(view->mailbox) &&
+    while (view && !cause && !deadline_passed(deadline) && mailbox_pending(view->mailbox) &&
            has_untried_code(ledger, view->runner))
         if (entry_await(entry, &view, deadline_in(RECHECK_MS), &cause) &&
             !ledger_check_unchanged(ledger, error))
