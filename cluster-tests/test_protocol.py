@@ -43,7 +43,8 @@ def test_a_crash_takes_back_all_but_what_was_committed(cluster):
                      "torpor.sendall(b'{\"type\": \"comm'); os._exit(3)\nreply([live['reason'], replayed])")
     assert cluster.ask("a", script) == "['restarted', [['delta', 'kept']]]"
     assert cluster.system_events("a") == [
-        {"event": "restart", "cause": "it exited with status 3", "output": "bye\n"}]
+        {"event": "restart", "cause": "it exited with status 3", "output": "bye\n"},
+        {"event": "interrupted", "input": 1, "from_seq": 3, "reason": "restarted"}]
     assert len(cluster.data("a", "input")) == 1
 
 
@@ -52,7 +53,8 @@ def test_an_input_that_crashes_the_process_five_times_is_set_aside(cluster):
     message = cluster.refused("send", "a", "open('tries', 'a').write(f'{time.monotonic()} '); 1 / 0",
                               "--wait")
     assert "set aside" in message and "ZeroDivisionError" in message
-    assert [event["event"] for event in cluster.system_events("a")] == ["restart"] * 5 + ["set_aside"]
+    assert [event["event"] for event in cluster.system_events("a")] == [
+        *["restart", "interrupted"] * 4, "restart", "set_aside"]
     assert cluster.data("a", "done") == ['{"status":"set_aside"}']
     assert cluster.ask("a", "reply('next')") == "next"
 
@@ -100,8 +102,8 @@ def test_a_refused_line_lands_nothing_from_there_on(cluster, action, cause):
     cluster.puppet("a")
     script = ONCE + f"announce('before'); {action}; announce('after'); time.sleep(600)\nreply('again')"
     assert cluster.ask("a", script) == "before\nagain"
-    [event] = cluster.system_events("a")
-    assert cause in event["cause"]
+    restart, interruption = cluster.system_events("a")
+    assert cause in restart["cause"] and interruption["event"] == "interrupted"
 
 
 def test_the_process_hears_why_a_line_was_refused(cluster):

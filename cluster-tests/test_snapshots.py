@@ -222,7 +222,9 @@ def test_a_rewind_takes_back_disk_and_state_and_the_log_only_grows(cluster):
     assert cluster.evaluate("a", STATE + " + [live['disk_seq']]") == ["rewound", ["one"], ["one"], seq]
     assert cluster.data("a", "output")[:3] == ["in hand", "in hand", "waiting"]
     assert cluster.log("a")[:len(before)] == before
-    assert cluster.system_events("a") == [{"event": "rewound", "snapshot": first, "seq": seq}]
+    assert cluster.system_events("a") == [
+        {"event": "rewound", "snapshot": first, "seq": seq},
+        {"event": "interrupted", "input": 3, "from_seq": 3, "reason": "rewound"}]
 
     step(cluster, "a", "three")
     cluster.ok("rewind", "a", first, "--key", "r")

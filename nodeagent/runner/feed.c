@@ -3,6 +3,9 @@
 #include "common/base/log.h"
 #include "nodeagent/runner/dialect.h"
 
+/* A turn that lasts this long is entered in the log even if it has committed nothing. */
+#define LONG_TURN_MS 500
+
 struct Feed {
     Seat *seat;
     Process *process;
@@ -11,6 +14,8 @@ struct Feed {
     Arena *front_arena;
     uint64_t dropped_input, overdue_input;
     int64_t overdue_at;
+    uint64_t logged_input;
+    int64_t log_at; /* When the turn in hand becomes a long one. */
 };
 
 gboolean process_update(Process *process, const GString *lines, size_t release_bytes, GError **error)
@@ -61,6 +66,18 @@ static void drop_front(Feed *feed)
     seat_call(feed->seat, "DropInput", &request, arena, &error);
 }
 
+/* A scheduler can report a turn as interrupted only if it knows that the turn has begun. */
+static void log_input_in_hand(Feed *feed)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) error = NULL;
+    Cluster__LogInputRequest request = CLUSTER__LOG_INPUT_REQUEST__INIT;
+    request.instance = feed->seat->instance;
+    request.session = feed->process->state.session;
+    request.input = feed->logged_input = feed->process->state.input_in_hand;
+    seat_call(feed->seat, "LogInput", &request, arena, &error);
+}
+
 /* FALSE if there is nothing to tell the process. */
 static gboolean next_line(Feed *feed, GString *line)
 {
@@ -79,6 +96,7 @@ static gboolean next_line(Feed *feed, GString *line)
         dialect->input(line, front->input, front->data);
         state->input_in_hand = state->last_delivered = front->input;
         state->cancel_sent = FALSE;
+        feed->log_at = deadline_in(LONG_TURN_MS);
     }
     return line->len > 0;
 }
@@ -109,6 +127,7 @@ static void deliver(void *arg)
         const Cluster__InboxFront *front = feed->front;
         gboolean is_waiting = front && front->input > MAX(state->last_delivered, feed->dropped_input);
         int64_t opens_at = deadline_passed(seat->closed_until) ? FOREVER : seat->closed_until;
+        gboolean is_unlogged = state->input_in_hand > feed->logged_input;
         seat->input_waits = is_waiting;
         seat->input_in_hand = state->input_in_hand != 0;
         seat->is_held = state->held;
@@ -120,11 +139,13 @@ static void deliver(void *arg)
             cond_broadcast(&seat->changed);
         } else if (is_waiting && front->cancelled) {
             drop_front(feed);
+        } else if (is_unlogged && (seat->suspending || deadline_passed(feed->log_at))) {
+            log_input_in_hand(feed);
         } else if (state->ready && next_line(feed, line)) {
             process_update(feed->process, line, 0, NULL); /* The session notices a broken link. */
         } else {
             int64_t overdue_at = enforce_cancel(feed);
-            cond_wait(&seat->changed, MIN(overdue_at, opens_at));
+            cond_wait(&seat->changed, MIN(MIN(overdue_at, opens_at), is_unlogged ? feed->log_at : FOREVER));
         }
     }
 }

@@ -4,6 +4,7 @@
 #include "scheduler/control/reconcile.h"
 #include "scheduler/control/runners.h"
 #include "scheduler/control/swaps.h"
+#include "scheduler/core/allowance.h"
 #include "scheduler/core/spec.h"
 #include "scheduler/state/fleet.h"
 #include "scheduler/state/receipts.h"
@@ -153,7 +154,7 @@ static gboolean inherit_settings(Change *change, const Stored__Runner *parent,
     Stored__Runner *runner = &change->runner;
     runner->family = parent->family;
     runner->owner = *request->owner ? request->owner : parent->owner;
-    runner->spec = parent->spec;
+    runner->spec = allowance_spec(parent, change->arena);
     runner->template_egress = parent->template_egress;
     runner->n_template_egress = parent->n_template_egress;
     runner->bundle = parent->bundle;

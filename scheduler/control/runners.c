@@ -30,7 +30,7 @@ static gboolean take_image(Change *change, const Stored__Template *template, GEr
     return TRUE;
 }
 
-static gboolean draft_from_template(Change *change, void *arg, GError **error)
+gboolean runner_draft_from_template(Change *change, void *arg, GError **error)
 {
     const Api__CreateRunnerInstanceRequest *request = arg;
     Stored__Runner *runner = &change->runner;
@@ -116,10 +116,10 @@ View *runner_bear(Entry *entry, const Birth *birth, GError **error)
 View *runner_create(Entry *entry, const Api__CreateRunnerInstanceRequest *request, char *creator,
                     GError **error)
 {
-    return runner_bear(
-        entry,
-        &(Birth){ request->idempotency_key, request->node, draft_from_template, (void *)request, creator },
-        error);
+    return runner_bear(entry,
+                       &(Birth){ request->idempotency_key, request->node, runner_draft_from_template,
+                                 (void *)request, creator },
+                       error);
 }
 
 static gboolean check_node(const Entry *entry, const Stored__Runner *runner, const char *node, GError **error)

@@ -25,6 +25,8 @@ typedef struct {
     char *creator; /* Needed only for an ephemeral one. */
 } Birth;
 
+/* A ChangeFunc, whose argument is an Api__CreateRunnerInstanceRequest. */
+gboolean runner_draft_from_template(Change *change, void *arg, GError **error);
 View *runner_bear(Entry *entry, const Birth *birth, GError **error);
 /* The runner that an earlier copy of the request has made. NULL with no error if the name is free. */
 View *runner_find_created(Entry *entry, const char *idempotency_key, GError **error);

@@ -44,6 +44,9 @@ gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitReq
                         Cluster__CommitResponse *response, GError **error);
 gboolean session_drop_input(Entry *entry, const char *node, const Cluster__DropInputRequest *request,
                             GError **error);
+/* Notes that a process has an input in hand. Does nothing if the session or the input has ended. */
+gboolean session_log_input(Entry *entry, const char *node, const Cluster__LogInputRequest *request,
+                           GError **error);
 View *session_end(Entry *entry, const char *node, const Cluster__EndSessionRequest *request, GError **error);
 /* For the end of a process, as a node tells it. */
 gboolean session_check_texts(const char *cause, const char *output, GError **error);

@@ -97,7 +97,8 @@ static gboolean take_code(Adoption *adoption, void *record, GError **error)
     Api__Template spec = API__TEMPLATE__INIT;
     spec.code = code_reference(code->code, adoption->arena);
     return code_adopt(adoption->region, &adoption->remote.vault, &spec, &code->bundle, adoption->arena,
-                      error);
+                      error) &&
+           code_adopt_verdict(adoption->region, adoption->tenant, spec.code, code, error);
 }
 
 typedef struct {

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "scheduler/audit/trail.h"
+#include "scheduler/control/allowances.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/control/runners.h"
 #include "scheduler/etcd/lookout.h"
@@ -27,6 +28,7 @@ typedef struct {
     Region *region;
     int64_t lease;
     GHashTable *drains; /* The names of the nodes whose drains it drives. */
+    Allowances *allowances;
     int64_t old_revision, departed_revision;
 } Sweeper;
 
@@ -159,6 +161,11 @@ static gboolean drive_rollouts(Sweeper *sweeper, GError **error)
     return rollouts_drive(sweeper->region, error);
 }
 
+static gboolean update_allowances(Sweeper *sweeper, GError **error)
+{
+    return allowances_update(sweeper->allowances, error);
+}
+
 static gboolean fire_timers(Sweeper *sweeper, GError **error)
 {
     return timers_fire(sweeper->region, TICK_MS, reconcile_if_due, error);
@@ -224,6 +231,7 @@ void sweeper_start(Region *region)
     Sweeper *sweeper = g_new0(Sweeper, 1);
     sweeper->region = region;
     sweeper->drains = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    sweeper->allowances = allowances_follow(region);
     const Sweep sweeps[] = {
         { "find lost nodes", find_lost_nodes, TICK_MS, sweeper, fleet_alarm(region->fleet) },
         { "drive runners", drive_runners, 2000, sweeper, fleet_alarm(region->fleet) },
@@ -242,6 +250,7 @@ void sweeper_start(Region *region)
           sweeper },
         { "collect images", collect_images, HOUR_MS, sweeper },
         { "drive rollouts", drive_rollouts, 500, sweeper, .prefix = KEYS_ROLLING },
+        { "apply changed rules and credentials", update_allowances, TICK_MS, sweeper },
         { "fire timers", fire_timers, TICK_MS, sweeper, .prefix = KEYS_DUE },
         { "expire runners", expire_runners, 1000, sweeper, .prefix = KEYS_EXPIRY },
         { "forget expired tokens", collect_tokens, HOUR_MS, sweeper },

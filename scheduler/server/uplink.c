@@ -155,6 +155,13 @@ static gboolean drop_input(RpcCall *call, void *region, GError **error)
     return entry && session_drop_input(entry, rpc_caller(call), request, error) && rpc_reply(call, &empty);
 }
 
+static gboolean log_input(RpcCall *call, void *region, GError **error)
+{
+    const Cluster__LogInputRequest *request = rpc_request(call);
+    g_autoptr(Entry) entry = open_entry(region, request->instance, error);
+    return entry && session_log_input(entry, rpc_caller(call), request, error) && rpc_reply(call, &empty);
+}
+
 static gboolean end_session(RpcCall *call, void *region, GError **error)
 {
     const Cluster__EndSessionRequest *request = rpc_request(call);
@@ -253,6 +260,7 @@ const RpcRoute uplink_routes[] = {
     { "WatchInbox", watch_inbox },
     { "Commit", commit },
     { "DropInput", drop_input },
+    { "LogInput", log_input },
     { "EndSession", end_session },
     { "BeginSwap", begin_swap },
     { "EndSwap", end_swap },

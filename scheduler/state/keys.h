@@ -15,7 +15,8 @@
 #define KEYS_IMPORTS "torpor/imports/" /* The name is the id of a folder in the store. */
 #define KEYS_ROLLOUTS "torpor/rollouts/"
 #define KEYS_ROLLING "torpor/rolling/"
-#define KEYS_CODE "torpor/code/"       /* And /VERSION. */
+#define KEYS_ROLLOUT_FAILURES "torpor/rollout-failures/" /* And /ROLLOUT/RUNNER. */
+#define KEYS_CODE "torpor/code/"                         /* And /VERSION. */
 #define KEYS_SECRETS "torpor/secrets/" /* And /, then the digest of the owner if there is one. */
 #define KEYS_BUDGETS "torpor/budgets/"
 #define KEYS_AUDIT_TAIL "torpor/audit/tail/"
@@ -98,4 +99,10 @@ static inline char *key_numbered(Arena *arena, const char *folder, uint64_t numb
 static inline char *key_of_snapshot(Arena *arena, const Stored__Runner *runner, uint64_t id)
 {
     return key_numbered(arena, key_of_member(arena, KEYS_SNAPSHOTS, runner), id);
+}
+
+/* The folder of the pointers to the runners on which a rollout has failed. */
+static inline char *key_of_failures(Arena *arena, const char *tenant, const char *template, int64_t rollout)
+{
+    return arena_printf(arena, KEYS_ROLLOUT_FAILURES "%s/%s/%020" PRId64 "/", tenant, template, rollout);
 }

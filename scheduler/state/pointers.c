@@ -46,6 +46,14 @@ static char *state_key(const Stored__Runner *runner, const Stored__Mailbox *mail
     return prefix ? key_named(arena, prefix, runner->tenant, runner->name) : NULL;
 }
 
+static char *rollout_failure_key(const Stored__Runner *runner, const Stored__Mailbox *mailbox, Arena *arena)
+{
+    if (!runner->tried_rollout || !*runner->rollout_problem)
+        return NULL;
+    const char *folder = key_of_failures(arena, runner->tenant, runner->spec->name, runner->tried_rollout);
+    return arena_printf(arena, "%s%s", folder, runner->name);
+}
+
 static char *left_key(const char *node, const char *tenant, const char *id, Arena *arena)
 {
     return arena_printf(arena, KEYS_LEFT "%s/%s/%s", node, tenant, id);
@@ -53,7 +61,8 @@ static char *left_key(const char *node, const char *tenant, const char *id, Aren
 
 void pointers_update(const Change *change)
 {
-    static const KeyFunc kinds[] = { member_key, due_key, expiry_key, departure_key, state_key };
+    static const KeyFunc kinds[] = { member_key,    due_key,   expiry_key,
+                                     departure_key, state_key, rollout_failure_key };
     const Stored__Runner *before = change->before->runner, *after = change->remove ? NULL : &change->runner;
     Stored__Pointer pointer = STORED__POINTER__INIT;
     pointer.version = FORMAT_VERSION;
