@@ -75,7 +75,7 @@ class Reply:
         return self
 
     def __next__(self) -> Event:
-        if output := _run(self._core._next()):
+        if output := _run(self._core._next_to_yield()):
             return output
         raise StopIteration
 
@@ -117,7 +117,7 @@ class Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.delete()
+        _run(self._core.__aexit__())
 
     @property
     def info(self) -> RunnerInfo:

@@ -10,7 +10,7 @@ from torpor import _bundle, _config, _template
 from torpor._config import LocalPath
 from torpor._connection import Connection
 from torpor._errors import AlreadyExists, InvalidArgument, NotFound, Unavailable
-from torpor._runner import AsyncRunner, chunks, new_key, new_name
+from torpor._runner import AsyncRunner, chunks, exists, new_key, new_name
 from torpor._transport import Asyncio, Transport
 from torpor.v1 import api_pb2 as pb
 
@@ -48,15 +48,19 @@ class AsyncClient:
     async def create(self, name: str | None = None, *, template: str = "", owner: str = "",
                      labels: Mapping[str, str] | None = None, key: str | None = None) -> AsyncRunner:
         """Returns once its sandbox is up. The name is NAME or REGION/NAME; with none, one is made up."""
-        region, _, bare = (new_name() if name is None else name).rpartition("/")
+        name = new_name() if name is None else name
+        region, _, bare = name.rpartition("/")
         region = region or await self._find_home()
         request = pb.CreateRunnerInstanceRequest(name=bare, region=region, template=template, owner=owner,
                                                  labels=labels, idempotency_key=key or new_key())
-        return await self._runner("CreateRunnerInstance", request)
+        is_new = not key or not await exists(self._connection, name)
+        runner = await self._connection.call("CreateRunnerInstance", request, repeat=True)
+        return AsyncRunner(self._connection, runner, is_new=is_new)
 
     async def get(self, name: str) -> AsyncRunner:
         """It does not wake the runner."""
-        return await self._runner("GetRunner", pb.GetRunnerRequest(name=name))
+        runner = await self._connection.call("GetRunner", pb.GetRunnerRequest(name=name), repeat=True)
+        return AsyncRunner(self._connection, runner)
 
     async def get_or_create(self, name: str, *, template: str = "", owner: str = "",
                             labels: Mapping[str, str] | None = None) -> AsyncRunner:
@@ -110,6 +114,3 @@ class AsyncClient:
         request = pb.ListRegionsRequest(only_local=True)
         found = await self._connection.call("ListRegions", request, repeat=True)
         return "" if found.regions[0].is_closed else str(found.regions[0].name)
-
-    async def _runner(self, method: str, request: Any) -> AsyncRunner:
-        return AsyncRunner(self._connection, await self._connection.call(method, request, repeat=True))

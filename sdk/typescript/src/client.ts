@@ -6,7 +6,7 @@ import { type Settings, load } from "./config.js";
 import { Connection } from "./connection.js";
 import { AlreadyExists, NotFound, Unavailable } from "./errors.js";
 import * as api from "./generated/index.torpor.v1.js";
-import { Runner, newName } from "./runner.js";
+import { Runner, exists, newName } from "./runner.js";
 import { type TemplateFields, makeTemplate } from "./template.js";
 import { chunks } from "./upload.js";
 
@@ -59,7 +59,9 @@ export class Client implements Disposable {
       owner,
       labels,
     });
-    return new Runner(this.#connection, await this.#connection.call(rpc.createRunnerInstance, request, true));
+    const isNew = !key || !(await exists(this.#connection, name));
+    const runner = await this.#connection.call(rpc.createRunnerInstance, request, true);
+    return new Runner(this.#connection, runner, { isNew });
   }
 
   /** A create names its region, so that a repeat at another region's scheduler does not act there. */
