@@ -120,6 +120,7 @@ def test_a_snapshot_that_does_not_fit_a_shared_disk_fails_and_leaves_nothing(sma
 @pytest.mark.cluster(node_lease="3s")
 def test_a_disk_that_stalls_costs_the_node_neither_its_loop_nor_its_lease(small_disk, cluster):
     with state_on(cluster, small_disk, code_retention="100ms"):
+        cluster.restart("scheduler-1", run_token_ttl="2s")
         cluster.secret("key", "value")
         for name in "talker", "sleeper", "leaver", "doomed":
             cluster.puppet(name, "--node", "node-1", credentials=[{"secret": "key", "host": "api.test"}])

@@ -108,7 +108,7 @@ def test_services_keep_their_grace_and_start_again_after_a_crash_of_the_agent(cl
     await_notes(cluster, ["slow"], ["started"])
     seen = init_of(cluster, runner) / "root/workspace/slow"
     with cluster.store_away():
-        cluster.store.mkdir()  # An agent does not start without it.
+        shutil.copytree(cluster.folder / "store-away/cluster", cluster.store / "cluster")  # An agent needs it.
         (cluster.store / "default").touch()
         hibernation = cluster.spawn("hibernate", "a")
         until(lambda: "stopping" in seen.read_text())

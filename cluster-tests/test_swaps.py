@@ -245,3 +245,18 @@ def test_bundles_that_nothing_uses_are_collected(cluster, app):
     assert (app.version("a"), app.version("b")) == (4, 1)
     cluster.ok("delete", "a"), cluster.ok("delete", "b")
     until(lambda: versions() == [6] and len(cluster.stored("code")) == 1)
+
+
+@pytest.mark.cluster(nodes=1)
+def test_a_service_keeps_the_code_that_it_was_started_in_for_as_long_as_it_runs(app, cluster):
+    loop = "cd /opt/runner; while :; do cat version >/dev/shm/seen; mv /dev/shm/seen /run/seen; sleep 0.05; done"
+    app.start("a", services=[["sh", "-c", loop]])
+    until(lambda: cluster.sh("a", "cat /run/seen || true") == "1")
+    cluster.ok("swap", "a", app.push())
+    unused = cluster.folder / "node-1/state/code/default.unused"
+    unused.mkdir()
+    cluster.restart("node-1", code_retention="100ms")
+    until(lambda: not unused.exists(), "a collection")
+    assert cluster.sh("a", "rm /run/seen; until cat /run/seen; do sleep 0.05; done") == "1"
+    cluster.ok("hibernate", "a")
+    until(lambda: len(list(cluster.folder.glob("node-1/state/code/*.*"))) == 1, "the old code to go")

@@ -225,6 +225,10 @@ static void mark_code(void *arg, GHashTable *paths)
         const Instance *instance = value;
         const char *bundles[] = { instance->assignment->bundle, instance->swap.staged,
                                   instance->swap.mounted };
+        const Stored__Assignment *assignment = instance->assignment;
+        for (size_t i = 0; assignment->epoch && i < assignment->n_former_bundles; i++)
+            g_hash_table_add(
+                paths, code_path(node->host->code_dir, assignment->tenant, assignment->former_bundles[i]));
         for (size_t i = 0; i < G_N_ELEMENTS(bundles); i++)
             if (bundles[i])
                 g_hash_table_add(paths,

@@ -77,6 +77,22 @@ static gboolean stage(const Attempt *attempt, GError **error)
     return TRUE;
 }
 
+/* Services and background processes outlive a swap, and their working folders may be in the old code. */
+static void keep_code_in_use(Instance *instance)
+{
+    Stored__Assignment *assignment = instance->assignment;
+    g_autoptr(GPtrArray) others = assignment->spec->n_services ? NULL : settle_list_processes(instance);
+    if (others && !others->len) {
+        assignment->n_former_bundles = 0;
+    } else if (!texts_have(assignment->former_bundles, assignment->n_former_bundles, assignment->bundle)) {
+        char **bundles = arena_array(instance->arena, char *, assignment->n_former_bundles + 1);
+        for (size_t i = 0; i < assignment->n_former_bundles; i++)
+            bundles[i] = assignment->former_bundles[i];
+        bundles[assignment->n_former_bundles++] = assignment->bundle;
+        assignment->former_bundles = bundles;
+    }
+}
+
 /* The old mount has to go before the new one comes, and no process may see the gap. */
 static gboolean switch_code(Instance *instance, const Stored__Assignment *assignment, GError **error)
 {
@@ -168,6 +184,7 @@ static gboolean accept_code(void *arg, uint64_t session, GError **error)
 static gboolean try_code(Attempt *attempt, SessionEnd *end, GError **error)
 {
     Instance *instance = attempt->instance;
+    keep_code_in_use(instance);
     if (!stage(attempt, error) || !instance_save(instance, error))
         return FALSE;
     attempt->report.has_begun = TRUE;

@@ -1,5 +1,6 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "nodeagent/host/pooled.h"
 #include "nodeagent/network/parts.h"
 #include "nodeagent/wire/launch.h"
 
@@ -57,12 +58,12 @@ gboolean network_attach(Network *network, const Stored__Assignment *assignment, 
     return TRUE;
 }
 
-/* The sandbox sees the folder, and so each new file. */
-static gboolean take_grant(Attachment *attachment, const Cluster__Grant *grant, GError **error)
+/* FALSE if the attachment has a newer one. */
+static gboolean take_grant(Attachment *attachment, const Cluster__Grant *grant)
 {
     const Cluster__Grant *old = attachment->guest.grant;
     if (old && old->egress_version > grant->egress_version)
-        return TRUE;
+        return FALSE;
     arena_free(attachment->grant_arena);
     attachment->grant_arena = arena_new();
     attachment->guest.grant = message_clone(attachment->grant_arena, grant);
@@ -71,13 +72,19 @@ static gboolean take_grant(Attachment *attachment, const Cluster__Grant *grant, 
     attachment->is_granted = FALSE;
     attachment->network->tend_at = 0;
     attachment->renew_at = *grant->run_token ? 0 : FOREVER;
+    return TRUE;
+}
+
+/* The sandbox sees the folder, and so each new file. */
+static gboolean write_token(Attachment *attachment, const Cluster__Grant *grant, GError **error)
+{
     if (!*grant->run_token)
         return TRUE;
     g_autofree char *folder = g_build_filename(attachment->folder, TOKEN_FOLDER, NULL),
                     *path = g_build_filename(folder, TOKEN_FILE, NULL);
     /* A sandbox that has started with no credential has no such folder. */
-    if (!folder_make(folder, 0755, error) ||
-        !file_replace_quickly(path, binary_from_string(grant->run_token), 0644, error))
+    if (!pooled_folder_make(folder, 0755, error) ||
+        !pooled_replace_quickly(path, binary_from_string(grant->run_token), 0644, error))
         return FALSE;
     attachment->renew_at = deadline_in((int64_t)grant->run_token_ms / 2);
     return TRUE;
@@ -110,10 +117,9 @@ static gboolean settle(Attachment *attachment, const Cluster__Grant *grant, GErr
     g_autoptr(Held) turn = lock_take(&attachment->turn);
     if (attachment->has_ended)
         return TRUE;
-    /* The rules apply even if the disk has no room for the token. */
-    g_autoptr(GError) cause = NULL;
-    gboolean has_token = !grant || take_grant(attachment, grant, &cause);
-    return tell_bridge(attachment, error) && (has_token || fail_with(error, cause));
+    /* The rules come first, since the disk may be slow, or have no room for the token. */
+    gboolean is_new = grant && take_grant(attachment, grant);
+    return tell_bridge(attachment, error) && (!is_new || write_token(attachment, grant, error));
 }
 
 static gboolean renew(Attachment *attachment, GError **error)

@@ -6,6 +6,7 @@
 #include "scheduler/control/patience.h"
 #include "scheduler/control/reconcile.h"
 #include "scheduler/core/release.h"
+#include "scheduler/core/spec.h"
 #include "scheduler/state/catalog.h"
 #include "scheduler/state/codes.h"
 #include "scheduler/state/fleet.h"
@@ -97,6 +98,11 @@ gboolean swap_follow_at_start(Change *change, GError **error)
 {
     const Stored__Template *template =
         catalog_template_of(change->region, &change->runner, change->txn, change->arena, error);
+    const Api__Template *last_access =
+        template || *error ? NULL
+                           : catalog_last_access_of(change->region, &change->runner, change->arena, error);
+    if (last_access)
+        spec_take_access(&change->runner, last_access, change->arena);
     release_follow_at_start(&change->runner, template, change->arena);
     return !*error;
 }

@@ -319,6 +319,17 @@ static void take_rules(Stored__Runner *runner, const Api__Template *template, Ar
     runner->n_template_egress = template->n_egress;
 }
 
+void spec_take_access(Stored__Runner *runner, const Api__Template *template, Arena *arena)
+{
+    Api__Template *spec = runner->spec = arena_copy(arena, runner->spec, sizeof *spec);
+    spec->credentials = NULL;
+    spec->n_credentials = 0;
+    for (size_t i = 0; i < template->n_credentials; i++)
+        if (*runner->owner || !g_str_equal(template->credentials[i]->scope, CREDENTIAL_SCOPE_OWNER))
+            message_append(arena, spec, credentials, template->credentials[i]);
+    take_rules(runner, template, arena);
+}
+
 void spec_take_settings(Stored__Runner *runner, const Api__Template *template, Arena *arena)
 {
     uint64_t disk_bytes = runner->spec->resources->disk_bytes;
@@ -340,12 +351,7 @@ void spec_take_settings(Stored__Runner *runner, const Api__Template *template, A
     spec->n_services = template->n_services;
     spec->run_as = template->run_as;
     spec->read_only_root = template->read_only_root;
-    spec->credentials = NULL;
-    spec->n_credentials = 0;
-    for (size_t i = 0; i < template->n_credentials; i++)
-        if (*runner->owner || !g_str_equal(template->credentials[i]->scope, CREDENTIAL_SCOPE_OWNER))
-            message_append(arena, spec, credentials, template->credentials[i]);
-    take_rules(runner, template, arena);
+    spec_take_access(runner, template, arena);
 }
 
 gboolean spec_check_payload(Binary data, GError **error)

@@ -15,6 +15,8 @@ gboolean spec_check_runner(const Stored__Runner *runner, GError **error);
 /* Gives a runner what it takes from its template whenever it is placed. It edits nothing that the runner
  * points to, and borrows from the template. */
 void spec_take_settings(Stored__Runner *runner, const Api__Template *template, Arena *arena);
+/* The rules and the credentials alone. */
+void spec_take_access(Stored__Runner *runner, const Api__Template *template, Arena *arena);
 
 gboolean spec_check_payload(Binary data, GError **error);
 gboolean spec_check_timer(const Api__CreateTimerRequest *request, GError **error);

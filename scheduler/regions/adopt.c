@@ -153,8 +153,10 @@ static gboolean commit(const Adoption *adoption, const Stored__Stamp *stamp, con
         txn_put(adoption->txn, adoption->key, record, 0);
     else
         txn_delete(adoption->txn, adoption->key, NULL);
-    if (!record && g_str_has_prefix(adoption->key, KEYS_TEMPLATES))
-        catalog_drop_rollout(adoption->txn, adoption->tenant, strrchr(adoption->key, '/') + 1);
+    if (!record && g_str_has_prefix(adoption->key, KEYS_TEMPLATES) &&
+        !catalog_retire(adoption->region, adoption->txn, adoption->tenant, strrchr(adoption->key, '/') + 1,
+                        error))
+        return FALSE;
     int64_t revision = txn_commit(adoption->txn, adoption->region->etcd, error);
     if (g_str_has_prefix(adoption->key, KEYS_ACCESS) &&
         (record || access_token(adoption->region->access, strrchr(adoption->key, '/') + 1)))

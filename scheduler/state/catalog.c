@@ -90,11 +90,38 @@ Stored__Template *catalog_template_of(const Region *region, const Stored__Runner
     return g_str_equal(name, DEFAULT_TEMPLATE) ? NULL : find(region, runner->tenant, name, txn, arena, error);
 }
 
-void catalog_drop_rollout(Txn *txn, const char *tenant, const char *name)
+const Api__Template *catalog_last_access_of(const Region *region, const Stored__Runner *runner, Arena *arena,
+                                            GError **error)
+{
+    const char *name = runner->spec->name;
+    const Stored__Template *retired =
+        g_str_equal(name, DEFAULT_TEMPLATE)
+            ? NULL
+            : etcd_get(region->etcd, key_named(arena, KEYS_RETIRED, runner->tenant, name),
+                       &stored__template__descriptor, arena, error);
+    return retired && retired->create_time_us <= runner->create_time_us ? retired->template_ : NULL;
+}
+
+gboolean catalog_retire(const Region *region, Txn *txn, const char *tenant, const char *name, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
+    const Stored__Template *last = find(region, tenant, name, NULL, arena, error);
+    if (last) {
+        Api__Template access = API__TEMPLATE__INIT;
+        access.egress = last->template_->egress;
+        access.n_egress = last->template_->n_egress;
+        access.credentials = last->template_->credentials;
+        access.n_credentials = last->template_->n_credentials;
+        Stored__Template retired = STORED__TEMPLATE__INIT;
+        retired.version = FORMAT_VERSION;
+        retired.tenant = last->tenant;
+        retired.create_time_us = last->create_time_us;
+        retired.template_ = &access;
+        txn_put(txn, key_named(arena, KEYS_RETIRED, tenant, name), &retired, 0);
+    }
     txn_delete(txn, key_named(arena, KEYS_ROLLOUTS, tenant, name), NULL);
     txn_delete(txn, key_named(arena, KEYS_ROLLING, tenant, name), NULL);
+    return !*error;
 }
 
 gboolean catalog_delete_template(Region *region, const char *tenant, const char *name, GError **error)
@@ -103,7 +130,7 @@ gboolean catalog_delete_template(Region *region, const char *tenant, const char 
     if (!check_not_built_in(name, error) || !catalog_get_template(region, tenant, name, NULL, arena, error))
         return FALSE;
     g_autoptr(Txn) txn = txn_new();
-    catalog_drop_rollout(txn, tenant, name);
-    return stamp_write(region, txn, key_named(arena, KEYS_TEMPLATES, tenant, name), NULL, error) &&
+    return catalog_retire(region, txn, tenant, name, error) &&
+           stamp_write(region, txn, key_named(arena, KEYS_TEMPLATES, tenant, name), NULL, error) &&
            txn_commit(txn, region->etcd, error);
 }

@@ -16,5 +16,9 @@ Stored__Template *catalog_template_of(const Region *region, const Stored__Runner
                                       Arena *arena, GError **error);
 /* With its rollout. */
 gboolean catalog_delete_template(Region *region, const char *tenant, const char *name, GError **error);
-/* That part alone. It does not yield. */
-void catalog_drop_rollout(Txn *txn, const char *tenant, const char *name);
+/* What goes with the deletion of a template's record: its rollout is dropped, and its rules and credentials
+ * are kept for the runners that have yet to take them. */
+gboolean catalog_retire(const Region *region, Txn *txn, const char *tenant, const char *name, GError **error);
+/* For a runner whose template is gone: those rules and credentials. NULL with no error if there are none. */
+const Api__Template *catalog_last_access_of(const Region *region, const Stored__Runner *runner, Arena *arena,
+                                            GError **error);

@@ -11,6 +11,7 @@
 #define KEYS_MAILBOXES KEYS_ENTRIES "mailbox/"
 #define KEYS_ACTIVE "torpor/active/"
 #define KEYS_TEMPLATES "torpor/templates/"
+#define KEYS_RETIRED "torpor/retired/"
 #define KEYS_IMAGES "torpor/images/"
 #define KEYS_IMPORTS "torpor/imports/" /* The name is the id of a folder in the store. */
 #define KEYS_ROLLOUTS "torpor/rollouts/"

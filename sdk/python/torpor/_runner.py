@@ -249,8 +249,10 @@ class AsyncRunner:
         self._latest = await self._read("GetRunner", pb.GetRunnerRequest(name=self._address))
         return self.info
 
-    async def hibernate(self) -> None:
-        request = pb.HibernateRunnerRequest(name=self._address)
+    async def hibernate(self, *, force: bool = False, deadline: float | None = None) -> None:
+        """Waits for the input in hand, up to `deadline`. Then it fails, or with `force` interrupts the input."""
+        request = pb.HibernateRunnerRequest(name=self._address, force=force,
+                                            deadline_ms=_milliseconds("deadline", deadline))
         self._latest = await self._change("HibernateRunner", request, repeat=True)
 
     async def wake(self) -> None:
@@ -281,10 +283,12 @@ class AsyncRunner:
         return AsyncRunner(self._connection, await self._change("ForkRunner", request, repeat=True),
                            is_new=is_new)
 
-    async def rewind(self, snapshot: int, *, key: str | None = None) -> None:
+    async def rewind(self, snapshot: int, *, key: str | None = None) -> int:
+        """Returns the snapshot that holds what the runner had before. A rewind to that undoes this one."""
         request = pb.RewindRunnerRequest(name=self._address, snapshot=snapshot,
                                          idempotency_key=key or new_key())
         self._latest = await self._change("RewindRunner", request, repeat=True)
+        return int(self._latest.undo_snapshot)
 
     async def egress(self, *, allow: str | Sequence[str] = (), remove: str | Sequence[str] = ()) -> list[str]:
         """Returns the rules of what the runner may reach, once any change is enforced."""

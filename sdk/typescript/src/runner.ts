@@ -291,8 +291,10 @@ export class Runner implements AsyncDisposable {
     return this.info;
   }
 
-  async hibernate(): Promise<void> {
-    this.#latest = await this.#change(rpc.hibernateRunner, { name: this.#address }, REPEAT);
+  /** Waits for the input in hand, up to `deadlineMs`. Then it fails, or with `force` interrupts the input. */
+  async hibernate({ force = false, deadlineMs }: { force?: boolean; deadlineMs?: number } = {}): Promise<void> {
+    const request = { name: this.#address, force, deadlineMs: milliseconds("deadlineMs", deadlineMs) };
+    this.#latest = await this.#change(rpc.hibernateRunner, request, REPEAT);
   }
 
   async wake(): Promise<void> {
@@ -335,9 +337,11 @@ export class Runner implements AsyncDisposable {
     return new Runner(this.#connection, await this.#change(rpc.forkRunner, request, REPEAT), { isNew });
   }
 
-  async rewind(snapshot: number, { key }: Keyed = {}): Promise<void> {
+  /** Gives the snapshot that holds what the runner had before. A rewind to that undoes this one. */
+  async rewind(snapshot: number, { key }: Keyed = {}): Promise<number> {
     const request = { name: this.#address, snapshot: BigInt(snapshot), idempotencyKey: key || randomUUID() };
     this.#latest = await this.#change(rpc.rewindRunner, request, REPEAT);
+    return Number(this.#latest.undoSnapshot);
   }
 
   /** Gives the rules of what the runner may reach, once any change is enforced. */
