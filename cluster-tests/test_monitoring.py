@@ -31,6 +31,8 @@ def test_every_daemon_has_metrics(cluster, internet):
         assert cluster.metric(member, name, **labels) == value, name
     assert cluster.metric("node-1", "torpor_bridge_events_total", verdict="deny") >= 1
     assert cluster.metric("node-1", "process_resident_memory_bytes") > 1 << 20
+    page = cluster.monitor("node-1", "/metrics")[1]
+    assert page.count("# TYPE torpor_loop_stalls_total") == 1 and page.count("torpor_loop_stalls_total{") == 2
     cluster.ok("hibernate", "a")
     until(lambda: cluster.metric("scheduler-1", "torpor_runners") == 0)
     assert 'events_total{kind="recovered"} 0' in cluster.monitor("scheduler-1", "/metrics")[1]

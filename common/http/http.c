@@ -4,9 +4,11 @@
 #include <event2/event.h>
 #include <netinet/in.h>
 
+#include "common/loop/stall.h"
 #include "common/loop/sync.h"
 
-#define CONNECT_TIMEOUT_MS 2000L
+/* It includes the name lookup, which takes 5 s whenever the first DNS server is down. */
+#define CONNECT_TIMEOUT_MS 10000L
 #define BROWSING_TIMEOUT_MS 30000L
 #define LIMIT_REDIRECTS 10L
 #define KEPT_CONNECTIONS 64L
@@ -37,6 +39,7 @@ struct HttpCall {
 static void advance(HttpClient *client, curl_socket_t socket, int events)
 {
     int count = 0;
+    stall_begin_turn();
     curl_multi_socket_action(client->multi, socket, events, &count);
     for (const CURLMsg *message; (message = curl_multi_info_read(client->multi, &count));) {
         HttpCall *call = NULL;
@@ -138,6 +141,9 @@ static void set_transport(CURL *easy, const HttpClient *client)
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(easy, CURLOPT_PROXY, "");
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    /* Otherwise a call that ends during its name lookup blocks the loop until libcurl's resolver thread
+     * returns. This detaches the thread, which then cleans up after itself. */
+    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, KEEPALIVE_SECONDS);

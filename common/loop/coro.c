@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include "common/loop/stall.h"
+
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
 #include <sanitizer/lsan_interface.h>
@@ -122,6 +124,7 @@ static void enter(void)
 static void resume(evutil_socket_t unused, short events, void *arg)
 {
     Coro *coro = current = arg;
+    stall_begin_turn();
     switch_context(&loop_context, &coro->context);
     current = NULL;
     if (!coro->finished)

@@ -8,6 +8,7 @@
 
 #include "common/base/log.h"
 #include "common/loop/coro.h"
+#include "common/loop/stall.h"
 
 typedef struct {
     DaemonStart start;
@@ -31,6 +32,7 @@ static void start_daemon(void *unused)
         log_error("%s", error->message);
         loop_exit(EXIT_FAILURE);
     }
+    stall_watch(g_get_prgname());
 }
 
 static void serve(void *unused)

@@ -8,6 +8,7 @@
 
 #include "common/base/file.h"
 #include "common/loop/coro.h"
+#include "common/loop/stall.h"
 #include "common/loop/sync.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -41,6 +42,7 @@ static struct {
 static void run_posts(evutil_socket_t fd, short events, void *unused)
 {
     eventfd_t count = 0;
+    stall_begin_turn();
     eventfd_read(fd, &count);
     for (; count; count--) {
         g_autofree Post *post = g_async_queue_pop(loop.posts);
@@ -107,7 +109,8 @@ void loop_run(LoopFunc main, void *arg)
     signal(SIGPIPE, SIG_IGN);
     Post main_call = { main, arg };
     coro_spawn(run_main, &main_call);
-    event_base_dispatch(loop_base());
+    while (event_base_loop(loop_base(), EVLOOP_ONCE) == 0 && !event_base_got_break(loop.base))
+        stall_end_turn();
 }
 
 static void on_stop_signal(evutil_socket_t number, short events, void *stop)

@@ -34,7 +34,7 @@ void metric_add_to(Metric *metric, double amount, const char *const *values)
     Series *series = g_tree_lookup(metric->series, labels);
     if (!series)
         g_tree_insert(metric->series, g_steal_pointer(&labels), series = g_new0(Series, 1));
-    series->sum += amount;
+    series->sum = metric->type == METRIC_RECORD ? MAX(series->sum, amount) : series->sum + amount;
     series->count++;
     for (size_t i = 0; i < G_N_ELEMENTS(bounds); i++)
         series->up_to[i] += amount <= bounds[i];
@@ -59,13 +59,29 @@ static void render_histogram(GString *out, const char *name, const char *labels,
     render_sample(out, name, "_count", labels, (double)series->count);
 }
 
+/* The format allows a metric one heading, with all its samples below. So if the text has the metric already,
+ * this moves that block to the end. */
+static void render_heading(GString *out, const Metric *metric, const char *type)
+{
+    g_autofree char *heading =
+        g_strdup_printf("# HELP %s %s\n# TYPE %s %s\n", metric->name, metric->help, metric->name, type);
+    const char *start = strstr(out->str, heading);
+    if (!start) {
+        g_string_append(out, heading);
+        return;
+    }
+    const char *end = strstr(start, "\n# HELP ");
+    g_autofree char *block = end ? g_strndup(start, end + 1 - start) : g_strdup(start);
+    g_string_erase(out, start - out->str, (gssize)strlen(block));
+    g_string_append(out, block);
+}
+
 void metrics_render(GString *out)
 {
-    static const char *const types[] = { "counter", "gauge", "histogram" };
+    static const char *const types[] = { "counter", "gauge", "histogram", "gauge" };
     for (const GList *item = metrics.head; item; item = item->next) {
         const Metric *metric = item->data;
-        g_string_append_printf(out, "# HELP %s %s\n# TYPE %s %s\n", metric->name, metric->help, metric->name,
-                               types[metric->type]);
+        render_heading(out, metric, types[metric->type]);
         for (GTreeNode *at = g_tree_node_first(metric->series); at; at = g_tree_node_next(at)) {
             const Series *series = g_tree_node_value(at);
             if (metric->type == METRIC_SECONDS)

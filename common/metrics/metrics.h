@@ -8,6 +8,7 @@ typedef enum {
     METRIC_COUNTER,
     METRIC_GAUGE,   /* Is emptied by each rendering, so that it is summed afresh for the next. */
     METRIC_SECONDS, /* A histogram. */
+    METRIC_RECORD,  /* A gauge of the largest amount so far. */
 } MetricType;
 
 /* Static, with the first four set. It is rendered once it has been used. */
@@ -24,4 +25,6 @@ typedef struct {
     metric_add_to(metric, (double)(amount), (const char * [METRIC_LABELS + 1]){ "", __VA_ARGS__ } + 1)
 void metric_add_to(Metric *metric, double amount, const char *const *values);
 
+/* Appends to `out`, which may have the metrics of another process. A metric that both have becomes one, so
+ * their labels must differ. */
 void metrics_render(GString *out);

@@ -14,14 +14,32 @@ struct RpcChannel {
     GQueue calls;
 };
 
+static void replace_core(RpcChannel *channel, size_t index)
+{
+    /* With no scheme of ours, an endpoint could choose any of gRPC's resolvers. */
+    g_autofree char *target = g_strconcat("dns:///", channel->endpoints[index], NULL);
+    g_clear_pointer(&channel->cores[index], grpc_channel_destroy);
+    channel->cores[index] = grpc_channel_create(target, channel->credentials, channel->args);
+}
+
+static gboolean is_resolving(const RpcChannel *channel, size_t index)
+{
+    const char *endpoint = channel->endpoints[index];
+    g_autofree char *host = g_strndup(endpoint, strcspn(endpoint, ":"));
+    return *host != '[' && !g_hostname_is_ip_address(host) &&
+           grpc_channel_check_connectivity_state(channel->cores[index], FALSE) == GRPC_CHANNEL_CONNECTING;
+}
+
+gboolean rpc_channel_is_resolving(const RpcChannel *channel)
+{
+    return is_resolving(channel, channel->current);
+}
+
 void rpc_channel_reconnect(RpcChannel *channel)
 {
-    for (size_t i = 0; i < channel->count; i++) {
-        /* With no scheme of ours, an endpoint could choose any of gRPC's resolvers. */
-        g_autofree char *target = g_strconcat("dns:///", channel->endpoints[i], NULL);
-        g_clear_pointer(&channel->cores[i], grpc_channel_destroy);
-        channel->cores[i] = grpc_channel_create(target, channel->credentials, channel->args);
-    }
+    for (size_t i = 0; i < channel->count; i++)
+        if (!is_resolving(channel, i))
+            replace_core(channel, i);
 }
 
 static grpc_channel_credentials *credentials_of(const RpcTls *tls)
@@ -36,7 +54,8 @@ void rpc_channel_set_tls(RpcChannel *channel, const RpcTls *tls)
 {
     g_clear_pointer(&channel->credentials, grpc_channel_credentials_release);
     channel->credentials = credentials_of(tls);
-    rpc_channel_reconnect(channel);
+    for (size_t i = 0; i < channel->count; i++)
+        replace_core(channel, i);
 }
 
 void rpc_channel_abort(RpcChannel *channel, const char *why)

@@ -51,9 +51,13 @@ RpcChannel *rpc_channel_new(const RpcChannelOptions *options);
 /* Open calls go on. */
 void rpc_channel_free(RpcChannel *channel);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(RpcChannel, rpc_channel_free)
-/* Later calls connect afresh, and do not wait out gRPC's back-off. */
+/* Whether the channel may still be looking up its endpoint's name. A new channel would start that again, and
+ * so never connect if the lookup takes longer than a call may. */
+gboolean rpc_channel_is_resolving(const RpcChannel *channel);
+/* Later calls connect afresh, and do not wait out gRPC's back-off. A name lookup that is under way goes on.
+ */
 void rpc_channel_reconnect(RpcChannel *channel);
-/* The same, with these from now on. Open calls go on. */
+/* Later calls connect afresh, with these certificates. Open calls go on. */
 void rpc_channel_set_tls(RpcChannel *channel, const RpcTls *tls);
 /* Its open calls end with ERR_UNAVAILABLE. */
 void rpc_channel_abort(RpcChannel *channel, const char *why);

@@ -29,6 +29,8 @@ struct Aws {
     Fetched held;
     int64_t renew_at, expire_at;
     Lock renewing;
+    GError *failure; /* Of the last renewal, or NULL. */
+    int64_t failed_at;
 };
 
 /* NULL if it is empty, too. */
@@ -81,6 +83,25 @@ static GBytes *fetch(const Aws *aws, HttpRequest request, Arena *arena, GError *
     return NULL;
 }
 
+typedef struct {
+    const char *path;
+    char *text;
+} Reading;
+
+static gboolean read_text(void *arg, GError **error)
+{
+    Reading *reading = arg;
+    return (reading->text = file_read_text(reading->path, error)) != NULL;
+}
+
+/* Yields, since the file may be on a slow disk. */
+static char *read_file(const char *path, GError **error)
+{
+    Reading reading = { .path = path };
+    loop_offload(read_text, &reading, error);
+    return reading.text;
+}
+
 /* For a header or a path. */
 static char *line_of(GBytes *text, Arena *arena)
 {
@@ -122,7 +143,7 @@ static gboolean from_variables(const Aws *aws, Fetched *fetched, GError **error)
 static gboolean from_web_identity(const Aws *aws, Fetched *fetched, GError **error)
 {
     Arena *arena = fetched->arena;
-    g_autofree char *token = file_read_text(variable(aws, "AWS_WEB_IDENTITY_TOKEN_FILE"), error);
+    g_autofree char *token = read_file(variable(aws, "AWS_WEB_IDENTITY_TOKEN_FILE"), error);
     if (!token)
         return FALSE;
     g_autoptr(GString) form = g_string_new("Action=AssumeRoleWithWebIdentity&Version=2011-06-15");
@@ -151,7 +172,7 @@ static gboolean from_container(const Aws *aws, Fetched *fetched, GError **error)
 {
     const char *path = variable(aws, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
     g_autofree char *token =
-        path ? file_read_text(path, error) : g_strdup(variable(aws, "AWS_CONTAINER_AUTHORIZATION_TOKEN"));
+        path ? read_file(path, error) : g_strdup(variable(aws, "AWS_CONTAINER_AUTHORIZATION_TOKEN"));
     g_autofree char *header = token ? g_strconcat("Authorization: ", token, NULL) : NULL;
     return !*error &&
            fetch_json(aws, variable(aws, "AWS_CONTAINER_CREDENTIALS_FULL_URI"), header, fetched, error);
@@ -193,7 +214,7 @@ static const char *profile_field(GKeyFile *file, const char *profile, const char
 static gboolean from_file(const Aws *aws, Fetched *fetched, GError **error)
 {
     const char *profile = either(variable(aws, "AWS_PROFILE"), "default");
-    g_autofree char *path = file_path(aws), *text = file_read_text(path, error);
+    g_autofree char *path = file_path(aws), *text = read_file(path, error);
     g_autoptr(GKeyFile) file = g_key_file_new();
     if (!text)
         return FALSE;
@@ -244,6 +265,7 @@ void aws_free(Aws *aws)
 {
     http_client_free(aws->http);
     arena_free(aws->held.arena);
+    g_clear_error(&aws->failure);
     g_strfreev(aws->environment);
     g_free(aws);
 }
@@ -287,10 +309,18 @@ static gboolean renew_if_due(Aws *aws, GError **error)
 {
     if (!deadline_passed(aws->renew_at) || (lock_is_held(&aws->renewing) && !deadline_passed(aws->expire_at)))
         return TRUE;
+    int64_t asked_at = g_get_monotonic_time();
     g_autoptr(Held) turn = lock_take(&aws->renewing);
-    g_autoptr(GError) cause = NULL;
-    if (!deadline_passed(aws->renew_at) || renew(aws, &cause))
+    if (!deadline_passed(aws->renew_at))
         return TRUE;
+    /* Callers that have waited for a renewal share its failure, so that their timeouts do not add up. */
+    if (!aws->failure || aws->failed_at <= asked_at) {
+        g_clear_error(&aws->failure);
+        if (renew(aws, &aws->failure))
+            return TRUE;
+        aws->failed_at = g_get_monotonic_time();
+    }
+    const GError *cause = aws->failure;
     if (deadline_passed(aws->expire_at))
         return fail(error, ERR_UNAVAILABLE, "get credentials for S3: %s", cause->message);
     log_warning("renew the credentials for S3: %s", cause->message);

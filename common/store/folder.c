@@ -7,15 +7,19 @@
 #include <unistd.h>
 
 #include "common/base/file.h"
-#include "common/loop/loop.h"
+#include "common/loop/sync.h"
 #include "common/store/backend.h"
 
 /* A delete removes the folders that it empties, also from under a put. */
 #define PUT_ATTEMPTS 5
+/* A folder that hangs, as one on NFS can, must leave threads of the pool for the daemon's other work. */
+#define JOBS_AT_ONCE 16
 
 typedef struct {
     Store store;
     char *root;
+    int jobs;
+    Cond job_ended;
 } Folder;
 
 typedef struct {
@@ -140,10 +144,17 @@ static gboolean run_as_owner(void *arg, GError **error)
 
 static gboolean run(Store *store, BlockingFunc func, Job *job, GError **error)
 {
-    job->root = ((Folder *)store)->root;
+    Folder *folder = (Folder *)store;
+    job->root = folder->root;
     g_autofree char *path = job->path = g_strconcat(job->root, "/", job->key, NULL);
     job->func = func;
-    return loop_offload(run_as_owner, job, error);
+    while (folder->jobs == JOBS_AT_ONCE)
+        cond_wait_through(&folder->job_ended);
+    folder->jobs++;
+    gboolean ok = loop_offload(run_as_owner, job, error);
+    folder->jobs--;
+    cond_broadcast(&folder->job_ended);
+    return ok;
 }
 
 static gboolean folder_put(Store *store, const char *key, Binary data, GError **error)

@@ -2,7 +2,9 @@
 #include <unistd.h>
 
 #include "common/loop/process.h"
+#include "common/loop/stall.h"
 #include "common/loop/sync.h"
+#include "common/metrics/metrics.h"
 #include "common/testing/testing.h"
 
 static void wait_forever(void *cancelled)
@@ -97,6 +99,27 @@ static void test_programs_that_wait_leave_the_pool_free(void **state)
     close(ends[0]);
 }
 
+static double read_metric(const char *name)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    g_autofree char *start = g_strdup_printf("\n%s{daemon=\"test\"} ", name);
+    metrics_render(text);
+    assert_non_null(strstr(text->str, start));
+    return g_ascii_strtod(strstr(text->str, start) + strlen(start), NULL);
+}
+
+static void test_a_blocking_call_is_a_stall_and_a_wait_is_none(void **state)
+{
+    stall_watch("test");
+    coro_sleep(700);
+    coro_sleep(1);
+    assert_true(read_metric("torpor_loop_stalls_total") == 0);
+    g_usleep(700000);
+    coro_sleep(1);
+    assert_true(read_metric("torpor_loop_stalls_total") == 1);
+    assert_true(read_metric("torpor_loop_longest_stall_seconds") > 0.5);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -105,6 +128,7 @@ int main(void)
         cmocka_unit_test(test_parallel_work_is_bounded_and_stops_at_an_error),
         cmocka_unit_test(test_failed_program_is_reported_with_its_output),
         cmocka_unit_test(test_programs_that_wait_leave_the_pool_free),
+        cmocka_unit_test(test_a_blocking_call_is_a_stall_and_a_wait_is_none),
     };
     testing_main(tests);
 }

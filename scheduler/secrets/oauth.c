@@ -7,8 +7,9 @@
 #include "proto/limits.h"
 
 #define SECOND_US ((int64_t)G_USEC_PER_SEC)
-#define REQUEST_TIMEOUT_MS 10000
-#define CLAIM_US (12 * SECOND_US)
+/* With time for a slow name lookup. */
+#define REQUEST_TIMEOUT_MS 15000
+#define CLAIM_US (17 * SECOND_US)
 #define PAUSE_AFTER_FAILURE_US (3 * SECOND_US)
 #define SAVE_PATIENCE_MS 60000
 /* If the server names no life. */
