@@ -20,7 +20,8 @@ def test_a_thousand_nodes_keep_the_promises():
 def test_small_fleets_keep_them_through_every_kind_of_fault():
     unseen = {"agents killed", "machines destroyed", "schedulers killed", "pauses", "partitions", "outages",
               "one-way partitions", "repeated requests", "recoveries", "drains done", "drains failed",
-              "removed nodes", "runners crowded out", "starts refused for room", "objects collected"}
+              "removed nodes", "runners crowded out", "starts refused for room", "objects collected",
+              "etcd at its quota", "etcd alarms cleared"}
     for seed in range(1, 100):
         outcome = simulate("--seed", seed, "--nodes", 3 + seed % 6, "--runners", 12, "--check-size")
         assert "failure" not in outcome

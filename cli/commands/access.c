@@ -70,13 +70,31 @@ static gboolean revoke_token(Cli *cli, GError **error)
     return TRUE;
 }
 
+/* A limit that is not set is null, since zero allows nothing. */
+static json_t *describe_limit(gboolean is_set, uint64_t limit)
+{
+    return is_set ? json_integer((json_int_t)limit) : json_null();
+}
+
+static json_t *describe_load_limit(const Api__LoadLimit *limit)
+{
+    if (!limit)
+        return NULL;
+    return json_pack("{so so so so}", "runners", describe_limit(limit->runners_limit_case, limit->runners),
+                     "cpu", limit->cpu_limit_case ? json_real(limit->cpu) : json_null(), "memory_bytes",
+                     describe_limit(limit->memory_limit_case, limit->memory_bytes), "disk_bytes",
+                     describe_limit(limit->disk_limit_case, limit->disk_bytes));
+}
+
 static json_t *describe_tenant(const Api__Tenant *tenant)
 {
     const Api__Quota *quota = tenant->quota ? tenant->quota : &(Api__Quota)API__QUOTA__INIT;
-    return json_pack("{ss s{sI so* sI} so so}", "name", tenant->name, "quota", "runners",
-                     (json_int_t)quota->runners, "awake", describe_load(quota->awake), "calls_per_second",
-                     (json_int_t)quota->calls_per_second, "pools", json_texts(tenant->pools, tenant->n_pools),
-                     "regions", json_texts(tenant->regions, tenant->n_regions));
+    return json_pack("{ss s{so so* so} so so}", "name", tenant->name, "quota", "runners",
+                     describe_limit(quota->runners_limit_case, quota->runners), "awake",
+                     describe_load_limit(quota->awake), "calls_per_second",
+                     describe_limit(quota->calls_limit_case, quota->calls_per_second), "pools",
+                     json_texts(tenant->pools, tenant->n_pools), "regions",
+                     json_texts(tenant->regions, tenant->n_regions));
 }
 
 static gboolean apply_tenant(Cli *cli, GError **error)
@@ -85,6 +103,10 @@ static gboolean apply_tenant(Cli *cli, GError **error)
     Api__ApplyTenantRequest request = API__APPLY_TENANT_REQUEST__INIT;
     request.tenant =
         yaml_read(cli->arena, &api__tenant__descriptor, g_str_equal(path, "-") ? "/dev/stdin" : path, error);
+    /* The API cannot tell an empty list from none, which allows every region. */
+    if (request.tenant && request.tenant->regions && !request.tenant->n_regions)
+        return fail(error, ERR_INVALID, "%s: regions is empty; name a region, or leave it out to allow all",
+                    path);
     const Api__Tenant *tenant = request.tenant ? client_call(cli, "ApplyTenant", &request, error) : NULL;
     if (!tenant)
         return request.tenant && error_is(*error, ERR_INVALID) && fail_in(error, "%s: ", path);

@@ -5,6 +5,8 @@
 
 /* Of full batches, so 24 MiB when encoded. */
 #define LIMIT_WAITING_BATCHES 256
+/* A tenant has room for this many even in a full outbox, so that another's flood drops none of its events. */
+#define RESERVED_BATCHES 4
 #define DELAY_MS 400
 
 typedef struct {
@@ -72,9 +74,17 @@ unsigned outbox_percent_full(const Outbox *outbox)
     return outbox->waiting.length * 100 / LIMIT_WAITING_BATCHES;
 }
 
+static gboolean has_used_reserve(const Outbox *outbox, const char *tenant)
+{
+    int count = 0;
+    for (const GList *link = outbox->waiting.tail; link && count <= RESERVED_BATCHES; link = link->prev)
+        count += g_str_equal(((Batch *)link->data)->record.tenant, tenant);
+    return count > RESERVED_BATCHES;
+}
+
 void outbox_add_event(Outbox *outbox, const char *tenant, const Api__AuditEvent *event)
 {
-    gboolean is_full = outbox->waiting.length >= LIMIT_WAITING_BATCHES;
+    gboolean is_full = outbox->waiting.length >= LIMIT_WAITING_BATCHES && has_used_reserve(outbox, tenant);
     Batch *batch = open_batch(outbox, tenant, is_full);
     if (is_full)
         count_overflow(batch, event);

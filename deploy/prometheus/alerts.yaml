@@ -16,6 +16,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.certificate }} certificate of {{ $labels.instance }} ends within 14 days."
+      - alert: TorporLoopStalls
+        expr: increase(torpor_loop_stalls_total[10m]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.daemon }} on {{ $labels.instance }} keeps stalling. Look at the host's disks and memory."
 
   - name: torpor-schedulers
     rules:
@@ -32,6 +37,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "etcd answers {{ $labels.instance }} slowly. Look at its disks."
+      - alert: TorporEtcdFull
+        expr: max by (cluster) (torpor_etcd_full) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: etcd is at its quota, and defragmentation has not helped. Delete runners, or raise the quota.
+      - alert: TorporEtcdFills
+        expr: >-
+          min by (cluster) (torpor_etcd_bytes{kind="records"}) / min by (cluster) (torpor_etcd_bytes{kind="quota"}) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Records take over half of etcd's quota. From 60%, the largest tenant can add no more.
       - alert: TorporNoSweeper
         expr: max by (cluster) (torpor_sweeper) == 0
         for: 2m

@@ -17,6 +17,14 @@ tests:
       - {series: 'torpor_etcd_request_seconds_bucket{instance="good", le="0.1"}', values: 0+999x60}
       - {series: 'torpor_etcd_request_seconds_bucket{instance="good", le="1"}', values: 0+1000x60}
       - {series: 'torpor_etcd_request_seconds_bucket{instance="good", le="+Inf"}', values: 0+1000x60}
+      - {series: 'torpor_loop_stalls_total{instance="bad"}', values: 0+1x60}
+      - {series: 'torpor_loop_stalls_total{instance="good"}', values: 0x15 1x45}
+      - {series: 'torpor_etcd_full{cluster="bad"}', values: 1x60}
+      - {series: 'torpor_etcd_full{cluster="good"}', values: 0x19 1 0x40}
+      - {series: 'torpor_etcd_bytes{cluster="bad", kind="records"}', values: 55x60}
+      - {series: 'torpor_etcd_bytes{cluster="bad", kind="quota"}', values: 100x60}
+      - {series: 'torpor_etcd_bytes{cluster="good", kind="records"}', values: 45x60}
+      - {series: 'torpor_etcd_bytes{cluster="good", kind="quota"}', values: 100x60}
       - {series: 'torpor_sweeper{cluster="bad", instance="1"}', values: 0x60}
       - {series: 'torpor_sweeper{cluster="good", instance="2"}', values: 0x60}
       - {series: 'torpor_sweeper{cluster="good", instance="3"}', values: 1x60}
@@ -34,6 +42,9 @@ tests:
           - {labels: '{alertname="TorporCertificateExpires", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporEtcdUnreachable", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporEtcdSlow", instance="bad"}', value: 1}
+          - {labels: '{alertname="TorporLoopStalls", instance="bad"}', value: 1}
+          - {labels: '{alertname="TorporEtcdFull", cluster="bad"}', value: 1}
+          - {labels: '{alertname="TorporEtcdFills", cluster="bad"}', value: 1}
           - {labels: '{alertname="TorporNoSweeper", cluster="bad"}', value: 1}
           - {labels: '{alertname="TorporRegionUnreachable", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporCallsFail", instance="bad"}', value: 1}

@@ -2,6 +2,7 @@
 
 #include "common/monitor/monitor.h"
 #include "scheduler/core/lifecycle.h"
+#include "scheduler/etcd/upkeep.h"
 #include "scheduler/state/fleet.h"
 
 static void add_load(Metric *metric, const char *pool, Load load)
@@ -91,6 +92,22 @@ static const char *find_trouble(void *context)
     return scheduler->api && etcd_is_reachable(scheduler->region.etcd) ? NULL : "etcd does not answer";
 }
 
+static void collect_etcd_space(const Upkeep *upkeep)
+{
+    static Metric bytes = {
+        .type = METRIC_GAUGE, .name = "torpor_etcd_bytes", .help = "The room in etcd.", .labels = { "kind" }
+    };
+    static Metric full = { .type = METRIC_GAUGE,
+                           .name = "torpor_etcd_full",
+                           .help = "Whether etcd is at its quota, and refuses writes." };
+    EtcdSpace space = upkeep_space(upkeep);
+    metric_add(&bytes, space.quota_bytes, "quota");
+    metric_add(&bytes, space.file_bytes, "file");
+    metric_add(&bytes, space.used_bytes, "used");
+    metric_add(&bytes, space.record_bytes, "records");
+    metric_add(&full, space.is_full);
+}
+
 static void collect(void *context, GString *out)
 {
     static Metric etcd = { METRIC_GAUGE, "torpor_etcd_up", "Whether etcd has answered the last request." },
@@ -99,6 +116,8 @@ static void collect(void *context, GString *out)
     metric_add(&etcd, !find_trouble(context));
     metric_add(&sweeper, scheduler->region.is_sweeper);
     collect_certificates();
+    if (scheduler->region.upkeep)
+        collect_etcd_space(scheduler->region.upkeep);
     if (scheduler->api) {
         collect_nodes(scheduler->region.fleet);
         collect_runners(scheduler->region.fleet);

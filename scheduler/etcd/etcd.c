@@ -2,7 +2,7 @@
 
 Etcd *etcd_new(const Config__Etcd *config)
 {
-    return g_memdup2(&(Etcd){ members_new(config) }, sizeof(Etcd));
+    return g_memdup2(&(Etcd){ .members = members_new(config), .config = config }, sizeof(Etcd));
 }
 
 gboolean etcd_is_reachable(const Etcd *etcd)
@@ -53,4 +53,13 @@ gboolean etcd_compact(Etcd *etcd, int64_t revision, GError **error)
     Etcd__CompactRequest request = ETCD__COMPACT_REQUEST__INIT;
     request.revision = revision;
     return members_call(etcd->members, METHOD_COMPACT, &request, NULL, arena, error) != NULL;
+}
+
+gboolean etcd_delete_prefix(Etcd *etcd, const char *prefix, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Etcd__Delete request = ETCD__DELETE__INIT;
+    request.key = (char *)prefix;
+    request.range_end = etcd_prefix_end(arena, prefix);
+    return members_call(etcd->members, METHOD_DELETE, &request, NULL, arena, error) != NULL;
 }

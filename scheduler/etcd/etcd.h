@@ -28,6 +28,7 @@ typedef struct {
     const char *key;
     Binary value;
     int64_t revision; /* Of its last change. */
+    int64_t writes;   /* How often it has been put since it was made. */
 } EtcdPair;
 
 typedef struct {
@@ -61,5 +62,7 @@ void *etcd_decode(const EtcdPair *pair, const MessageType *type, Arena *arena, G
 int64_t etcd_lease_grant(Etcd *etcd, int64_t seconds, GError **error);
 /* ERR_NOT_FOUND if it has expired. */
 gboolean etcd_lease_renew(Etcd *etcd, int64_t lease, GError **error);
+/* Deletes the keys under a prefix, with no condition. Unlike a transaction, it works while etcd is full. */
+gboolean etcd_delete_prefix(Etcd *etcd, const char *prefix, GError **error);
 /* Forgets the history before a revision. */
 gboolean etcd_compact(Etcd *etcd, int64_t revision, GError **error);

@@ -8,17 +8,20 @@
 #define RENEWAL_TIMEOUT_MS 1500
 #define RESPONSE_LIMIT_BYTES (128 * MIB)
 #define OUT_OF_RANGE 11
+/* Only this text tells the alarm from other refusals with the same code. */
+#define NO_SPACE "database space exceeded"
 
 /* Each has a connection of its own, so that a large read holds up no watch and no renewal. */
 typedef enum {
     SERVICE_KV,
     SERVICE_LEASE,
     SERVICE_WATCH,
+    SERVICE_MAINTENANCE,
     SERVICE_COUNT,
 } Service;
 
 static const RpcService *const services[] = { &etcd__kv__descriptor, &etcd__lease__descriptor,
-                                              &etcd__watch__descriptor };
+                                              &etcd__watch__descriptor, &etcd__maintenance__descriptor };
 
 static const struct {
     Service service;
@@ -28,6 +31,11 @@ static const struct {
     [METHOD_COMPACT] = { SERVICE_KV, "Compact", "kv/compaction" },
     [METHOD_GRANT] = { SERVICE_LEASE, "LeaseGrant", "lease/grant" },
     [METHOD_RENEW] = { SERVICE_LEASE, "LeaseKeepAlive", "lease/keepalive" },
+    [METHOD_RANGE] = { SERVICE_KV, "Range", "kv/range" },
+    [METHOD_DELETE] = { SERVICE_KV, "DeleteRange", "kv/deleterange" },
+    [METHOD_STATUS] = { SERVICE_MAINTENANCE, "Status", "maintenance/status" },
+    [METHOD_DEFRAGMENT] = { SERVICE_MAINTENANCE, "Defragment", "maintenance/defragment" },
+    [METHOD_ALARM] = { SERVICE_MAINTENANCE, "Alarm", "maintenance/alarm" },
 };
 
 typedef struct {
@@ -42,6 +50,7 @@ struct Members {
     size_t count;
     gboolean reachable;
     uint64_t failures;
+    Pressure pressure;
 };
 
 static Member member_at(const char *endpoint)
@@ -103,7 +112,29 @@ static void give_up_on(Members *members, Member *member)
             rpc_channel_abort(member->channels[SERVICE_WATCH], "it does not answer");
     }
     for (int i = 0; i < SERVICE_COUNT; i++)
-        g_clear_pointer(&member->channels[i], rpc_channel_free);
+        if (member->channels[i] && !rpc_channel_is_resolving(member->channels[i]))
+            g_clear_pointer(&member->channels[i], rpc_channel_free);
+}
+
+size_t members_current(const Members *members)
+{
+    return members->current - members->list;
+}
+
+void members_avoid(Members *members, size_t index)
+{
+    if (members_current(members) == index)
+        members->current = &members->list[(index + 1) % members->count];
+}
+
+Pressure *members_pressure(Members *members)
+{
+    return &members->pressure;
+}
+
+gboolean members_lack_space(const GError *error)
+{
+    return error && strstr(error->message, NO_SPACE);
 }
 
 /* What another member would answer too keeps its meaning; all else counts as an outage. */
@@ -162,6 +193,11 @@ static void call_in_turn(void *arg)
         if (!members->reachable)
             give_up_on(members, member);
     } while (++call->attempts < members->count && error_is_transient(cause));
+    if (members_lack_space(cause)) {
+        error_recode(&cause, ERR_UNAVAILABLE);
+        members->pressure.is_refusing = TRUE;
+        cond_broadcast(&members->pressure.changed);
+    }
     if (cause)
         g_propagate_prefixed_error(call->error, g_steal_pointer(&cause), "etcd: ");
 }
@@ -176,9 +212,24 @@ void *members_call(Members *members, Method method, const void *request, gboolea
     return call.response;
 }
 
+void *members_call_one(Members *members, size_t index, Method method, const void *request, int64_t timeout_ms,
+                       Arena *arena, GError **error)
+{
+    Member *member = &members->list[index];
+    RpcChannel *channel = channel_to(members, member, methods[method].service, error);
+    void *response =
+        channel ? rpc_call(channel, methods[method].name, request, timeout_ms, arena, error) : NULL;
+    if (!response) {
+        error_recode(error, meaning_of(*error));
+        g_prefix_error(error, "etcd at %s: ", member->address);
+    }
+    return response;
+}
+
 RpcCall *members_watch(Members *members, const Etcd__WatchRequest *request, int64_t timeout_ms,
                        GError **error)
 {
+    cond_broadcast(&members->pressure.changed); /* A watch begins anew after a restart of etcd. */
     RpcChannel *channel = channel_to(members, members->current, SERVICE_WATCH, error);
     return channel ? rpc_open(channel, "Watch", request, timeout_ms) : NULL;
 }

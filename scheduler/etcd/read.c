@@ -32,10 +32,40 @@ static void add_ranges(Etcd__TxnRequest *request, const Read *read, Arena *arena
     }
 }
 
+/* For when etcd is full. The first range fixes the revision of the others. */
+static const Etcd__TxnResponse *send_singly(Etcd *etcd, const Etcd__TxnRequest *request, Arena *arena,
+                                            GError **error)
+{
+    Etcd__TxnResponse *response = message_new(arena, &etcd__txn_response__descriptor);
+    for (size_t i = 0; i < request->n_operations; i++) {
+        Etcd__Range range = *request->operations[i]->range;
+        gboolean is_pinned_here = !range.revision && response->header;
+        if (is_pinned_here)
+            range.revision = response->header->revision;
+        Etcd__Outcome *outcome = message_new(arena, &etcd__outcome__descriptor);
+        outcome->page = members_call(etcd->members, METHOD_RANGE, &range, NULL, arena, error);
+        if (is_pinned_here && error_is(*error, ERR_PRECONDITION)) /* A compaction has come between. */
+            error_recode(error, ERR_UNAVAILABLE);
+        if (!outcome->page)
+            return NULL;
+        if (!response->header)
+            response->header = outcome->page->header;
+        message_append(arena, response, outcomes, outcome);
+    }
+    return response;
+}
+
 static const Etcd__TxnResponse *send_ranges(Etcd *etcd, const Etcd__TxnRequest *request, Arena *arena,
                                             GError **error)
 {
-    const Etcd__TxnResponse *response = members_call(etcd->members, METHOD_TXN, request, NULL, arena, error);
+    g_autoptr(GError) cause = NULL;
+    const Etcd__TxnResponse *response = members_call(etcd->members, METHOD_TXN, request, NULL, arena, &cause);
+    if (members_lack_space(cause)) {
+        g_clear_error(&cause);
+        response = send_singly(etcd, request, arena, &cause);
+    }
+    if (cause)
+        g_propagate_error(error, g_steal_pointer(&cause));
     gboolean is_whole = response && response->header && response->n_outcomes == request->n_operations;
     for (size_t i = 0; is_whole && i < response->n_outcomes; i++)
         is_whole = response->outcomes[i]->page != NULL;

@@ -9,6 +9,8 @@
 /* etcd counts operations across the two levels, and takes 1.5 MiB in a request. */
 #define GROUP_MEMBERS (ETCD_LIMIT_OPERATIONS / 2)
 #define GROUP_BYTES MIB
+/* What etcd stores with each key and value. */
+#define OPERATION_OVERHEAD_BYTES 64
 
 struct Txn {
     Arena *arena;
@@ -31,38 +33,37 @@ void txn_free(Txn *txn)
     arena_free(txn->arena);
 }
 
-static Etcd__Condition *add_condition(Txn *txn, const char *key, gboolean is_of_creation, int64_t revision)
+static Etcd__Condition *add_condition(Txn *txn, const char *key)
 {
     Etcd__Condition *condition = message_new(txn->arena, &etcd__condition__descriptor);
     condition->key = arena_strdup(txn->arena, key);
-    condition->target = is_of_creation ? ETCD__CONDITION__TARGET__CREATE : ETCD__CONDITION__TARGET__MOD;
-    condition->operand_case =
-        is_of_creation ? ETCD__CONDITION__OPERAND_CREATE_REVISION : ETCD__CONDITION__OPERAND_MOD_REVISION;
-    condition->mod_revision = revision; /* The two share a union. */
     message_append(txn->arena, &txn->request, conditions, condition);
     return condition;
 }
 
 void txn_require(Txn *txn, const char *key, int64_t revision)
 {
-    add_condition(txn, key, FALSE, revision);
+    Etcd__Condition *condition = add_condition(txn, key);
+    condition->target = ETCD__CONDITION__TARGET__MOD;
+    condition->operand_case = ETCD__CONDITION__OPERAND_MOD_REVISION;
+    condition->mod_revision = revision;
 }
 
-static void require_older(Txn *txn, const char *prefix, gboolean is_of_creation, int64_t revision)
+void txn_require_writes_at_most(Txn *txn, const char *key, int64_t writes)
 {
-    Etcd__Condition *condition = add_condition(txn, prefix, is_of_creation, revision + 1);
-    condition->range_end = etcd_prefix_end(txn->arena, prefix);
+    Etcd__Condition *condition = add_condition(txn, key);
+    condition->target = ETCD__CONDITION__TARGET__VERSION;
     condition->relation = ETCD__CONDITION__RELATION__LESS;
+    condition->operand_case = ETCD__CONDITION__OPERAND_VERSION;
+    condition->version = writes + 1;
 }
 
-void txn_require_none_made(Txn *txn, const char *prefix, int64_t revision)
+gboolean txn_has_condition_on(const Txn *txn, const char *key)
 {
-    require_older(txn, prefix, TRUE, revision);
-}
-
-void txn_require_none_changed(Txn *txn, const char *prefix, int64_t revision)
-{
-    require_older(txn, prefix, FALSE, revision);
+    for (size_t i = 0; i < txn->request.n_conditions; i++)
+        if (g_str_equal(txn->request.conditions[i]->key, key))
+            return TRUE;
+    return FALSE;
 }
 
 static Etcd__Operation *add_operation(Txn *txn)
@@ -102,6 +103,26 @@ gboolean txn_has_writes(const Txn *txn)
     return txn->request.n_operations > 0;
 }
 
+size_t txn_bytes(const Txn *txn)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < txn->request.n_operations; i++)
+        bytes +=
+            OPERATION_OVERHEAD_BYTES + protobuf_c_message_get_packed_size(&txn->request.operations[i]->base);
+    return bytes;
+}
+
+static const Etcd__TxnResponse *send_writes(Txn *txn, Etcd *etcd, gboolean *repeated, GError **error)
+{
+    Pressure *pressure = members_pressure(etcd->members);
+    const Etcd__TxnResponse *response =
+        members_call(etcd->members, METHOD_TXN, &txn->request, repeated, txn->arena, error);
+    pressure->written_bytes += txn_bytes(txn);
+    if (pressure->written_bytes > pressure->noticed_bytes)
+        cond_broadcast(&pressure->changed);
+    return response;
+}
+
 static int64_t judge(gboolean succeeded, const Etcd__TxnResponse *response, gboolean repeated, GError **error)
 {
     if (succeeded && response->header)
@@ -117,8 +138,7 @@ static int64_t judge(gboolean succeeded, const Etcd__TxnResponse *response, gboo
 int64_t txn_commit(Txn *txn, Etcd *etcd, GError **error)
 {
     gboolean repeated = FALSE;
-    const Etcd__TxnResponse *response =
-        members_call(etcd->members, METHOD_TXN, &txn->request, &repeated, txn->arena, error);
+    const Etcd__TxnResponse *response = send_writes(txn, etcd, &repeated, error);
     return response ? judge(response->succeeded, response, repeated, error) : 0;
 }
 
@@ -138,8 +158,7 @@ static void send_group(Etcd *etcd)
 
     gboolean repeated = FALSE;
     g_autoptr(GError) error = NULL;
-    const Etcd__TxnResponse *response =
-        members_call(etcd->members, METHOD_TXN, &outer->request, &repeated, outer->arena, &error);
+    const Etcd__TxnResponse *response = send_writes(outer, etcd, &repeated, &error);
     for (guint i = 0; i < group->len; i++) {
         Txn *txn = group->pdata[i];
         if (!response)
@@ -160,11 +179,11 @@ static void send_groups(void *arg)
     etcd->senders--;
 }
 
-/* A condition on a range would be judged before any write of its group is made. */
+/* etcd judges all conditions of a group before it makes any write, and lets a group put a key only once. */
 static gboolean fits_a_group(const Txn *txn)
 {
     for (size_t i = 0; i < txn->request.n_conditions; i++)
-        if (*txn->request.conditions[i]->range_end)
+        if (txn->request.conditions[i]->target == ETCD__CONDITION__TARGET__VERSION)
             return FALSE;
     return MAX(txn->request.n_conditions, txn->request.n_operations) <= ETCD_LIMIT_OPERATIONS - GROUP_MEMBERS;
 }

@@ -10,9 +10,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Txn, txn_free)
 
 /* The key was last changed at that revision. Zero means that it does not exist. */
 void txn_require(Txn *txn, const char *key, int64_t revision);
-/* No key under the prefix has been made, or changed, after that revision. */
-void txn_require_none_made(Txn *txn, const char *prefix, int64_t revision);
-void txn_require_none_changed(Txn *txn, const char *prefix, int64_t revision);
+/* The key has been put at most so many times; see EtcdPair. Such a transaction is never grouped, so many may
+ * write that key at once. */
+void txn_require_writes_at_most(Txn *txn, const char *key, int64_t writes);
+gboolean txn_has_condition_on(const Txn *txn, const char *key);
 /* With a lease that is not zero, the key is deleted when the lease expires. */
 void txn_put(Txn *txn, const char *key, const void *record, int64_t lease);
 /* `to` is as in an EtcdRange. */
@@ -20,6 +21,8 @@ void txn_delete(Txn *txn, const char *from, const char *to);
 /* Adds the conditions and writes of another. */
 void txn_include(Txn *txn, const Txn *other);
 gboolean txn_has_writes(const Txn *txn);
+/* About what its writes add to etcd's history. */
+size_t txn_bytes(const Txn *txn);
 
 /* Yields, and returns the revision that it made. ERR_ABORTED if a condition does not hold: then nothing was
  * written. After any other error, the writes may have been made, or may yet be. */

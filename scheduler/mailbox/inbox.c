@@ -2,6 +2,7 @@
 #include "scheduler/core/spec.h"
 #include "scheduler/mailbox/parts.h"
 #include "scheduler/state/receipts.h"
+#include "scheduler/state/space.h"
 
 #define LIMIT_PENDING_INPUTS 1000
 #define LIMIT_PENDING_BYTES (64 * MIB)
@@ -103,6 +104,8 @@ gboolean inbox_end_with(Change *change, uint64_t number, json_t *taken, GError *
         log_input(change, input);
     log_append_json(change, KIND(DONE), number, json_incref(outcome));
     txn_delete(change->txn, input_key(change->arena, &change->runner, number), NULL);
+    if (number == mailbox->sealed_front && *input->payload->blob)
+        write_objects_note_spent(change->objects, input->payload->blob);
     mailbox->pending_bytes -= payload_size(input->payload);
     mark_ended(mailbox, number, change->arena);
     return TRUE;
@@ -150,6 +153,8 @@ gboolean inbox_append(Change *change, Binary data, GError **error)
                     "the inbox of \"%s\" is full (the limit is %d inputs or 64 MiB); wait for the runner, or "
                     "cancel inputs",
                     change->runner.name, LIMIT_PENDING_INPUTS);
+    if (!space_check(change->region, change->runner.tenant, SPACE_FOR_WORK, error))
+        return FALSE;
     /* For a live runner the input itself is the reason to wake again, should it stop. */
     return (lifecycle_is_live(&change->runner) ||
             lifecycle_apply(&change->runner, &(Cause){ CAUSE_WAKE }, error)) &&
@@ -161,15 +166,22 @@ typedef struct {
     Api__SendResponse *response;
 } Sending;
 
+/* Most keys are new, so a receipt is read only once the transaction has found one, or if a repeated call
+ * would be refused or would store a blob before that. */
+static gboolean needs_receipt_first(const Change *change, Binary data)
+{
+    return change->after_conflict || is_full(&change->mailbox, data) ||
+           payloads_need_blob(change, data.len, 1) ||
+           !space_check(change->region, change->runner.tenant, SPACE_FOR_WORK, NULL);
+}
+
 static gboolean send_input(Change *change, void *arg, GError **error)
 {
     const Sending *sending = arg;
     const Claim *claim = &sending->claim;
     Api__SendResponse *response = sending->response;
-    /* Most keys are new, so the receipt is read only once the transaction has found one. */
     const Stored__Receipt *receipt = NULL;
-    if ((change->after_conflict || is_full(&change->mailbox, claim->data)) &&
-        !receipt_find(change, claim, &receipt, error))
+    if (needs_receipt_first(change, claim->data) && !receipt_find(change, claim, &receipt, error))
         return FALSE;
     response->duplicate = receipt != NULL;
     response->input = receipt ? receipt->number : change->mailbox.last_input + 1;

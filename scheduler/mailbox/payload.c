@@ -1,8 +1,12 @@
 #include "common/store/layout.h"
+#include "scheduler/etcd/upkeep.h"
 #include "scheduler/mailbox/parts.h"
 #include "scheduler/state/own_keys.h"
+#include "scheduler/state/write_rate.h"
 
 #define INLINE_BYTES (32 * KIB)
+/* Payloads that are no larger than this on average gain little from a blob, and never count as bulky. */
+#define SMALL_BYTES (2 * KIB)
 
 Stored__Payload *payload_new(Arena *arena, Binary data)
 {
@@ -46,15 +50,33 @@ static gboolean seal_all(const Change *change, Stored__Payload **payloads, size_
     return TRUE;
 }
 
+static gboolean are_bulky(size_t bytes, size_t count)
+{
+    return bytes > count * SMALL_BYTES;
+}
+
+gboolean payloads_need_blob(const Change *change, size_t bytes, size_t count)
+{
+    return bytes > INLINE_BYTES ||
+           (are_bulky(bytes, count) &&
+            !write_rate_has_payload_room(change->region, change->runner.tenant, bytes));
+}
+
 gboolean payloads_spill(const Change *change, Stored__Payload **payloads, size_t count, GError **error)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += plain_bytes(payloads[i]);
-    if (bytes <= INLINE_BYTES)
+    if (!payloads_need_blob(change, bytes, count)) {
+        if (are_bulky(bytes, count))
+            write_rate_count_payload(change->region, change->runner.tenant, bytes);
         return !change->runner.spec->ephemeral || seal_all(change, payloads, count, error);
+    }
+    if (upkeep_space(change->region->upkeep).is_full)
+        return fail(error, ERR_UNAVAILABLE, "etcd is at its quota");
 
     char *name = payload_object_name(change->arena, &change->runner, "blob");
+    write_objects_note_stored(change->objects, name);
     g_autoptr(GByteArray) blob = g_byte_array_sized_new(bytes);
     for (size_t i = 0; i < count; i++) {
         Stored__Payload *payload = payloads[i];

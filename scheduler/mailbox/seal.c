@@ -1,5 +1,6 @@
 /* Moves the tail of a log from etcd into segments: the object first, then one transaction that swaps them. */
 #include "common/base/log.h"
+#include "scheduler/etcd/upkeep.h"
 #include "scheduler/mailbox/parts.h"
 #include "scheduler/state/own_keys.h"
 
@@ -14,6 +15,8 @@ typedef struct {
     Stored__Segment segment;
     size_t bytes;
     GHashTable *spent_blobs;
+    const Stored__Event
+        *front;        /* The event of an input that is pending, and still needs its blob. Or NULL. */
     GPtrArray *merged; /* The segments that it replaces. */
 } Sealing;
 
@@ -27,7 +30,9 @@ static gboolean add_batch(Sealing *sealing, const Stored__EventBatch *batch, Fet
         /* An input that is still pending shares its blob with its event. */
         gboolean shared =
             event->kind == KIND(INPUT) && event->input == sealing->view->mailbox->ended_input + 1;
-        if (*event->payload->blob && !shared)
+        if (*event->payload->blob && shared)
+            sealing->front = arena_copy(sealing->arena, event, sizeof *event);
+        else if (*event->payload->blob)
             g_hash_table_add(sealing->spent_blobs, event->payload->blob);
         event->payload = payload_new(sealing->arena, data);
         sealing->bytes += log_event_bytes(event);
@@ -115,6 +120,20 @@ gboolean log_store_segment(const Region *region, const Stored__Runner *runner,
                 object_put(&vault, "segment", segment->object, binary_from_bytes(encoded), error));
 }
 
+static void note_spent(void *name, void *unused, void *objects)
+{
+    write_objects_note_spent(objects, name);
+}
+
+static void give_up_blobs(Change *change, const Sealing *sealing)
+{
+    g_hash_table_foreach(sealing->spent_blobs, note_spent, change->objects);
+    if (sealing->front && inbox_has_ended(&change->mailbox, sealing->front->input))
+        write_objects_note_spent(change->objects, sealing->front->payload->blob);
+    else if (sealing->front)
+        change->mailbox.sealed_front = sealing->front->input;
+}
+
 static gboolean swap_for_segment(Change *change, void *arg, GError **error)
 {
     const Sealing *sealing = arg;
@@ -132,7 +151,9 @@ static gboolean swap_for_segment(Change *change, void *arg, GError **error)
         const Stored__Segment *merged = sealing->merged->pdata[i];
         txn_delete(change->txn, key_numbered(arena, segments, merged->last_seq), NULL);
         change->mailbox.sealed_bytes -= merged->stored_bytes;
+        write_objects_note_spent(change->objects, merged->object);
     }
+    give_up_blobs(change, sealing);
     txn_put(change->txn, key_numbered(arena, segments, segment->last_seq), segment, 0);
     change->breaks_seal = TRUE; /* The log reads the same. */
     change->mailbox.sealed_seq = segment->last_seq;
@@ -147,30 +168,31 @@ static View *seal_segment(Entry *entry, const View *view, GError **error)
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GHashTable) spent_blobs = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GPtrArray) merged = g_ptr_array_new();
-    Sealing sealing = {
-        view, arena, STORED__EVENT_BATCH__INIT, STORED__SEGMENT__INIT, 0, spent_blobs, merged
-    };
+    Sealing sealing = { .view = view,
+                        .arena = arena,
+                        .content = STORED__EVENT_BATCH__INIT,
+                        .segment = STORED__SEGMENT__INIT,
+                        .spent_blobs = spent_blobs,
+                        .merged = merged };
     Stored__Segment *segment = &sealing.segment;
     segment->version = sealing.content.version = FORMAT_VERSION;
     segment->tenant = sealing.content.tenant = view->runner->tenant;
     segment->first_seq = view->mailbox->sealed_seq + 1;
     segment->last_seq = view->mailbox->sealed_seq;
+    if (upkeep_space(region->upkeep).is_full) {
+        error_set(error, ERR_UNAVAILABLE, "etcd is at its quota");
+        return NULL;
+    }
     if (!gather(region, &sealing, error))
         return NULL;
     merge_earlier(region, &sealing);
-    if (!log_store_segment(region, view->runner, &sealing.content, segment, arena, error))
+    g_auto(WriteObjects) objects = { .region = region, .runner = view->runner };
+    gboolean is_stored = log_store_segment(region, view->runner, &sealing.content, segment, arena, error);
+    write_objects_note_stored(&objects, segment->object);
+    if (!is_stored)
         return NULL;
-
-    /* An object that fails to be deleted is only wasted room. */
     View *after = entry_change(entry, swap_for_segment, &sealing, error);
-    if (error_is(*error, ERR_ABORTED) || error_is(*error, ERR_NOT_FOUND))
-        store_delete(region->store, segment->object, NULL);
-    GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, spent_blobs);
-    for (void *blob; after && g_hash_table_iter_next(&iterator, &blob, NULL);)
-        store_delete(region->store, blob, NULL);
-    for (guint i = 0; after && i < merged->len; i++)
-        store_delete(region->store, ((Stored__Segment *)merged->pdata[i])->object, NULL);
+    objects.outcome = write_outcome_of(*error);
     return after;
 }
 

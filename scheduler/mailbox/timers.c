@@ -4,6 +4,7 @@
 #include "scheduler/core/spec.h"
 #include "scheduler/mailbox/parts.h"
 #include "scheduler/state/receipts.h"
+#include "scheduler/state/space.h"
 
 #define LIMIT_TIMERS 64
 #define SHOWN_BYTES 256
@@ -52,8 +53,8 @@ static void update_due(Change *change, const Timers *timers)
     change->mailbox.due_us = earliest < timers->count ? timers->list[earliest]->due_us : 0;
 }
 
-/* One that is not due any more is deleted, and *spent_blob set to its blob. */
-static void save(Change *change, const Timers *timers, size_t place, char **spent_blob)
+/* One that is not due any more is deleted, with its blob. */
+static void save(Change *change, const Timers *timers, size_t place)
 {
     const Stored__Timer *timer = timers->list[place];
     const char *key =
@@ -63,24 +64,10 @@ static void save(Change *change, const Timers *timers, size_t place, char **spen
         txn_put(change->txn, key, timer, 0);
     } else {
         txn_delete(change->txn, key, NULL);
-        *spent_blob = g_strdup(timer->payload->blob);
+        if (*timer->payload->blob)
+            write_objects_note_spent(change->objects, timer->payload->blob);
     }
     update_due(change, timers);
-}
-
-typedef struct {
-    uint64_t id;
-    char *spent_blob;
-} Ending;
-
-static View *change_timer(Entry *entry, ChangeFunc func, uint64_t id, GError **error)
-{
-    Ending ending = { id };
-    View *view = entry_change(entry, func, &ending, error);
-    if (view && ending.spent_blob && *ending.spent_blob)
-        store_delete(entry->region->store, ending.spent_blob, NULL);
-    g_free(ending.spent_blob);
-    return view;
 }
 
 static void describe(const Stored__Timer *timer, Binary data, Api__Timer *description)
@@ -126,11 +113,12 @@ static gboolean add(Change *change, void *arg, GError **error)
     if (timers.count == LIMIT_TIMERS)
         return fail(error, ERR_EXHAUSTED, "runner \"%s\" has its limit of %d timers; delete one",
                     change->runner.name, LIMIT_TIMERS);
-    if (!payloads_spill(change, &timer->payload, 1, error))
+    if (!space_check(change->region, change->runner.tenant, SPACE_FOR_WORK, error) ||
+        !payloads_spill(change, &timer->payload, 1, error))
         return FALSE;
     timers.list[timers.count] = timer;
     timers.revisions[timers.count++] = 0;
-    save(change, &timers, timers.count - 1, &(char *){ NULL });
+    save(change, &timers, timers.count - 1);
     return receipt_add(change, &claim, timer->id, 0, error);
 }
 
@@ -142,25 +130,24 @@ View *timer_add(Entry *entry, const Api__CreateTimerRequest *request, Api__Timer
 
 static gboolean remove_one(Change *change, void *arg, GError **error)
 {
-    Ending *ending = arg;
+    const uint64_t *id = arg;
     Timers timers;
-    g_clear_pointer(&ending->spent_blob, g_free);
     if (!load(change->region, &change->runner, &timers, change->arena, error))
         return FALSE;
     for (size_t i = 0; i < timers.count; i++) {
-        if (timers.list[i]->id == ending->id) {
+        if (timers.list[i]->id == *id) {
             timers.list[i]->due_us = 0;
-            save(change, &timers, i, &ending->spent_blob);
+            save(change, &timers, i);
             return TRUE;
         }
     }
     return fail(error, ERR_NOT_FOUND, "runner \"%s\" has no timer %" PRIu64 "; it may have fired",
-                change->runner.name, ending->id);
+                change->runner.name, *id);
 }
 
 View *timer_remove(Entry *entry, uint64_t id, GError **error)
 {
-    return change_timer(entry, remove_one, id, error);
+    return entry_change(entry, remove_one, &id, error);
 }
 
 gboolean timers_list(Region *region, const Stored__Runner *runner, Api__ListTimersResponse *response,
@@ -184,11 +171,9 @@ gboolean timers_list(Region *region, const Stored__Runner *runner, Api__ListTime
 
 /* ---- Firing */
 
-static gboolean fire_earliest(Change *change, void *arg, GError **error)
+static gboolean fire_earliest(Change *change, void *unused, GError **error)
 {
-    Ending *ending = arg;
     Timers timers;
-    g_clear_pointer(&ending->spent_blob, g_free);
     if (!load(change->region, &change->runner, &timers, change->arena, error))
         return FALSE;
     size_t place = find_earliest(&timers);
@@ -209,7 +194,7 @@ static gboolean fire_earliest(Change *change, void *arg, GError **error)
     }
     int64_t every_us = (int64_t)timer->every_ms * 1000;
     timer->due_us = every_us ? now_us + every_us - (now_us - timer->due_us) % every_us : 0;
-    save(change, &timers, place, &ending->spent_blob);
+    save(change, &timers, place);
     return TRUE;
 }
 
@@ -236,7 +221,7 @@ static gboolean fire(void *arg, size_t index, GError **error)
     if (!pointer)
         return FALSE;
     g_autoptr(Entry) entry = entry_open(firing->region, pointer->tenant, pointer->name);
-    g_autoptr(View) view = change_timer(entry, fire_earliest, 0, &cause);
+    g_autoptr(View) view = entry_change(entry, fire_earliest, NULL, &cause);
     if (view) {
         firing->fired(entry, view);
         return TRUE;

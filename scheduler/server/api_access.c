@@ -111,6 +111,11 @@ API_HANDLER(api_apply_tenant)
     api_note_target(call, tenant->name, "");
     api_note_words(call, "pools", tenant->pools, tenant->n_pools);
     api_note_words(call, "regions", tenant->regions, tenant->n_regions);
+    if (g_str_equal(tenant->name, FIRST_TENANT) && tenant->quota && tenant->quota->calls_limit_case &&
+        !tenant->quota->calls_per_second)
+        return fail(error, ERR_INVALID,
+                    "quota.calls_per_second cannot be zero for \"" FIRST_TENANT
+                    "\", since nobody could raise it again; leave it out for no limit");
     return rights_check_tenant(tenant, error) && write_tenant(region, tenant, rpc_arena(call), error) &&
            rpc_reply(call, tenant);
 }

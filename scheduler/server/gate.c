@@ -91,7 +91,7 @@ static gboolean admit(RpcCall *call, void *region, GError **error)
                    ? fail(error, ERR_UNAUTHENTICATED, "the call is on no client's behalf")
                    : shares_check_rate(call, region, error) && operation->handler(call, region, error);
     if (!(is_forwarded || shares_check_rate(call, region, error)) ||
-        !operation_permit(operation, token, error))
+        !operation_permit(operation, token, error) || !shares_check_etcd(call, region, operation, error))
         return FALSE;
     return is_forwarded || g_str_equal(token->id, ADMIN_CALLER)
                ? router_serve(call, region, operation, error)

@@ -1,11 +1,16 @@
 #include "scheduler/server/shares.h"
 
+#include "scheduler/etcd/upkeep.h"
 #include "scheduler/server/api.h"
 #include "scheduler/state/access.h"
 #include "scheduler/state/demand.h"
+#include "scheduler/state/space.h"
+#include "scheduler/state/write_rate.h"
 
 #define STRANGERS_PER_SECOND 100
 #define STRANGERS_AT_ONCE 200
+/* About what a call adds to etcd beside its request: a record, a stamp and an audit event. */
+#define CALL_OVERHEAD_BYTES 1024
 
 static uint32_t open_calls;
 
@@ -63,12 +68,42 @@ gboolean shares_check_rate(RpcCall *call, const Region *region, GError **error)
 {
     const Api__Token *token = api_token(call);
     const Api__Quota *quota = token ? access_tenant(region->access, token->tenant)->quota : NULL;
-    uint32_t per_second = !token ? STRANGERS_PER_SECOND : quota ? quota->calls_per_second : 0;
-    if (!per_second || is_within_rate(demand_of_caller(call, region), per_second))
+    if (token && !(quota && quota->calls_limit_case))
+        return TRUE;
+    uint32_t per_second = token ? quota->calls_per_second : STRANGERS_PER_SECOND;
+    if (per_second && is_within_rate(demand_of_caller(call, region), per_second))
         return TRUE;
     api_pass(call)->is_unrecorded = TRUE;
     if (!token)
         return fail(error, ERR_UNAVAILABLE, "the scheduler takes %u such calls a second", per_second);
     return fail(error, ERR_EXHAUSTED, "tenant %s is past its limit of %u calls a second", token->tenant,
                 per_second);
+}
+
+/* Runners, inputs and timers are checked where they are written, so that a repeated call is still answered.
+ */
+static const struct {
+    const char *method;
+    SpaceUse use;
+} adding_calls[] = {
+    { "CreateSnapshot", SPACE_FOR_WORK },    { "RewindRunner", SPACE_FOR_WORK },
+    { "ApplyTemplate", SPACE_FOR_SETTINGS }, { "SetSecret", SPACE_FOR_SETTINGS },
+    { "PushCode", SPACE_FOR_SETTINGS },      { "ImportImage", SPACE_FOR_SETTINGS },
+    { "CreateToken", SPACE_FOR_SETTINGS },   { "StartRollout", SPACE_FOR_SETTINGS },
+};
+
+gboolean shares_check_etcd(RpcCall *call, const Region *region, const Operation *operation, GError **error)
+{
+    const char *tenant = api_token(call)->tenant;
+    if (!(operation->traits & QUIET))
+        upkeep_await_room(region->upkeep);
+    for (size_t i = 0; i < G_N_ELEMENTS(adding_calls); i++) {
+        if (!g_str_equal(adding_calls[i].method, operation->method))
+            continue;
+        size_t bytes =
+            operation->traits & STREAMED ? 0 : protobuf_c_message_get_packed_size(rpc_request(call));
+        return space_check(region, tenant, adding_calls[i].use, error) &&
+               write_rate_take(region, tenant, CALL_OVERHEAD_BYTES + bytes, WRITE_ORDINARY, error);
+    }
+    return TRUE;
 }

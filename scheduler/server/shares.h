@@ -1,7 +1,9 @@
-/* Divides a scheduler's calls among those who make them: how many a second, and how many may be open. A call
- * that is refused here has no audit event, or a flood would fill the audit stream all the same. */
+/* Divides a scheduler's calls among those who make them: how many a second, how many may be open, and what
+ * they may add to etcd. A call that is refused for the first two has no audit event, or a flood would fill
+ * the audit stream all the same. */
 #pragma once
 #include "common/rpc/rpc.h"
+#include "scheduler/server/operations.h"
 #include "scheduler/state/region.h"
 
 /* The last eighth of the open calls is for tenants that have less than one of this many shares. */
@@ -12,3 +14,6 @@
 gboolean shares_enter(RpcCall *call, const Region *region, GError **error);
 void shares_leave(RpcCall *call, const Region *region);
 gboolean shares_check_rate(RpcCall *call, const Region *region, GError **error);
+/* Yields. Holds a call that adds records against its tenant's room and rate of writes in etcd. While a full
+ * etcd is being defragmented, every call that may write waits here. */
+gboolean shares_check_etcd(RpcCall *call, const Region *region, const Operation *operation, GError **error);

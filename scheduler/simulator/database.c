@@ -8,6 +8,7 @@
 typedef struct {
     int64_t revision, lease;
     GBytes *value; /* NULL for a deletion. */
+    int64_t writes;
 } Version;
 
 typedef struct {
@@ -60,6 +61,7 @@ static Etcd__Pair *describe(const EtcdPair *pair, Arena *arena)
     wire->key = arena_strdup(arena, pair->key);
     wire->value = (Binary){ pair->value.len, arena_copy(arena, pair->value.data, pair->value.len) };
     wire->mod_revision = pair->revision;
+    wire->version = pair->writes;
     return wire;
 }
 
@@ -81,7 +83,7 @@ static const Version *version_at(const GArray *versions, int64_t revision)
 static EtcdPair pair_of(const char *key, const Version *version)
 {
     return (EtcdPair){ key, version->value ? binary_from_bytes(version->value) : (Binary){ 0 },
-                       version->revision };
+                       version->revision, version->writes };
 }
 
 static void clear_version(void *version)
@@ -99,7 +101,11 @@ static void write_key(const char *key, GBytes *value, int64_t lease)
     }
     GTreeNode *at = g_tree_lookup_node(database.keys, key);
     GArray *versions = g_tree_node_value(at);
-    Version version = { database.revision + 1, lease, value };
+    const Version *former = version_at(versions, INT64_MAX);
+    Version version = { .revision = database.revision + 1,
+                        .lease = lease,
+                        .value = value,
+                        .writes = former ? former->writes + 1 : 1 };
     promise(!versions->len || g_array_index(versions, Version, versions->len - 1).revision < version.revision,
             "a transaction writes %s twice", key);
     g_array_append_val(versions, version);
@@ -134,13 +140,12 @@ static Etcd__Page *read_range(const Etcd__Range *range, Arena *arena)
             version_at(g_tree_node_value(at), range->revision ? range->revision : database.revision);
         if (version && version->revision >= range->min_mod_revision)
             g_array_append_vals(found, (EtcdPair[]){ pair_of(g_tree_node_key(at), version) }, 1);
-        if (!range->order && found->len > limit)
-            break;
     }
     if (range->sort_key)
         g_array_sort(found, compare_revisions);
     Etcd__Page *page = message_new(arena, &etcd__page__descriptor);
     page->more = found->len > limit;
+    page->count = found->len;
     for (guint i = 0; i < MIN(found->len, limit); i++) {
         guint index = range->order == ETCD__RANGE__ORDER__DESCENDING ? found->len - 1 - i : i;
         message_append(arena, page, pairs, describe(&g_array_index(found, EtcdPair, index), arena));
@@ -168,8 +173,9 @@ static void delete_range(const Etcd__Delete *request)
 
 static gboolean holds(const Etcd__Condition *condition)
 {
-    promise(!*condition->range_end, "conditions on ranges are not simulated");
     const Version *version = version_at(g_tree_lookup(database.keys, condition->key), database.revision);
+    if (condition->target == ETCD__CONDITION__TARGET__VERSION)
+        return (version ? version->writes : 0) < condition->version;
     return (version ? version->revision : 0) == condition->mod_revision;
 }
 
@@ -222,9 +228,15 @@ Etcd__TxnResponse *database_transact(const Etcd__TxnRequest *request, Arena *are
         return NULL;
     Etcd__TxnResponse *response = transact(request, arena);
     end_revision();
-    response->header = message_new(arena, &etcd__header__descriptor);
-    response->header->revision = database.revision;
+    response->header = database_header(arena);
     return response;
+}
+
+Etcd__Header *database_header(Arena *arena)
+{
+    Etcd__Header *header = message_new(arena, &etcd__header__descriptor);
+    header->revision = database.revision;
+    return header;
 }
 
 /* ---- Leases */

@@ -8,6 +8,7 @@
 
 /* The results are in the arena. */
 Etcd__TxnResponse *database_transact(const Etcd__TxnRequest *request, Arena *arena, GError **error);
+Etcd__Header *database_header(Arena *arena);
 Etcd__LeaseTerms *database_grant(const Etcd__GrantRequest *request, Arena *arena);
 Etcd__LeaseTerms *database_renew(const Etcd__RenewRequest *request, Arena *arena);
 Etcd__Unread *database_compact(const Etcd__CompactRequest *request, Arena *arena, GError **error);

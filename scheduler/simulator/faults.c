@@ -111,7 +111,7 @@ static void kill_scheduler(Process **slot, int64_t end)
 /* None of these is an excuse for rolling a disk back. */
 static void cause_outage(int64_t end)
 {
-    switch (between(0, 3)) {
+    switch (between(0, 4)) {
     case 0:
         announce("outages", "etcd", services.etcd_back_at = MAX(services.etcd_back_at, end));
         break;
@@ -122,6 +122,10 @@ static void cause_outage(int64_t end)
         announce("outages", "all schedulers", end);
         for (size_t i = 0; i < SCHEDULERS; i++)
             kill_scheduler(&fleet.schedulers[i], end);
+        break;
+    case 3:
+        announce("etcd at its quota", "etcd", end);
+        services_fill_etcd(end);
         break;
     default:
         announce("outages", "the network of the nodes", end);

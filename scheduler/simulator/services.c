@@ -2,6 +2,8 @@
 
 #include "common/base/text.h"
 #include "common/store/backend.h"
+#include "proto/limits.h"
+#include "scheduler/etcd/quota_metric.h"
 #include "scheduler/simulator/database.h"
 #include "scheduler/simulator/observer.h"
 #include "scheduler/simulator/wire.h"
@@ -9,6 +11,8 @@
 
 #define EXPIRY_CHECK_US (500 * MS)
 #define LOSS_CHANCE 0.0005
+#define QUOTA_BYTES (2 * GIB)
+#define FOREIGN_KEY "foreign"
 
 Services services;
 
@@ -22,6 +26,8 @@ typedef struct {
 } Watch;
 
 static GQueue watches;
+static gboolean is_file_full, has_alarm;
+static int64_t filled_until;
 
 static gboolean check_up(GError **error)
 {
@@ -35,10 +41,110 @@ static gboolean answer(RpcCall *call, const void *response, GError **error)
                                                    : rpc_reply(call, response));
 }
 
+static gboolean check_room(GError **error)
+{
+    has_alarm |= is_file_full;
+    return !has_alarm || fail(error, ERR_EXHAUSTED, "etcdserver: mvcc: database space exceeded");
+}
+
+/* The transaction that takes etcd past its quota is made, and is answered with the refusal all the same. */
 static gboolean serve_txn(RpcCall *call, void *unused, GError **error)
 {
-    return check_up(error) &&
-           answer(call, database_transact(rpc_request(call), rpc_arena(call), error), error);
+    if (!check_up(error) || (has_alarm && !check_room(error)))
+        return FALSE;
+    const Etcd__TxnResponse *response = database_transact(rpc_request(call), rpc_arena(call), error);
+    return response && check_room(error) && answer(call, response, error);
+}
+
+static const Etcd__TxnResponse *transact_one(Etcd__Operation *operation, Arena *arena, GError **error)
+{
+    Etcd__TxnRequest request = ETCD__TXN_REQUEST__INIT;
+    message_append(arena, &request, operations, operation);
+    return database_transact(&request, arena, error);
+}
+
+static gboolean serve_range(RpcCall *call, void *unused, GError **error)
+{
+    Etcd__Operation operation = ETCD__OPERATION__INIT;
+    operation.range = rpc_request(call);
+    const Etcd__TxnResponse *response =
+        check_up(error) ? transact_one(&operation, rpc_arena(call), error) : NULL;
+    if (!response)
+        return FALSE;
+    response->outcomes[0]->page->header = response->header;
+    return answer(call, response->outcomes[0]->page, error);
+}
+
+static gboolean serve_status(RpcCall *call, void *unused, GError **error)
+{
+    Etcd__MemberStatus status = ETCD__MEMBER_STATUS__INIT;
+    status.header = database_header(rpc_arena(call));
+    status.quota_bytes = QUOTA_BYTES;
+    status.file_bytes = is_file_full ? QUOTA_BYTES : MIB;
+    status.used_bytes = MIB;
+    if (has_alarm)
+        message_append(rpc_arena(call), &status, problems, "memberID:1 alarm:NOSPACE");
+    return check_up(error) && answer(call, &status, error);
+}
+
+static gboolean serve_defragment(RpcCall *call, void *unused, GError **error)
+{
+    if (!check_up(error))
+        return FALSE;
+    is_file_full &= world.now < filled_until;
+    return answer(call, &(Etcd__Unread)ETCD__UNREAD__INIT, error);
+}
+
+static gboolean serve_alarm(RpcCall *call, void *unused, GError **error)
+{
+    const Etcd__AlarmRequest *request = rpc_request(call);
+    Etcd__AlarmResponse response = ETCD__ALARM_RESPONSE__INIT;
+    if (!check_up(error))
+        return FALSE;
+    if (has_alarm)
+        message_append(rpc_arena(call), &response, alarms,
+                       message_new(rpc_arena(call), &etcd__raised_alarm__descriptor));
+    if (has_alarm && request->action == ETCD__ALARM_REQUEST__ACTION__DEACTIVATE) {
+        has_alarm = FALSE;
+        world_count("etcd alarms cleared");
+    }
+    return answer(call, &response, error);
+}
+
+/* One key stands for all that the other program has written. */
+static void write_foreign_key(void *is_put)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Etcd__Operation operation = ETCD__OPERATION__INIT;
+    if (is_put) {
+        operation.put = message_new(arena, &etcd__put__descriptor);
+        operation.put->key = FOREIGN_KEY;
+    } else {
+        operation.delete_ = message_new(arena, &etcd__delete__descriptor);
+        operation.delete_->key = FOREIGN_KEY;
+    }
+    transact_one(&operation, arena, NULL);
+}
+
+void services_fill_etcd(int64_t end)
+{
+    if (is_file_full)
+        return;
+    is_file_full = TRUE;
+    filled_until = end;
+    write_foreign_key(GINT_TO_POINTER(TRUE));
+    world_at(end, NULL, write_foreign_key, NULL);
+}
+
+/* The simulated etcd tells its quota in its status, and simulated addresses need no lookup. */
+int64_t quota_metric_fetch(const Config__Etcd *config, size_t member, GError **error)
+{
+    g_assert_not_reached();
+}
+
+gboolean rpc_channel_is_resolving(const RpcChannel *channel)
+{
+    return FALSE;
 }
 
 static gboolean serve_compact(RpcCall *call, void *unused, GError **error)
@@ -49,7 +155,8 @@ static gboolean serve_compact(RpcCall *call, void *unused, GError **error)
 
 static gboolean serve_grant(RpcCall *call, void *unused, GError **error)
 {
-    return check_up(error) && answer(call, database_grant(rpc_request(call), rpc_arena(call)), error);
+    return check_up(error) && check_room(error) &&
+           answer(call, database_grant(rpc_request(call), rpc_arena(call)), error);
 }
 
 static gboolean serve_renew(RpcCall *call, void *unused, GError **error)
@@ -94,7 +201,9 @@ static void serve_etcd(void *unused)
     static const RpcRoute routes[] = {
         { "Txn", serve_txn },          { "Compact", serve_compact },
         { "LeaseGrant", serve_grant }, { "LeaseKeepAlive", serve_renew },
-        { "Watch", serve_watch },      { NULL },
+        { "Watch", serve_watch },      { "Range", serve_range },
+        { "Status", serve_status },    { "Defragment", serve_defragment },
+        { "Alarm", serve_alarm },      { NULL },
     };
     rpc_serve(&(RpcServerOptions){ ETCD_ADDRESS, .routes = routes }, NULL);
 }

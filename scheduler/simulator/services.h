@@ -13,5 +13,8 @@ typedef struct {
 extern Services services;
 
 void services_start(void);
+/* Takes etcd to its quota. It then refuses transactions and leases until the schedulers have defragmented it,
+ * which helps only after `end`, and have cleared its alarm. */
+void services_fill_etcd(int64_t end);
 /* An object, with no delay, or NULL. */
 GBytes *services_peek(const char *key);

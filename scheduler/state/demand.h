@@ -11,9 +11,20 @@ typedef enum {
 } TransferKind;
 
 typedef struct {
+    double bytes;
+    int64_t leaked_at;
+} LeakyBucket;
+
+typedef struct {
     int64_t rate_time_ns; /* See shares.c. */
     uint32_t open_calls;
-    Lock births; /* See quota.h. */
+    /* See quota.c. */
+    Lock births;
+    gboolean has_ample_births, has_ample_placements;
+    LeakyBucket writes, payloads; /* See write_rate.c. */
+    /* See strays.c. */
+    GQueue cleanups;
+    gboolean is_cleaning;
     Semaphore transfers[TRANSFER_KINDS];
 } Demand;
 

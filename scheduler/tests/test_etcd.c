@@ -153,21 +153,22 @@ static void test_a_range_can_be_read_in_the_order_of_its_changes(void **state)
     assert_string_equal(page.pairs[0].key, "order/c");
 }
 
-static int64_t write_unless(void (*require)(Txn *, const char *, int64_t), int64_t revision, GError **error)
+static gboolean count_up_to_ten(void *landed, size_t index, GError **error)
 {
     g_autoptr(Txn) txn = txn_new();
-    require(txn, "span/", revision);
-    add_put(txn, "elsewhere", 0);
-    return txn_commit_grouped(txn, etcd, error);
+    txn_require_writes_at_most(txn, "counter", 9);
+    add_put(txn, "counter", 0);
+    if (txn_commit_grouped(txn, etcd, NULL))
+        ++*(int *)landed;
+    return TRUE;
 }
 
-static void test_a_condition_can_cover_a_prefix(void **state)
+static void test_a_condition_can_bound_the_writes_of_a_key(void **state)
 {
-    int64_t made = put_if("span/a", 0, 0, NULL), changed = put_if("span/a", made, 0, NULL);
-    assert_fails(write_unless(txn_require_none_made, made - 1, &error), ERR_ABORTED, "came first");
-    assert_ok(write_unless(txn_require_none_made, made, &error));
-    assert_fails(write_unless(txn_require_none_changed, made, &error), ERR_ABORTED, "came first");
-    assert_ok(write_unless(txn_require_none_changed, changed, &error));
+    int landed = 0;
+    assert_ok(parallel_for(30, 30, count_up_to_ten, &landed, &error));
+    assert_int_equal(landed, 10);
+    assert_int_equal(read_range((EtcdRange){ .from = "counter" }).pairs->writes, 10);
 }
 
 static void test_a_response_may_be_larger_than_a_message_of_torpor(void **state)
@@ -242,7 +243,7 @@ int main(void)
         cmocka_unit_test(test_ranges_are_limited_ordered_and_pinned),
         cmocka_unit_test(test_reads_that_share_a_request_get_their_own_answers),
         cmocka_unit_test(test_a_range_can_be_read_in_the_order_of_its_changes),
-        cmocka_unit_test(test_a_condition_can_cover_a_prefix),
+        cmocka_unit_test(test_a_condition_can_bound_the_writes_of_a_key),
         cmocka_unit_test(test_a_response_may_be_larger_than_a_message_of_torpor),
         cmocka_unit_test(test_a_mirror_has_every_page_and_sees_a_lease_expire),
         cmocka_unit_test(test_a_lookout_hears_of_the_first_key),

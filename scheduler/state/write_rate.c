@@ -1,0 +1,69 @@
+#include "scheduler/state/write_rate.h"
+
+#include "common/metrics/metrics.h"
+#include "proto/limits.h"
+#include "scheduler/etcd/upkeep.h"
+#include "scheduler/state/demand.h"
+
+#define LEAST_BYTES_PER_SECOND (512.0 * KIB)
+#define PAYLOAD_RATE_DIVISOR 8
+#define LONGEST_WAIT_MS 5000
+#define LONGEST_NEEDED_WAIT_MS 500
+
+/* With etcd's default quota, that is 16 MiB. It is far less while the history is about to fill etcd. */
+static double bytes_per_second(const EtcdSpace *etcd)
+{
+    double usual = MAX((double)etcd->quota_bytes / 128, LEAST_BYTES_PER_SECOND);
+    return etcd->used_bytes < etcd->quota_bytes / 16 * 13 ? usual : usual / 8;
+}
+
+static double burst_bytes(const EtcdSpace *etcd)
+{
+    return (double)etcd->quota_bytes / 32;
+}
+
+static void leak(LeakyBucket *bucket, double per_second)
+{
+    int64_t now = g_get_monotonic_time();
+    bucket->bytes = MAX(bucket->bytes - per_second * (double)(now - bucket->leaked_at) / G_USEC_PER_SEC, 0);
+    bucket->leaked_at = now;
+}
+
+gboolean write_rate_take(const Region *region, const char *tenant, size_t bytes, WriteKind kind,
+                         GError **error)
+{
+    static Metric waited = { .type = METRIC_COUNTER,
+                             .name = "torpor_etcd_throttled_seconds_total",
+                             .help = "How long writes have waited because their tenant writes too fast." };
+    EtcdSpace etcd = upkeep_space(region->upkeep);
+    LeakyBucket *bucket = &demand_of(region, tenant)->writes;
+    double rate = bytes_per_second(&etcd);
+    leak(bucket, rate);
+    int64_t wait_ms = (int64_t)(1000 * (bucket->bytes - burst_bytes(&etcd)) / rate);
+    if (wait_ms > LONGEST_WAIT_MS && kind == WRITE_ORDINARY)
+        return fail(error, ERR_EXHAUSTED,
+                    "tenant %s is past its limit of %.1f MiB of writes to etcd a second", tenant, rate / MIB);
+    if (wait_ms <= LONGEST_WAIT_MS)
+        bucket->bytes += (double)bytes;
+    if (wait_ms <= 0 || kind == WRITE_FREEING)
+        return TRUE;
+    wait_ms = kind == WRITE_NEEDED ? MIN(wait_ms, LONGEST_NEEDED_WAIT_MS) : wait_ms;
+    metric_add(&waited, (double)wait_ms / 1000);
+    if (coro_sleep(wait_ms) || kind == WRITE_NEEDED)
+        return TRUE;
+    bucket->bytes -= (double)bytes;
+    return coro_check(error);
+}
+
+gboolean write_rate_has_payload_room(const Region *region, const char *tenant, size_t bytes)
+{
+    EtcdSpace etcd = upkeep_space(region->upkeep);
+    LeakyBucket *bucket = &demand_of(region, tenant)->payloads;
+    leak(bucket, bytes_per_second(&etcd) / PAYLOAD_RATE_DIVISOR);
+    return bucket->bytes + (double)bytes <= burst_bytes(&etcd);
+}
+
+void write_rate_count_payload(const Region *region, const char *tenant, size_t bytes)
+{
+    demand_of(region, tenant)->payloads.bytes += (double)bytes;
+}

@@ -1,0 +1,19 @@
+/* Limits how fast one tenant writes to etcd through this scheduler, so that compaction keeps up with the
+ * history. The limits follow from etcd's quota. */
+#pragma once
+#include "scheduler/state/region.h"
+
+typedef enum {
+    WRITE_ORDINARY, /* It waits for its turn, and is refused if that is too far off. */
+    WRITE_NEEDED,   /* It waits briefly at most: others depend on it, as a drain does on a hibernation. */
+    WRITE_FREEING,  /* It never waits, since it makes room. */
+} WriteKind;
+
+/* Yields if the tenant is past its rate. ERR_EXHAUSTED, and then the bytes are not counted. */
+gboolean write_rate_take(const Region *region, const char *tenant, size_t bytes, WriteKind kind,
+                         GError **error);
+
+/* Payloads of some KiB can be kept in etcd or in the store. These two keep them to a lower rate in etcd,
+ * which leaves the tenant its speed. */
+gboolean write_rate_has_payload_room(const Region *region, const char *tenant, size_t bytes);
+void write_rate_count_payload(const Region *region, const char *tenant, size_t bytes);
