@@ -215,7 +215,7 @@ static gboolean is_shrinking_due(const Upkeep *upkeep)
         return FALSE;
     if (!space->is_full)
         return *upkeep->is_elected && needs_defragmenting(space, space->file_bytes, space->used_bytes);
-    return upkeep->revision != upkeep->hopeless_revision &&
+    return !upkeep_is_hopeless(upkeep) &&
            (*upkeep->is_elected || deadline_passed(upkeep->full_since + DEFERENCE_MS * 1000L));
 }
 
@@ -287,11 +287,16 @@ void upkeep_hurry(Upkeep *upkeep)
     upkeep->is_hurried = TRUE;
 }
 
+gboolean upkeep_is_hopeless(const Upkeep *upkeep)
+{
+    return upkeep->space.is_full && upkeep->revision == upkeep->hopeless_revision;
+}
+
 gboolean upkeep_await_room(Upkeep *upkeep)
 {
     int64_t deadline = deadline_in(ROOM_PATIENCE_MS);
     while (upkeep_space(upkeep).is_full)
-        if (upkeep->revision == upkeep->hopeless_revision || !cond_wait(&upkeep->measured, deadline))
+        if (upkeep_is_hopeless(upkeep) || !cond_wait(&upkeep->measured, deadline))
             return FALSE;
     return TRUE;
 }

@@ -23,5 +23,7 @@ void upkeep_hurry(Upkeep *upkeep);
 /* Yields, for a bounded time, while etcd is full and defragmentation may still help. FALSE if it stays full.
  */
 gboolean upkeep_await_room(Upkeep *upkeep);
+/* Whether etcd is full although it has been compacted and defragmented. */
+gboolean upkeep_is_hopeless(const Upkeep *upkeep);
 /* Says that keys have been deleted from a full etcd, so that another defragmentation may help. */
 void upkeep_try_again(Upkeep *upkeep);

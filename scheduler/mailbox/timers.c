@@ -5,6 +5,7 @@
 #include "scheduler/mailbox/parts.h"
 #include "scheduler/state/receipts.h"
 #include "scheduler/state/space.h"
+#include "scheduler/state/write_rate.h"
 
 #define LIMIT_TIMERS 64
 #define SHOWN_BYTES 256
@@ -12,6 +13,9 @@
 #define FIRED_AT_ONCE 32
 /* After a failure, such as a full inbox. */
 #define POSTPONE_US (5L * G_USEC_PER_SEC)
+/* One sweep fires the timers of all tenants, so it waits for none. A tenant whose writes are this far behind
+ * has its timers postponed. */
+#define LIMIT_WRITE_WAIT_MS 1000
 
 typedef struct {
     Stored__Timer *list[LIMIT_TIMERS];
@@ -173,6 +177,8 @@ gboolean timers_list(Region *region, const Stored__Runner *runner, Api__ListTime
 
 static gboolean fire_earliest(Change *change, void *unused, GError **error)
 {
+    if (write_rate_wait_ms(change->region, change->runner.tenant) > LIMIT_WRITE_WAIT_MS)
+        return fail(error, ERR_EXHAUSTED, "its tenant is past its rate of writes to etcd");
     Timers timers;
     if (!load(change->region, &change->runner, &timers, change->arena, error))
         return FALSE;

@@ -224,12 +224,18 @@ static WriteKind kind_of(const Change *change)
     const View *before = change->before;
     if (!before->runner)
         return WRITE_ORDINARY;
-    if (change->remove || change->runner.state == STATE_DELETING ||
-        change->mailbox.sealed_seq > before->mailbox->sealed_seq)
-        return WRITE_FREEING;
-    return change->runner.state != before->runner->state || change->runner.epoch != before->runner->epoch
-               ? WRITE_NEEDED
-               : WRITE_ORDINARY;
+    const Stored__Runner *runner = &change->runner;
+    const Stored__Mailbox *mailbox = &change->mailbox;
+    gboolean makes_room = change->remove || runner->state == STATE_DELETING ||
+                          mailbox->sealed_seq > before->mailbox->sealed_seq;
+    gboolean fires_timer = mailbox->due_us != before->mailbox->due_us &&
+                           mailbox->last_timer_id == before->mailbox->last_timer_id;
+    if (makes_room || fires_timer)
+        return WRITE_PROMPT;
+    gboolean is_transition = runner->state != before->runner->state ||
+                             runner->epoch != before->runner->epoch ||
+                             runner->last_swap != before->runner->last_swap;
+    return is_transition ? WRITE_NEEDED : WRITE_ORDINARY;
 }
 
 /* A placement is counted only here, since a change may pass the check and then find no node. */
