@@ -102,8 +102,14 @@ static RpcChannel *channel_to(const Members *members, Member *member, Service se
                                      .limit_bytes = RESPONSE_LIMIT_BYTES });
 }
 
-/* Later calls connect afresh, and do not wait out gRPC's back-off. */
-static void give_up_on(Members *members, Member *member)
+static gboolean is_resolving(const Member *member, Service service)
+{
+    return member->channels[service] && rpc_channel_is_resolving(member->channels[service]);
+}
+
+/* Later calls connect afresh, and do not wait out gRPC's back-off. If the call has only waited for a name
+ * lookup, the connections stay, since each new one would wait as long. */
+static void give_up_on(Members *members, Member *member, Service failed)
 {
     members->failures++;
     if (members->current == member && members->count > 1) {
@@ -111,9 +117,11 @@ static void give_up_on(Members *members, Member *member)
         if (member->channels[SERVICE_WATCH])
             rpc_channel_abort(member->channels[SERVICE_WATCH], "it does not answer");
     }
-    for (int i = 0; i < SERVICE_COUNT; i++)
-        if (member->channels[i] && !rpc_channel_is_resolving(member->channels[i]))
-            g_clear_pointer(&member->channels[i], rpc_channel_free);
+    if (is_resolving(member, failed))
+        return;
+    for (Service service = 0; service < SERVICE_COUNT; service++)
+        if (!is_resolving(member, service))
+            g_clear_pointer(&member->channels[service], rpc_channel_free);
 }
 
 size_t members_current(const Members *members)
@@ -191,7 +199,7 @@ static void call_in_turn(void *arg)
         call->response = call_once(call, member, &cause);
         members->reachable = !error_is_transient(cause);
         if (!members->reachable)
-            give_up_on(members, member);
+            give_up_on(members, member, methods[call->method].service);
     } while (++call->attempts < members->count && error_is_transient(cause));
     if (members_lack_space(cause)) {
         error_recode(&cause, ERR_UNAVAILABLE);
