@@ -10,7 +10,8 @@ from harness.etcd import Etcd
 @pytest.mark.cluster(nodes=1)
 def test_zero_allows_nothing(cluster):
     acme = cluster.tenant("acme")
-    for quota, cause in [({"runners": 0}, "quota of 0 runners"), ({"calls_per_second": 0}, "0 calls a second"),
+    for quota, cause in [({"runners": 0}, "quota of 0 runners"),
+                         ({"calls_per_second": 0}, "0 calls a second"),
                          *(({"awake": {kind: 0}}, f"quota of {kind}")
                            for kind in ("runners", "cpu", "memory", "disk"))]:
         cluster.tenant("acme", quota=quota)
@@ -45,7 +46,8 @@ def test_an_awake_quota_is_exact_for_runners_of_several_sizes(cluster, pb, gener
     apis = [generated[1].TorporStub(stubs.open_channel(cluster, i, acme.token)) for i in range(2)]
 
     def create(number):
-        request = pb.CreateRunnerInstanceRequest(name=f"r{number}", template="small" if number % 5 else "large")
+        template = "small" if number % 5 else "large"
+        request = pb.CreateRunnerInstanceRequest(name=f"r{number}", template=template)
         return apis[number % 2].CreateRunnerInstance.future(request).code().name
 
     assert set(each(create, range(40), 40)) == {"OK", "RESOURCE_EXHAUSTED"}

@@ -103,10 +103,6 @@ static gboolean apply_tenant(Cli *cli, GError **error)
     Api__ApplyTenantRequest request = API__APPLY_TENANT_REQUEST__INIT;
     request.tenant =
         yaml_read(cli->arena, &api__tenant__descriptor, g_str_equal(path, "-") ? "/dev/stdin" : path, error);
-    /* The API cannot tell an empty list from none, which allows every region. */
-    if (request.tenant && request.tenant->regions && !request.tenant->n_regions)
-        return fail(error, ERR_INVALID, "%s: regions is empty; name a region, or leave it out to allow all",
-                    path);
     const Api__Tenant *tenant = request.tenant ? client_call(cli, "ApplyTenant", &request, error) : NULL;
     if (!tenant)
         return request.tenant && error_is(*error, ERR_INVALID) && fail_in(error, "%s: ", path);

@@ -36,6 +36,6 @@ def test_awake_quota(cluster, api, pb, results):
         for manner, at_once in ("in turn", 1), ("at once", CREATES):
             limited, free = zip(*((time_creates({"awake": {"runners": QUOTA}}, at_once),
                                    time_creates({}, at_once)) for _ in range(ROUNDS)))
-            results.record(f"{CREATES} creates {manner}, under an awake quota", list(limited), "with no quota",
-                           list(free), most=1.5)
+            results.record(f"{CREATES} creates {manner}, under an awake quota", list(limited),
+                           "with no quota", list(free), most=1.5)
         assert cluster.metric("scheduler-1", "torpor_lifecycle_events_total", kind="thawed") > RESTLESS
