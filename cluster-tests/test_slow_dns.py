@@ -9,6 +9,8 @@ from harness.internet import WEB
 from harness.s3 import BUCKET, PROXY_PORT
 from harness.slow_dns import SlowDns, assert_no_stall
 
+PLAIN_ETCD_PORT = 2379
+
 
 @pytest.fixture
 def dns(folder):
@@ -65,11 +67,19 @@ def test_a_slow_name_of_a_token_server_fails_only_that_secret(cluster, internet,
 
 
 @pytest.mark.cluster(nodes=1)
-def test_a_node_reaches_a_scheduler_whose_name_is_slower_than_a_heartbeat(dns, cluster):
-    config = yaml.safe_load((cluster.folder / "node-1/config.yaml").read_text())
-    dns.delay("scheduler.test", 5)
-    cluster.restart("node-1", schedulers=[config["schedulers"][0].replace("127.0.0.1", "scheduler.test")])
-    cluster.create("a")
-    assert "scheduler.test" in dns.queries
+def test_daemons_reach_each_other_by_names_that_are_slower_than_their_calls(dns, cluster):
+    def config_of(member):
+        return yaml.safe_load((cluster.folder / member / "config.yaml").read_text())
+
+    # etcd's certificate does not have the name, so it gets a second port with no TLS.
+    urls = config_of("etcd-1")["listen-client-urls"]
+    cluster.restart("etcd-1", **{"listen-client-urls": f"{urls},http://127.0.0.1:{PLAIN_ETCD_PORT}"})
+    for name in "etcd.test", "scheduler.test":
+        dns.delay(name, 5.2)
+    cluster.restart("scheduler-1", etcd={"endpoints": [f"http://etcd.test:{PLAIN_ETCD_PORT}"]})
+    uplink = config_of("node-1")["schedulers"][0]
+    cluster.restart("node-1", schedulers=[uplink.replace("127.0.0.1", "scheduler.test")])
+    until(lambda: cluster.run("create", "a").returncode == 0)
+    assert {"etcd.test", "scheduler.test"} <= set(dns.queries)
     assert_no_stall(cluster, "scheduler-1", "node-1")
     dns.heal()

@@ -111,13 +111,15 @@ gboolean space_prepare_deletion(const Region *region, const Stored__Runner *runn
 {
     if (upkeep_await_room(region->upkeep))
         return TRUE;
+    if (!upkeep_is_hopeless(region->upkeep))
+        return fail(error, ERR_UNAVAILABLE, "etcd is at its quota, and is being defragmented");
     EtcdSpace etcd = upkeep_space(region->upkeep);
     g_autoptr(Census) census = census_take(region->etcd, etcd.record_bytes, error);
     if (!census || !coro_check(error))
         return FALSE;
     if (census_total_bytes(census) < etcd.quota_bytes / 4)
         return fail(
-            error, ERR_EXHAUSTED,
+            error, ERR_UNAVAILABLE,
             "etcd is full of keys that are not Torpor's; delete those, or raise its quota-backend-bytes");
     if (!remove_mailbox_keys(region, runner, error))
         return FALSE;

@@ -29,6 +29,14 @@ static void leak(LeakyBucket *bucket, double per_second)
     bucket->leaked_at = now;
 }
 
+int64_t write_rate_wait_ms(const Region *region, const char *tenant)
+{
+    EtcdSpace etcd = upkeep_space(region->upkeep);
+    LeakyBucket *bucket = &demand_of(region, tenant)->writes;
+    leak(bucket, bytes_per_second(&etcd));
+    return (int64_t)(1000 * (bucket->bytes - burst_bytes(&etcd)) / bytes_per_second(&etcd));
+}
+
 gboolean write_rate_take(const Region *region, const char *tenant, size_t bytes, WriteKind kind,
                          GError **error)
 {
@@ -37,15 +45,14 @@ gboolean write_rate_take(const Region *region, const char *tenant, size_t bytes,
                              .help = "How long writes have waited because their tenant writes too fast." };
     EtcdSpace etcd = upkeep_space(region->upkeep);
     LeakyBucket *bucket = &demand_of(region, tenant)->writes;
-    double rate = bytes_per_second(&etcd);
-    leak(bucket, rate);
-    int64_t wait_ms = (int64_t)(1000 * (bucket->bytes - burst_bytes(&etcd)) / rate);
+    int64_t wait_ms = write_rate_wait_ms(region, tenant);
     if (wait_ms > LONGEST_WAIT_MS && kind == WRITE_ORDINARY)
         return fail(error, ERR_EXHAUSTED,
-                    "tenant %s is past its limit of %.1f MiB of writes to etcd a second", tenant, rate / MIB);
+                    "tenant %s is past its limit of %.1f MiB of writes to etcd a second", tenant,
+                    bytes_per_second(&etcd) / MIB);
     if (wait_ms <= LONGEST_WAIT_MS)
         bucket->bytes += (double)bytes;
-    if (wait_ms <= 0 || kind == WRITE_FREEING)
+    if (wait_ms <= 0 || kind == WRITE_PROMPT)
         return TRUE;
     wait_ms = kind == WRITE_NEEDED ? MIN(wait_ms, LONGEST_NEEDED_WAIT_MS) : wait_ms;
     metric_add(&waited, (double)wait_ms / 1000);
