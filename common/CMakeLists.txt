@@ -1,5 +1,5 @@
 torpor_module(base base proto PkgConfig::glib PkgConfig::jansson m)
-torpor_module(loop loop base PkgConfig::event Threads::Threads)
+torpor_module(loop loop base metrics PkgConfig::event Threads::Threads)
 torpor_module(config config base PkgConfig::yaml)
 torpor_module(crypto crypto base PkgConfig::crypto)
 torpor_module(http http loop PkgConfig::curl)

@@ -1,5 +1,5 @@
 torpor_module(core core policy)
-torpor_module(etcd etcd rpc metrics)
+torpor_module(etcd etcd rpc http metrics)
 torpor_module(state state core etcd store)
 torpor_module(mailbox mailbox state)
 torpor_module(secrets secrets state)

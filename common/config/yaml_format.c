@@ -14,7 +14,7 @@ static int add_text(yaml_document_t *document, const char *text)
                                     like_null ? YAML_DOUBLE_QUOTED_SCALAR_STYLE : YAML_ANY_SCALAR_STYLE);
 }
 
-/* Returns 0 for a number that is zero. */
+/* Returns 0 for a number that is zero, unless that differs from none, as it does in a oneof. */
 static int add_number(yaml_document_t *document, const Field *field, const void *slot)
 {
     g_autofree char *text = NULL;
@@ -28,7 +28,10 @@ static int add_number(yaml_document_t *document, const Field *field, const void 
         text = duration_format(*(const uint64_t *)slot);
     else
         text = g_strdup_printf("%" PRIu64, *(const uint64_t *)slot);
-    return g_ascii_strtod(text, NULL) != 0 || g_str_equal(text, "never") ? add_text(document, text) : 0;
+    return field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF || g_ascii_strtod(text, NULL) != 0 ||
+                   g_str_equal(text, "never")
+               ? add_text(document, text)
+               : 0;
 }
 
 static int add_map(yaml_document_t *document, const MessageType *type, void *const *entries, size_t count)
@@ -57,6 +60,9 @@ static int add_list(yaml_document_t *document, const Field *field, void *const *
 static int add_field(yaml_document_t *document, const ProtobufCMessage *message, const Field *field)
 {
     void *const *slot = G_STRUCT_MEMBER_P(message, field->offset);
+    if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF &&
+        G_STRUCT_MEMBER(uint32_t, message, field->quantifier_offset) != field->id)
+        return 0;
     if (field->label == PROTOBUF_C_LABEL_REPEATED) {
         size_t count = 0;
         void *const *items = message_values(message, field, &count);

@@ -234,6 +234,8 @@ static gboolean read_field(Reader *reader, const Pair *pair, ProtobufCMessage *m
         return read_map(reader, pair->value, field, message, error);
     if (field->label == PROTOBUF_C_LABEL_REPEATED)
         return read_list(reader, pair->value, field, pair->key, message, error);
+    if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF)
+        G_STRUCT_MEMBER(uint32_t, message, field->quantifier_offset) = field->id;
     return read_value(reader, pair->value, field, pair->key, G_STRUCT_MEMBER_P(message, field->offset),
                       error);
 }

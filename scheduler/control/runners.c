@@ -12,6 +12,7 @@
 #include "scheduler/state/own_keys.h"
 #include "scheduler/state/quota.h"
 #include "scheduler/state/snapshots.h"
+#include "scheduler/state/space.h"
 
 /* The name may be taken and freed, or what a fork starts from may change. */
 #define CREATE_ATTEMPTS 20
@@ -208,6 +209,9 @@ gboolean runner_delete(Entry *entry, const char *id, GError **error)
 {
     g_autoptr(GError) cause = NULL;
     g_autoptr(View) found = entry_read(entry, &cause);
+    if (found && (!*id || g_str_equal(id, found->runner->id)) &&
+        !space_prepare_deletion(entry->region, found->runner, error))
+        return FALSE;
     g_autoptr(View) view =
         found ? reconcile_apply(entry, *id ? id : found->runner->id, &(Cause){ CAUSE_DELETE }, &cause) : NULL;
     if (!view)

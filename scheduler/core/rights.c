@@ -82,7 +82,7 @@ gboolean rights_check_token(const Api__Token *token, uint64_t ttl_ms, GError **e
 
 gboolean rights_check_tenant(const Api__Tenant *tenant, GError **error)
 {
-    const Api__Load *awake = tenant->quota ? tenant->quota->awake : NULL;
+    const Api__LoadLimit *awake = tenant->quota ? tenant->quota->awake : NULL;
     if (awake && !(awake->cpu == 0 || (awake->cpu >= 0.01 && awake->cpu <= LIMIT_QUOTA_CPU)))
         return fail(error, ERR_INVALID, "quota.awake.cpu must be from 0.01 to %g, not %g", LIMIT_QUOTA_CPU,
                     awake->cpu);

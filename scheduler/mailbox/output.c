@@ -6,14 +6,14 @@
 typedef struct {
     const char *node;
     const Cluster__Instance *instance;
-    char *object, *replaced;
-    Arena *arena;
+    char *object;
 } Keeping;
 
 static gboolean name_object(Change *change, void *arg, GError **error)
 {
     Keeping *keeping = arg;
-    keeping->replaced = arena_strdup(keeping->arena, change->runner.output);
+    if (*change->runner.output)
+        write_objects_note_spent(change->objects, change->runner.output);
     change->runner.output = keeping->object;
     change->runner.output_epoch = change->runner.epoch;
     return session_check(&change->runner, keeping->node, keeping->instance, error);
@@ -27,7 +27,6 @@ char *output_put(const Region *region, const Stored__Runner *runner, Binary data
     return vault && object_put(vault, OBJECT_KIND, object, data, error) ? object : NULL;
 }
 
-/* An object that a failure leaves here goes with the runner. */
 gboolean output_store(Entry *entry, const char *node, const Cluster__KeepOutputRequest *request,
                       GError **error)
 {
@@ -38,11 +37,14 @@ gboolean output_store(Entry *entry, const char *node, const Cluster__KeepOutputR
     if (!view || !session_check(view->runner, node, request->instance, error))
         return FALSE;
     Keeping keeping = { node, request->instance,
-                        output_put(entry->region, view->runner, request->data, arena, error),
-                        .arena = arena };
-    return keeping.object && view_replace(&view, entry_change(entry, name_object, &keeping, error)) &&
-           (!*keeping.replaced || g_str_equal(keeping.replaced, keeping.object) ||
-            store_delete(entry->region->store, keeping.replaced, error));
+                        output_put(entry->region, view->runner, request->data, arena, error) };
+    if (!keeping.object)
+        return FALSE;
+    g_auto(WriteObjects) objects = { .region = entry->region, .runner = view->runner };
+    write_objects_note_stored(&objects, keeping.object);
+    g_autoptr(View) after = entry_change(entry, name_object, &keeping, error);
+    objects.outcome = write_outcome_of(*error);
+    return after != NULL;
 }
 
 gboolean output_load(Entry *entry, const View *view, GByteArray *output, GError **error)

@@ -13,6 +13,8 @@ Stored__Payload *payload_new(Arena *arena, Binary data);
 size_t payload_size(const Stored__Payload *payload);
 /* A new name for one of the runner's objects. */
 char *payload_object_name(Arena *arena, const Stored__Runner *runner, const char *kind);
+/* Whether payloads_spill() would now store a blob for so many payloads, of that size in sum. */
+gboolean payloads_need_blob(const Change *change, size_t bytes, size_t count);
 /* Yields. If the payloads are too much for etcd, moves their data into one blob. */
 gboolean payloads_spill(const Change *change, Stored__Payload **payloads, size_t count, GError **error);
 

@@ -2,6 +2,7 @@
 #include "scheduler/core/release.h"
 #include "scheduler/mailbox/parts.h"
 #include "scheduler/state/snapshots.h"
+#include "scheduler/state/space.h"
 
 #define CRASHES_TO_SET_ASIDE 5
 /* With the store away no tail can be sealed, so runners are held back before etcd fills. */
@@ -123,7 +124,7 @@ static gboolean commit_all(Change *change, void *arg, GError **error)
         seqs[i] = mailbox->last_commit_seqs[mailbox->n_last_commit_seqs - landed + i];
     if (landed >= request->n_commits)
         return TRUE;
-    if (mailbox->tail_bytes > LIMIT_TAIL_BYTES)
+    if (mailbox->tail_bytes > space_tail_limit(change->region, change->runner.tenant, LIMIT_TAIL_BYTES))
         return fail(error, ERR_UNAVAILABLE, "the log is waiting for the object store");
     for (size_t i = landed; i < request->n_commits; i++) {
         if (!apply_commit(change, request->commits[i], error))

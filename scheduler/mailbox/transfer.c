@@ -145,6 +145,7 @@ static gboolean import_events(Change *change, const Cluster__Parcel *parcel, GEr
     segment.last_seq = mailbox->sealed_seq = mailbox->last_seq;
     if (!log_store_segment(change->region, &change->runner, &content, &segment, change->arena, error))
         return FALSE;
+    write_objects_note_stored(change->objects, segment.object);
     mailbox->sealed_bytes += segment.stored_bytes;
     txn_put(change->txn,
             key_numbered(change->arena, key_of_member(change->arena, KEYS_SEGMENTS, &change->runner),
@@ -196,6 +197,7 @@ gboolean mailbox_take_over(Change *change, const Stored__Mailbox *original, GErr
     change->mailbox.sealed_seq = own.sealed_seq;
     change->mailbox.sealed_bytes = own.sealed_bytes;
     change->mailbox.tail_bytes = change->mailbox.shared_seq = 0;
+    change->mailbox.sealed_front = original->front_logged ? original->ended_input + 1 : 0;
     return own.last_seq == original->last_seq ||
            fail(error, ERR_DAMAGED, "the log has arrived up to %" PRIu64 " of %" PRIu64, own.last_seq,
                 original->last_seq);

@@ -4,6 +4,7 @@
 #include "common/crypto/pki.h"
 #include "common/outbox/outbox.h"
 #include "scheduler/audit/trail.h"
+#include "scheduler/etcd/upkeep.h"
 #include "scheduler/server/api.h"
 #include "scheduler/server/gate.h"
 #include "scheduler/server/sweeper.h"
@@ -13,6 +14,7 @@
 #include "scheduler/state/demand.h"
 #include "scheduler/state/enrolments.h"
 #include "scheduler/state/fleet.h"
+#include "scheduler/state/space.h"
 #include "scheduler/state/vaults.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
@@ -43,6 +45,8 @@ gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error
     region->etcd = etcd_new(region->config->etcd);
     region->vaults = vaults_new(region->etcd, region->store, master);
     region->demands = demands_new();
+    region->upkeep = upkeep_start(region->etcd, &region->is_sweeper);
+    region->space = space_new();
     entries_follow(region);
     region->access = access_follow(region->etcd);
     region->fleet = fleet_follow(region->etcd, &scheduler->tls);

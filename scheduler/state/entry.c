@@ -4,6 +4,7 @@
 #include "scheduler/etcd/mirror.h"
 #include "scheduler/state/chronicle.h"
 #include "scheduler/state/pointers.h"
+#include "scheduler/state/quota.h"
 
 /* Each conflict means that another scheduler made progress, so this is reached only under heavy contention.
  */
@@ -259,7 +260,8 @@ static View *commit(Entry *entry, Change *change, GError **error)
         txn_delete(txn, cache->active_key, NULL);
     pointers_update(change);
     if (!txn_has_writes(txn) ||
-        (before->runner && !change->breaks_seal && !lifecycle_check_here(before->runner, error)))
+        (before->runner && !change->breaks_seal && !lifecycle_check_here(before->runner, error)) ||
+        !quota_charge(change, error))
         return NULL;
 
     Api__LifecycleEvent event = happening_of_runner(before->runner, change->remove ? NULL : &change->runner);
@@ -267,6 +269,7 @@ static View *commit(Entry *entry, Change *change, GError **error)
     txn_require(txn, cache->runner_key, before->runner_revision);
     txn_require(txn, cache->mailbox_key, before->mailbox_revision);
     int64_t revision = txn_commit_grouped(txn, entry->region->etcd, error);
+    change->objects->outcome = write_outcome_of(*error);
     if (!revision) {
         cache->doubtful = TRUE;
         return NULL;
@@ -305,6 +308,8 @@ static Outcome attempt(Entry *entry, ChangeFunc func, void *arg, gboolean after_
                       after_conflict,
                       .batch = STORED__EVENT_BATCH__INIT,
                       .front = before->front };
+    g_auto(WriteObjects) objects = { .region = entry->region, .runner = before->runner };
+    change.objects = &objects;
     if (!func(&change, arg, error))
         return OUTCOME_DECLINED;
     if ((*written = commit(entry, &change, error)))
@@ -359,6 +364,8 @@ View *entry_create(Entry *entry, ChangeFunc func, void *arg, GError **error)
                       arena,
                       .batch = STORED__EVENT_BATCH__INIT };
     g_autofree char *id = random_hex(ID_BYTES);
+    g_auto(WriteObjects) objects = { .region = entry->region, .runner = &change.runner };
+    change.objects = &objects;
     change.runner.version = change.mailbox.version = FORMAT_VERSION;
     change.runner.tenant = change.mailbox.tenant = (char *)entry->tenant;
     change.runner.name = (char *)entry->name;

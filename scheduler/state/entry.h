@@ -5,6 +5,7 @@
 #include "common/loop/sync.h"
 #include "scheduler/core/lifecycle.h"
 #include "scheduler/state/region.h"
+#include "scheduler/state/strays.h"
 
 /* Both at one moment. Counted, and never changed. */
 typedef struct {
@@ -72,6 +73,7 @@ typedef struct {
     Stored__EventBatch batch;
     const Stored__Input *front;
     gboolean breaks_seal; /* Without it, a write for a runner that is moving is ERR_ELSEWHERE. */
+    WriteObjects *objects;
 } Change;
 
 /* May yield, and is called again if another write came first. It must not use the entry. */

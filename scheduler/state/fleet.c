@@ -191,8 +191,7 @@ static void count_runner(const Fleet *fleet, Runner *runner, gboolean has_come)
         return;
     Node *node = obtain_node(fleet, active->node);
     node->member.placed = (has_come ? load_plus : load_minus)(node->member.placed, active->load);
-    Load sum =
-        (has_come ? load_plus : load_minus)(fleet_tenant_load(fleet, active->tenant, NULL), active->load);
+    Load sum = (has_come ? load_plus : load_minus)(fleet_tenant_load(fleet, active->tenant), active->load);
     g_hash_table_insert(fleet->tenants, g_strdup(active->tenant), g_memdup2(&sum, sizeof sum));
     node->member.frozen += has_come ? active->is_frozen : -active->is_frozen;
     node->member.digest ^= digest_active(active);
@@ -250,6 +249,12 @@ Fleet *fleet_follow(Etcd *etcd, const RpcTls *tls)
     return fleet;
 }
 
+gboolean fleet_catch_up_runners(const Fleet *fleet, int64_t revision)
+{
+    mirror_await(&fleet->runners_revision, revision);
+    return fleet->runners_revision >= revision;
+}
+
 const Active *fleet_find_active(const Fleet *fleet, const char *tenant, const char *name)
 {
     g_autofree char *path = g_strconcat(tenant, "/", name, NULL);
@@ -257,11 +262,9 @@ const Active *fleet_find_active(const Fleet *fleet, const char *tenant, const ch
     return runner ? &runner->active : NULL;
 }
 
-Load fleet_tenant_load(const Fleet *fleet, const char *tenant, int64_t *revision)
+Load fleet_tenant_load(const Fleet *fleet, const char *tenant)
 {
     const Load *load = g_hash_table_lookup(fleet->tenants, tenant);
-    if (revision)
-        *revision = fleet->runners_revision;
     return load ? *load : (Load){ 0 };
 }
 

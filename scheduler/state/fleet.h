@@ -47,10 +47,12 @@ Cond *fleet_alarm(Fleet *fleet);
 /* Yields, for a bounded time, until the picture has a write of a node's record. */
 void fleet_catch_up(const Fleet *fleet, int64_t revision);
 
+/* Yields, for a bounded time, until the picture has a write of an active runner. FALSE if it does not. */
+gboolean fleet_catch_up_runners(const Fleet *fleet, int64_t revision);
 /* Or NULL. */
 const Active *fleet_find_active(const Fleet *fleet, const char *tenant, const char *name);
-/* Of its runners that are on nodes. Unless `revision` is NULL, it gets that of the picture. */
-Load fleet_tenant_load(const Fleet *fleet, const char *tenant, int64_t *revision);
+/* Of its runners that are on nodes. */
+Load fleet_tenant_load(const Fleet *fleet, const char *tenant);
 /* Copies, which last as long as the arena, of those on `node`, or of all if that is NULL. */
 GArray *fleet_list_active(const Fleet *fleet, const char *node, Arena *arena);
 /* The same of those that are not simply running, or whose node is lost. */

@@ -20,6 +20,7 @@
 #define KEYS_BUDGETS "torpor/budgets/"
 #define KEYS_AUDIT_TAIL "torpor/audit/tail/"
 #define KEYS_AUDIT_RECEIPTS "torpor/audit/receipts/"
+#define KEYS_QUOTAS "torpor/quotas/" /* The name is that of a counter; see quota.c. */
 #define KEYS_FAILED "torpor/failed/"
 #define KEYS_SEALED "torpor/moves/sealed/"
 #define KEYS_DEPARTURES "torpor/moves/out/"

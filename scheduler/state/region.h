@@ -21,6 +21,8 @@ typedef struct {
     struct Chronicle *chronicle;
     struct Access *access;
     struct Demands *demands;
+    struct Upkeep *upkeep;
+    struct Space *space;
     struct Peers *peers;
     const struct JwtKey *signing_key;
     struct Outbox *outbox; /* For the audit events of the API. */

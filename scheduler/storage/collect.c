@@ -5,6 +5,7 @@
 #include "common/loop/sync.h"
 #include "common/store/layout.h"
 #include "scheduler/core/lifecycle.h"
+#include "scheduler/state/strays.h"
 #include "scheduler/state/vaults.h"
 #include "scheduler/storage/bundles.h"
 #include "scheduler/storage/family.h"
@@ -122,6 +123,12 @@ static gboolean trim_log(const Collection *collection, const char *folder, const
     return txn_commit(txn, region->etcd, error) && delete_unneeded(collection, items, error);
 }
 
+static gboolean delete_stray_blobs(const Collection *collection, const Stored__Runner *runner, GError **error)
+{
+    g_autoptr(GArray) items = strays_list_blobs(collection->region, runner, error);
+    return items && delete_unneeded(collection, items, error);
+}
+
 /* The objects are listed before etcd is read. So each of them is from an upload that etcd knows to be open or
  * over, and a snapshot that is committed later can need no other than those that are marked. */
 static gboolean collect_family(Collection collection, GError **error)
@@ -146,7 +153,9 @@ static gboolean collect_family(Collection collection, GError **error)
     for (guint i = 0; i < folders->len; i++) {
         const char *folder = g_array_index(folders, StoreItem, i).key,
                    *id = path_part(folder, logs, 0, family->arena);
-        if (!g_hash_table_contains(family->runners, id) && !trim_log(&collection, folder, id, error))
+        const Stored__Runner *runner = g_hash_table_lookup(family->runners, id);
+        if (runner ? collection.is_stray && !delete_stray_blobs(&collection, runner, error)
+                   : !trim_log(&collection, folder, id, error))
             return FALSE;
     }
     failpoint("collect-deleted");
