@@ -15,6 +15,11 @@ gboolean etcd_is_reachable(const Etcd *etcd);
 /* How often a member has failed a request with ERR_UNAVAILABLE, as it does a write under an unknown lease. */
 uint64_t etcd_failures(const Etcd *etcd);
 
+/* The highest revision that etcd has answered with. While etcd is behind it, calls are ERR_UNAVAILABLE. */
+int64_t etcd_highest_revision(const Etcd *etcd);
+/* Yields. Raises that revision to one which someone else has seen, and holds etcd against it. */
+gboolean etcd_expect_revision(Etcd *etcd, int64_t revision, GError **error);
+
 typedef struct {
     const char *from;
     const char *to; /* Exclusive. NULL for the one key. */
@@ -28,6 +33,7 @@ typedef struct {
     const char *key;
     Binary value;
     int64_t revision; /* Of its last change. */
+    int64_t writes;   /* How often it has been put since it was made. */
 } EtcdPair;
 
 typedef struct {
@@ -61,5 +67,7 @@ void *etcd_decode(const EtcdPair *pair, const MessageType *type, Arena *arena, G
 int64_t etcd_lease_grant(Etcd *etcd, int64_t seconds, GError **error);
 /* ERR_NOT_FOUND if it has expired. */
 gboolean etcd_lease_renew(Etcd *etcd, int64_t lease, GError **error);
+/* Deletes the keys under a prefix, with no condition. Unlike a transaction, it works while etcd is full. */
+gboolean etcd_delete_prefix(Etcd *etcd, const char *prefix, GError **error);
 /* Forgets the history before a revision. */
 gboolean etcd_compact(Etcd *etcd, int64_t revision, GError **error);

@@ -2,23 +2,27 @@
 
 #include "common/metrics/metrics.h"
 #include "proto/limits.h"
+#include "scheduler/etcd/watermark.h"
 
 #define REQUEST_TIMEOUT_MS 5000
 /* So that a member which hangs is left before the leases run out. */
 #define RENEWAL_TIMEOUT_MS 1500
 #define RESPONSE_LIMIT_BYTES (128 * MIB)
 #define OUT_OF_RANGE 11
+/* Only this text tells the alarm from other refusals with the same code. */
+#define NO_SPACE "database space exceeded"
 
 /* Each has a connection of its own, so that a large read holds up no watch and no renewal. */
 typedef enum {
     SERVICE_KV,
     SERVICE_LEASE,
     SERVICE_WATCH,
+    SERVICE_MAINTENANCE,
     SERVICE_COUNT,
 } Service;
 
 static const RpcService *const services[] = { &etcd__kv__descriptor, &etcd__lease__descriptor,
-                                              &etcd__watch__descriptor };
+                                              &etcd__watch__descriptor, &etcd__maintenance__descriptor };
 
 static const struct {
     Service service;
@@ -28,6 +32,11 @@ static const struct {
     [METHOD_COMPACT] = { SERVICE_KV, "Compact", "kv/compaction" },
     [METHOD_GRANT] = { SERVICE_LEASE, "LeaseGrant", "lease/grant" },
     [METHOD_RENEW] = { SERVICE_LEASE, "LeaseKeepAlive", "lease/keepalive" },
+    [METHOD_RANGE] = { SERVICE_KV, "Range", "kv/range" },
+    [METHOD_DELETE] = { SERVICE_KV, "DeleteRange", "kv/deleterange" },
+    [METHOD_STATUS] = { SERVICE_MAINTENANCE, "Status", "maintenance/status" },
+    [METHOD_DEFRAGMENT] = { SERVICE_MAINTENANCE, "Defragment", "maintenance/defragment" },
+    [METHOD_ALARM] = { SERVICE_MAINTENANCE, "Alarm", "maintenance/alarm" },
 };
 
 typedef struct {
@@ -40,8 +49,10 @@ struct Members {
     const Config__Tls *tls;
     Member *list, *current;
     size_t count;
+    Watermark watermark;
     gboolean reachable;
     uint64_t failures;
+    Pressure pressure;
 };
 
 static Member member_at(const char *endpoint)
@@ -68,7 +79,7 @@ Members *members_new(const Config__Etcd *config)
 
 gboolean members_are_reachable(const Members *members)
 {
-    return members->reachable;
+    return members->reachable && !members->watermark.is_behind;
 }
 
 uint64_t members_failures(const Members *members)
@@ -93,8 +104,14 @@ static RpcChannel *channel_to(const Members *members, Member *member, Service se
                                      .limit_bytes = RESPONSE_LIMIT_BYTES });
 }
 
-/* Later calls connect afresh, and do not wait out gRPC's back-off. */
-static void give_up_on(Members *members, Member *member)
+static gboolean is_resolving(const Member *member, Service service)
+{
+    return member->channels[service] && rpc_channel_is_resolving(member->channels[service]);
+}
+
+/* Later calls connect afresh, and do not wait out gRPC's back-off. If the call has only waited for a name
+ * lookup, the connections stay, since each new one would wait as long. */
+static void give_up_on(Members *members, Member *member, Service failed)
 {
     members->failures++;
     if (members->current == member && members->count > 1) {
@@ -102,8 +119,32 @@ static void give_up_on(Members *members, Member *member)
         if (member->channels[SERVICE_WATCH])
             rpc_channel_abort(member->channels[SERVICE_WATCH], "it does not answer");
     }
-    for (int i = 0; i < SERVICE_COUNT; i++)
-        g_clear_pointer(&member->channels[i], rpc_channel_free);
+    if (is_resolving(member, failed))
+        return;
+    for (Service service = 0; service < SERVICE_COUNT; service++)
+        if (!is_resolving(member, service))
+            g_clear_pointer(&member->channels[service], rpc_channel_free);
+}
+
+size_t members_current(const Members *members)
+{
+    return members->current - members->list;
+}
+
+void members_avoid(Members *members, size_t index)
+{
+    if (members_current(members) == index)
+        members->current = &members->list[(index + 1) % members->count];
+}
+
+Pressure *members_pressure(Members *members)
+{
+    return &members->pressure;
+}
+
+gboolean members_lack_space(const GError *error)
+{
+    return error && strstr(error->message, NO_SPACE);
 }
 
 /* What another member would answer too keeps its meaning; all else counts as an outage. */
@@ -160,25 +201,83 @@ static void call_in_turn(void *arg)
         call->response = call_once(call, member, &cause);
         members->reachable = !error_is_transient(cause);
         if (!members->reachable)
-            give_up_on(members, member);
+            give_up_on(members, member, methods[call->method].service);
     } while (++call->attempts < members->count && error_is_transient(cause));
+    if (members_lack_space(cause)) {
+        error_recode(&cause, ERR_UNAVAILABLE);
+        members->pressure.is_refusing = TRUE;
+        cond_broadcast(&members->pressure.changed);
+    }
     if (cause)
         g_propagate_prefixed_error(call->error, g_steal_pointer(&cause), "etcd: ");
+}
+
+static const Etcd__Header *header_of(Method method, const void *response)
+{
+    return method == METHOD_TXN     ? ((const Etcd__TxnResponse *)response)->header
+           : method == METHOD_RANGE ? ((const Etcd__Page *)response)->header
+                                    : NULL;
+}
+
+static void *call_and_check(Members *members, Method method, const void *request, gboolean *repeated,
+                            Arena *arena, GError **error)
+{
+    int64_t expected = members->watermark.highest;
+    Call call = { members, method, request, arena, error };
+    coro_join(coro_start(call_in_turn, &call));
+    if (repeated)
+        *repeated = call.attempts > 1;
+    const Etcd__Header *header = call.response ? header_of(method, call.response) : NULL;
+    return !header || watermark_note(&members->watermark, expected, header->revision, error) ? call.response
+                                                                                             : NULL;
+}
+
+/* Reads only to learn the revision. A full etcd still answers this. */
+static gboolean probe(Members *members, GError **error)
+{
+    g_autoptr(Arena) arena = arena_new();
+    Etcd__Range range = ETCD__RANGE__INIT;
+    range.key = "torpor";
+    return call_and_check(members, METHOD_RANGE, &range, NULL, arena, error) != NULL;
 }
 
 void *members_call(Members *members, Method method, const void *request, gboolean *repeated, Arena *arena,
                    GError **error)
 {
-    Call call = { members, method, request, arena, error };
-    coro_join(coro_start(call_in_turn, &call));
-    if (repeated)
-        *repeated = call.attempts > 1;
-    return call.response;
+    return !members->watermark.is_behind || probe(members, error)
+               ? call_and_check(members, method, request, repeated, arena, error)
+               : NULL;
+}
+
+int64_t etcd_highest_revision(const Etcd *etcd)
+{
+    return etcd->members->watermark.highest;
+}
+
+gboolean etcd_expect_revision(Etcd *etcd, int64_t revision, GError **error)
+{
+    etcd->members->watermark.highest = MAX(etcd->members->watermark.highest, revision);
+    return probe(etcd->members, error);
+}
+
+void *members_call_one(Members *members, size_t index, Method method, const void *request, int64_t timeout_ms,
+                       Arena *arena, GError **error)
+{
+    Member *member = &members->list[index];
+    RpcChannel *channel = channel_to(members, member, methods[method].service, error);
+    void *response =
+        channel ? rpc_call(channel, methods[method].name, request, timeout_ms, arena, error) : NULL;
+    if (!response) {
+        error_recode(error, meaning_of(*error));
+        g_prefix_error(error, "etcd at %s: ", member->address);
+    }
+    return response;
 }
 
 RpcCall *members_watch(Members *members, const Etcd__WatchRequest *request, int64_t timeout_ms,
                        GError **error)
 {
+    cond_broadcast(&members->pressure.changed); /* A watch begins anew after a restart of etcd. */
     RpcChannel *channel = channel_to(members, members->current, SERVICE_WATCH, error);
     return channel ? rpc_open(channel, "Watch", request, timeout_ms) : NULL;
 }

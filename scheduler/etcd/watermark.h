@@ -3,7 +3,6 @@
  * for its return. For this module alone. */
 #pragma once
 #include "common/base/error.h"
-#include "etcd/v3/etcd.pb-c.h"
 
 typedef struct {
     int64_t highest;
@@ -12,6 +11,4 @@ typedef struct {
 
 /* `expected` is what `highest` was when the request was sent. ERR_UNAVAILABLE if the answer is from before
  * that. */
-gboolean watermark_note(Watermark *watermark, int64_t expected, const Etcd__Header *answer, GError **error);
-/* A transaction that only reads, and only to learn the revision. */
-const Etcd__TxnRequest *watermark_probe(void);
+gboolean watermark_note(Watermark *watermark, int64_t expected, int64_t revision, GError **error);
