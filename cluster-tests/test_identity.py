@@ -7,6 +7,8 @@ import yaml
 
 from harness import until
 from harness.cluster import Cluster
+from harness.etcd import Etcd
+from harness.etcd_quota import try_put
 
 pytestmark = pytest.mark.cluster(nodes=1, node_lease="2s")
 
@@ -62,6 +64,12 @@ def test_schedulers_refuse_to_serve_while_etcd_has_gone_back(cluster, wrong):
         until(lambda: "etcd is empty or an older copy" in cluster.logs()["node-1"], "the node to be told")
         assert "Start etcd on its own data folder" in cluster.logs()["scheduler-1"]
         assert cluster.monitor("scheduler-1", "/healthz")[0] == 503 and disks_of(cluster) == disks
+        # It stays the wrong one when its revision has caught up.
+        etcd = Etcd(cluster)
+        for _ in range(300):
+            assert try_put(etcd, "foreign", b"")
+        for _ in range(3):
+            assert "older copy" in cluster.refused("--timeout", "1s", "get", "old")
         cluster.kill("etcd-1")
     cluster.start("etcd-1")
     assert_whole(cluster)

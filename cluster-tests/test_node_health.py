@@ -5,8 +5,7 @@ import pytest
 
 from harness import host_disk, machine, until
 from harness.host_disk import state_on
-
-STALL = "torpor_loop_longest_stall_seconds"
+from harness.slow_dns import assert_no_stall
 
 
 def await_node(cluster, state, name="node-1"):
@@ -135,4 +134,4 @@ def test_a_disk_that_stalls_costs_the_node_neither_its_loop_nor_its_lease(small_
             assert cluster.create("elsewhere")["node"] == "node-2"
         assert [call.wait() for call in calls] == [0] * len(calls)
         assert cluster.evaluate("talker", "memory") == "kept" and "node_lost" not in cluster.happenings()
-        assert 0 < cluster.metric("node-1", STALL) < 2
+        assert_no_stall(cluster, "node-1")

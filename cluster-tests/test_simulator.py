@@ -21,7 +21,8 @@ def test_small_fleets_keep_them_through_every_kind_of_fault():
     unseen = {"agents killed", "machines destroyed", "schedulers killed", "pauses", "partitions", "outages",
               "one-way partitions", "repeated requests", "recoveries", "drains done", "drains failed",
               "removed nodes", "runners crowded out", "starts refused for room", "objects collected",
-              "etcd at its quota", "etcd alarms cleared"}
+              "etcd at its quota", "etcd alarms cleared", "empty etcds", "older etcds", "slow lookups",
+              "schedulers that refuse etcd", "full disks", "read-only disks", "starts refused for the disk"}
     for seed in range(1, 100):
         outcome = simulate("--seed", seed, "--nodes", 3 + seed % 6, "--runners", 12, "--check-size")
         assert "failure" not in outcome

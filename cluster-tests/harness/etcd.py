@@ -21,6 +21,13 @@ class Etcd:
         self.address, self.tls = config["endpoints"][member].removeprefix("https://"), config["tls"]
         self.connection = http.client.HTTPSConnection(self.address, context=context)
 
+    @classmethod
+    def at(cls, address):
+        """One that has no TLS."""
+        etcd = cls.__new__(cls)
+        etcd.connection = http.client.HTTPConnection(address)
+        return etcd
+
     def open_channel(self):
         files = (Path(self.tls[key]).read_bytes() for key in ("ca_file", "key_file", "cert_file"))
         return grpc.secure_channel(self.address, grpc.ssl_channel_credentials(*files),

@@ -8,14 +8,19 @@ import subprocess
 
 import yaml
 
-from harness import BUILD, certificates, until
+from harness import BUILD, certificates, host_disk, until
 from harness.cluster import ENVIRONMENT, Cluster
+from harness.etcd import Etcd
+from harness.etcd_quota import MIB, fill_with_keys, remove_foreign_keys
+from harness.slow_dns import SlowDns
 
 ETCDS, SCHEDULERS, NODES = ([f"{role}-{i + 1}" for i in range(count)]
                             for role, count in (("etcd", 3), ("scheduler", 2), ("node", 3)))
 ADDRESSES = {name: f"10.77.0.{i + 2}" for i, name in enumerate(ETCDS + SCHEDULERS + NODES)}
-# Of each member: for its clients, and for etcd's peers or a scheduler's nodes.
-PORTS = 7000, 7001
+# Of each member: for its clients, for etcd's peers or a scheduler's nodes, and for metrics.
+PORTS = 7000, 7001, 7002
+SWITCH = "10.77.0.1"
+ETCD_QUOTA_BYTES = 24 * MIB
 NOBODY = "02:00:00:00:00:01"
 
 
@@ -25,6 +30,10 @@ def run(*words, **options):
 
 def endpoints(names, port, scheme=""):
     return [f"{scheme}{ADDRESSES[name]}:{PORTS[port]}" for name in names]
+
+
+def named_endpoints(names, port, scheme=""):
+    return [f"{scheme}{name}.test:{PORTS[port]}" for name in names]
 
 
 class Hosts:
@@ -38,7 +47,9 @@ class Hosts:
         (self.folder / "store").mkdir(parents=True)
         run("ip", "link", "add", "switch", "up", "type", "bridge")
         self.undo.callback(run, "ip", "link", "delete", "switch")
-        run("ip", "address", "add", "10.77.0.1/24", "dev", "switch")
+        run("ip", "address", "add", f"{SWITCH}/24", "dev", "switch")
+        self.dns = self.undo.enter_context(SlowDns(self.folder, SWITCH))
+        self.dns.addresses = {f"{name}.test": address for name, address in ADDRESSES.items()}
         certificates.make(self.folder, "ca", "ca")
         token = secrets.token_hex(32)
         (self.folder / "token").write_text(token)
@@ -77,10 +88,11 @@ class Hosts:
         own = self.folder / name
         own.mkdir()
         store = str(self.folder / "store")
-        [first], [second] = endpoints([name], 0), endpoints([name], 1)
+        [first], [second], [metrics] = (endpoints([name], port) for port in range(len(PORTS)))
         if name in ETCDS:
             peers = zip(ETCDS, endpoints(ETCDS, 1, "http://"))
             config = {"name": name, "data-dir": str(own / "state"), "enable-grpc-gateway": True,
+                      "quota-backend-bytes": ETCD_QUOTA_BYTES,
                       "initial-cluster": ",".join(map("=".join, peers)),
                       "listen-client-urls": f"http://{first}", "advertise-client-urls": f"http://{first}",
                       "listen-peer-urls": f"http://{second}",
@@ -88,13 +100,15 @@ class Hosts:
         elif name in SCHEDULERS:
             config = {"name": name, "listen": first, "uplink_listen": second, "store": store,
                       "tls": self.issue("scheduler.torpor", ADDRESSES[name]), "node_lease": self.lease_s,
-                      "etcd": {"endpoints": endpoints(ETCDS, 0, "http://")}, "master_key_file": "../key",
-                      "admin_token_file": "../token", "seal_age": "2s", "gc_interval": "2s"}
+                      "etcd": {"endpoints": named_endpoints(ETCDS, 0, "http://")},
+                      "master_key_file": "../key", "admin_token_file": "../token", "seal_age": "2s",
+                      "gc_interval": "2s", "metrics_listen": metrics}
         else:
             (own / "port").touch()  # By this, a node's leftovers are found.
-            config = {"listen": first, "schedulers": endpoints(SCHEDULERS, 1), "store": store,
+            disk = self.undo.enter_context(host_disk.small_file_system(own, "disk"))
+            config = {"listen": first, "schedulers": named_endpoints(SCHEDULERS, 1), "store": store,
                       "tls": self.issue(f"{name}.node.torpor", ADDRESSES[name]),
-                      "state_dir": str(own / "state")}
+                      "state_dir": str(disk / "state"), "disk_floor": "64MiB", "metrics_listen": metrics}
         (own / "config.yaml").write_text(yaml.safe_dump(config))
 
     # ---- Processes
@@ -134,7 +148,7 @@ class Hosts:
     def destroyed(self, node):
         with self.partitioned(node, set(ADDRESSES) - {node}):
             self.switch_off(node)
-            shutil.rmtree(self.folder / node / "state", ignore_errors=True)
+            shutil.rmtree(self.folder / node / "disk/state", ignore_errors=True)
             try:
                 yield
             finally:
@@ -165,3 +179,58 @@ class Hosts:
         """The others can still call it."""
         rules = [f"to {ADDRESSES[other]} dport {PORTS[0]}-{PORTS[1]} blackhole" for other in others]
         return self.changed(name, rules, "rule add {}", "rule delete {}")
+
+    def disk_full(self, node):
+        return host_disk.filled(self.folder / node / "disk")
+
+    def disk_read_only(self, node):
+        return host_disk.read_only(self.folder / node / "disk/state")
+
+    @contextlib.contextmanager
+    def slow_names(self, seconds):
+        for name in self.dns.addresses:
+            self.dns.delay(name, seconds)
+        try:
+            yield
+        finally:
+            self.dns.heal()
+
+    def reach_etcd(self):
+        return Etcd.at(*endpoints(ETCDS[:1], 0))
+
+    @contextlib.contextmanager
+    def etcd_full(self):
+        fill_with_keys(self.reach_etcd())
+        try:
+            yield
+        finally:
+            remove_foreign_keys(self.reach_etcd())
+
+    @contextlib.contextmanager
+    def etcd_down(self):
+        """Yields the members' data folders."""
+        with contextlib.ExitStack() as undo:
+            for name in ETCDS:
+                undo.enter_context(self.killed(name))
+            yield [self.folder / name / "state" for name in ETCDS]
+
+    def copy_etcd(self):
+        with self.etcd_down() as folders:
+            for data in folders:
+                shutil.copytree(data, data.with_name("older"), dirs_exist_ok=True)
+
+    @contextlib.contextmanager
+    def wrong_etcd(self, is_empty):
+        """It is empty, or else as copy_etcd() has found it."""
+        with self.etcd_down() as folders:
+            for data in folders:
+                data.rename(data.with_name("right"))
+                if not is_empty:
+                    data.with_name("older").rename(data)
+        try:
+            yield
+        finally:
+            with self.etcd_down() as folders:
+                for data in folders:
+                    shutil.rmtree(data)
+                    data.with_name("right").rename(data)

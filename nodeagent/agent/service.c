@@ -1,4 +1,5 @@
 #include "nodeagent/agent/service.h"
+#include "nodeagent/agent/membership.h"
 
 #include "common/base/text.h"
 #include "nodeagent/agent/admission.h"
@@ -213,6 +214,7 @@ static gboolean get_standing(RpcCall *call, void *context, GError **error)
     Cluster__Standing standing = CLUSTER__STANDING__INIT;
     int64_t now_ms = boot_time_ms();
     standing.steady_ms = now_ms < node->steady_until_ms ? now_ms - node->steady_since_ms : 0;
+    standing.identity = membership_identity(node);
     return rpc_reply(call, &standing);
 }
 

@@ -79,7 +79,7 @@ Members *members_new(const Config__Etcd *config)
 
 gboolean members_are_reachable(const Members *members)
 {
-    return members->reachable && !members->watermark.is_behind;
+    return members->reachable && !members->watermark.problem;
 }
 
 uint64_t members_failures(const Members *members)
@@ -212,6 +212,16 @@ static void call_in_turn(void *arg)
         g_propagate_prefixed_error(call->error, g_steal_pointer(&cause), "etcd: ");
 }
 
+void *members_send(Members *members, Method method, const void *request, gboolean *repeated, Arena *arena,
+                   GError **error)
+{
+    Call call = { members, method, request, arena, error };
+    coro_join(coro_start(call_in_turn, &call));
+    if (repeated)
+        *repeated = call.attempts > 1;
+    return call.response;
+}
+
 static const Etcd__Header *header_of(Method method, const void *response)
 {
     return method == METHOD_TXN     ? ((const Etcd__TxnResponse *)response)->header
@@ -219,34 +229,16 @@ static const Etcd__Header *header_of(Method method, const void *response)
                                     : NULL;
 }
 
-static void *call_and_check(Members *members, Method method, const void *request, gboolean *repeated,
-                            Arena *arena, GError **error)
-{
-    int64_t expected = members->watermark.highest;
-    Call call = { members, method, request, arena, error };
-    coro_join(coro_start(call_in_turn, &call));
-    if (repeated)
-        *repeated = call.attempts > 1;
-    const Etcd__Header *header = call.response ? header_of(method, call.response) : NULL;
-    return !header || watermark_note(&members->watermark, expected, header->revision, error) ? call.response
-                                                                                             : NULL;
-}
-
-/* Reads only to learn the revision. A full etcd still answers this. */
-static gboolean probe(Members *members, GError **error)
-{
-    g_autoptr(Arena) arena = arena_new();
-    Etcd__Range range = ETCD__RANGE__INIT;
-    range.key = "torpor";
-    return call_and_check(members, METHOD_RANGE, &range, NULL, arena, error) != NULL;
-}
-
 void *members_call(Members *members, Method method, const void *request, gboolean *repeated, Arena *arena,
                    GError **error)
 {
-    return !members->watermark.is_behind || probe(members, error)
-               ? call_and_check(members, method, request, repeated, arena, error)
-               : NULL;
+    Watermark *watermark = &members->watermark;
+    if (watermark->problem && !watermark_check(watermark, members, error))
+        return NULL;
+    int64_t expected = watermark->highest;
+    void *response = members_send(members, method, request, repeated, arena, error);
+    const Etcd__Header *header = response ? header_of(method, response) : NULL;
+    return !header || watermark_note(watermark, expected, header->revision, error) ? response : NULL;
 }
 
 int64_t etcd_highest_revision(const Etcd *etcd)
@@ -257,7 +249,7 @@ int64_t etcd_highest_revision(const Etcd *etcd)
 gboolean etcd_expect_revision(Etcd *etcd, int64_t revision, GError **error)
 {
     etcd->members->watermark.highest = MAX(etcd->members->watermark.highest, revision);
-    return probe(etcd->members, error);
+    return watermark_check(&etcd->members->watermark, etcd->members, error);
 }
 
 void *members_call_one(Members *members, size_t index, Method method, const void *request, int64_t timeout_ms,

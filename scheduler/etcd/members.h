@@ -43,6 +43,9 @@ uint64_t members_failures(const Members *members);
 /* Yields, and cannot be cancelled. *repeated is set if the request may have reached etcd more than once. */
 void *members_call(Members *members, Method method, const void *request, gboolean *repeated, Arena *arena,
                    GError **error);
+/* The same, but the answer is not held against the watermark. */
+void *members_send(Members *members, Method method, const void *request, gboolean *repeated, Arena *arena,
+                   GError **error);
 /* Yields. Calls one member, by its place in the config, and concludes nothing from a failure. */
 void *members_call_one(Members *members, size_t index, Method method, const void *request, int64_t timeout_ms,
                        Arena *arena, GError **error);

@@ -53,6 +53,7 @@ gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error
     entries_follow(region);
     region->access = access_follow(region->etcd);
     region->fleet = fleet_follow(region->etcd, &scheduler->tls);
+    continuity_ask_nodes(region);
     region->chronicle = chronicle_follow(region->etcd);
     scheduler->enrolments = enrolments_follow(region->etcd);
     if (scheduler->keyring)

@@ -50,6 +50,23 @@ static gboolean check_ready(const Agent *agent, GError **error)
            fail(error, ERR_UNAVAILABLE, "it has no lease");
 }
 
+/* NULL if it has none. */
+static char *disk_problem(const Machine *machine)
+{
+    return deadline_passed(machine->disk_heals_at) ? NULL
+           : machine->disk_fault == DISK_FULL      ? "the disk is full"
+                                                   : "the disk is read-only";
+}
+
+static gboolean check_disk(const Machine *machine, GError **error)
+{
+    if (!disk_problem(machine))
+        return TRUE;
+    world_count("starts refused for the disk");
+    return fail(error, machine->disk_fault == DISK_FULL ? ERR_EXHAUSTED : ERR_UNAVAILABLE, "%s",
+                disk_problem(machine));
+}
+
 static gboolean restore(Guest *guest, const Cluster__StartRunnerRequest *request, GError **error)
 {
     g_autoptr(Held) turn = lock_take(&guest->turn);
@@ -59,6 +76,8 @@ static gboolean restore(Guest *guest, const Cluster__StartRunnerRequest *request
         return fail(error, ERR_ABORTED, "the epoch is over");
     if (epoch == disk->instance.epoch)
         return TRUE;
+    if (!check_disk(guest->agent->machine, error))
+        return FALSE;
     end(guest);
     g_autoptr(GBytes) map =
         request->snapshot ? store_get(services.store, request->snapshot->map, 100, error) : NULL;
@@ -208,6 +227,7 @@ static gboolean get_standing(RpcCall *call, void *context, GError **error)
     const Agent *agent = context;
     Cluster__Standing standing = CLUSTER__STANDING__INIT;
     standing.steady_ms = deadline_passed(agent->steady_until) ? 0 : (world.now - agent->steady_since) / MS;
+    standing.identity = agent->machine->identity.id ? &agent->machine->identity : NULL;
     return rpc_reply(call, &standing);
 }
 
@@ -251,6 +271,10 @@ static gboolean beat(Agent *agent, Cluster__HeartbeatRequest *request, Arena *la
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) error = NULL;
+    Machine *machine = agent->machine;
+    Stored__NodeHealth *health = request->node->health;
+    health->refuses_starts = disk_problem(machine) != NULL;
+    health->problem = health->refuses_starts ? disk_problem(machine) : "";
     Cluster__HeartbeatRequest full = *request;
     for_each_guest(guest, agent) if (guest->disk->instance.epoch)
         message_append(arena, &full, instances, &guest->disk->instance);
@@ -261,6 +285,7 @@ static gboolean beat(Agent *agent, Cluster__HeartbeatRequest *request, Arena *la
         full.n_instances = 0;
     }
     int64_t sent_at = world.now;
+    full.identity = machine->identity.id ? &machine->identity : NULL;
     agent->digest = 0;
     const Cluster__HeartbeatResponse *response =
         rpc_call(agent->uplink, "Heartbeat", &full, LEASE_MS / 4, arena, &error);
@@ -268,6 +293,10 @@ static gboolean beat(Agent *agent, Cluster__HeartbeatRequest *request, Arena *la
         agent->steady_until = 0;
         return FALSE;
     }
+    promise(!full.identity || g_str_equal(full.identity->id, response->identity->id),
+            "%s is answered by another cluster", machine->name);
+    machine->identity = *response->identity;
+    machine->identity.id = (char *)g_intern_string(response->identity->id);
     if (full.digest && response->digest != full.digest)
         return FALSE;
     agent->digest = response->digest;
@@ -313,6 +342,7 @@ static void run_agent(void *arg)
     request.node = message_new(arena, &stored__node__descriptor);
     request.node->address = machine->name;
     request.node->pool = "general";
+    request.node->health = message_new(arena, &stored__node_health__descriptor);
     request.node->capacity = request.node->limit = load_describe(machine->limit, arena);
     for (;;)
         coro_sleep(beat(&agent, &request, arena) ? LEASE_MS / 5 : between(20, 250));
@@ -335,6 +365,8 @@ void machine_boot(Machine *machine)
 void machine_halt(Machine *machine, gboolean silently, gboolean is_destroyed)
 {
     wire_kill(machine->agent, silently);
-    if (is_destroyed)
-        g_hash_table_remove_all(machine->disks);
+    if (!is_destroyed)
+        return;
+    g_hash_table_remove_all(machine->disks);
+    machine->identity.id = NULL;
 }

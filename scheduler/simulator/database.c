@@ -16,13 +16,15 @@ typedef struct {
     GPtrArray *keys; /* That have been put under it. */
 } Lease;
 
-static struct {
+typedef struct {
     GTree *keys; /* To arrays of Version, oldest first. */
     GTree *leases;
-    int64_t revision, compacted, last_lease;
+    int64_t revision, compacted;
     GArray *changes; /* Of the revision in the making. */
     ChangesFunc changed;
-} database;
+} Database;
+
+static Database database, set_aside;
 
 static int compare_ids(const void *a, const void *b, void *unused)
 {
@@ -41,6 +43,7 @@ void database_start(ChangesFunc changed)
     database.leases = g_tree_new_full(compare_ids, NULL, NULL, free_lease);
     database.changes = g_array_new(FALSE, FALSE, sizeof(EtcdPair));
     database.revision = 1;
+    database.compacted = 0;
     database.changed = changed;
 }
 
@@ -266,8 +269,9 @@ static Etcd__LeaseTerms *renew(Lease *lease, Arena *arena)
 
 Etcd__LeaseTerms *database_grant(const Etcd__GrantRequest *request, Arena *arena)
 {
+    static int64_t last_id;
     Lease *lease = g_new(Lease, 1);
-    *lease = (Lease){ ++database.last_lease, request->seconds, 0, g_ptr_array_new_with_free_func(g_free) };
+    *lease = (Lease){ ++last_id, request->seconds, 0, g_ptr_array_new_with_free_func(g_free) };
     g_tree_insert(database.leases, &lease->id, lease);
     return renew(lease, arena);
 }
@@ -369,4 +373,34 @@ size_t database_count(const char *prefix, size_t *versions)
         *versions += ((GArray *)g_tree_node_value(at))->len;
     }
     return count;
+}
+
+/* ---- The wrong data folder */
+
+static gboolean copy_key(void *key, void *versions, void *revision)
+{
+    const Version *version = version_at(versions, *(int64_t *)revision);
+    if (!version)
+        return FALSE;
+    database.revision = version->revision - 1;
+    write_key(key, g_bytes_ref(version->value), 0);
+    return FALSE;
+}
+
+void database_replace(gboolean is_empty, ChangesFunc changed)
+{
+    set_aside = database;
+    database_start(changed);
+    int64_t revision = is_empty ? 1 : MAX(set_aside.revision / 2, 1);
+    g_tree_foreach(set_aside.keys, copy_key, &revision);
+    g_array_set_size(database.changes, 0);
+    database.revision = database.compacted = revision;
+}
+
+void database_put_back(void)
+{
+    g_tree_unref(database.keys);
+    g_tree_unref(database.leases);
+    g_array_unref(database.changes);
+    database = set_aside;
 }

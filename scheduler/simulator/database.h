@@ -26,3 +26,6 @@ void database_extend_leases(void);
 void database_expire_leases(void);
 /* Of the keys under a prefix, and of all their versions that are not compacted. */
 size_t database_count(const char *prefix, size_t *versions);
+/* Until it is put back, the database is empty, or else what is left of it as it was at half its revision. */
+void database_replace(gboolean is_empty, ChangesFunc changed);
+void database_put_back(void);

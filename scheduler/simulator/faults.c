@@ -9,6 +9,7 @@
 /* The mean time between two faults of one machine, and of the control plane. */
 #define MACHINE_GAP_MS 150000
 #define CONTROL_GAP_MS 12000
+#define RESTART_MS 2000
 
 static struct {
     Process *schedulers[SCHEDULERS];
@@ -35,8 +36,11 @@ static void run_scheduler(void *slot)
     Key master;
     key_init(&master, (Binary){ KEY_BYTES, arena_alloc(arena, KEY_BYTES) });
     GError *error = NULL;
-    promise(scheduler_complete_config(config, &error) && scheduler_start(scheduler, &master, &error),
-            "a scheduler has not started: %s", error->message);
+    promise(scheduler_complete_config(config, &error), "a scheduler has no config: %s", error->message);
+    if (!scheduler_start(scheduler, &master, &error)) {
+        log_error("%s", error->message);
+        loop_exit(EXIT_FAILURE);
+    }
 }
 
 static void boot_scheduler(void *arg)
@@ -45,6 +49,22 @@ static void boot_scheduler(void *arg)
     if (!*slot || (*slot)->is_dead)
         world_spawn(*slot = process_new(g_strdup_printf("scheduler-%td", slot - fleet.schedulers + 1)),
                     run_scheduler, slot);
+}
+
+/* Only the wrong etcd may make a daemon give up. It is then started again, as by its unit. */
+void loop_exit(int status)
+{
+    Process **slot = fleet.schedulers;
+    while (slot < fleet.schedulers + SCHEDULERS && *slot != world.current)
+        slot++;
+    promise(slot < fleet.schedulers + SCHEDULERS && services.etcd_right_at &&
+                world.now < services.etcd_right_at + 2L * LONGEST_FAULT_MS * MS,
+            "%s has exited", world.current->name);
+    world_count("schedulers that refuse etcd");
+    wire_kill(*slot, FALSE);
+    world_at(world.now + RESTART_MS * MS, NULL, boot_scheduler, slot);
+    for (;;)
+        coro_park(FOREVER);
 }
 
 void schedulers_start(void)
@@ -80,6 +100,14 @@ static void boot_machine(void *machine)
     machine_boot(machine);
 }
 
+/* Neither is an excuse for rolling a disk back. */
+static void spoil_disk(Machine *machine, int64_t end)
+{
+    machine->disk_fault = chance(0.5) ? DISK_FULL : DISK_READ_ONLY;
+    machine->disk_heals_at = end;
+    announce(machine->disk_fault == DISK_FULL ? "full disks" : "read-only disks", machine->name, end);
+}
+
 static void harm_machines(void *unused)
 {
     while (coro_sleep(between(0, 2 * MACHINE_GAP_MS / (int64_t)fleet.machine_count)) && world.is_stormy) {
@@ -87,6 +115,10 @@ static void harm_machines(void *unused)
         int64_t end = chance(0.2) ? world.now + between(0, SECONDS) : choose_end();
         if (machine->agent->is_dead)
             continue;
+        if (chance(0.25)) {
+            spoil_disk(machine, end);
+            continue;
+        }
         machine->harmed_until = MAX(machine->harmed_until, end);
         if (chance(0.5)) {
             disturb(machine->agent, end);
@@ -108,10 +140,20 @@ static void kill_scheduler(Process **slot, int64_t end)
     world_at(end, NULL, boot_scheduler, slot);
 }
 
+static void cause_wrong_etcd(int64_t end)
+{
+    gboolean is_empty = chance(0.5);
+    if (!services_replace_etcd(is_empty, end))
+        return;
+    announce(is_empty ? "empty etcds" : "older etcds", "etcd", end);
+    if (chance(0.5))
+        kill_scheduler(&fleet.schedulers[between(0, SCHEDULERS - 1)], between(world.now, end));
+}
+
 /* None of these is an excuse for rolling a disk back. */
 static void cause_outage(int64_t end)
 {
-    switch (between(0, 4)) {
+    switch (between(0, 6)) {
     case 0:
         announce("outages", "etcd", services.etcd_back_at = MAX(services.etcd_back_at, end));
         break;
@@ -126,6 +168,13 @@ static void cause_outage(int64_t end)
     case 3:
         announce("etcd at its quota", "etcd", end);
         services_fill_etcd(end);
+        break;
+    case 4:
+        cause_wrong_etcd(end);
+        break;
+    case 5:
+        announce("slow lookups", "all", end);
+        wire_slow_lookups(between(1, LEASE_MS) * MS, end);
         break;
     default:
         announce("outages", "the network of the nodes", end);

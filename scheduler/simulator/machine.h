@@ -16,6 +16,12 @@ typedef struct {
     /* Until when a fault of its own may have kept it from its lease. */
     int64_t harmed_until;
     gboolean is_in_service; /* An operator has it. */
+    enum {
+        DISK_FULL,
+        DISK_READ_ONLY
+    } disk_fault;
+    int64_t disk_heals_at;
+    Stored__Identity identity; /* As its agents have last been told. */
 } Machine;
 
 /* What outlasts an agent. */

@@ -92,7 +92,8 @@ static gboolean has_instance(const char *node, const Stored__Runner *runner)
 static void check_rollback(Life *life, const Stored__Runner *before)
 {
     const Machine *machine = g_hash_table_lookup(seen.machines, before->node);
-    promise(machine->harmed_until + 3 * LEASE_MS * MS > world.now ||
+    int64_t harmed_until = MAX(machine->harmed_until, machine->agent->waits_for_name_until);
+    promise(harmed_until + 3 * LEASE_MS * MS > world.now ||
                 (machine->harmed_until && !has_instance(before->node, before)),
             "%s is rolled back, though nothing has happened to %s", before->name, before->node);
     promise(node_named(before->node)->lost || !has_instance(before->node, before),
@@ -107,6 +108,9 @@ static void check_change(Life *life, const Stored__Runner *before, const Stored_
     if (*after->node && (!before || after->epoch != before->epoch || !*before->node)) {
         promise(!before || after->epoch > before->epoch, "%s is placed twice in one epoch", after->name);
         promise(!node_named(after->node)->cordoned, "%s is placed on %s, which is cordoned", after->name,
+                after->node);
+        const Stored__NodeHealth *health = node_named(after->node)->health;
+        promise(!health || !health->refuses_starts, "%s is placed on %s, which is unhealthy", after->name,
                 after->node);
         world_count("placements");
     }
@@ -322,7 +326,8 @@ static gboolean is_instance(void *id, void *disk, void *unused)
 static gboolean is_unsettled(void *name, void *machine, void *unused)
 {
     const Stored__Node *node = node_named(name);
-    return !node || node->lost || (node->drain && node->drain->state == DRAIN(DRAINING)) ||
+    return !node || node->lost || *node->health->problem ||
+           (node->drain && node->drain->state == DRAIN(DRAINING)) ||
            g_hash_table_find(((Machine *)machine)->disks, is_instance, NULL);
 }
 
@@ -334,6 +339,7 @@ char *observer_find_unrest(void)
                                enum_word(&api__runner_state__descriptor, runner_of(life)->state),
                                life->inputs->len - life->done_seqs->len);
     const Machine *machine = g_hash_table_find(seen.machines, is_unsettled, NULL);
-    return machine ? g_strdup_printf("%s is stuck: lost, draining, or with a stray instance", machine->name)
+    return machine ? g_strdup_printf("%s is stuck: lost, unhealthy, draining, or with a stray instance",
+                                     machine->name)
                    : NULL;
 }

@@ -25,6 +25,7 @@ typedef struct {
     Cond changed;
 } Watch;
 
+static Process *etcd;
 static GQueue watches;
 static gboolean is_file_full, has_alarm;
 static int64_t filled_until;
@@ -128,7 +129,7 @@ static void write_foreign_key(void *is_put)
 
 void services_fill_etcd(int64_t end)
 {
-    if (is_file_full)
+    if (is_file_full || world.now <= services.etcd_right_at)
         return;
     is_file_full = TRUE;
     filled_until = end;
@@ -136,15 +137,10 @@ void services_fill_etcd(int64_t end)
     world_at(end, NULL, write_foreign_key, NULL);
 }
 
-/* The simulated etcd tells its quota in its status, and simulated addresses need no lookup. */
+/* The simulated etcd tells its quota in its status. */
 int64_t quota_metric_fetch(const Config__Etcd *config, size_t member, GError **error)
 {
     g_assert_not_reached();
-}
-
-gboolean rpc_channel_is_resolving(const RpcChannel *channel)
-{
-    return FALSE;
 }
 
 static gboolean serve_compact(RpcCall *call, void *unused, GError **error)
@@ -187,13 +183,18 @@ static gboolean serve_watch(RpcCall *call, void *unused, GError **error)
     return fail(error, ERR_CANCELLED, "the watch has ended");
 }
 
-static void on_changes(const EtcdPair *changes, size_t count)
+static void tell_watches(const EtcdPair *changes, size_t count)
 {
-    observer_see_changes(changes, count);
     for (const GList *link = watches.head; link; link = link->next) {
         Watch *watch = link->data;
         tell(watch, database_tell(watch->start, changes, count, watch->arena));
     }
+}
+
+static void on_changes(const EtcdPair *changes, size_t count)
+{
+    observer_see_changes(changes, count);
+    tell_watches(changes, count);
 }
 
 static void serve_etcd(void *unused)
@@ -206,6 +207,32 @@ static void serve_etcd(void *unused)
         { "Alarm", serve_alarm },      { NULL },
     };
     rpc_serve(&(RpcServerOptions){ ETCD_ADDRESS, .routes = routes }, NULL);
+}
+
+static void restart_etcd(void)
+{
+    if (etcd)
+        wire_kill(etcd, FALSE);
+    g_queue_clear(&watches);
+    database_extend_leases();
+    world_spawn(etcd = process_new("etcd"), serve_etcd, NULL);
+}
+
+static void put_data_back(void *unused)
+{
+    database_put_back();
+    restart_etcd();
+}
+
+gboolean services_replace_etcd(gboolean is_empty, int64_t end)
+{
+    if (is_file_full || has_alarm || world.now <= services.etcd_right_at)
+        return FALSE;
+    services.etcd_right_at = end;
+    database_replace(is_empty, tell_watches);
+    restart_etcd();
+    world_at(end, NULL, put_data_back, NULL);
+    return TRUE;
 }
 
 static void keep_expiring(void *unused)
@@ -302,5 +329,5 @@ void services_start(void)
     objects = g_tree_new_full(text_compare, NULL, g_free, (GDestroyNotify)g_bytes_unref);
     database_start(on_changes);
     keep_expiring(NULL);
-    world_spawn(process_new("etcd"), serve_etcd, NULL);
+    restart_etcd();
 }

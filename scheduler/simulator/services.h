@@ -7,6 +7,7 @@
 
 typedef struct {
     int64_t etcd_back_at, store_back_at;
+    int64_t etcd_right_at; /* Until then it has the wrong data. */
     Store *store;
 } Services;
 
@@ -16,5 +17,8 @@ void services_start(void);
 /* Takes etcd to its quota. It then refuses transactions and leases until the schedulers have defragmented it,
  * which helps only after `end`, and have cleared its alarm. */
 void services_fill_etcd(int64_t end);
+/* Restarts etcd on an empty data folder or an older copy, and at `end` on its own again. The observer sees
+ * nothing of the wrong one, so whatever rests on it breaks a promise. FALSE if etcd has another fault. */
+gboolean services_replace_etcd(gboolean is_empty, int64_t end);
 /* An object, with no delay, or NULL. */
 GBytes *services_peek(const char *key);

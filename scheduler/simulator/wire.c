@@ -2,6 +2,7 @@
 
 #define KEEPALIVE_US (20 * SECONDS)
 #define BREAK_CHANCE 0.001
+#define RECONNECT_CHANCE 0.02 /* While lookups are slow, so that they matter. */
 #define REPEAT_CHANCE 0.01
 #define LATEST_REPEAT_US (15 * SECONDS)
 
@@ -17,6 +18,7 @@ struct RpcChannel {
     size_t current, steady;
     const char *common_name, *token, *steady_method;
     GQueue calls;
+    int64_t resolved_at; /* Of the lookup for its last connection, or zero if it needs a new one. */
 };
 
 /* One end of an exchange. */
@@ -57,6 +59,9 @@ typedef struct {
 } Packet;
 
 static GHashTable *servers; /* By address. */
+static struct {
+    int64_t delay, until;
+} slow_lookups;
 
 static void exchange_clear(void *arg)
 {
@@ -324,6 +329,28 @@ static Exchange *exchange_new(RpcChannel *channel, const char *method)
     return exchange;
 }
 
+void wire_slow_lookups(int64_t delay, int64_t end)
+{
+    slow_lookups.delay = delay;
+    slow_lookups.until = end;
+}
+
+gboolean rpc_channel_is_resolving(const RpcChannel *channel)
+{
+    return world.now < channel->resolved_at;
+}
+
+/* Returns when the channel has its address. A node's connection lasts until its scheduler fails. */
+static int64_t resolve(RpcChannel *channel)
+{
+    gboolean is_slow = world.now < slow_lookups.until;
+    if (channel->resolved_at && !(is_slow && !channel->steady_method && chance(RECONNECT_CHANCE)))
+        return channel->resolved_at;
+    if (is_slow)
+        world.current->waits_for_name_until = world.now + slow_lookups.delay;
+    return channel->resolved_at = world.now + (is_slow ? slow_lookups.delay : 0);
+}
+
 RpcCall *rpc_open(RpcChannel *channel, const char *method, const void *request, int64_t timeout_ms)
 {
     g_assert(request);
@@ -338,6 +365,7 @@ RpcCall *rpc_open(RpcChannel *channel, const char *method, const void *request, 
     Exchange *exchange = exchange_new(channel, method);
     exchange->deadline = timeout_ms ? deadline_in(timeout_ms) : FOREVER;
     g_queue_push_tail_link(&channel->calls, &exchange->in_channel);
+    exchange->client.last_arrival = resolve(channel);
     transmit(&exchange->client, on_request, message_encode(request), NULL);
     return &exchange->client;
 }
@@ -346,6 +374,8 @@ static void fail_over(const Exchange *exchange, gboolean is_silent)
 {
     RpcChannel *channel = exchange->channel;
     size_t count = g_strv_length(channel->endpoints);
+    if (!rpc_channel_is_resolving(channel))
+        channel->resolved_at = 0;
     if (*exchange->choice != exchange->endpoint)
         return;
     if (is_silent && count > 1)

@@ -6,3 +6,5 @@
 
 /* Its peers hear of that at once, or if it goes silently, when their keepalives give up. */
 void wire_kill(Process *process, gboolean silently);
+/* Until `end`, each new connection first waits that long for its name. */
+void wire_slow_lookups(int64_t delay, int64_t end);

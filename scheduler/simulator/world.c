@@ -126,12 +126,6 @@ void event_free(struct event *event)
     g_free(event);
 }
 
-/* No fault of the simulation may make a daemon give up. */
-void loop_exit(int status)
-{
-    world_fail("%s has exited", world.current->name);
-}
-
 gboolean loop_offload(BlockingFunc func, void *arg, GError **error)
 {
     coro_park(world.now + between(0, MS));

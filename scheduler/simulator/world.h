@@ -10,7 +10,7 @@
 typedef struct {
     const char *name;
     gboolean is_dead, is_silent; /* The second, if its machine has gone too. */
-    int64_t paused_until, mute_until, deaf_until;
+    int64_t paused_until, mute_until, deaf_until, waits_for_name_until;
     GQueue calls; /* See wire.h. */
 } Process;
 

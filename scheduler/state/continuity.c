@@ -5,10 +5,14 @@
 #include "common/identity/identity.h"
 #include "scheduler/core/rights.h"
 #include "scheduler/etcd/mirror.h"
+#include "scheduler/state/fleet.h"
+#include "torpor/cluster/v1/cluster.pb-c.h"
 
 #define ID_BYTES 8
 #define RETRY_MS 250
 #define RETRY_LIMIT_MS 5000
+#define WITNESSES 16
+#define WITNESS_TIMEOUT_MS 1000
 #define RESTORE_ADVICE                                                                                       \
     "Start etcd on its own data folder. If this is a restore from a backup, set `hold_deletions: true`"
 
@@ -130,11 +134,11 @@ static gboolean check_once(Region *region, GError **error)
                     outage->message);
     if (!etcd.identity)
         return give_identity(region, &etcd, store.other_id, error);
-    gboolean knew_id = continuity->id != NULL;
+    gboolean is_news = !continuity->id || continuity->is_in_store != etcd.identity->is_in_store;
     take_over(continuity, etcd.identity);
     if (outage)
         return fail(error, ERR_TIMEOUT, "%s", outage->message);
-    if (!knew_id)
+    if (is_news) /* The store was read too early to be judged. */
         return TRUE;
     if (!store.own || !etcd.identity->is_in_store)
         return claim_store(region, &etcd, &store, error);
@@ -157,12 +161,17 @@ static gboolean check_once(Region *region, GError **error)
 /* With `may_postpone`, it gives up while only the store is away: runners can go on without that. */
 static gboolean check(Region *region, gboolean may_postpone, GError **error)
 {
+    gboolean has_seen_mismatch = FALSE;
     for (int64_t delay_ms = RETRY_MS; !region->continuity->is_checked;) {
         g_autoptr(GError) cause = NULL;
         if (check_once(region, &cause) || error_is(cause, ERR_ABORTED))
             continue;
-        if (error_is(cause, ERR_PRECONDITION))
-            return fail_with(error, cause);
+        if (error_is(cause, ERR_PRECONDITION)) {
+            if (has_seen_mismatch)
+                return fail_with(error, cause);
+            has_seen_mismatch = TRUE; /* Another scheduler may have begun the cluster between two reads. */
+            continue;
+        }
         if (delay_ms == RETRY_MS)
             log_warning("check the cluster's identity: %s", cause->message);
         if (may_postpone && error_is(cause, ERR_TIMEOUT) && region->continuity->id)
@@ -270,6 +279,55 @@ gboolean continuity_check_node(Region *region, const Stored__Identity *seen, GEr
         stop_scheduler(
             "a node has seen etcd after a later restore, so etcd is an older copy. " RESTORE_ADVICE);
     return etcd_expect_revision(region->etcd, seen->revision, error);
+}
+
+typedef struct {
+    Region *region;
+    GPtrArray *names;
+    gboolean has_answer;
+} Witnesses;
+
+static gboolean ask_witness(void *arg, size_t index, GError **error)
+{
+    Witnesses *witnesses = arg;
+    Region *region = witnesses->region;
+    const char *name = witnesses->names->pdata[index];
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) cause = NULL;
+    const Cluster__Standing *standing =
+        fleet_call(region->fleet, name, "GetStanding", &(Cluster__Empty)CLUSTER__EMPTY__INIT,
+                   WITNESS_TIMEOUT_MS, arena, &cause);
+    witnesses->has_answer |= standing != NULL;
+    if (!standing)
+        fleet_disconnect(region->fleet, name);
+    else if (standing->identity && g_str_equal(standing->identity->id, region->continuity->id))
+        continuity_check_node(region, standing->identity, &cause);
+    return TRUE;
+}
+
+/* FALSE if it has asked some, and none has answered. */
+static gboolean ask_witnesses(Region *region)
+{
+    g_autoptr(GArray) members = fleet_members(region->fleet);
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    while (members->len && names->len < WITNESSES) {
+        guint index = g_random_int_range(0, (int)members->len);
+        const Member *member = &g_array_index(members, Member, index);
+        if (member->state == NODE_READY || (!region->continuity->is_checked && !member->record->removed))
+            g_ptr_array_add(names, g_strdup(member->record->name));
+        g_array_remove_index_fast(members, index);
+    }
+    Witnesses witnesses = { region, names };
+    parallel_for(names->len, WITNESSES, ask_witness, &witnesses, NULL);
+    return witnesses.has_answer || !names->len;
+}
+
+void continuity_ask_nodes(Region *region)
+{
+    for (int64_t delay_ms = RETRY_MS; !ask_witnesses(region) && !region->continuity->is_checked;
+         coro_back_off(&delay_ms, WITNESS_TIMEOUT_MS))
+        if (delay_ms == RETRY_MS)
+            log_warning("waiting for the store or a node to confirm that etcd is no older copy");
 }
 
 gboolean continuity_record(Region *region, GError **error)

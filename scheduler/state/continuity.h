@@ -21,3 +21,6 @@ gboolean continuity_check_node(Region *region, const Stored__Identity *seen, GEr
 
 /* Yields. Notes in the store how far etcd has come. */
 gboolean continuity_record(Region *region, GError **error);
+/* Yields. Before the scheduler serves, holds etcd against what some nodes have seen, which is fresher than
+ * the store's mark. It waits while neither answers. If etcd is behind, its calls fail from then on. */
+void continuity_ask_nodes(Region *region);
