@@ -275,10 +275,11 @@ def snapshots_forks_timers_and_egress(s):
     twin = s.agent.fork("twin", snapshot=snapshot.id, labels={"copy": "yes"})
     assert twin.read_file("note") == b"old\n" and twin.attribute("info").labels["copy"] == "yes"
     twin.delete()
-    s.agent.rewind(snapshot.id)
+    undo = s.agent.rewind(snapshot.id)
     assert s.agent.read_file("note") == b"old\n"
-    assert [kept.id for kept in s.agent.snapshots() if kept.manual] == [snapshot.id]
+    assert [kept.id for kept in s.agent.snapshots() if kept.manual] == [snapshot.id, undo]
     s.agent.delete_snapshot(snapshot.id)
+    s.agent.delete_snapshot(undo)
     assert not any(kept.manual for kept in s.agent.snapshots())
 
     hourly = s.agent.create_timer("pass", every=3600)
@@ -414,7 +415,7 @@ def hibernation_in_mid_stream(s):
                         "    announce('before'); hear('suspend'); say(type='suspended'); time.sleep(600)\n"
                         "reply('after')")
     assert reply.next().text == "before"
-    s.agent.hibernate()
+    s.agent.hibernate(force=True)
     assert texts(reply) == ["after"]
     s.agent.hibernate()
     assert s.agent.attribute("info").state == "hibernated"

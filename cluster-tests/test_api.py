@@ -97,7 +97,8 @@ def test_empty_and_malformed_requests_crash_nothing(cluster, pb):
             needs_nothing = path.endswith(
                 ("ListRunners", "ListCode", "ListTemplates", "ListImages", "ListNodes", "ListSecrets",
                  "GetSigningKeys", "ReadAudit", "GetUsage", "CheckStore", "CollectGarbage", "ReadLifecycle",
-                 "GetOverview", "ListRegions", "ListTokens", "ListTenants", "RotateMasterKey"))
+                 "GetOverview", "ListRegions", "ListTokens", "ListTenants", "RotateMasterKey",
+                 "ListSetAsideDisks"))
             expected = Code.OK if needs_nothing else Code.INVALID_ARGUMENT
             assert code_of(first_response(channel, path)) == expected, path
             assert code_of(first_response(channel, path, b"\x0a\xff\xff")) == Code.INVALID_ARGUMENT

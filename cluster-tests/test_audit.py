@@ -110,7 +110,7 @@ def test_every_call_that_changes_something_or_reads_a_runners_data_is_recorded(c
                                                   for event in cluster.audit(caller="admin")} == {
         "GetRunner", "GetTemplate", "GetEgress", "GetSigningKeys", "ListRunners", "ListCode", "ListTemplates",
         "ListNodes", "ListSecrets", "ListSnapshots", "GetRollout", "ListImages", "GetNode", "ReadLifecycle",
-        "GetOverview", "ListRegions", "ListTokens", "ListTenants", "JoinNode"}
+        "GetOverview", "ListRegions", "ListTokens", "ListTenants", "ListSetAsideDisks", "JoinNode"}
     with stubs.open_channel(cluster, token="wrong") as channel, pytest.raises(grpc.RpcError):
         channel.unary_unary("/torpor.v1.Torpor/ListRunners")(b"")
     [refused] = cluster.audit(verdict="deny")

@@ -141,7 +141,9 @@ def test_at_its_deadline_it_names_what_blocks_it_and_force_moves_those(cluster):
     assert counts(drain(cluster, "node-1", "--force")) == ["drained", 4, 0, 4, 0]
     assert visitor.wait() != 0
     cluster.destroy("node-1")
-    assert cluster.sh("computing", "ls") == "file" and cluster.system_events("computing") == []
+    assert cluster.sh("computing", "ls") == "file"
+    assert cluster.system_events("computing") == [
+        {"event": "ended", "processes": ["sh -c while :; do :; done"]}]
     assert [kind for kind in cluster.happenings("--node", "node-1") if "drain" in kind] == [
         "node_draining", "node_drain_failed", "node_draining", "node_drained"]
 
@@ -170,8 +172,8 @@ def test_with_a_slow_store_and_no_spare_room_nothing_is_lost_and_all_stay_hibern
 
 def test_with_the_store_away_even_force_fails_and_the_runner_goes_on(cluster):
     cluster.puppet("a", "--node", "node-1")
-    cluster.ask("a", "memory = 'kept'; open('file', 'w')")
     with cluster.store_away():
+        cluster.ask("a", "memory = 'kept'; open('file', 'w')")
         assert "a: its disk cannot be stored" in cluster.refused("node", "drain", "node-1", "--force")
     assert cluster.evaluate("a", "memory") == "kept"
 

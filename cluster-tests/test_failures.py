@@ -102,7 +102,7 @@ def test_a_cluster_that_was_down_comes_back_with_its_disks(cluster):
 
 @pytest.mark.cluster(node_lease="2s")
 def test_the_runner_of_a_lost_node_recovers_and_is_told(cluster):
-    cluster.puppet("a", "--node", "node-1")
+    cluster.puppet("a", "--node", "node-1", skip_turn_snapshots=True)
     cluster.ask("a", "emit('delta', '1'); open('stored', 'w')")
     disk_seq = cluster.rows("hibernate", "a")[0]["log_seq"]
     cluster.ask("a", "emit('delta', '2'); open('not-stored', 'w')")

@@ -103,13 +103,13 @@ def test_an_input_that_outlasts_the_grace_comes_again(cluster):
     cluster.puppet("a")
     cluster.ok("send", "a", "announce(live['reason']); live['reason'] == 'created' and time.sleep(600)")
     cluster.await_output("a", "created")
-    cluster.ok("hibernate", "a")
+    cluster.ok("hibernate", "a", "--force")
     cluster.await_idle("a")
     assert cluster.data("a", "output") == ["created", "woke"]
 
 
 def test_with_the_store_away_the_runner_goes_on_whole(cluster):
-    cluster.puppet("a", "--node", "node-1")
+    cluster.puppet("a", "--node", "node-1", skip_turn_snapshots=True, snapshot_every="never")
     cluster.ask("a", "emit('delta', 'state'); open('file', 'w').write('disk')")
     cluster.sh("a", "sleep 600 &")
     with cluster.store_away():

@@ -68,8 +68,7 @@ def test_schedulers_refuse_to_serve_while_etcd_has_gone_back(cluster, wrong):
         etcd = Etcd(cluster)
         for _ in range(300):
             assert try_put(etcd, "foreign", b"")
-        for _ in range(3):
-            assert "older copy" in cluster.refused("--timeout", "1s", "get", "old")
+        assert "older copy" in cluster.refused("get", "old")
         cluster.kill("etcd-1")
     cluster.start("etcd-1")
     assert_whole(cluster)
@@ -133,8 +132,8 @@ def test_a_second_cluster_does_not_start_on_the_same_store(cluster, folder):
     cluster.ok("hibernate", "a")
     other = Cluster(folder / "other")
     try:
-        assert "the store belongs to cluster" in other.refused("local", "up", "--dir", other.folder, "--nodes", 1,
-                                                               "--store", cluster.store)
+        assert "the store belongs to cluster" in other.refused(
+            "local", "up", "--dir", other.folder, "--nodes", 1, "--store", cluster.store)
     finally:
         other.local("down")
     assert len(list(cluster.store.glob("cluster/identity/*"))) == 1 and cluster.audit("--runner", "a")
@@ -173,4 +172,3 @@ def test_a_node_of_another_cluster_stops_until_an_operator_moves_it(cluster):
     [disk] = until(lambda: cluster.rows("disk", "list"))
     cluster.ok("disk", "recover", disk["id"], "a")
     assert cluster.sh("a", "ls") == "unstored"
-

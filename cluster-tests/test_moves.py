@@ -41,7 +41,7 @@ def test_a_move_carries_the_disk_the_log_and_all_that_is_pending(cluster, region
     follower = a.spawn("--json", "log", "r", "--follow", "--from", len(log))
     assert json.loads(hear(follower)) == log[-1]
 
-    [after] = a.rows("move", "r", "--region", "b")
+    [after] = a.rows("move", "r", "--region", "b", "--force")
     assert (after["region"], after["node"], after["state"]) == ("b", "b-node-1", "running")
     assert all(after[key] == before[key]
                for key in ("id", "owner", "labels", "created", "code", "pending_inputs"))

@@ -1,4 +1,5 @@
-"""A node's disk fills, stalls or cannot be written. No synced file is lost, and no other node or runner suffers."""
+"""A node's disk fills, stalls or cannot be written. No synced file is lost, and nobody else suffers."""
+import re
 import subprocess
 
 import pytest
@@ -33,6 +34,7 @@ def test_starts_avoid_a_node_whose_state_folder_is_read_only_until_it_heals(clus
         assert cluster.metric("node-1", "torpor_node_unhealthy") == 1
     assert await_node(cluster, "ready")["problem"] == ""
     assert cluster.create("healed")["node"] == "node-1"
+    assert re.search(r"^placed +runners=1,cpu=", cluster.ok("node", "get", "node-1"), re.M)
 
 
 def test_a_start_that_fails_on_one_node_for_any_reason_goes_to_another(cluster):
@@ -111,7 +113,8 @@ def test_a_snapshot_that_does_not_fit_a_shared_disk_fails_and_leaves_nothing(sma
         until(lambda: cluster.stored_mib() < 1, "the remains to go")
         cluster.ask("bystander", "open('file', 'w').write('kept')")
         cluster.ok("hibernate", "bystander")
-        assert cluster.sh("bystander", "cat file") == "kept" and cluster.sh("big", "sha256sum random") == digest
+        assert cluster.sh("bystander", "cat file") == "kept"
+        assert cluster.sh("big", "sha256sum random") == digest
         cluster.sh("big", "truncate -s 10M random")
         cluster.ok("hibernate", "big")
 
@@ -135,3 +138,15 @@ def test_a_disk_that_stalls_costs_the_node_neither_its_loop_nor_its_lease(small_
         assert [call.wait() for call in calls] == [0] * len(calls)
         assert cluster.evaluate("talker", "memory") == "kept" and "node_lost" not in cluster.happenings()
         assert_no_stall(cluster, "node-1")
+
+
+@pytest.mark.cluster(nodes=1)
+def test_a_commit_with_its_disk_waits_for_a_read_only_node_and_no_input_is_blamed(cluster):
+    cluster.puppet("a")
+    cluster.ask("a", "open('early', 'w')")
+    with host_disk.read_only(cluster.folder / "node-1/state"):
+        cluster.ok("send", "a", "open('file', 'w'); emit('output', 'synced'); commit(sync_disk=True)")
+        until(lambda: "Read-only file system" in cluster.get("a")["problem"])
+        assert cluster.get("a")["pending_inputs"] == 1
+    cluster.await_idle("a")
+    assert cluster.data("a", "output") == ["synced"] and cluster.system_events("a") == []

@@ -62,11 +62,11 @@ class Runner:
     def state_events(self):
         return [event for event in self.cluster.log(self.name) if event["kind"] in ("checkpoint", "delta")]
 
-    def become(self, command, **env):
+    def become(self, command, *options, **env):
         """A swap that would change nothing starts no process."""
         self.cluster.apply(name=self.name, code="handlers", command=command,
                            env={"SWAP": str(next(SWAPS)), **env})
-        self.do("swap", "handlers@1")
+        self.do("swap", "handlers@1", *options)
 
 
 @scenario
@@ -119,7 +119,7 @@ def a_cancel_stops_a_busy_handler(runner):
 def a_suspend_stops_a_busy_handler_and_its_turn_resumes(runner):
     runner.start(["add-unless-resumed", "a"], ["save"], ["add", "b"], ["block-once", "1"])
     runner.do("fork", "twin")
-    runner.become(COMMANDS[runner.language])
+    runner.become(COMMANDS[runner.language], "--force")
     runner.cluster.await_idle(runner.name)
     *before, reply = runner.outputs()
     assert before == ["blocked", "stopped by suspend"] and json.loads(reply) == {"items": ["a", "b"]}

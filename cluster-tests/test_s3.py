@@ -132,7 +132,7 @@ def test_runners_live_on_s3_and_a_stale_copy_fetches_only_the_difference(s3, clu
 
 @pytest.mark.cluster(nodes=1)
 def test_with_503s_throughout_the_runner_goes_on_whole_and_a_retry_works(s3, cluster):
-    cluster.puppet("a")
+    cluster.puppet("a", skip_turn_snapshots=True)
     cluster.ask("a", "emit('delta', 'state'); open('file', 'w').write('disk')")
     s3.fault = lambda request: (503, "SlowDown")
     message = cluster.refused("hibernate", "a")

@@ -108,7 +108,8 @@ def test_services_keep_their_grace_and_start_again_after_a_crash_of_the_agent(cl
     await_notes(cluster, ["slow"], ["started"])
     seen = init_of(cluster, runner) / "root/workspace/slow"
     with cluster.store_away():
-        shutil.copytree(cluster.folder / "store-away/cluster", cluster.store / "cluster")  # An agent needs it.
+        # An agent looks for its cluster there.
+        shutil.copytree(cluster.folder / "store-away/cluster", cluster.store / "cluster")
         (cluster.store / "default").touch()
         hibernation = cluster.spawn("hibernate", "a")
         until(lambda: "stopping" in seen.read_text())

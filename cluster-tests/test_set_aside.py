@@ -56,7 +56,8 @@ def test_the_newer_disk_of_a_node_that_returns_can_be_listed_recovered_and_disca
 
 
 def test_a_bad_id_of_a_disk_is_refused(cluster):
-    for id, cause in (("x", "NODE/NAME"), ("node-9/x-1-1", "no node"), ("node-1/..", "see `torpor disk list`"),
+    for id, cause in (("x", "NODE/NAME"), ("node-9/x-1-1", "no node"),
+                      ("node-1/..", "see `torpor disk list`"),
                       ("node-1/../runners", "see `torpor disk list`"), ("node-1/", "see `torpor disk list`")):
         assert cause in cluster.refused("disk", "discard", id)
         assert cause in cluster.refused("disk", "recover", id, "found")
@@ -132,7 +133,8 @@ def test_a_rewind_keeps_the_present_so_that_it_can_be_undone(cluster):
         assert "could not be undone" in cluster.refused("rewind", "a", target["id"])
     result = cluster.run("rewind", "a", target["id"])
     [event] = cluster.system_events("a")
-    assert f"rewind to snapshot {event['undo']}" in result.stderr.decode() and event["processes"] == ["sleep 600"]
+    assert f"rewind to snapshot {event['undo']}" in result.stderr.decode()
+    assert event["processes"] == ["sleep 600"]
     assert cluster.get("a")["undo_snapshot"] == event["undo"] and cluster.sh("a", "ls") == "first"
     for i in range(3):
         cluster.ask("a", f"open('later-{i}', 'w')")

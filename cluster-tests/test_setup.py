@@ -95,7 +95,7 @@ def test_a_new_cluster_wakes_the_old_runners_from_the_backup_and_the_store(folde
             old.puppet(name)
             old.ask(name, f"open('file', 'w').write('{name}'); emit('checkpoint', '{name}'); reply('noted')")
             old.ok("hibernate", name)
-        old.ask("awake", "open('unsaved', 'w'); reply('in the tail')")
+        old.ask("awake", "open('last', 'w'); reply('in the tail')")
         logs = {name: old.log(name) for name in ("asleep", "awake", "deleted")}
         assert etcdctl(old, "snapshot", "save", backup / "etcd.db")
         shutil.copy(old.folder / "keys/master.key", backup)
@@ -129,8 +129,8 @@ def test_a_new_cluster_wakes_the_old_runners_from_the_backup_and_the_store(folde
         until(lambda: new.node_state("node-1") == "lost")
         assert new.rows("node", "remove", "node-1") == [{"name": "node-1", "recovered": 1}]
         for name, log in logs.items():
-            assert new.evaluate(name, "[os.listdir(), open('file').read(), replayed]") == [
-                ["file"], name, [["checkpoint", name]]]
+            assert new.evaluate(name, "[sorted(os.listdir()), open('file').read(), replayed]") == [
+                ["file"] + ["last"] * (name == "awake"), name, [["checkpoint", name]]]
             assert new.log(name)[:len(log)] == log
         assert [event["event"] for event in new.system_events("awake")] == ["recovered"]
         assert [row["name"] for row in new.rows("secret", "list")] == ["key"]

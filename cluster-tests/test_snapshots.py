@@ -1,6 +1,7 @@
 """Live snapshots, and disk and log together: sync_disk, forks and rewinds."""
 import json
 import subprocess
+from unittest.mock import ANY
 
 import jwt
 import pytest
@@ -168,7 +169,8 @@ def test_a_fork_of_a_running_runner_has_its_disk_and_log_and_a_life_of_its_own(c
     assert (fork["owner"], fork["labels"], fork["pending_inputs"]) == ("ada", {"team": "x", "try": "1"}, 0)
     assert cluster.log("b")[:-1] == history and cluster.rows("timer", "list", "b") == []
     assert cluster.system_events("b") == [
-        {"event": "forked", "from": "a", "from_id": parent["id"], "snapshot": 1, "seq": len(history)}]
+        {"event": "forked", "from": "a", "from_id": parent["id"], "seq": len(history),
+         "snapshot": cluster.snapshots("a")[-1]["id"]}]
     assert cluster.evaluate("b", STATE + " + [number]") == ["forked", ["shared"], ["shared"], 4]
     claims = jwt.decode(cluster.sh("b", "cat $TORPOR_TOKEN_FILE"), options={"verify_signature": False})
     assert fork["id"] in claims.values() and parent["id"] not in claims.values()
@@ -223,7 +225,7 @@ def test_a_rewind_takes_back_disk_and_state_and_the_log_only_grows(cluster):
     assert cluster.data("a", "output")[:3] == ["in hand", "in hand", "waiting"]
     assert cluster.log("a")[:len(before)] == before
     assert cluster.system_events("a") == [
-        {"event": "rewound", "snapshot": first, "seq": seq},
+        {"event": "rewound", "snapshot": first, "seq": seq, "undo": ANY},
         {"event": "interrupted", "input": 3, "from_seq": 3, "reason": "rewound"}]
 
     step(cluster, "a", "three")

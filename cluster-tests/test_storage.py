@@ -118,7 +118,8 @@ def test_a_file_that_keeps_being_replaced_is_stored_about_once(cluster):
     cluster.create("a", resources={"disk": "4GiB"}, snapshot_every="never")
     cluster.sh("a", "head -c 24M /dev/urandom >/dev/shm/seed")
     cluster.ok("exec", "-d", "a", "--", "sh", "-c",
-               "for i in $(seq 3000); do (echo $i; cat /dev/shm/seed) >new; mv new file; echo $i >count; done")
+               "for i in $(seq 3000); do (echo $i; cat /dev/shm/seed) >new; mv new file;"
+               " echo $i >count; done")
     until(lambda: int(cluster.sh("a", "cat count || true") or 0) > 20)
     snapshot = cluster.snapshot("a")
     [row] = [row for row in cluster.snapshots("a") if row["id"] == snapshot]

@@ -13,7 +13,7 @@ SAVE_ON_SUSPEND = {"AT_SUSPEND": "emit('checkpoint', f'by {VERSION}'); commit();
 
 
 def test_a_swap_keeps_the_sandbox_the_disk_and_the_state(cluster, app):
-    app.start("a", env=SAVE_ON_SUSPEND, snapshot_every="never")
+    app.start("a", env=SAVE_ON_SUSPEND, snapshot_every="never", skip_turn_snapshots=True)
     cluster.sh("a", "echo mine >file; echo mine >/run/file; sleep 600 >/dev/null 2>&1 & echo $! >pid")
     detached = cluster.evaluate("a",
                                 "__import__('subprocess').Popen(['sh', '-c', 'while echo on; do sleep .05;"
@@ -249,7 +249,8 @@ def test_bundles_that_nothing_uses_are_collected(cluster, app):
 
 @pytest.mark.cluster(nodes=1)
 def test_a_service_keeps_the_code_that_it_was_started_in_for_as_long_as_it_runs(app, cluster):
-    loop = "cd /opt/runner; while :; do cat version >/dev/shm/seen; mv /dev/shm/seen /run/seen; sleep 0.05; done"
+    loop = ("cd /opt/runner; while :; do cat version >/dev/shm/seen; mv /dev/shm/seen /run/seen;"
+            " sleep 0.05; done")
     app.start("a", services=[["sh", "-c", loop]])
     until(lambda: cluster.sh("a", "cat /run/seen || true") == "1")
     cluster.ok("swap", "a", app.push())

@@ -35,6 +35,7 @@ def test_one_view_has_nodes_runners_drains_rollouts_and_denials(cluster, app):
         assert part in text
     text = cluster.user("app").ok("top")
     assert "1 frozen" in text and "Nodes: a token with the role app cannot" in text and "evil" not in text
+    cluster.ok("rollout", "undo", "t", "--detach")
 
 
 def test_on_a_terminal_it_follows_outlasts_an_outage_and_gives_the_screen_back(cluster):

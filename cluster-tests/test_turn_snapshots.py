@@ -1,4 +1,4 @@
-"""By default, the loss of a node takes no file of a finished turn, nor of a command that has been over for a moment."""
+"""By default, the loss of a node takes no file of a finished turn, nor of a command that ended a while ago."""
 import pytest
 
 from harness import machine, until
@@ -33,7 +33,8 @@ def test_a_turn_that_changes_the_disk_in_any_way_ends_together_with_a_snapshot(c
 def test_a_turn_takes_no_snapshot_for_reading_or_for_what_a_service_writes(cluster):
     cluster.puppet("a", snapshot_every="1h",
                    services=[["sh", "-c", "while :; do date >>service.log; sleep 0.02; done"]])
-    cluster.ask("a", "wait_for('service.log'); open('file', 'w').write('x'); open('/etc/motd', 'w').write('x')")
+    cluster.ask("a", "wait_for('service.log'); open('file', 'w').write('x');"
+                     "open('/etc/motd', 'w').write('x')")
     stored = newest(cluster, "a")
     for _ in range(3):
         cluster.ask("a", "open('file').read(), open('/etc/motd').read(), os.listdir(); time.sleep(0.1)")
@@ -62,7 +63,8 @@ def test_while_the_store_is_away_a_turn_ends_after_a_local_sync_and_get_says_so(
         for name in "first", "second":
             cluster.ask("a", f"open('{name}', 'w').write('{name} on the node')")
         until(lambda: "on its node alone" in cluster.get("a")["problem"])
-        assert any(b"second on the node" in part for part in machine.allocated(cluster.image(cluster.get("a"))))
+        image = cluster.image(cluster.get("a"))
+        assert any(b"second on the node" in part for part in machine.allocated(image))
         cluster.ok("send", "a", "reply('synced'); commit(sync_disk=True)")
         assert "synced" not in cluster.data("a", "output")
     cluster.await_output("a", "synced")

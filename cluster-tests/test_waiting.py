@@ -86,7 +86,8 @@ def test_an_idle_hibernation_names_them_too_up_to_a_limit(cluster):
     cluster.create("a", idle={"freeze": "200ms", "hibernate": "500ms"})
     cluster.sh("a", "for i in $(seq 40); do " + BACKGROUND.format("sleep 600") + " done")
     cluster.await_state("a", "hibernated")
-    assert cluster.system_events("a") == [{"event": "ended", "processes": ["sleep 600"] * 15 + ["and 25 more"]}]
+    assert cluster.system_events("a") == [
+        {"event": "ended", "processes": ["sleep 600"] * 15 + ["and 25 more"]}]
 
 
 def test_a_background_process_blocks_a_drain_until_force(cluster):
@@ -106,7 +107,8 @@ def test_writing_the_disk_is_activity_but_not_for_a_service(cluster):
     cluster.create("served", idle=idle, services=[loop])
     cluster.await_state("served", "frozen")
     until(lambda: "writing to the disk" in cluster.get("writer")["use"]["activity"])
-    assert "writing to the disk" in cluster.ok("get", "writer") and cluster.get("served")["use"]["activity"] == ""
+    assert "writing to the disk" in cluster.ok("get", "writer")
+    assert cluster.get("served")["use"]["activity"] == ""
     frozen = [event["runner"] for event in cluster.rows("events") if event["kind"] == "frozen"]
     assert "writer" not in frozen
 
@@ -123,7 +125,8 @@ def test_a_move_waits_for_a_turn_and_for_other_processes(regions):
     assert call.wait() == 0 and there.data("r", "output") == ["first half", "second half"]
 
     there.ok("exec", "-d", "r", "--", "sleep", "500")
-    assert "a detached command is running" in there.refused("move", "r", "--region", "a", "--deadline", "500ms")
+    refusal = there.refused("move", "r", "--region", "a", "--deadline", "500ms")
+    assert "a detached command is running" in refusal
     assert events(there, "r") == []
     there.ok("move", "r", "--region", "a", "--force")
     assert here.get("r")["region"] == "a"

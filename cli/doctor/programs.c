@@ -26,6 +26,8 @@ void check_programs(Report *report)
                  NULL, NULL);
     report_check(report, &(Check){ "mke2fs", probe_program, "Run `apt install e2fsprogs`." }, NULL,
                  "/sbin/mke2fs");
+    report_check(report, &(Check){ "e2fsck", probe_program, "Run `apt install e2fsprogs`." }, NULL,
+                 "/sbin/e2fsck");
 }
 
 void check_etcd_program(Report *report)

@@ -145,10 +145,14 @@ static void append_value(GString *out, json_t *value)
         g_string_append(out, json_string_value(value));
     else if (json_is_number(value))
         g_string_append_printf(out, "%.16g", json_number_value(value));
-    json_object_foreach (value, key, part)
-        g_string_append_printf(out, "%s%s=%s", out->len ? "," : "", key, json_string_value(part));
-    json_array_foreach (value, index, part)
-        g_string_append_printf(out, "%s%s", index ? " " : "", json_string_value(part));
+    json_object_foreach (value, key, part) {
+        g_string_append_printf(out, "%s%s=", index++ ? "," : "", key);
+        append_value(out, part);
+    }
+    json_array_foreach (value, index, part) {
+        g_string_append(out, index ? " " : "");
+        append_value(out, part);
+    }
 }
 
 static char *cell_of(const char *key, json_t *value)

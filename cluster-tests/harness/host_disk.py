@@ -66,7 +66,8 @@ def read_only(folder):
     """Files that are open stay writable."""
     run("mount", "--rbind", folder, folder)
     try:
-        run("mount", "-o", "remount,bind,ro", folder)
+        until(lambda: subprocess.run(["mount", "-o", "remount,bind,ro", folder]).returncode == 0,
+              "a moment with no write under way")
         yield
     finally:
         run("umount", "--lazy", folder)

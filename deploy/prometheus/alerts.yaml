@@ -117,6 +117,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} is out of disk, and has frozen its runners."
+      - alert: TorporNodeUnhealthy
+        expr: torpor_node_unhealthy == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is unhealthy. `torpor node list` gives the cause."
+      - alert: TorporDisksSetAside
+        expr: torpor_node_disks{state="set_aside"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps a disk with unstored work, for a time. See `torpor disk list`."
       - alert: TorporNodeDiskFills
         expr: predict_linear(torpor_node_disk_free_bytes[1h], 4 * 3600) < 0
         for: 30m

@@ -86,6 +86,11 @@ tests:
       - {series: 'torpor_node_fenced{instance="good"}', values: 0x59 1}
       - {series: 'torpor_node_starved{instance="bad"}', values: 1x60}
       - {series: 'torpor_node_starved{instance="good"}', values: 0x60}
+      - {series: 'torpor_node_unhealthy{instance="bad"}', values: 1x60}
+      - {series: 'torpor_node_unhealthy{instance="good"}', values: 0x58 1 1}
+      - {series: 'torpor_node_disks{instance="bad", state="set_aside"}', values: 1x60}
+      - {series: 'torpor_node_disks{instance="good", state="set_aside"}', values: 0x60}
+      - {series: 'torpor_node_disks{instance="good", state="running"}', values: 1x60}
       - {series: 'torpor_node_disk_free_bytes{instance="bad"}', values: 2000-10x60}
       - {series: 'torpor_node_disk_free_bytes{instance="good"}', values: 2000-5x60}
       - {series: 'torpor_bridge_up{instance="bad"}', values: 0x60}
@@ -98,6 +103,8 @@ tests:
         exp_samples:
           - {labels: '{alertname="TorporNodeFenced", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporNodeStarved", instance="bad"}', value: 1}
+          - {labels: '{alertname="TorporNodeUnhealthy", instance="bad"}', value: 1}
+          - {labels: '{alertname="TorporDisksSetAside", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporNodeDiskFills", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporBridgeDown", instance="bad"}', value: 1}
           - {labels: '{alertname="TorporAuditBacklog", instance="bad"}', value: 1}

@@ -38,6 +38,8 @@ state_dir: /var/lib/torpor/node
 # How long unpacked code and images are kept once nothing here uses them.
 #code_retention: 10m
 #image_retention: 1d
+# How long a disk that is set aside is kept.
+#set_aside_retention: 7d
 # How long a runner process has to answer `suspend` or `cancel`.
 #grace: 10s
 

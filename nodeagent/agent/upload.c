@@ -347,8 +347,12 @@ Cluster__CommitResponse *upload_with_commit(Instance *instance, Cluster__CommitR
 {
     g_autoptr(Upload) upload = upload_begin(instance, error);
     if (!upload || !(stays_here(instance) ? on_volume(upload->instance, volume_flush, error)
-                                          : write_live(upload, error)))
+                                          : write_live(upload, error))) {
+        /* Whatever ails the node or the store is no fault of the commit. */
+        if (!error_is(*error, ERR_ABORTED) && !error_is(*error, ERR_CANCELLED))
+            error_recode(error, ERR_UNAVAILABLE);
         return NULL;
+    }
     request->snapshot = upload->snapshot;
     upload->is_handed_out = TRUE;
     Cluster__CommitResponse *response = seat_call(&instance->seat, "Commit", request, arena, error);

@@ -239,15 +239,16 @@ gboolean session_log_input(Entry *entry, const char *node, const Cluster__LogInp
     return view != NULL;
 }
 
-static gboolean blame_input(Change *change, uint64_t input, const char *cause, GError **error)
+static gboolean blame_input(Change *change, uint64_t input, const Cluster__EndSessionRequest *ending,
+                            GError **error)
 {
     if (change->mailbox.front_cancelled)
         return inbox_end(change, input, "cancelled", error);
-    if (++change->mailbox.front_crashes < CRASHES_TO_SET_ASIDE)
+    if (ending->is_blameless || ++change->mailbox.front_crashes < CRASHES_TO_SET_ASIDE)
         return TRUE;
     log_append_json(change, KIND(SYSTEM), input,
                     json_pack("{ss sI si ss}", "event", "set_aside", "input", (json_int_t)input, "crashes",
-                              CRASHES_TO_SET_ASIDE, "cause", cause));
+                              CRASHES_TO_SET_ASIDE, "cause", ending->cause));
     return inbox_end(change, input, "set_aside", error);
 }
 
@@ -274,7 +275,7 @@ static gboolean end(Change *change, void *arg, GError **error)
         mailbox->ready_epoch = change->runner.epoch;
     if (!request->is_blameless && release_note_exit(&change->runner, request->cause, change->arena))
         mailbox->front_crashes = 0;
-    return (!input || blame_input(change, input, request->cause, error)) && log_flush(change, error);
+    return (!input || blame_input(change, input, request, error)) && log_flush(change, error);
 }
 
 gboolean session_check_texts(const char *cause, const char *output, GError **error)

@@ -45,8 +45,7 @@ gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error
     Region *region = &scheduler->region;
     region->etcd = etcd_new(region->config->etcd);
     region->upkeep = upkeep_start(region->etcd, &region->is_sweeper);
-    if (!continuity_start(region, error))
-        return FALSE;
+    continuity_start(region);
     region->vaults = vaults_new(region->etcd, region->store, master);
     region->demands = demands_new();
     region->space = space_new();

@@ -36,11 +36,8 @@ static void run_scheduler(void *slot)
     Key master;
     key_init(&master, (Binary){ KEY_BYTES, arena_alloc(arena, KEY_BYTES) });
     GError *error = NULL;
-    promise(scheduler_complete_config(config, &error), "a scheduler has no config: %s", error->message);
-    if (!scheduler_start(scheduler, &master, &error)) {
-        log_error("%s", error->message);
-        loop_exit(EXIT_FAILURE);
-    }
+    promise(scheduler_complete_config(config, &error) && scheduler_start(scheduler, &master, &error),
+            "a scheduler has not started: %s", error->message);
 }
 
 static void boot_scheduler(void *arg)

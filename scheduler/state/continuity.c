@@ -10,7 +10,8 @@
 
 #define ID_BYTES 8
 #define RETRY_MS 250
-#define RETRY_LIMIT_MS 5000
+#define RETRY_LIMIT_MS 2000
+#define STORE_PATIENCE_MS 2000
 #define WITNESSES 16
 #define WITNESS_TIMEOUT_MS 1000
 #define RESTORE_ADVICE                                                                                       \
@@ -21,6 +22,7 @@ typedef struct Continuity {
     int64_t generation;
     gboolean is_in_store, is_checked;
     int64_t recorded_revision;
+    Cond tried;
 } Continuity;
 
 /* What etcd says. */
@@ -123,23 +125,20 @@ static gboolean check_once(Region *region, GError **error)
 {
     Continuity *continuity = region->continuity;
     g_autoptr(Arena) arena = arena_new();
-    g_autoptr(GError) outage = NULL;
     InEtcd etcd;
     StoreIdentities store = { 0 };
-    identity_read_store(region->store, continuity->id ? continuity->id : "", &store, arena, &outage);
+    Continuity known = *continuity;
+    if (!identity_read_store(region->store, known.id ? known.id : "", &store, arena, error)) {
+        error_recode(error, ERR_UNAVAILABLE);
+        return FALSE;
+    }
     if (!read_etcd(region, &etcd, arena, error))
         return FALSE;
-    if (outage && !etcd.is_in_use)
-        return fail(error, ERR_UNAVAILABLE, "a new cluster must first look at its store: %s",
-                    outage->message);
     if (!etcd.identity)
         return give_identity(region, &etcd, store.other_id, error);
-    gboolean is_news = !continuity->id || continuity->is_in_store != etcd.identity->is_in_store;
     take_over(continuity, etcd.identity);
-    if (outage)
-        return fail(error, ERR_TIMEOUT, "%s", outage->message);
-    if (is_news) /* The store was read too early to be judged. */
-        return TRUE;
+    if (!known.id || known.is_in_store != etcd.identity->is_in_store)
+        return TRUE; /* The store was read too early to be judged. */
     if (!store.own || !etcd.identity->is_in_store)
         return claim_store(region, &etcd, &store, error);
     if (identity_is_later(store.own, etcd.identity) && !region->config->hold_deletions)
@@ -158,40 +157,48 @@ static gboolean check_once(Region *region, GError **error)
     return TRUE;
 }
 
-/* With `may_postpone`, it gives up while only the store is away: runners can go on without that. */
-static gboolean check(Region *region, gboolean may_postpone, GError **error)
-{
-    gboolean has_seen_mismatch = FALSE;
-    for (int64_t delay_ms = RETRY_MS; !region->continuity->is_checked;) {
-        g_autoptr(GError) cause = NULL;
-        if (check_once(region, &cause) || error_is(cause, ERR_ABORTED))
-            continue;
-        if (error_is(cause, ERR_PRECONDITION)) {
-            if (has_seen_mismatch)
-                return fail_with(error, cause);
-            has_seen_mismatch = TRUE; /* Another scheduler may have begun the cluster between two reads. */
-            continue;
-        }
-        if (delay_ms == RETRY_MS)
-            log_warning("check the cluster's identity: %s", cause->message);
-        if (may_postpone && error_is(cause, ERR_TIMEOUT) && region->continuity->id)
-            break;
-        coro_back_off(&delay_ms, may_postpone ? 2 * RETRY_MS : RETRY_LIMIT_MS);
-    }
-    return TRUE;
-}
-
 G_GNUC_NORETURN static void stop_scheduler(const char *reason)
 {
     log_error("%s", reason);
     loop_exit(EXIT_FAILURE);
 }
 
-static void check_later(void *region)
+static void check(void *arg)
 {
-    g_autoptr(GError) error = NULL;
-    if (!check(region, FALSE, &error))
-        stop_scheduler(error->message);
+    Region *region = arg;
+    Continuity *continuity = region->continuity;
+    gboolean has_seen_mismatch = FALSE;
+    for (int64_t delay_ms = RETRY_MS; !continuity->is_checked;) {
+        g_autoptr(GError) cause = NULL;
+        if (check_once(region, &cause) || error_is(cause, ERR_ABORTED))
+            continue;
+        if (error_is(cause, ERR_PRECONDITION)) {
+            if (has_seen_mismatch)
+                stop_scheduler(cause->message);
+            has_seen_mismatch = TRUE; /* Another scheduler may have begun the cluster between two reads. */
+            continue;
+        }
+        if (delay_ms == RETRY_MS)
+            log_warning("check the cluster's identity: %s", cause->message);
+        cond_broadcast(&continuity->tried);
+        coro_back_off(&delay_ms, RETRY_LIMIT_MS);
+    }
+    cond_broadcast(&continuity->tried);
+}
+
+/* Runners can go on without the store. Only a new cluster must first look at it. */
+static gboolean go_on_unchecked(Region *region)
+{
+    g_autoptr(Arena) arena = arena_new();
+    g_autoptr(GError) outage = NULL;
+    InEtcd etcd;
+    if (!read_etcd(region, &etcd, arena, &outage) || !etcd.is_in_use)
+        return FALSE;
+    if (etcd.identity)
+        take_over(region->continuity, etcd.identity);
+    else
+        give_identity(region, &etcd, NULL, &outage);
+    return etcd.identity != NULL;
 }
 
 /* ---- While it serves */
@@ -232,19 +239,20 @@ static void on_changed(void *region, const EtcdPair *pair)
     coro_spawn(look_at_etcd, region);
 }
 
-gboolean continuity_start(Region *region, GError **error)
+void continuity_start(Region *region)
 {
-    region->continuity = g_new0(Continuity, 1);
-    if (!check(region, TRUE, error))
-        return FALSE;
-    if (!region->continuity->is_checked)
-        coro_spawn(check_later, region);
+    Continuity *continuity = region->continuity = g_new0(Continuity, 1);
+    coro_spawn(check, region);
+    while (!continuity->is_checked) {
+        cond_wait(&continuity->tried, deadline_in(STORE_PATIENCE_MS));
+        if (!continuity->is_checked && go_on_unchecked(region))
+            break;
+    }
     mirror_start(region->etcd, &(Mirror){ .prefix = KEY_IDENTITY,
                                           .changes_only = TRUE,
                                           .reset = on_reset,
                                           .changed = on_changed,
                                           .context = region });
-    return TRUE;
 }
 
 gboolean continuity_check_store(const Region *region, GError **error)

@@ -7,9 +7,9 @@
 #pragma once
 #include "scheduler/state/region.h"
 
-/* Yields, however long etcd is away, and must come before any other write. ERR_PRECONDITION on a mismatch,
- * with what to do. A mismatch that shows later ends the process. */
-gboolean continuity_start(Region *region, GError **error);
+/* Yields, however long etcd is away, and must come before any other write. A mismatch, now or later, ends the
+ * process with what to do. */
+void continuity_start(Region *region);
 /* ERR_UNAVAILABLE until the store has been held against etcd. Nothing may be collected before that. */
 gboolean continuity_check_store(const Region *region, GError **error);
 
