@@ -1,4 +1,4 @@
-"""By default, the loss of a node takes no file of a finished turn, nor of a command that ended a while ago."""
+"""By default, the loss of a node takes no file of a finished turn, nor of a command that has ended."""
 import pytest
 
 from harness import machine, until
