@@ -68,7 +68,7 @@ def test_a_process_that_has_suspended_is_replaced_if_the_hibernation_is_called_o
 
 
 def test_a_sync_disk_commit(cluster):
-    cluster.puppet("a", snapshot_every="never")
+    cluster.puppet("a", snapshot_every="never", skip_turn_snapshots=True)
     for step in "snapshot-frozen", "snapshot-map-stored", "snapshot-committed":
         crash(cluster, "node-1", step, "send", "a",
               f"open('{step}', 'w'); reply('{step}'); commit(sync_disk=True)")

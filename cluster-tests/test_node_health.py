@@ -1,10 +1,11 @@
 """A node's disk fills, stalls or cannot be written. No synced file is lost, and nobody else suffers."""
+import os
 import re
 import subprocess
 
 import pytest
 
-from harness import host_disk, machine, until
+from harness import host_disk, images, machine, until
 from harness.host_disk import state_on
 from harness.slow_dns import assert_no_stall
 
@@ -117,6 +118,18 @@ def test_a_snapshot_that_does_not_fit_a_shared_disk_fails_and_leaves_nothing(sma
         assert cluster.sh("big", "sha256sum random") == digest
         cluster.sh("big", "truncate -s 10M random")
         cluster.ok("hibernate", "big")
+
+
+@pytest.mark.cluster(nodes=1)
+def test_an_image_that_does_not_fit_a_shared_disk_is_refused_and_stops_no_runner(small_disk, cluster):
+    with state_on(cluster, small_disk, with_store=True):
+        cluster.puppet("bystander")
+        (small_disk / "ballast").write_bytes(bytes(int(host_disk.free_mib(small_disk) - 110) << 20))
+        archive = images.tar(*images.busybox(), images.entry("random", os.urandom(90 << 20)))
+        assert "nearly full" in cluster.refused("image", "import", "big", "-", stdin=archive)
+        assert cluster.node_state("node-1") == "ready" and cluster.ask("bystander", "reply('on')") == "on"
+        until(lambda: cluster.stored_mib() < 1, "the remains to go")
+        images.import_root(cluster, "small")
 
 
 @pytest.mark.cluster(node_lease="3s")

@@ -14,6 +14,8 @@ struct Store {
     /* Appends StoreItems: the objects, or else the folders. */
     gboolean (*list)(Store *store, const char *prefix, gboolean folders, GArray *items, GError **error);
     void (*free)(Store *store);
+    /* NULL for a store that has no end. */
+    gboolean (*check_room)(Store *store, size_t bytes, GError **error);
 };
 
 Store *folder_store_open(const char *path, GError **error);

@@ -4,6 +4,7 @@
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "common/base/file.h"
@@ -14,6 +15,9 @@
 #define PUT_ATTEMPTS 5
 /* A folder that hangs, as one on NFS can, must leave threads of the pool for the daemon's other work. */
 #define JOBS_AT_ONCE 16
+/* Twice a node's default `disk_floor`. Nodes begin to hold their runners back below that. */
+#define RESERVE_DIVISOR 5
+#define LIMIT_RESERVE_BYTES (4ULL << 30)
 
 typedef struct {
     Store store;
@@ -125,6 +129,19 @@ static gboolean list_files(void *arg, GError **error)
     return !problem || fail(error, ERR_UNAVAILABLE, "%s", g_strerror(problem));
 }
 
+static gboolean check_free_space(void *arg, GError **error)
+{
+    const Job *job = arg;
+    struct statvfs status;
+    if (statvfs(job->root, &status) < 0)
+        return fail(error, ERR_UNAVAILABLE, "examine the store's folder: %s", g_strerror(errno));
+    uint64_t reserve = MIN(status.f_blocks * status.f_frsize / RESERVE_DIVISOR, LIMIT_RESERVE_BYTES);
+    return status.f_bavail * status.f_frsize >= reserve + job->data.len ||
+           fail(error, ERR_EXHAUSTED,
+                "the store's disk is nearly full, and its last %u MiB are kept for runners",
+                (unsigned)(reserve >> 20));
+}
+
 /* An agent is root, and a scheduler is not. So root acts as the folder's owner, who can then read what it
  * writes, and cannot lead it astray with a link. These ids are the thread's own. */
 static gboolean run_as_owner(void *arg, GError **error)
@@ -179,6 +196,11 @@ static gboolean folder_list_keys(Store *store, const char *prefix, gboolean fold
     return run(store, list_files, &(Job){ .key = prefix, .folders = folders, .result = items }, error);
 }
 
+static gboolean folder_check_room(Store *store, size_t bytes, GError **error)
+{
+    return run(store, check_free_space, &(Job){ .key = "", .data.len = bytes }, error);
+}
+
 static void folder_free(Store *store)
 {
     g_free(((Folder *)store)->root);
@@ -190,7 +212,12 @@ Store *folder_store_open(const char *path, GError **error)
     if (!check_root(path, error))
         return NULL;
     Folder *folder = g_new0(Folder, 1);
-    folder->store = (Store){ folder_put, folder_get, folder_remove, folder_list_keys, folder_free };
+    folder->store = (Store){ .put = folder_put,
+                             .get = folder_get,
+                             .remove = folder_remove,
+                             .list = folder_list_keys,
+                             .free = folder_free,
+                             .check_room = folder_check_room };
     folder->root = g_canonicalize_filename(path, NULL);
     return &folder->store;
 }

@@ -37,6 +37,11 @@ gboolean store_put(Store *store, const char *key, Binary data, GError **error)
            fail_in(error, "store %s: ", key);
 }
 
+gboolean store_check_room(Store *store, size_t bytes, GError **error)
+{
+    return !store->check_room || store->check_room(store, bytes, error);
+}
+
 static GBytes *get(Store *store, const char *key, StoreRange range, GError **error)
 {
     GBytes *data = check_key(key, error) ? store->get(store, key, range, error) : NULL;

@@ -15,6 +15,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
 
 /* Durable and whole when it returns. After an error the object may exist. */
 gboolean store_put(Store *store, const char *key, Binary data, GError **error);
+/* For large writes that can be refused. ERR_EXHAUSTED if that many bytes would take a folder's file system
+ * near the default `disk_floor` of a node that shares it. */
+gboolean store_check_room(Store *store, size_t bytes, GError **error);
 /* ERR_NOT_FOUND if the store is there and the object is not; ERR_DAMAGED if it is too long, or too short. */
 GBytes *store_get(Store *store, const char *key, size_t limit_bytes, GError **error);
 GBytes *store_get_range(Store *store, const char *key, size_t offset, size_t length, GError **error);

@@ -168,7 +168,8 @@ static void keep_expiring(void *arg)
                 g_ptr_array_add(expired, g_strdup(g_tree_node_key(at)));
         for (guint i = 0; i < expired->len; i++) {
             g_autoptr(GError) error = NULL;
-            if (!set_aside_discard(node, expired->pdata[i], &error) && !error_is(error, ERR_NOT_FOUND))
+            set_aside_discard(node, expired->pdata[i], &error);
+            if (error && !error_is(error, ERR_NOT_FOUND))
                 log_warning("delete an expired disk: %s", error->message);
         }
     }

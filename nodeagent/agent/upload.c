@@ -381,6 +381,7 @@ gboolean upload_last(Instance *instance, uint64_t hibernation, const GPtrArray *
     g_autoptr(Upload) upload = upload_begin(instance, error);
     if (!upload || !write_frozen(upload, error))
         return FALSE;
+    g_assert(upload->snapshot);
     upload->snapshot->ended_processes = (char **)ended->pdata;
     upload->snapshot->n_ended_processes = ended->len;
     upload->is_handed_out = TRUE;

@@ -34,9 +34,11 @@ static int64_t ask_revision(Members *members, Arena *arena, GError **error)
     Etcd__Range range = ETCD__RANGE__INIT;
     range.key = "torpor";
     const Etcd__Page *page = members_send(members, METHOD_RANGE, &range, NULL, arena, error);
-    if (page && !page->header)
+    if (page && page->header)
+        return page->header->revision;
+    if (page)
         error_set(error, ERR_UNAVAILABLE, "etcd's answer has no revision");
-    return *error ? 0 : page->header->revision;
+    return 0;
 }
 
 /* The second look at the revision shows that the lease has not gone to the right etcd. */

@@ -45,8 +45,9 @@ static void store_part(void *arg)
     Parts *parts = arg;
     g_autofree char *name = g_strdup_printf("%s%u", parts->import->folder, parts->count++);
     loop_offload(hash_part, parts, NULL);
-    object_put(parts->import->vault, "image", name, (Binary){ parts->storing->len, parts->storing->data },
-               &parts->error);
+    Binary data = { parts->storing->len, parts->storing->data };
+    if (store_check_room(parts->import->vault->store, data.len, &parts->error))
+        object_put(parts->import->vault, "image", name, data, &parts->error);
 }
 
 static gboolean await_stored(Parts *parts, GError **error)
