@@ -1,4 +1,5 @@
 """Runners freeze and hibernate by themselves, and only when they are idle."""
+import contextlib
 import os
 import random
 import signal
@@ -143,9 +144,21 @@ def test_a_runner_that_is_frozen_between_two_crashes_hears_a_message(cluster):
 
 
 def test_a_runner_sleeps_while_the_bridge_is_down(cluster):
-    cluster.create("a", idle={"freeze": "100ms", "hibernate": "1s"})
-    until(lambda: cluster.get("a")["state"] == "hibernated"
-          or (bridge := cluster.bridge()) and os.kill(bridge, signal.SIGKILL))
+    cluster.puppet("a", "--node", "node-1", idle={"freeze": "100ms", "hibernate": "1s"})
+    cluster.ask("a", "say(type='hold')")
+    killed = set()
+
+    def keep_bridge_down():
+        if bridge := cluster.bridge():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(bridge, signal.SIGKILL)
+                killed.add(bridge)
+        return cluster.get("a")["state"] == "hibernated"
+
+    until(lambda: not keep_bridge_down() and killed, "the bridge to be killed")
+    cluster.ok("send", "a", "say(type='release')")
+    until(keep_bridge_down, "the runner to hibernate")
+    assert len(killed) > 1, "the agent has not started its bridge again meanwhile"
 
 
 def test_with_the_store_away_an_idle_runner_waits_and_says_why(cluster):
