@@ -15,13 +15,13 @@ static inline Binary fuzz_take(Binary *rest, size_t size)
     return part;
 }
 
-/* A size of parts that varies with the input, so that the fuzzer can move the cuts. */
+/* Returns a part size that varies with the input, so that the fuzzer can move the cuts. */
 static inline size_t fuzz_step(Binary input)
 {
     return 2 + input.len % 13;
 }
 
-/* Its receiver must be able to decode the message. */
+/* Asserts that a receiver could decode the message. */
 static inline void fuzz_check_message(const void *message)
 {
     g_autoptr(Arena) arena = arena_new();

@@ -1,5 +1,5 @@
-/* HTTP/1: a stream that is cut has the same messages, and so has one that is written anew. An input that
- * starts with "HTTP" is a server's. */
+/* HTTP/1: a stream yields the same messages however it is cut, and again after the bridge has rewritten
+ * it. An input that starts with "HTTP" is parsed as a response. */
 #include "bridge/inspect/http.h"
 
 #include "fuzz/fuzz.h"
@@ -50,7 +50,8 @@ static char *read_message(Role role, Binary *rest, size_t step, GString *written
 
 static void check(Role role, Binary input)
 {
-    /* A malformed message may be refused in one way of cutting alone. Those that are accepted must agree. */
+    /* A malformed message may be refused under some ways of cutting only. The ways that accept it must
+     * agree. */
     const size_t steps[] = { FUZZ_WHOLE, 1, fuzz_step(input) };
     g_autofree char *first = NULL;
     size_t first_left = 0;

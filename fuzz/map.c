@@ -8,7 +8,7 @@
 
 #define PACK_BYTES ((size_t)4 << 20)
 
-/* It begins with a chunk of zeros, sealed under a digest of zeros. */
+/* Stores a pack that begins with a chunk of zeros, sealed under a digest of zeros. */
 static void put_chunks(void)
 {
     g_autofree uint8_t *pack = g_malloc0(PACK_BYTES);

@@ -1,10 +1,11 @@
-/* Masking: every echo is starred, however the stream is cut and however echoes overlap, and nothing else is
- * changed. The first two lines of an input are secrets, and the rest is the stream. */
+/* Masking: every occurrence of a secret is starred, however the stream is cut and however occurrences
+ * overlap, and nothing else is changed. The first two lines of an input are secrets, and the rest is the
+ * stream. */
 #include "bridge/inspect/mask.h"
 
 #include "fuzz/fuzz.h"
 
-/* What mask.h lets through of an echo that is cut. */
+/* How many bytes of a secret the mask may reveal when the stream is cut inside that secret. */
 #define SHOWN_BYTES 3
 
 static char *take_secret(Binary *rest)
@@ -23,7 +24,7 @@ static size_t echo_at(Binary text, size_t at, const char *secret)
                : 0;
 }
 
-/* The text with all of each echo starred, but for its first bytes. */
+/* Returns the text with each occurrence of a secret starred, except for its first `shown_bytes`. */
 static GBytes *star_echoes(Binary text, const char *const *secrets, size_t shown_bytes)
 {
     uint8_t *starred = g_memdup2(text.data, text.len);
@@ -34,7 +35,7 @@ static GBytes *star_echoes(Binary text, const char *const *secrets, size_t shown
     return g_bytes_new_take(starred, text.len);
 }
 
-/* Each byte goes out as one of the two has it. */
+/* Each byte of the output must equal that byte in `most` or in `least`. */
 static void check_stream(Mask *mask, Binary text, size_t step, GBytes *most, GBytes *least)
 {
     const uint8_t *one = g_bytes_get_data(most, NULL), *other = g_bytes_get_data(least, NULL);

@@ -1,5 +1,5 @@
 /* An object's header, and the compressed frame after it. An input is an object whose frame is not yet
- * encrypted: as it is, it never opens; once that is sealed, it opens to no more than the limit. */
+ * encrypted. Unencrypted, it must never open. Once sealed, it must not expand past the limit. */
 #include "fuzz/fuzz.h"
 #include "fuzz/vault.h"
 

@@ -17,7 +17,7 @@ int main(int argc, char **argv)
         g_autoptr(GBytes) content = file_read(path, LIMIT_INPUT_BYTES, &error);
         g_assert_no_error(error);
         g_printerr("%s\n", path);
-        /* With no NUL after it, so that ASan sees a read past the end. */
+        /* The copy has no NUL after it, so that ASan sees a read past the end. */
         Binary input = binary_from_bytes(content);
         g_autofree uint8_t *exact = g_memdup2(input.data, input.len);
         LLVMFuzzerTestOneInput(exact ? exact : input.data, input.len);

@@ -1,5 +1,5 @@
-/* Egress rules: one that is stored in its usual spelling means what it did. An input is a rule, and on a
- * second line a name to hold against it. */
+/* Egress rules: a rule means the same after it is formatted and parsed again. An input is a rule, and on a
+ * second line a name to match against it. */
 #include "common/policy/rule.h"
 
 #include "fuzz/fuzz.h"
@@ -18,7 +18,7 @@ static void check_name(const GArray *rules, const char *text)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    /* As message_decode() leaves a string. */
+    /* message_decode() guarantees valid UTF-8, so the parser never sees anything else. */
     g_autofree char *text = g_utf8_make_valid((const char *)data, (gssize)size);
     char *name = strchrnul(text, '\n');
     if (*name)

@@ -1,4 +1,4 @@
-/* A connection's first bytes: a verdict on some of them stands when more have come. */
+/* A connection's first bytes: once the protocol has been recognised, more bytes do not change the result. */
 #include "bridge/inspect/sniff.h"
 
 #include "fuzz/fuzz.h"

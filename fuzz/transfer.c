@@ -14,7 +14,7 @@
 #define LIMIT_CLIMBS 2
 #define DEPTH (LIMIT_LINES * LIMIT_CLIMBS)
 
-/* Folders, each in the one before, and then a file that lies beside the destination. */
+/* A chain of nested folders, and last a file that lies beside the destination. */
 static struct {
     char *path;
     struct stat status;
@@ -38,7 +38,7 @@ static void make_outside(void)
     if (folder_make(destination, 0700, &error))
         file_replace(outside[DEPTH].path, "kept", strlen("kept"), &error);
     g_assert_no_error(error);
-    /* With a time long past, any write shows, however coarse the clock. */
+    /* The times are set far in the past, so that any write shows, however coarse the clock is. */
     for (int i = 0; i <= DEPTH; i++) {
         g_assert_no_errno(utimensat(AT_FDCWD, outside[i].path, (struct timespec[2]){ 0 }, 0));
         g_assert_no_errno(lstat(outside[i].path, &outside[i].status));

@@ -1,11 +1,13 @@
-/* A chunk is known by the digest of its content, so two vaults can be compared without reading any. One that
- * is copied gets the other key, and stays compressed. */
+/* Copies a snapshot to a vault that has another key. Chunks are identified by the digest of their content,
+ * so the two vaults can be compared without reading any chunk. A copied chunk is encrypted again, and
+ * stays compressed. */
 #include "snapshot/draft.h"
 
 typedef struct {
     const Vault *from, *to;
-    const Stored__DiskMap *map, *parent; /* The second is in `to`, or NULL. */
-    GArray *pages;                       /* Those that may differ. */
+    /* `parent` is the map of an earlier copy in `to`, or NULL. */
+    const Stored__DiskMap *map, *parent;
+    GArray *pages;                       /* The indexes of the pages that may differ. */
     Draft *draft;
 } Carrier;
 
@@ -62,7 +64,8 @@ static const Stored__FrameRef *frame_of(const Stored__DiskMap *map, uint32_t ind
     return page ? page->frame : NULL;
 }
 
-/* The known original may have been collected by now. Then every page is compared. */
+/* Lists the pages that may differ. If the earlier original has been garbage collected, every page is
+ * compared. */
 static void choose_pages(const Carrier *carrier, const Stored__SnapshotRef *original, Arena *arena)
 {
     g_autoptr(GError) ignored = NULL;

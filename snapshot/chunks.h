@@ -1,4 +1,4 @@
-/* A disk is cut into chunks, and those are grouped in pages. */
+/* A disk is divided into chunks, and chunks are grouped into pages. */
 #pragma once
 #include "common/base/message.h"
 
@@ -30,8 +30,8 @@ static inline void page_set_put(PageSet *set, uint32_t chunk, gboolean member)
 
 size_t page_set_count(const PageSet *set);
 
-/* A set of the chunks of a disk: chunk N is bit N of the whole. Free it with g_free(). Where one is read,
- * NULL stands for all chunks. */
+/* A set of the chunks of a disk, in which chunk N is bit N. Free it with g_free(). Functions that only
+ * read a set take NULL to mean all chunks. */
 typedef struct {
     size_t page_count;
     PageSet pages[];
@@ -39,8 +39,8 @@ typedef struct {
 
 ChunkSet *chunks_new(uint64_t disk_bytes);
 PageSet chunks_of_page(const ChunkSet *set, uint32_t page);
-/* Borrows. */
+/* Returns the set's bitmap, without copying it. */
 Binary chunks_bits(const ChunkSet *set);
-/* Adds a bitmap of that kind. */
+/* Adds the chunks of a bitmap that has the layout of chunks_bits(). */
 void chunks_add(ChunkSet *set, Binary bits);
 size_t chunks_count(const ChunkSet *set);

@@ -1,23 +1,25 @@
-/* A frame opens wherever it is, so it is copied from pack to pack as it is. */
+/* Compaction moves the live frames out of packs that are mostly dead. A frame's encryption does not depend
+ * on its position, so frames are copied from pack to pack unchanged. */
 #include "proto/limits.h"
 #include "snapshot/draft.h"
 
-/* A smaller pack counts as this large, for the request that it costs each restore. */
+/* A smaller pack is counted as this large, because each pack costs every restore a request. */
 #define LEAST_PACK_BYTES (256 * KIB)
-/* Packs are rewritten once that frees this much, and this part of what is live. */
+/* Packs are rewritten only if that frees at least this many bytes, and at least this fraction of the live
+ * bytes. */
 #define LEAST_GAIN_BYTES (8 * MIB)
 #define LEAST_GAIN_DIVISOR 8
 
 typedef struct {
     const Vault *vault;
     const Stored__DiskMap *map;
-    GHashTable *doomed; /* The names of packs. */
-    GArray *pages;      /* Those that use one. */
+    GHashTable *doomed; /* The names of the packs to empty. */
+    GArray *pages;      /* The indexes of the pages that use such a pack. */
     Draft *draft;
-    gboolean is_strict; /* Damage is an error. */
+    gboolean is_strict; /* If set, a damaged page is an error and is not skipped. */
 } Compaction;
 
-/* Returns whether it is worth the work. */
+/* Chooses the packs that are less than half live. Returns whether rewriting them frees enough. */
 static gboolean choose_packs(const Stored__DiskMap *map, GHashTable *doomed, uint64_t *moved_bytes)
 {
     g_autofree uint64_t *live = g_new0(uint64_t, map->n_packs);
@@ -56,7 +58,7 @@ static gboolean take_frames(void *arg, const Run *run, GError **error)
     return TRUE;
 }
 
-/* A page that cannot be read stays as it is: that is for a check of the store to report. */
+/* Unless the compaction is strict, a damaged page stays as it is, for `torpor store check` to report. */
 static gboolean move_page(void *arg, size_t slot, GError **error)
 {
     const Compaction *compaction = arg;

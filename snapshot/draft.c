@@ -5,8 +5,8 @@
 
 #define PACK_BYTES (16 * MIB)
 #define NAME_RANDOM_BYTES 12
-/* Each holds a pack that is partly filled. Small ones, for which a runner may be waiting, have their own
- * turns. */
+/* Each draft holds a partly filled pack in memory, so their number is limited. Small drafts have a limit
+ * of their own, because a runner may be waiting for one. */
 #define LARGE_DRAFTS_AT_ONCE 3
 #define SMALL_DRAFTS_AT_ONCE 8
 #define SMALL_DRAFT_BYTES (4 * MIB)
@@ -17,11 +17,13 @@ struct Draft {
     uint64_t size_bytes;
     Permit *permit;
     Arena *arena;
-    GPtrArray *packs;   /* The parent's, then the new ones. Pages refer to them by their place here. */
-    GHashTable *places; /* By the name of a pack. */
+    /* The parent's packs, followed by the new ones. Pages refer to a pack by its position here. */
+    GPtrArray *packs;
+    GHashTable *places; /* The position of each pack in `packs`, by its name. */
     size_t first_new;
-    Stored__MapPage **pages;  /* By index. */
-    GByteArray *open_content; /* Of the last pack, while that is being filled. */
+    Stored__MapPage **pages;  /* Indexed by page number. */
+    /* The content of the last pack while it is being filled, or NULL. */
+    GByteArray *open_content;
 };
 
 static void add_pack(Draft *draft, Stored__Pack *pack)
@@ -84,7 +86,8 @@ static Stored__Pack *last_pack(const Draft *draft)
     return draft->packs->pdata[draft->packs->len - 1];
 }
 
-/* The result refers to its pack by the place in the draft, and borrows the digest. */
+/* Appends a frame to the open pack. The result refers to the pack by its position in the draft, and points
+ * to `digest`. */
 static Stored__FrameRef add_frame(Draft *draft, uint32_t index, Digest *digest, GBytes *sealed)
 {
     if (!draft->open_content) {
@@ -104,7 +107,7 @@ static Stored__FrameRef add_frame(Draft *draft, uint32_t index, Digest *digest, 
     return frame;
 }
 
-/* Other pages go on, into a new pack, while this one is uploaded. */
+/* Uploads the open pack if it has at least `least_bytes`. During the upload, other pages fill a new pack. */
 static gboolean flush_pack(Draft *draft, size_t least_bytes, GError **error)
 {
     if (!draft->open_content || draft->open_content->len < least_bytes)
@@ -117,7 +120,8 @@ static gboolean flush_pack(Draft *draft, size_t least_bytes, GError **error)
     return TRUE;
 }
 
-/* Returns the place of the frame's pack among the page's shares. */
+/* Adds the frame's size to the bytes that the page uses of its pack. Returns the pack's position in the
+ * page's list. */
 static uint32_t add_share(Draft *draft, Stored__MapPage *page, const Stored__FrameRef *frame)
 {
     size_t place = 0;
@@ -181,7 +185,8 @@ gboolean draft_put_page(Draft *draft, PageDraft *page, GError **error)
     return flush_pack(draft, PACK_BYTES, error);
 }
 
-/* The map lists only the packs that are still in use. `numbers` has their places there, plus one. */
+/* Translates a pack's position in the draft to its position in the map, which lists only the packs still
+ * in use. `numbers` caches those positions, plus one. */
 static uint32_t renumber(const Draft *draft, uint32_t place, uint32_t *numbers, Stored__DiskMap *map,
                          Arena *arena)
 {

@@ -8,8 +8,8 @@
 
 #define ALIGNMENT_BYTES 4096
 
-/* They are kept, since glibc does not use a freed aligned block for the next one, and its heap would keep
- * growing. */
+/* Buffers are pooled, because glibc does not reuse a freed aligned block for the next one, and its heap
+ * would keep growing. */
 static Stash buffers;
 
 ImageBuffer *image_buffer(void)
@@ -35,7 +35,7 @@ static size_t next_member(const ChunkSet *set, size_t chunk)
     return chunk;
 }
 
-/* Asks about one chunk at a time: SEEK_HOLE would walk all the data that follows. */
+/* This asks about one chunk at a time, because SEEK_HOLE would walk all the data that follows. */
 ChunkSet *image_find_data(int image, const ChunkSet *only, uint64_t *size_bytes, GError **error)
 {
     struct stat status;

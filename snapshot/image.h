@@ -1,10 +1,11 @@
-/* A sparse disk image, by chunks. It may be open for direct I/O. Everything here blocks. */
+/* Reads and writes the sparse file that holds a disk, chunk by chunk. The file may be open for direct I/O.
+ * Every call blocks. */
 #pragma once
 #include <sys/types.h>
 
 #include "snapshot/chunks.h"
 
-/* The most that is read or written at once. */
+/* The most chunks that are read or written at once. */
 #define RUN_CHUNKS 16
 
 static inline off_t image_offset(uint32_t page, uint32_t chunk)
@@ -12,20 +13,20 @@ static inline off_t image_offset(uint32_t page, uint32_t chunk)
     return (off_t)(page * PAGE_SPAN_BYTES + chunk * CHUNK_BYTES);
 }
 
-/* Room for RUN_CHUNKS, aligned for direct I/O. */
+/* A buffer for RUN_CHUNKS chunks, aligned for direct I/O. */
 typedef uint8_t ImageBuffer;
 ImageBuffer *image_buffer(void);
 void image_buffer_release(ImageBuffer *buffer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ImageBuffer, image_buffer_release)
 
-/* Sets *size_bytes, and returns those of the chunks in `only` that are not holes. */
+/* Returns the chunks in `only` that are not holes, and sets *size_bytes to the size of the file. */
 ChunkSet *image_find_data(int image, const ChunkSet *only, uint64_t *size_bytes, GError **error);
 
-/* `data` is CHUNK_BYTES long, and lasts for the call. */
+/* `data` is CHUNK_BYTES long, and is valid only during the call. */
 typedef gboolean (*ChunkFunc)(void *arg, uint32_t chunk, const uint8_t *data, GError **error);
 /* Calls `func` for each of these chunks of the page that is not all zeros. */
 gboolean image_scan_page(int image, uint32_t page, const PageSet *chunks, ChunkFunc func, void *arg,
                          GError **error);
 
-/* Copies these chunks to their places in another image. */
+/* Copies the given chunks to the same offsets in another disk file. */
 gboolean image_copy(int from, int to, const ChunkSet *chunks, GError **error);

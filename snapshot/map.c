@@ -6,7 +6,7 @@
 
 #define MAP_LIMIT_BYTES (64 * MIB)
 #define RUN_BYTES (2 * MIB)
-/* Fetching this much in vain is cheaper than another request. */
+/* Fetching this many unwanted bytes is cheaper than making another request. */
 #define GAP_BYTES (128 * KIB)
 #define PAGES_READ_AT_ONCE 12
 #define PAGES_WRITTEN_AT_ONCE 4

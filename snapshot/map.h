@@ -1,5 +1,5 @@
-/* Reading a snapshot's two-level map: the root lists pages, and a page lists chunks. Calls that take an error
- * yield, and check that all they return is within bounds. */
+/* Reads a snapshot's two-level map: the root lists pages, and a page lists chunks. Every call that takes a
+ * GError yields, and checks that the indexes and sizes in its result are within bounds. */
 #pragma once
 #include "common/loop/sync.h"
 #include "snapshot/snapshot.h"
@@ -8,18 +8,18 @@
 
 Stored__DiskMap *map_load(const Vault *vault, const Stored__SnapshotRef *snapshot, Arena *arena,
                           GError **error);
-/* NULL if the map, which may be NULL, has no such page. */
+/* Returns NULL if the map has no such page, or is NULL itself. */
 const Stored__MapPage *map_find(const Stored__DiskMap *map, uint32_t index);
-/* A page that the map leaves out is empty. */
+/* Returns the table of a page's chunks. The table is empty for a page that the map does not list. */
 Stored__FrameTable *map_load_page(const Vault *vault, const Stored__DiskMap *map, uint32_t index,
                                   Arena *arena, GError **error);
 
 /* NULL if the table has no frame at that index. */
 const Stored__FrameRef *table_find(const Stored__FrameTable *table, uint32_t index);
-/* Each may be NULL, for zeros. */
+/* Returns whether two frames have the same content. NULL stands for a chunk of zeros. */
 gboolean frames_match(const Stored__FrameRef *a, const Stored__FrameRef *b);
 
-/* Frames that have come from one pack in one request, in the pack's order. */
+/* A run is a series of frames that were fetched from one pack in one request, in the pack's order. */
 typedef struct {
     const char *pack;
     const Stored__FrameRef *const *frames;
@@ -28,7 +28,7 @@ typedef struct {
 } Run;
 
 Binary run_frame(const Run *run, size_t index);
-/* Safe from any thread. The result is CHUNK_BYTES long. */
+/* Decrypts and decompresses one frame of a run, to CHUNK_BYTES. Safe from any thread. */
 GBytes *run_open_chunk(const Run *run, size_t index, const Key *key, GError **error);
 
 /* Fetches the wanted frames of a page, in few requests of at most 2 MiB. `func` may yield. */
@@ -36,7 +36,9 @@ typedef gboolean (*RunFunc)(void *arg, const Run *run, GError **error);
 gboolean table_fetch(const Vault *vault, const Stored__FrameTable *table, const PageSet *wanted, RunFunc func,
                      void *arg, GError **error);
 
-/* parallel_for() for the pages of a snapshot. Those that are read, in the whole process, take turns. */
+/* Like parallel_for(), for reading the pages of a snapshot. The number of pages being read is limited for
+ * the whole process. */
 gboolean pages_read_each(size_t count, ParallelFunc func, void *arg, GError **error);
-/* The same for pages that are written, each of which may hold its span and a pack in memory. */
+/* Like pages_read_each(), with a lower limit, because each page being written may hold all its chunks and
+ * a pack in memory. */
 gboolean pages_write_each(size_t count, ParallelFunc func, void *arg, GError **error);

@@ -10,10 +10,11 @@ typedef struct {
     const Vault *vault;
     int image;
     const Stored__DiskMap *map;
-    const Stored__DiskMap *base; /* If it is not NULL, the image is like it but for `dirty`. */
+    /* If not NULL, the disk file equals this map except for the chunks in `dirty`. */
+    const Stored__DiskMap *base;
     const ChunkSet *dirty;
-    ChunkSet *data; /* The chunks of the image that are not holes. */
-    GArray *pages;  /* Those that may differ. */
+    ChunkSet *data; /* The chunks of the disk file that are not holes. */
+    GArray *pages;  /* The indexes of the pages that may differ. */
 } Restorer;
 
 typedef struct {
@@ -46,7 +47,7 @@ static gboolean compare_chunks(void *arg, GError **error)
     return image_scan_page(page->restorer->image, page->index, &present, compare_chunk, page, error);
 }
 
-/* Neighbours are written together. */
+/* Writes the chunks of a run to the disk file. Adjacent chunks go in one write. */
 static gboolean write_run(void *arg, GError **error)
 {
     const Page *page = arg;
@@ -77,7 +78,8 @@ static gboolean take_run(void *page, const Run *run, GError **error)
     return TRUE;
 }
 
-/* The base is only a hint, and may have been collected. */
+/* Returns the chunks of a page that may differ. The base is only a hint, and may have been garbage
+ * collected. */
 static PageSet find_differences(const Page *page, Arena *arena)
 {
     const Restorer *restorer = page->restorer;

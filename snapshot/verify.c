@@ -1,4 +1,4 @@
-/* What a snapshot needs of the store, and whether that is there. */
+/* Lists the objects that a snapshot needs, and verifies their content. */
 #include "snapshot/map.h"
 
 gboolean snapshot_mark(const Vault *vault, const Stored__SnapshotRef *snapshot, GHashTable *names,
@@ -46,7 +46,8 @@ static gboolean take_run(void *arg, const Run *run, GError **error)
     return loop_offload(check_run, &(Check){ &verification->vault->key, run }, error);
 }
 
-/* A page's digest covers the places of its chunks, but not its own. */
+/* A page's digest covers the locations of its chunks but not its own location, so its table is loaded even
+ * if the digest is known. */
 static gboolean verify_page(void *arg, size_t slot, GError **error)
 {
     const Verification *verification = arg;

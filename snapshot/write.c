@@ -5,10 +5,10 @@ typedef struct {
     const Vault *vault;
     int image;
     const ChunkSet *dirty;
-    const Stored__DiskMap *parent; /* Or NULL. */
+    const Stored__DiskMap *parent; /* NULL if there is no usable base. */
     uint64_t size_bytes;
     ChunkSet *data; /* The dirty chunks that are not holes. */
-    GArray *pages;  /* Those that may have changed. */
+    GArray *pages;  /* The indexes of the pages that may have changed. */
     Draft *draft;
 } Writer;
 

@@ -7,7 +7,7 @@
 #include "ebpf/loader/layout.h"
 #include "ebpf/loader/pins.h"
 
-/* Past either, the quarter of the sightings that was resolved longest ago is forgotten. */
+/* When a sandbox passes either limit, the oldest quarter of its DNS entries is forgotten. */
 #define LIMIT_SIGHTINGS 4096
 #define LIMIT_ENTRIES 16384
 
@@ -24,8 +24,8 @@ typedef struct {
 struct Admissions {
     uint64_t cgroup;
     int map;
-    GQueue sightings;    /* The newest first. */
-    GHashTable *entries; /* The keys that the kernel has. */
+    GQueue sightings;    /* Of DnsEntry, the most recently resolved first. */
+    GHashTable *entries; /* The set of this sandbox's keys in the kernel's map. */
 };
 
 static guint key_hash(const void *arg)
@@ -55,7 +55,7 @@ Admissions *admissions_of(AdmissionMap *map, uint64_t cgroup)
     return admissions;
 }
 
-/* Takes `old`, and removes from the kernel those of its keys that are no entries any more. */
+/* Deletes from the kernel's map each key in `old` that is no longer in use, and frees `old`. */
 static void remove_lapsed(const Admissions *admissions, GHashTable *old)
 {
     GHashTableIter iterator;

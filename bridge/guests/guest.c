@@ -31,7 +31,8 @@ Guest *guest_new(Bridge *bridge, const Wire__Guest *about, Descriptors *fds)
     return guest;
 }
 
-/* A name that is allowed opens no address that was not resolved from one. */
+/* Returns why the rules refuse a flow, or NULL if they allow it. Naming an allowed host is not enough: the
+ * address must also have been resolved from an allowed name, or lie in an allowed range. */
 static const char *rule_refusal(const Visit *visit)
 {
     const Guest *guest = visit->guest;
@@ -61,8 +62,8 @@ static void withdraw_excess(const GPtrArray *loans, Api__Credential *const *cred
             loan_withdraw(loans->pdata[i]);
 }
 
-/* A credential that has not changed keeps its loan. A request that is under way may go on with the loan of
- * one that has only been widened. */
+/* Replaces the sandbox's secret leases. An unchanged credential keeps its lease. If a credential has only
+ * been widened, requests in flight go on with its old lease. */
 static gboolean take_credentials(Guest *guest, const Api__CredentialList *changed, GError **error)
 {
     Api__Credential *const *credentials = changed ? changed->items : guest->about->credentials;
@@ -176,7 +177,8 @@ static void run_visit(void *arg)
     cond_broadcast(&guest->visit_ended);
 }
 
-/* When the node is near its limit, what is left goes to the guests that have little. */
+/* A sandbox may have at most half of the flows that are still free, so near the node's limit the rest goes
+ * to the sandboxes that have few. */
 static int64_t visits_per_guest(const Bridge *bridge)
 {
     int64_t descriptors = (int64_t)bridge->descriptor_limit - OWN_DESCRIPTORS -

@@ -4,7 +4,8 @@
 
 #define REPEATS_PER_SECOND 50
 #define FIRST_CONTACTS_PER_SECOND 100
-/* After either, every contact is a first one again. */
+/* The set of known contacts is cleared after this time or at this size. Every contact then counts as a
+ * first one again. */
 #define MEMORY_MS (3600 * 1000L)
 #define LIMIT_CONTACTS 4096
 
@@ -39,7 +40,8 @@ static gboolean is_first_contact(Journal *journal, const Api__AuditEvent *event)
                             g_strjoin(" ", kind, event->secret, event->method, event->target, NULL));
 }
 
-/* A sandbox has a say in some of the texts, and one that is not UTF-8 would spoil its whole batch. */
+/* Queues an event for the node agent. A sandbox controls some of the texts, and a text that is not UTF-8
+ * would make the whole batch undecodable, so the texts are repaired first. */
 static void hand_in(const Guest *guest, Api__AuditEvent event)
 {
     const Cluster__Instance *instance = guest->about->instance;

@@ -1,9 +1,11 @@
-/* A guest's audit events and usage. Repeats are limited in rate, and counted past it. A first contact with a
- * host is always kept: if those come too fast, it is the guest that waits. */
+/* Records a sandbox's audit events and usage. Repeated events are rate limited, and those over the limit
+ * are only counted. The first contact with a host is always recorded: if first contacts come too fast, the
+ * sandbox has to wait. */
 #pragma once
 #include "bridge/guests/guest.h"
 
-/* In percent of the outbox. What is left past the second is for the visits that are under way. */
+/* How full the outbox may be, in percent, before repeated events are dropped and before new flows are
+ * refused. The remaining space is for the events of flows that have already started. */
 #define BACKLOG_WITHOUT_REPEATS 25
 #define BACKLOG_WITHOUT_VISITS 75
 
@@ -12,8 +14,8 @@ typedef struct Journal Journal;
 Journal *journal_new(void);
 void journal_free(Journal *journal);
 
-/* Fills in the time and the runner. May yield. */
+/* Records an event, after filling in its time and its runner. May yield. */
 void journal_record(Guest *guest, const Api__AuditEvent *event);
 void journal_count_dropped(Journal *journal);
-/* Hands in the usage and the count of dropped events. */
+/* Queues the sandbox's usage and its count of dropped events for the node agent, and resets both. */
 void journal_report(Guest *guest);

@@ -2,12 +2,12 @@
 
 #include "common/base/log.h"
 
-/* Long enough for a scheduler to renew an access token. */
+/* This is long enough for a scheduler to renew an OAuth2 access token. */
 #define BORROW_TIMEOUT_MS 20000
 #define RETRY_MS 1000
 #define CHARGE_TIMEOUT_MS 5000
 #define CHARGE_PATIENCE_MS (3600 * 1000L)
-/* What a request is expected to cost until one has been charged. */
+/* The assumed cost of a request, until the first one has been charged. */
 #define GUESSED_TOKENS 10000
 
 struct Loan {
@@ -22,10 +22,10 @@ struct Loan {
     Secret *value;
     char *account;
     int64_t fresh_until, valid_until;
-    unsigned charges; /* That are on their way. */
+    unsigned charges; /* The number of charges that no scheduler has confirmed yet. */
     Cond charged;
 
-    Lock queue; /* Of requests that wait for room in the budget. */
+    Lock queue; /* Requests queue on this lock while they wait for room in the budget. */
     uint64_t tokens_left, largest_charge;
     unsigned requests;
     Cond request_ended;
@@ -141,7 +141,8 @@ static gboolean borrow(const Guest *guest, Loan *loan, const char *run_token, GE
 
 Secret *loan_take(Guest *guest, Loan *loan, const char *run_token, GError **error)
 {
-    g_autofree char *token = g_strdup(run_token); /* The guest's may be renewed meanwhile. */
+    /* The sandbox's token may be replaced while this call yields. */
+    g_autofree char *token = g_strdup(run_token);
     g_autoptr(Held) turn = lock_take(&loan->turn);
     if (!coro_check(error))
         return NULL;
@@ -154,7 +155,8 @@ Secret *loan_take(Guest *guest, Loan *loan, const char *run_token, GError **erro
         return g_strdup(loan->value);
     if (g_strcmp0(loan->run_token, token) != 0 || coro_cancelled())
         return NULL;
-    /* While the node has its lease, no other instance can be running. */
+    /* No scheduler can be reached. The cached secret is safe to use while the node's lease lasts, because
+     * until then no other instance of the runner can have started. */
     if (error_is_transient(*error) && !deadline_passed(loan->valid_until)) {
         g_clear_error(error);
         loan->fresh_until = MIN(deadline_in(RETRY_MS), loan->valid_until);
@@ -171,7 +173,9 @@ Secret *loan_begin_request(Guest *guest, Loan *loan, const char *run_token, GErr
     g_autofree char *token = g_strdup(run_token);
     g_autoptr(Held) place = lock_take(&loan->queue);
     for (;;) {
-        unsigned requests = loan->requests; /* One that ends meanwhile may be missing from the answer. */
+        /* A request that ends during the next call may not be counted in the tokens_left that the call
+         * fetches, so the count is read first. */
+        unsigned requests = loan->requests;
         g_autoptr(Secret) secret = loan_take(guest, loan, token, error);
         if (!secret)
             return NULL;

@@ -2,12 +2,12 @@
 
 #include <resolv.h>
 
-/* An address stays admitted however old it is, so this only decides how soon a change is seen. */
+/* An address stays allowed however old it is, so the TTL only decides how soon a client sees a change. */
 #define TTL_S 10
 #define RECORD_BYTES (NS_INT16SZ + NS_RRFIXEDSZ + NS_INADDRSZ)
 
-/* The size of the question's name, or zero if that is compressed. It has no earlier name to point to, and
- * what else it might point to is not the same in the answer. */
+/* Returns the size of the question's name, or zero if the name is compressed. A valid query has no earlier
+ * name to point to, and a pointer into the header would mean something else in the answer. */
 static size_t plain_name_bytes(Binary packet)
 {
     for (size_t at = NS_HFIXEDSZ; at < packet.len && !(packet.data[at] & NS_CMPRSFLGS);
@@ -54,7 +54,8 @@ GBytes *dns_answer(const DnsQuery *query, ns_rcode code, const GArray *addresses
 
     uint8_t *cursor = answer + query->packet.len;
     for (size_t i = 0; i < fitting; i++) {
-        NS_PUT16(NS_CMPRSFLGS << 8 | NS_HFIXEDSZ, cursor); /* The name of the question. */
+        /* A pointer to the name in the question. */
+        NS_PUT16(NS_CMPRSFLGS << 8 | NS_HFIXEDSZ, cursor);
         NS_PUT16(ns_t_a, cursor);
         NS_PUT16(ns_c_in, cursor);
         NS_PUT32(TTL_S, cursor);

@@ -1,16 +1,16 @@
-/* Finds the messages in what a WebSocket server sends, without holding them. Pure. */
+/* Finds the messages in the stream from a WebSocket server, without buffering them. No call does any I/O. */
 #pragma once
 #include "common/base/message.h"
 
 #define FRAME_HEAD_BYTES 14
 
-/* A zeroed one is ready for use. */
+/* A zeroed Frames is ready for use. */
 typedef struct {
     uint8_t head[FRAME_HEAD_BYTES];
     size_t head_length;
-    uint64_t left; /* Of the payload, once the head is whole. */
+    uint64_t left; /* The payload bytes still to come, once the head is complete. */
 } Frames;
 
-/* Takes at least a byte from the front of `input`. Returns the part of a message among those, which may be
- * empty, and sets whether the message ends with it. Control frames are skipped. */
+/* Consumes at least one byte from the front of `input`. Returns the consumed bytes that belong to a
+ * message, which may be none, and sets whether the message ends with them. Control frames are skipped. */
 Binary frames_read(Frames *frames, Binary *input, gboolean *ends_message);

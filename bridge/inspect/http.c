@@ -65,7 +65,8 @@ static guint count_headers(const HttpMessage *message, const char *name)
     return count;
 }
 
-/* The headers as they will be written must say just what the parser has understood. */
+/* Returns what is wrong with the message's framing, or NULL. The next server must find the same end of the
+ * message in the headers as the parser has found. */
 static const char *check_framing(const HttpMessage *message)
 {
     const http_parser *parser = &message->parser;
@@ -216,7 +217,8 @@ gboolean http_lists(const HttpMessage *message, const char *name, const char *wo
     return FALSE;
 }
 
-/* Returns the place of the first that had the name, or else the end. */
+/* Removes all headers of that name. Returns the position of the first, or the end of the list if there was
+ * none. */
 static guint remove_all(HttpMessage *message, const char *name)
 {
     guint first = G_MAXUINT;

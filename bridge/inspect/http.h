@@ -1,5 +1,5 @@
-/* HTTP/1 messages as they stream. Each is taken apart and written anew, so that the next server cannot see
- * its end anywhere but where the bridge did. Pure. */
+/* Parses HTTP/1 messages as they stream by. Each message is written anew from its parsed form, so the next
+ * server cannot disagree with the bridge on where it ends. No call does any I/O. */
 #pragma once
 #include <http_parser.h>
 
@@ -17,16 +17,16 @@ typedef enum {
 
 typedef struct {
     HttpStage stage;
-    /* From the end of the head. */
+    /* These are set once the head has been read. */
     const char *method;
-    const char *target; /* Or a response's reason. */
+    const char *target; /* In a response, the reason phrase. */
     unsigned status;
     GArray *headers;
     gboolean is_chunked, is_upgrade, keeps_alive;
-    /* What has been read of the body, without its framing. Whoever uses it empties it. */
+    /* The body read so far, without its framing. The caller empties it as it consumes the bytes. */
     GString *body;
     GArray *trailers;
-    /* Set before a response is read, if it answers HEAD. */
+    /* The caller sets this before it reads the response to a HEAD request. */
     gboolean has_no_body;
 
     http_parser parser;
@@ -37,24 +37,24 @@ typedef struct {
 } HttpMessage;
 
 void http_init(HttpMessage *message, enum http_parser_type type);
-/* Makes it ready for the next message. */
+/* Prepares to parse the next message on the same connection. */
 void http_reset(HttpMessage *message);
 void http_clear(HttpMessage *message);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(HttpMessage, http_clear)
 
-/* Takes bytes from the front of `input`, until it is empty or the stage changes. No bytes mean the end of the
- * stream. ERR_INVALID for anything malformed or ambiguous. */
+/* Consumes bytes from the front of `input`, until it is empty or the stage changes. An empty `input` means
+ * the end of the stream. Fails with ERR_INVALID for a malformed or ambiguous message. */
 gboolean http_feed(HttpMessage *message, Binary *input, GError **error);
 
-/* The first value, or NULL. Names are compared without case. */
+/* Returns the first value of a header, or NULL. Names are compared without regard to case. */
 const char *http_header(const HttpMessage *message, const char *name);
-/* Whether a header lists that word among others. */
+/* Returns whether `word` is an item in the list that the header holds. */
 gboolean http_lists(const HttpMessage *message, const char *name, const char *word);
 void http_remove_header(HttpMessage *message, const char *name);
-/* In the place of all of that name. It keeps both strings, and copies neither. */
+/* Replaces all headers of that name by one. It does not copy the strings, which must outlive the message. */
 void http_set_header(HttpMessage *message, const char *name, const char *value);
 
 void http_write_head(const HttpMessage *message, GString *out);
-/* Frames a part of the body. */
+/* Appends a part of the body, with chunk framing if the message is chunked. */
 void http_write_body(const HttpMessage *message, Binary part, GString *out);
 void http_write_end(const HttpMessage *message, GString *out);

@@ -1,5 +1,6 @@
-/* The search is Knuth, Morris and Pratt's. It goes on from one part to the next, and takes linear time even
- * for a secret that overlaps itself at every byte, which a tenant is free to choose. */
+/* The search uses the Knuth-Morris-Pratt algorithm. It continues from one part of the stream to the next,
+ * and takes linear time even for a secret that overlaps itself at every byte, which a tenant is free to
+ * choose. */
 #include "bridge/inspect/mask.h"
 
 #define CHANCE_BYTES 3
@@ -8,12 +9,15 @@ typedef struct {
     const uint8_t *text;
     size_t length;
     guint
-        *borders; /* For each length of a start of the text, that of the longest shorter one that ends it. */
-    size_t matched; /* How much of the text the stream ends with. */
+        /* The failure function: for each prefix length, the length of the longest proper prefix that is
+         * also a suffix. */
+        *borders;
+    size_t matched; /* The length of the prefix that the stream so far ends with. */
 } Form;
 
 struct Mask {
-    GString *window; /* What the last call has returned, and then what it has held back. */
+    /* The bytes that the last call returned, followed by those that it held back. */
+    GString *window;
     size_t passed;
     size_t count;
     Form forms[];
@@ -50,8 +54,8 @@ void mask_free(Mask *mask)
     g_free(mask);
 }
 
-/* Looks for echoes in `part`, and stars them in `copy`, where it follows `held` earlier bytes. Takes and
- * returns how much of the form is matched. */
+/* Finds the pattern in `part`, and overwrites each match with stars in `copy`, where `part` follows `held`
+ * earlier bytes. `matched` and the result are the length of the partial match before and after `part`. */
 static size_t star_echoes(const Form *form, size_t matched, Binary part, char *copy, size_t held)
 {
     for (size_t at = 0, starred = 0; at < part.len;) {
@@ -95,6 +99,7 @@ Binary mask_stream(Mask *mask, Binary part, gboolean is_last)
         doubtful = MAX(doubtful, form->matched);
     }
     mask->passed = window->len - (doubtful <= CHANCE_BYTES ? 0 : MIN(doubtful, window->len));
-    mask->passed += strspn(window->str + mask->passed, "*"); /* These stay stars, whatever follows. */
+    /* Bytes that are already masked need not be held back. */
+    mask->passed += strspn(window->str + mask->passed, "*");
     return (Binary){ mask->passed, (uint8_t *)window->str };
 }

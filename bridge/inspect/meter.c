@@ -2,7 +2,7 @@
 
 #include "common/base/json.h"
 
-/* Of one count. A sum of any number of replies then stays far from overflow. */
+/* The largest count that is believed. It keeps the sum over any number of replies far from overflow. */
 #define LIMIT_TOKENS 1000000000
 
 static uint64_t count_of(const json_t *usage, const char *key)
@@ -11,7 +11,7 @@ static uint64_t count_of(const json_t *usage, const char *key)
     return CLAMP(count, 0, LIMIT_TOKENS);
 }
 
-/* Counts in a stream are cumulative. */
+/* The counts in a stream are cumulative, so the largest one is kept. */
 static void take_usage(Meter *meter)
 {
     g_autoptr(json_t) usage = json_loadb(meter->usage, meter->usage_length, 0, NULL);
@@ -39,8 +39,9 @@ static void read_string(Meter *meter, char c)
         meter->word[meter->word_length++] = c;
 }
 
-/* Only the reply's own "usage" counts: at the top, or in the message or response that an event carries. Any
- * other belongs to an item of a list, or has been written by the model. */
+/* Enters an object or an array. Only the reply's own "usage" counts: the one at the top level, or in the
+ * "message" or "response" of an event. Any other belongs to an item of a list, or was written by the
+ * model. */
 static void descend(Meter *meter, gboolean is_object)
 {
     gboolean is_own = meter->depth == 1 || (meter->depth == 2 && meter->in_envelope);
@@ -79,7 +80,7 @@ static void read_structure(Meter *meter, char c)
         meter->word_length = 0;
 }
 
-/* Most of a reply is the inside of long strings, where only three bytes matter. */
+/* Most of a reply is inside long strings, where only a quote, a backslash or a newline matters. */
 static size_t skip_text(const Meter *meter, Binary part, size_t at)
 {
     if (meter->in_string && meter->word_length == METER_WORD_BYTES && !meter->is_escaped &&
@@ -96,7 +97,8 @@ void meter_feed(Meter *meter, Binary part)
         if (meter->usage_depth && meter->usage_length < METER_USAGE_BYTES)
             meter->usage[meter->usage_length++] = c;
         (meter->in_string ? read_string : read_structure)(meter, c);
-        /* An event that is not JSON must not hide the next. */
+        /* A blank line ends an event. The parser is reset, so that an event that is not JSON cannot hide
+         * the next. */
         if (c == '\n' && meter->at_line_start && meter->is_stream)
             meter->depth = meter->usage_depth = meter->in_string = meter->is_escaped = FALSE;
         meter->at_line_start = c == '\n' || (c == '\r' && meter->at_line_start);

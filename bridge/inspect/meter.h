@@ -1,5 +1,5 @@
-/* Counts a model's tokens in an Anthropic-style or OpenAI-style reply, as JSON or as a stream of events,
- * without holding the reply. Pure. */
+/* Counts a model's tokens in an Anthropic-style or OpenAI-style reply, which is JSON or a stream of
+ * events. It does not buffer the reply, and does no I/O. */
 #pragma once
 #include "common/base/message.h"
 
@@ -8,25 +8,27 @@
 
 typedef struct {
     uint64_t input, output;
-    uint64_t estimated; /* Part of the two. */
+    uint64_t estimated; /* How many of the input and output tokens are estimates. */
 } Tokens;
 
-/* A zeroed one is ready for use. */
+/* A zeroed Meter is ready for use. */
 typedef struct {
-    gboolean is_stream; /* Of server-sent events. Set before the first part. */
+    gboolean is_stream; /* The reply is server-sent events. Set this before the first part. */
     Tokens reported;
-    uint64_t deltas; /* Since the last report. */
+    uint64_t deltas; /* The number of deltas since the reply last reported its usage. */
     gboolean names_model;
 
-    size_t depth, usage_depth; /* The second is of the "usage" that is being read, or zero. */
+    /* usage_depth is the depth of the "usage" object that is being read, or zero. */
+    size_t depth, usage_depth;
     gboolean in_string, is_escaped, in_envelope, at_line_start;
-    char word[METER_WORD_BYTES]; /* The start of the last string. */
+    char word[METER_WORD_BYTES]; /* The start of the most recent JSON string. */
     size_t word_length;
     size_t usage_length;
-    char *usage; /* Of METER_USAGE_BYTES, once there is any. */
+    char *usage; /* A buffer of METER_USAGE_BYTES, allocated on first use. */
 } Meter;
 
 void meter_feed(Meter *meter, Binary part);
-/* Leaves it zeroed. A stream that has no final count, because it was cut or none was asked for, gets an
- * estimate: a token for each delta, and one for every four bytes of the request. */
+/* Returns the count, and zeroes the meter. A stream may have no final count, because it was cut or the
+ * client asked for none. It then gets an estimate: one token for each delta, and one for every four bytes
+ * of the request. */
 Tokens meter_finish(Meter *meter, uint64_t request_bytes);

@@ -4,7 +4,7 @@
 #include <openssl/ssl.h>
 
 #define TLS_HANDSHAKE_RECORD 22
-/* The length of the list, and the type and the length of its one name. */
+/* The name follows the length of the list, the type of the name, and the length of the name. */
 #define SERVER_NAME_OFFSET 5
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SSL, SSL_free)
@@ -16,7 +16,7 @@ static int on_hello(SSL *tls, int *alert, void *unused)
     size_t size = 0;
     if (!SSL_client_hello_get0_ext(tls, TLSEXT_TYPE_server_name, &data, &size))
         return SSL_CLIENT_HELLO_RETRY;
-    /* Exactly one name: of two, a server might take the other. */
+    /* Exactly one name is accepted. Given two, the server might use the one that the bridge did not check. */
     gboolean valid =
         size > SERVER_NAME_OFFSET && (size_t)(data[0] << 8 | data[1]) == size - 2 &&
         data[2] == TLSEXT_NAMETYPE_host_name &&
@@ -25,7 +25,7 @@ static int on_hello(SSL *tls, int *alert, void *unused)
     return valid ? SSL_CLIENT_HELLO_RETRY : SSL_CLIENT_HELLO_ERROR;
 }
 
-/* OpenSSL joins the records and parses the hello, and is then stopped. */
+/* OpenSSL reassembles the records and parses the ClientHello. The callback then stops the handshake. */
 static Speaks sniff_tls(Binary start, HostName *server)
 {
     static SSL_CTX *context;
@@ -46,7 +46,7 @@ static Speaks sniff_tls(Binary start, HostName *server)
                                                      : SPEAKS_BAD_TLS;
 }
 
-/* Whatever a lenient web server could take for a request line counts as one. */
+/* Anything that a lenient web server could take for a request line counts as HTTP. */
 static Speaks sniff_text(Binary start)
 {
     size_t at = 0;

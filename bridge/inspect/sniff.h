@@ -1,4 +1,5 @@
-/* Tells from a connection's first bytes what a client speaks, and to whom. Pure. */
+/* Works out from a connection's first bytes which protocol the client speaks, and to which host. No call
+ * does any I/O. */
 #pragma once
 #include "common/base/message.h"
 #include "common/policy/rule.h"
@@ -14,5 +15,5 @@ typedef enum {
     SPEAKS_OTHER
 } Speaks;
 
-/* For TLS, it sets the name of the server, which is empty if the client gives none. */
+/* For TLS, it sets `server` to the name in the SNI extension, which is empty if the client gives none. */
 Speaks sniff(Binary start, HostName *server);

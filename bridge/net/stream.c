@@ -13,7 +13,7 @@
 #define HANDSHAKE_TIMEOUT_MS 10000
 #define ABANDONED_MS 30000
 #define KEEPALIVE_S 60
-/* A stream that never has to wait lets the others run after this many reads. */
+/* A stream that always has data ready yields to other coroutines after this many reads. */
 #define READS_IN_A_ROW 16
 #define LIMIT_HANDSHAKE_MESSAGES 1000
 
@@ -22,8 +22,10 @@ struct Stream {
     SSL *tls;
     struct event *event; /* Edge-triggered, so it is registered once. */
     Cond readable, writable;
-    gboolean ending; /* The peer has closed, or the socket has failed. No further edge will say so. */
-    gboolean is_dry; /* It was found with nothing to read, and no edge has come since. */
+    /* The peer has closed, or the socket has failed. No further event will report that. */
+    gboolean ending;
+    /* The socket had nothing to read when it was last checked, and no event has come since. */
+    gboolean is_dry;
     gboolean finished;
     unsigned reads, handshake_messages;
     const Stream *client;
@@ -46,7 +48,7 @@ static void set_option(int socket, int level, int name, int value)
     setsockopt(socket, level, name, &value, sizeof value);
 }
 
-/* Also when this process is killed. */
+/* Chooses whether closing the socket resets the connection. This also applies when the process is killed. */
 static void reset_on_close(int socket, gboolean wanted)
 {
     setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){ wanted, 0 }, sizeof(struct linger));
@@ -108,7 +110,8 @@ static gboolean await_input(Stream *stream, int64_t deadline)
     return TRUE;
 }
 
-/* Waits for what a call of OpenSSL has lacked. FALSE if it has failed. */
+/* Waits until an OpenSSL call that returned `result` can be retried. Returns FALSE if the call has failed
+ * for good. */
 static gboolean await_tls(Stream *stream, int result, int64_t deadline)
 {
     int lack = SSL_get_error(stream->tls, result);
@@ -117,7 +120,8 @@ static gboolean await_tls(Stream *stream, int result, int64_t deadline)
     return await_input(stream, deadline);
 }
 
-/* OpenSSL does not return between key updates, so a flood of them would keep the loop for itself. */
+/* OpenSSL does not return between key updates, so a flood of them would block the event loop. A peer that
+ * sends too many is disconnected. */
 static void on_tls_message(int is_sent, int version, int type, const void *data, size_t size, SSL *tls,
                            void *arg)
 {
@@ -156,7 +160,7 @@ static ssize_t read_plain(Stream *stream, void *data, size_t size, int64_t deadl
     }
 }
 
-/* Takes all the records that are at hand, so that they can go on in one write. */
+/* Reads all the records that have arrived, so that the caller can pass them on in one write. */
 static ssize_t read_tls(Stream *stream, char *data, size_t size, int64_t deadline)
 {
     for (size_t total = 0;;) {

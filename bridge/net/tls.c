@@ -12,7 +12,7 @@ static const unsigned char only_http1[] = "\x08http/1.1", any_http1[] = "\x08htt
 struct Tls {
     SSL_CTX *server, *client;
     Identity authority;
-    GHashTable *identities; /* By host. */
+    GHashTable *identities; /* The certificates issued so far, by host name. */
 };
 
 static void identity_free(void *identity)
@@ -30,7 +30,8 @@ static int choose_protocol(SSL *tls, const unsigned char **chosen, unsigned char
                : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-/* HTTP's own framing tells a whole message from a cut one, and many peers close without TLS's notice. */
+/* Many peers close without TLS's close_notify. That is tolerated, because HTTP's own framing shows whether
+ * a message is complete. */
 static SSL_CTX *new_context(const SSL_METHOD *method)
 {
     SSL_CTX *context = SSL_CTX_new(method);

@@ -1,15 +1,16 @@
-/* TLS on both sides of a connection that gets a credential. */
+/* TLS towards the sandbox and towards the server, for connections into which the bridge injects a
+ * credential. */
 #pragma once
 #include "bridge/net/stream.h"
 
 typedef struct Tls Tls;
 
-/* `authority` is the identity that sandboxes trust. `ca_file` may be empty, for OpenSSL's default roots. The
- * result lives as long as the process. */
+/* `authority` is the path of the CA that sandboxes trust. An empty `ca_file` means OpenSSL's default
+ * roots. The result lives as long as the process. */
 Tls *tls_new(const char *authority, const char *ca_file, GError **error);
 
-/* Both yield. */
-/* Answers a sandbox as `host`. */
+
+/* Accepts a sandbox's handshake with a certificate for `host`. Yields. */
 gboolean tls_accept(Tls *tls, Stream *stream, const char *host, GError **error);
-/* Fails unless the server proves to be `host`. */
+/* Does the handshake with a server, and fails unless its certificate is valid for `host`. Yields. */
 gboolean tls_connect(const Tls *tls, Stream *stream, const char *host, GError **error);

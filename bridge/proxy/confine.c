@@ -10,7 +10,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Just below the sandboxes' ids. No file and no other program has it. */
+/* The bridge's user and group id, just below the sandboxes' ranges. No file and no other program has this
+ * id. */
 #define BRIDGE_ID 0x3fffffffU
 
 static const char allowed[] =
@@ -22,7 +23,7 @@ static const char allowed[] =
     "rt_sigreturn sendmsg sendto setsockopt shutdown stat tgkill timerfd_create timerfd_settime uname write "
     "writev"
 #ifdef __SANITIZE_ADDRESS__
-    /* The leak check stops the process with a tracer. */
+    /* LeakSanitizer needs these to stop the process with ptrace. */
     " clone exit getdents getdents64 getppid ioctl open prctl ptrace readlink sched_yield sigaltstack wait4"
 #endif
     ;
@@ -39,7 +40,8 @@ static int allow_named(scmp_filter_ctx filter)
 
 #define ALLOW_IF(call, condition) seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(call), 1, condition)
 
-/* Zero, or a negative errno. It can read files but write none, and make no code. */
+/* Returns zero, or a negative errno. Under the filter, the bridge can read files but not write them, and
+ * cannot map executable memory. */
 static int load_filter(scmp_filter_ctx filter)
 {
     return seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1)
@@ -65,7 +67,7 @@ gboolean confine(GError **error)
 #ifdef __SANITIZE_ADDRESS__
     prctl(PR_SET_DUMPABLE, 1);
 #else
-    prctl(PR_SET_DUMPABLE, 0); /* A change of user sets it to the system's default. */
+    prctl(PR_SET_DUMPABLE, 0); /* A change of user has reset this flag to the system's default. */
 #endif
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     int result = filter ? load_filter(filter) : -ENOMEM;

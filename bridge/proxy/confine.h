@@ -1,6 +1,6 @@
-/* The bridge parses what sandboxes and servers send, so it keeps as little power as it can. */
+/* The bridge parses what sandboxes and servers send, so it runs with as few privileges as it can. */
 #pragma once
 #include "common/base/error.h"
 
-/* Gives up root for good, and every system call that serving does not need. */
+/* Gives up root permanently, and forbids every system call that the bridge does not need. */
 gboolean confine(GError **error);

@@ -11,10 +11,11 @@
 #include "common/base/file.h"
 #include "ebpf/loader/layout.h"
 
-/* For a client to say whom it wants, where it must; and where that only improves the record. */
+/* How long a client has to name its host. The first timeout applies when a rule needs the name. The second
+ * applies when a range allows the address anyway, and the name is only for the audit log. */
 #define NAME_PATIENCE_MS 60000
 #define RANGE_PATIENCE_MS 200
-/* After this, the protocol may be one in which the server speaks first. */
+/* If the client is silent for this long, the protocol may be one in which the server speaks first. */
 #define FIRST_WORD_MS 20
 
 typedef struct {
@@ -75,7 +76,8 @@ static void watch(void *arg)
     cond_broadcast(watched->spoke);
 }
 
-/* Neither a TLS server nor a web server speaks first, so one that does has no names to choose between. */
+/* Waits until either side sends something. TLS and HTTP servers never speak first, so a server that does
+ * has no virtual hosts, and there is no name to check. */
 static gboolean server_speaks_first(const Connection *connection)
 {
     Cond spoke = { 0 };
@@ -92,7 +94,7 @@ static Speaks listen_to_client(const Connection *connection, size_t *heard)
     uint8_t start[SNIFF_BYTES];
     int64_t deadline = deadline_in(connection->is_in_range ? RANGE_PATIENCE_MS : NAME_PATIENCE_MS);
     Speaks speaks = SPEAKS_UNDECIDED;
-    /* Each round parses all again, so a client cannot have one for each byte. */
+    /* Each round parses all the bytes again, so the number of rounds is limited. */
     for (int round = 0; speaks == SPEAKS_UNDECIDED && *heard < sizeof start && round < 256; round++) {
         ssize_t count = stream_peek(connection->client, start, sizeof start, *heard, deadline);
         if (count <= 0)
@@ -103,8 +105,8 @@ static Speaks listen_to_client(const Connection *connection, size_t *heard)
     return speaks;
 }
 
-/* Under a rule for the address, the bridge reads HTTP only for the record. So what it would refuse passes
- * unread: HTTP/2, a request to a proxy, a method that it does not know. */
+/* When a rule allows the address itself, the bridge parses HTTP only for the audit log. So it relays
+ * unparsed what it would otherwise refuse: HTTP/2, a request to a proxy, or an unknown method. */
 static gboolean is_ordinary_http(const Connection *connection)
 {
     uint8_t start[SNIFF_BYTES];
@@ -120,7 +122,7 @@ static void serve_tls(Connection *connection)
 {
     Visit *visit = connection->visit;
     Guest *guest = visit->guest;
-    if (!*visit->name.text) /* As when a URL has the address. */
+    if (!*visit->name.text) /* A client sends no SNI when its URL has an IP address. */
         g_strlcpy(visit->name.text, address_text(visit->address).text, sizeof visit->name.text);
     if (!check(visit, "tls", visit_refusal(visit)))
         return;
@@ -180,7 +182,8 @@ static void serve(Visit *visit, void *client)
     check(visit, "tcp", visit->cut);
 }
 
-/* The connection's own address is the one that the client asked for. */
+/* The kernel steers the connection without rewriting it, so its local address is the destination that the
+ * client asked for. */
 void connection_accept(Guest *guest)
 {
     auto_fd socket = accept4(guest->fds.list[GUEST_FD_LISTENER], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);

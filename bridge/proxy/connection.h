@@ -1,7 +1,7 @@
-/* The connections that the kernel steers out of a sandbox. Each is checked again, by what the client names.
- */
+/* Serves the TCP connections that the kernel steers out of a sandbox. The kernel has checked the address,
+ * and the bridge checks the host name that the client gives. */
 #pragma once
 #include "bridge/guests/guest.h"
 
-/* Takes one from the guest's listener, and serves it in a visit. */
+/* Accepts one connection from the sandbox's listener, and serves it as a flow. */
 void connection_accept(Guest *guest);

@@ -81,7 +81,8 @@ static void suspend(void *cgroup, void *guest, void *unused)
     guest_suspend(guest);
 }
 
-/* A callback, so that after a pause of this process it runs before any coroutine can pass a byte. */
+/* This is a callback and not a coroutine, so that after a pause of the process it runs before any flow can
+ * pass a byte. */
 static void on_deadline(evutil_socket_t timer, short events, void *arg)
 {
     const Bridge *bridge = arg;
@@ -130,7 +131,8 @@ static void quiesce(void *cgroup, void *guest, void *unused)
     guest_quiesce(guest);
 }
 
-/* Requests that are under way are recorded and metered as they end. */
+/* Runs when the bridge is told to stop. Requests in flight are cancelled, and their events and usage are
+ * still reported. */
 static void wind_up(void *arg)
 {
     Control *control = arg;

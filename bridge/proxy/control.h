@@ -1,6 +1,7 @@
-/* Does what the node agent asks. The bridge outlives an agent, and the next one takes it over. */
+/* Serves the node agent's requests. The bridge outlives the agent, and the next agent takes it over. */
 #pragma once
 #include "bridge/guests/guest.h"
 
-/* Takes the listening socket. `stamp` is what to tell an agent. */
+/* Takes ownership of the listening socket. An agent compares `config_digest` with its own, to decide
+ * whether to keep this bridge. */
 gboolean control_start(Bridge *bridge, int listener, const char *stamp, GError **error);

@@ -7,7 +7,8 @@
 typedef struct {
     Exchange *exchange;
     Coro *receiver, *sender;
-    GString *outward, *inward; /* What is about to be written. */
+    /* The bytes about to be written to the server, and to the client. */
+    GString *outward, *inward;
     uint64_t request_bytes;
     gboolean is_sent;
     Mask *mask;
@@ -24,7 +25,7 @@ static gboolean source_fill(Source *source, int64_t deadline, GError **error)
     return TRUE;
 }
 
-/* Reads only if nothing is at hand. */
+/* Parses more of the message. It reads from the connection only if no bytes are buffered. */
 static gboolean source_advance(Source *source, int64_t deadline, GError **error)
 {
     return (source->peer.unread.len || source_fill(source, deadline, error)) &&
@@ -57,7 +58,8 @@ static gboolean flush(Stream *stream, GString *out, uint64_t *bytes)
 
 /* ---- The request */
 
-/* The parser keeps the last byte of a head for the next stage, so the first call does not wait. */
+/* Parses more of the request into `outward`. The parser leaves the last byte of the head for the next
+ * stage, so the first call never waits. */
 static gboolean gather_request(Transfer *transfer, GError **error)
 {
     HttpMessage *request = &transfer->exchange->client->message;
@@ -70,8 +72,8 @@ static gboolean gather_request(Transfer *transfer, GError **error)
     return TRUE;
 }
 
-/* A server that stops reading may yet have answered, so a failure to write is left for the response to show.
- */
+/* Sends `outward`, and returns whether more of the request is to be sent. A failed write is not an error
+ * here, because a server that stops reading may still have answered. */
 static gboolean send_gathered(Transfer *transfer)
 {
     const Exchange *exchange = transfer->exchange;
@@ -186,7 +188,8 @@ static gboolean transfer_run(Transfer *transfer, GError **error)
     if (!gather_request(transfer, error))
         return FALSE;
     exchange->guest->usage.requests++;
-    /* A server may answer before it has read the whole request, or wait for its answer to be read. */
+    /* The body is sent from a second coroutine, because a server may answer before it has read the whole
+     * request, or stop reading until its answer is read. */
     if (request->stage == HTTP_ENDED)
         send_gathered(transfer);
     else

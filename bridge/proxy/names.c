@@ -35,7 +35,8 @@ GArray *names_resolve(Guest *guest, const char *name, GError **error)
     return NULL;
 }
 
-/* The addresses are in the kernel's map before the client has them. */
+/* Resolves a name and adds its addresses to the kernel's map, so they are allowed before the client learns
+ * them. */
 static GArray *admit(Guest *guest, const char *name, GError **error)
 {
     g_autoptr(GArray) addresses = names_resolve(guest, name, error);
@@ -48,8 +49,8 @@ static GArray *admit(Guest *guest, const char *name, GError **error)
     return g_steal_pointer(&addresses);
 }
 
-/* Questions of other types get an empty answer, so a client that asks for IPv6 too goes on with IPv4 at once.
- */
+/* Answers a query. A question for anything but an IPv4 address gets an empty answer, so a client that also
+ * asks for IPv6 goes on with IPv4 at once. */
 static GBytes *answer(Guest *guest, const DnsQuery *query, size_t room_bytes)
 {
     const char *name = query->name.text;
@@ -76,7 +77,7 @@ static GBytes *answer(Guest *guest, const DnsQuery *query, size_t room_bytes)
     event.address = first.text;
     event.reason = error ? error->message : "";
     journal_record(guest, &event);
-    /* On any other failure, a client would go on asking. */
+    /* A denied name gets NXDOMAIN, because after any other failure a client would keep asking. */
     ns_rcode failure = event.denied || error_is(error, ERR_NOT_FOUND) ? ns_r_nxdomain : ns_r_servfail;
     return dns_answer(query, error ? failure : ns_r_noerror, addresses, room_bytes);
 }

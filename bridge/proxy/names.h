@@ -1,14 +1,15 @@
-/* The sandboxes' DNS server. A name that is off a guest's list never leaves the node. */
+/* The DNS server of the sandboxes. A query for a name that no rule allows never leaves the node. */
 #pragma once
 #include "bridge/guests/guest.h"
 #include "bridge/net/stream.h"
 
 #define BRIDGE_HOST "bridge.torpor"
 
-/* Takes one datagram from the guest's socket, and answers it in a visit. */
+/* Reads one datagram from the sandbox's DNS socket, and answers it as a flow. */
 void names_receive(Guest *guest);
-/* Yields until the client is done. */
+/* Answers queries over TCP. Yields until the client is done. */
 void names_serve(Visit *visit, Stream *client);
 
-/* Yields. Those of a name's addresses that the operator allows: ERR_DENIED if it has only others. */
+/* Returns the addresses of a name that the operator's policy allows. Yields. Fails with ERR_DENIED if the
+ * policy refuses all of them. */
 GArray *names_resolve(Guest *guest, const char *name, GError **error);

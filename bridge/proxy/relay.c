@@ -1,9 +1,10 @@
 #include "bridge/proxy/relay.h"
 
 #define BUFFER_BYTES ((size_t)64 * 1024)
-/* For what a client that reads no more has sent before. */
+/* When the client stops reading, what it has already sent gets this long to reach the server. */
 #define LAST_WORDS_MS 30000
-/* A request that waits for its answer cannot be told here from a connection that is only kept open. */
+/* The relay cannot tell a pending request from an idle keep-alive connection. So a connection counts as
+ * waiting for its server until it has been silent for this long. */
 #define SILENCE_MS (600 * 1000L)
 
 typedef struct {
@@ -16,8 +17,8 @@ typedef struct {
     gboolean ended, is_refused;
 } Direction;
 
-/* FALSE if the source has failed. If the destination has, the opposite direction finds that out, once it has
- * passed on whatever came before. */
+/* Copies one direction to its end. Returns FALSE if the source has failed. If the destination fails, the
+ * opposite direction notices that, after passing on what it has already received. */
 static gboolean pump(Direction *direction)
 {
     uint8_t buffer[BUFFER_BYTES];

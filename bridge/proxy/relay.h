@@ -1,4 +1,4 @@
-/* Passes bytes both ways, unread. */
+/* Copies bytes between two connections in both directions, without parsing them. */
 #pragma once
 #include "bridge/guests/guest.h"
 #include "bridge/inspect/mask.h"
@@ -6,13 +6,13 @@
 
 typedef struct {
     Stream *stream;
-    Binary unread; /* What has come from it already. */
+    Binary unread; /* Bytes that were read from the stream and have not been consumed yet. */
 } Peer;
 
-/* What is done with the server's bytes on their way. Each part may be NULL. */
+/* Optional processing of the bytes from the server. Each field may be NULL. */
 typedef struct {
     Mask *mask;
-    void (*read)(void *context, Binary part); /* May yield. */
+    void (*read)(void *context, Binary part); /* Sees each part before it is masked. May yield. */
     void *context;
 } Tap;
 

@@ -48,7 +48,7 @@ gboolean route_has_credential(const Guest *guest, const char *name, uint16_t por
     return FALSE;
 }
 
-/* Servers choose a site by the name alone, so the port is only checked for its form. */
+/* Servers choose a virtual host by the name alone, so the port only has to be well formed. */
 gboolean route_read_host(const HttpMessage *request, HostName *name, GError **error)
 {
     const char *host = http_header(request, "host");
@@ -59,7 +59,8 @@ gboolean route_read_host(const HttpMessage *request, HostName *name, GError **er
            fail(error, ERR_INVALID, "the request has no valid Host");
 }
 
-/* Many servers let these stand for the method or the path. */
+/* Many servers let these headers override the method or the path, which would get around a credential's
+ * restrictions. */
 static gboolean has_override(const HttpMessage *request)
 {
     static const char *const names[] = { "x-http-method-override", "x-http-method", "x-method-override",
@@ -76,8 +77,8 @@ static gboolean covers(const Api__Credential *credential, const HttpMessage *req
            !((credential->n_methods || credential->n_paths) && has_override(request));
 }
 
-/* The index of the first that covers the request, among those of that secret or else of the route's host. Or
- * -1. */
+/* Returns the index of the first credential that covers the request, or -1. The candidates are the
+ * credentials of `secret`, or of the route's host if `secret` is NULL. */
 static ssize_t choose_credential(Route *route, const char *secret, const HttpMessage *request)
 {
     for (size_t i = 0; i < route->offered->len; i++) {
@@ -134,7 +135,7 @@ static gboolean has_injected(const Route *route, const char *header)
     return FALSE;
 }
 
-/* Some APIs want two keys, so each header gets the first credential of the host that covers the request. */
+/* Some APIs need two keys, so each header gets the first credential of the host that covers the request. */
 static gboolean inject_all(Route *route, size_t first, HttpMessage *request, GError **error)
 {
     for (size_t i = first; i < route->offered->len; i++) {
@@ -201,7 +202,7 @@ gboolean route_request(Route *route, Visit *visit, Entrance entrance, HttpMessag
     route->used = visit->loans = g_ptr_array_new();
     route->host = visit_target(visit);
     route->port = visit->port;
-    /* After this upgrade, each request could name another host. */
+    /* An upgrade to HTTP/2 is removed, because after it each request could name another host unchecked. */
     if (http_lists(request, "upgrade", "h2c") || http_lists(request, "upgrade", "h2")) {
         http_remove_header(request, "upgrade");
         request->is_upgrade = FALSE;
@@ -213,7 +214,7 @@ gboolean route_request(Route *route, Visit *visit, Entrance entrance, HttpMessag
         return FALSE;
     if (route->injection_count) {
         http_remove_header(request, TOKEN_HEADER);
-        /* What is compressed can be neither masked nor counted. */
+        /* A compressed response can be neither masked nor metered. */
         http_set_header(request, "Accept-Encoding", "identity");
         http_remove_header(request, "sec-websocket-extensions");
     }

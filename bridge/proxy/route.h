@@ -1,4 +1,4 @@
-/* Decides where an HTTP request goes and with which secret, and rewrites it so. */
+/* Decides where an HTTP request goes and which secrets it gets, and rewrites the request accordingly. */
 #pragma once
 #include "bridge/guests/loans.h"
 #include "bridge/inspect/http.h"
@@ -11,41 +11,44 @@ typedef enum {
     ENTRANCE_EXPLICIT,    /* http://bridge.torpor/SECRET/PATH. */
 } Entrance;
 
-/* A credential that a request has got. */
+/* A credential that has been injected into a request. */
 typedef struct {
     Loan *loan;
     Secret *secret;
-    Secret *encoded; /* For Basic authentication. */
+    Secret *encoded; /* The Base64 form, for Basic authentication. Otherwise NULL. */
     Secret *header;
 } Injection;
 
-/* A zeroed one is ready for use. */
+/* A zeroed Route is ready for use. */
 typedef struct {
     Visit *visit;
     Guest *guest;
-    GPtrArray *offered; /* The guest's loans as the request began. */
-    GPtrArray *used;    /* Those of them that it has got, or waits for. */
+    GPtrArray *offered; /* The sandbox's secret leases when the request began. */
+    GPtrArray *used;    /* The leases whose secrets the request has got, or is waiting for. */
     HostName host;
     uint16_t port;
-    const Api__Credential *credential; /* The first, or NULL. After a refusal, the one that was asked for. */
+    /* The first injected credential, or NULL. After a refusal, the credential that was asked for. */
+    const Api__Credential *credential;
     Injection injections[LIMIT_CREDENTIALS];
     size_t injection_count;
-    const char *forms[2 * LIMIT_CREDENTIALS + 1]; /* Of all the secrets, for a Mask. */
+    /* Every encoding of the injected secrets, for mask_new(). */
+    const char *forms[2 * LIMIT_CREDENTIALS + 1];
     gboolean has_budget, has_ended;
     char *target;
 } Route;
 
-/* Lets requests go on that wait for this one's cost to be known. Clearing does that too. */
+/* Wakes the requests that wait for this request's cost to be known. route_clear() does so too. */
 void route_end(Route *route);
 void route_clear(Route *route);
 
 gboolean route_read_host(const HttpMessage *request, HostName *name, GError **error);
-/* Whether the guest has a credential for that name and port. */
+/* Returns whether the sandbox has a credential for that host and port. */
 gboolean route_has_credential(const Guest *guest, const char *name, uint16_t port);
 
-/* Yields. The request then borrows from the route. */
+/* Checks a request against the rules, and injects its credentials. Yields. The request then points to
+ * strings that the route owns. */
 gboolean route_request(Route *route, Visit *visit, Entrance entrance, HttpMessage *request, GError **error);
 /* Yields. Counts tokens as usage, and against the budgets of the route's credentials. */
 void route_charge(const Route *route, Tokens tokens);
-/* Yields. FALSE if one of its secrets has been deleted, or its budget is spent. */
+/* Yields. Returns FALSE if one of the route's secrets has been deleted, or its budget is spent. */
 gboolean route_still_holds(const Route *route);

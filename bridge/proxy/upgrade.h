@@ -1,5 +1,5 @@
-/* A connection after HTTP has switched it to another protocol. It may last for days, so its tokens are
- * charged message by message, and it ends with its secret or its budget. */
+/* Relays a connection after HTTP has switched it to another protocol. It may last for days, so its tokens
+ * are charged message by message, and it is cut when its secret is deleted or its budget is spent. */
 #pragma once
 #include "bridge/proxy/relay.h"
 #include "bridge/proxy/route.h"

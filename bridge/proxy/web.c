@@ -16,8 +16,8 @@ typedef struct {
     Visit *visit;
     Entrance entrance;
     Source client, server;
-    AddressText address;  /* The visit's, as the audit has it. */
-    HostName server_host; /* Whom `server` leads to. */
+    AddressText address;  /* The flow's destination, as text for audit events. */
+    HostName server_host; /* The host that `server` is connected to. */
     uint16_t server_port;
     Route route;
     gboolean is_recorded;
@@ -78,7 +78,8 @@ static enum http_status status_of(const GError *error)
     }
 }
 
-/* In the shape of a model API's error, which its clients show; they also heed X-Should-Retry. */
+/* Sends the client an error in the format of a model API, which such clients know how to show. They also
+ * obey X-Should-Retry. */
 static gboolean refuse(const Session *session, const GError *error)
 {
     enum http_status status = status_of(error);
@@ -168,7 +169,8 @@ static Next serve_request(Session *session)
     return !exchange.has_answered && refuse(session, error) ? NEXT_CLOSE : NEXT_RESET;
 }
 
-/* Closing with unread input would reset the connection, and take the response with it. */
+/* Reads and discards the client's remaining input. Closing with unread input would reset the connection,
+ * and the client could lose the response. */
 static void linger(const Source *client)
 {
     stream_finish(client->peer.stream);
@@ -180,7 +182,7 @@ static void linger(const Source *client)
 
 void web_serve(Visit *visit, Stream *client, Entrance entrance)
 {
-    /* On the stack, only the pages that are used cost memory. */
+    /* The buffers are on the stack, where only the pages that are touched cost memory. */
     uint8_t request_buffer[SOURCE_BUFFER_BYTES], response_buffer[SOURCE_BUFFER_BYTES];
     Session session = {
         visit, entrance, { { client }, .buffer = request_buffer }, { .buffer = response_buffer }

@@ -1,4 +1,4 @@
-/* Serves a connection that speaks HTTP, a request at a time. */
+/* Proxies a connection that speaks HTTP/1, one request at a time. */
 #pragma once
 #include "bridge/net/stream.h"
 #include "bridge/proxy/route.h"

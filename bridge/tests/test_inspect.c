@@ -16,7 +16,8 @@ static Binary part_of(const char *text, size_t from, size_t size)
     return (Binary){ MIN(size, strlen(text) - from), (uint8_t *)text + from };
 }
 
-/* The first request as the bridge would pass it on, when it arrives in pieces of that size. */
+/* Returns the first request in `text` as the bridge would pass it on, when the text arrives in pieces of
+ * `piece` bytes. */
 static const char *rewrite(const char *text, size_t piece, GError **error)
 {
     g_auto(HttpMessage) request;
@@ -82,7 +83,7 @@ static void test_ambiguous_framing_is_refused(void **state)
     assert_fails(rewrite(endless, 1000, &error), ERR_INVALID, "too many header bytes");
 }
 
-/* What goes out of a text that arrives in pieces of that size. */
+/* Returns what the mask passes on of a text that arrives in pieces of `piece` bytes. */
 static const char *mask_pieces(Mask *mask, const char *text, size_t piece)
 {
     g_autoptr(GString) out = g_string_new(NULL);
@@ -163,15 +164,15 @@ static void test_tokens_are_counted_however_a_reply_is_cut(void **state)
           "{\"usage\":{\"prompt_tokens\":4,\"completion_tokens\":6}}\n\n",
           TRUE,
           { 4, 6 } },
-        /* No count was asked for. */
+        /* The client asked for no count, so the tokens are estimated. */
         { "data: {\"model\":\"m\",\"delta\":{}}\n\ndata: {\"delta\":{}}\n\n", TRUE, { 100, 2, 102 } },
-        /* What a model writes lowers nothing. */
+        /* Text that the model writes cannot lower the count. */
         { "{\"text\":\"\\\"usage\\\":{\\\"input_tokens\\\":99}\",\"input\":{\"usage\":{\"a\":\"{\"}},"
           "\"usage\":{\"input_tokens\":8,"
           "\"output_tokens\":8},\"more\":{\"usage\":{\"input_tokens\":-5,\"output_tokens\":1}}}",
           FALSE,
           { 8, 8 } },
-        /* Nor does it raise anything, and neither does an item of a list. */
+        /* The model's text cannot raise the count either, and neither can an item of a list. */
         { "{\"data\":[{\"usage\":{\"input_tokens\":99}}],\"tool\":{\"usage\":{\"input_tokens\":99}},"
           "\"message\":[{\"usage\":{\"input_tokens\":99}}]}",
           FALSE,

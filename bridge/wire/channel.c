@@ -6,7 +6,7 @@
 #include "common/base/file.h"
 #include "common/loop/sync.h"
 
-/* Above a full batch of audit events, and within a socket's default buffer. */
+/* This is larger than a full batch of audit events, and fits in a socket's default buffer. */
 #define LIMIT_PACKET_BYTES ((size_t)192 * 1024)
 
 struct Channel {
@@ -14,7 +14,7 @@ struct Channel {
     ErrandFunc func;
     void *context;
     uint64_t last_id;
-    GHashTable *questions; /* By id. */
+    GHashTable *questions; /* The requests that await an answer, by id. */
     Lock sending;
     gboolean ended;
     Cond on_end;

@@ -1,9 +1,10 @@
-/* The connection between a node agent and its bridge. Calls that take an error yield. */
+/* The connection between a node agent and its bridge. Either side can send requests. Every call that takes
+ * a GError yields. */
 #pragma once
 #include "common/base/message.h"
 #include "torpor/bridge/v1/bridge.pb-c.h"
 
-/* In a node's state folder. */
+/* These names are relative to the node's state folder. */
 #define BRIDGE_SOCKET "bridge.sock"
 #define BRIDGE_AUTHORITY "bridge-ca"
 
@@ -13,7 +14,7 @@
                       .field = (value) })
 #define EMPTY_BODY (&(Cluster__Empty)CLUSTER__EMPTY__INIT)
 
-/* What comes with a new guest. */
+/* The descriptors that come with a new sandbox. */
 enum {
     GUEST_FD_LISTENER,
     GUEST_FD_DNS,
@@ -31,26 +32,29 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Descriptors, descriptors_clear)
 
 typedef struct {
     const Wire__Packet *request;
-    Descriptors fds; /* Closed afterwards, unless the handler sets their count to zero. */
+    /* They are closed after the handler returns, unless it takes them by setting the count to zero. */
+    Descriptors fds;
     Wire__Packet answer;
     Arena *arena;
 } Errand;
 
-/* Each runs in a coroutine of its own. They start in the order of the requests. */
+/* Handles one request from the other side, in a coroutine of its own. Handlers start in the order of the
+ * requests. */
 typedef gboolean (*ErrandFunc)(void *context, Errand *errand, GError **error);
 
-/* Counted. */
+/* Reference counted. */
 typedef struct Channel Channel;
 
-/* Takes the socket, and serves it. */
+/* Takes ownership of the socket, and starts to serve the requests that arrive on it. */
 Channel *channel_new(int socket, ErrandFunc func, void *context);
 Channel *channel_acquire(Channel *channel);
 void channel_release(Channel *channel);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Channel, channel_release)
 
-/* `fds` may be NULL. ERR_UNAVAILABLE if `channel` is NULL or closed, or no answer comes in time. */
+/* Sends a request and returns the answer. `fds` may be NULL. Fails with ERR_UNAVAILABLE if `channel` is
+ * NULL or closed, or if no answer comes in time. */
 Wire__Packet *channel_ask(Channel *channel, Wire__Packet *request, const Descriptors *fds, int64_t timeout_ms,
                           Arena *arena, GError **error);
 void channel_close(Channel *channel);
-/* Yields until either side has closed it. */
+/* Yields until either side has closed the channel. */
 void channel_await_end(Channel *channel);

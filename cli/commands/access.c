@@ -1,4 +1,4 @@
-/* Tokens and tenants. */
+/* The commands for API tokens and tenants. */
 #include "cli/commands/commands.h"
 #include "cli/commands/describe.h"
 #include "cli/shell/client.h"

@@ -1,4 +1,4 @@
-/* The audit stream, and usage. */
+/* `torpor audit` and `torpor usage`. */
 #include "cli/commands/commands.h"
 #include "cli/commands/describe.h"
 #include "cli/commands/regions.h"
@@ -30,7 +30,7 @@ static Api__AuditFilter *read_filter(const Cli *cli, GError **error)
     return filter;
 }
 
-/* The fields that the kind adds. */
+/* Returns the fields that only some kinds of event have, leaving out the empty ones. */
 static json_t *particulars_of(const Api__AuditEvent *event)
 {
     const struct {
@@ -110,7 +110,7 @@ static gboolean read_kinds(const Cli *cli, Api__ReadAuditRequest *request, GErro
     return TRUE;
 }
 
-/* Regions come one after the other, but one runner's history is put in the order of time. */
+/* Regions are printed one after the other, except that one runner's history is sorted by time. */
 static gboolean audit(Cli *cli, GError **error)
 {
     Api__ReadAuditRequest request = API__READ_AUDIT_REQUEST__INIT;
@@ -158,7 +158,7 @@ static gboolean read_grouping(const Cli *cli, Api__GetUsageRequest *request, GEr
     return TRUE;
 }
 
-/* Of GetUsageResponse. */
+/* Returns an array of GetUsageResponse. */
 static GPtrArray *fetch_usage(const Cli *cli, const Api__GetUsageRequest *request, GError **error)
 {
     g_autoptr(GPtrArray) responses = g_ptr_array_new();

@@ -12,7 +12,8 @@ typedef struct {
     const char *reported;
 } Watch;
 
-/* The cause of a wait may have been logged before the input was sent, or not at all. */
+/* Polls the runner for its problem. The log is not enough: the cause of a wait may have been logged before
+ * the input was sent, or not at all. */
 static void report_problems(void *arg)
 {
     Watch *watch = arg;
@@ -43,7 +44,8 @@ static gboolean note_system_event(Cli *cli, char *name, const Api__Event *event,
         output_notice("%s has lost its disk on %s, and goes on from its last snapshot", name,
                       event_field(event, "node", arena));
     } else if (g_str_equal(what, "failed")) {
-        /* With a key that was used before, the event may be an old one. */
+        /* If the idempotency key was used before, the event may be an old one, so the runner's current
+         * state decides. */
         const Api__Runner *runner = runner_fetch(cli, name, error);
         return runner && (runner->state != API__RUNNER_STATE__RUNNER_STATE_FAILED ||
                           fail(error, ERR_PRECONDITION,
@@ -59,8 +61,8 @@ static json_int_t event_number(const Api__Event *event, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
-/* What has been printed cannot be taken back, so the reader is told how much of it no longer counts.
- * `printed` has the positions of the outputs that still count. */
+/* Output that has been printed cannot be taken back, so the user is told how much of it to disregard.
+ * `printed` holds the log positions of the outputs that are still valid. */
 static void note_interruption(const Cli *cli, const Api__Event *event, GArray *printed)
 {
     uint64_t from_seq = event_number(event, "from_seq");

@@ -15,6 +15,6 @@ typedef struct {
     int exit_status;
 } Outcome;
 
-/* Waits for the input's end. What holds it up or starts it again meanwhile is reported on stderr. It fails if
- * the runner cannot start. */
+/* Yields until the input has ended. Delays and restarts are reported on stderr meanwhile. Fails if the
+ * runner cannot start. */
 gboolean await_input(Cli *cli, const Awaited *awaited, Outcome *outcome, GError **error);

@@ -1,4 +1,4 @@
-/* Code bundles. */
+/* The commands for code bundles. */
 #include <inttypes.h>
 
 #include "cli/commands/commands.h"
@@ -26,7 +26,7 @@ static const Api__Code *upload(Cli *cli, Binary archive, GError **error)
     for (size_t sent = 0; sent < archive.len; sent += part.data.len) {
         part.data = (Binary){ MIN(archive.len - sent, PUSH_PART_BYTES), archive.data + sent };
         if (!rpc_send(call, &part, NULL))
-            break; /* The receive tells why. */
+            break; /* The receive below reports the cause. */
     }
     rpc_close_send(call);
     return client_receive(cli, call, error);

@@ -13,10 +13,10 @@
 #define LEAVE_KEY 0x1d
 #define RECONNECT_PATIENCE_MS 30000
 
-/* A signal can come at any time, so this lasts as long as the process. */
+/* The state is static, because a signal handler can need it at any time. */
 static struct {
     Cli *cli;
-    char *name, *id; /* The second is NULL until the command has started. */
+    char *name, *id; /* `id` is NULL until the command has started. */
     gboolean attaches, has_terminal, is_raw, was_interrupted;
     uint64_t offset;
     RpcCall *call;
@@ -56,7 +56,8 @@ static gboolean read_stdin(void *unused, GError **error)
     return TRUE;
 }
 
-/* It is never joined, since a terminal may have nothing to say until long after the command has ended. */
+/* This coroutine is never joined, because a read from a terminal may block until long after the command
+ * has ended. */
 static void relay_stdin(void *unused)
 {
     Api__ExecRequest request = API__EXEC_REQUEST__INIT;
@@ -69,7 +70,8 @@ static void relay_stdin(void *unused)
         if (!send_request(&request))
             return;
     }
-    if (error) { /* Leaving cancels the call, so that the command does not take the input for complete. */
+    /* Exiting cancels the call, so the command does not mistake its truncated input for complete. */
+    if (error) {
         output_notice("%s", error->message);
         leave(STATUS_TORPOR_FAILED);
     }
@@ -86,8 +88,8 @@ static void resize(void *unused)
         send_request(&request);
 }
 
-/* It goes by a call of its own, as stdin may be held up. A second one ends this process, and so the command.
- */
+/* The signal goes in a call of its own, because the Exec call may be blocked behind stdin. A second signal
+ * ends this process, and with it the command. */
 static void pass_signal_on(void *number)
 {
     Api__KillCommandRequest request = API__KILL_COMMAND_REQUEST__INIT;
@@ -131,7 +133,7 @@ typedef struct {
     Binary data;
 } Output;
 
-/* Off the loop, so that signals are heard while the reader is slow. */
+/* Runs on another thread, so that signals are still handled while the reader of the output is slow. */
 static gboolean write_output(void *arg, GError **error)
 {
     const Output *output = arg;
@@ -190,11 +192,11 @@ static void open_call(const Api__ExecRequest *first)
     g_autoptr(Held) held = lock_take(&console.sending);
     g_clear_pointer(&console.call, rpc_call_free);
     console.call = rpc_open(console.cli->channel, "Exec", NULL, 0);
-    rpc_send(console.call, first, NULL); /* The receive tells why not. */
+    rpc_send(console.call, first, NULL);
 }
 
-/* A start is never repeated, as the command must not run twice. Nor is an attach that has taken input, some
- * of which may be lost. */
+/* A start is never retried, because the command must not run twice. An attach that has forwarded stdin is
+ * not retried either, because some of that input may be lost. */
 gboolean console_run(Cli *cli, const Api__ExecRequest *first, GError **error)
 {
     static const int passed[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
@@ -211,7 +213,7 @@ gboolean console_run(Cli *cli, const Api__ExecRequest *first, GError **error)
     progress_begin("Waking %s", console.name);
     for (Retry retry = { 0 };;) {
         open_call(first);
-        /* On a terminal that would be a key, which nobody has pressed. */
+        /* On a terminal, the end of stdin would arrive as a Ctrl-D that nobody has pressed. */
         if (!console.attaches && !is_interactive && !first->start->terminal)
             end_stdin();
         if (relay_output(first, &retry, error))

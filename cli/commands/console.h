@@ -2,8 +2,9 @@
 #pragma once
 #include "cli/shell/client.h"
 
-/* As `docker run` and `env` have it. */
+/* The exit status when Torpor fails and not the command. `docker run` and `env` use the same. */
 #define STATUS_TORPOR_FAILED 125
 
-/* Makes the Exec call, and sets the status to exit with. stdin is passed on with the option --interactive. */
+/* Makes the Exec call, and sets the CLI's exit status to the command's. With --interactive, stdin is
+ * forwarded. */
 gboolean console_run(Cli *cli, const Api__ExecRequest *first, GError **error);

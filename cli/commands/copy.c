@@ -12,12 +12,13 @@ typedef struct {
     Cli *cli;
     RpcCall *call;
     uint64_t entries, size_bytes;
-    /* For an upload. */
+    /* These two are used only by an upload. */
     Api__WriteFileRequest request;
     Parcel parcel;
 } Copy;
 
-/* As scp has it: a colon before any slash. Or it is REGION/NAME:PATH, and there is no folder REGION here. */
+/* As with scp, an operand is remote if it has a colon before any slash. REGION/NAME:PATH is remote too,
+ * unless a local folder is named REGION. */
 static gboolean is_remote(const char *operand)
 {
     size_t length = strcspn(operand, ":/");
@@ -38,7 +39,8 @@ gboolean place_parse(Cli *cli, char *operand, Place *place, GError **error)
     return address_check(place->name, error);
 }
 
-/* What the source is called in a folder that it is copied into. Empty if only its content is to be. */
+/* Returns the name that the source gets in a destination folder. It is empty if only the source's content
+ * is to be copied. */
 static char *name_of(const char *source, Arena *arena)
 {
     char *name = arena_take(arena, g_path_get_basename(source));
@@ -107,7 +109,8 @@ static bool send_stdin(Copy *copy, Fault *fault)
     return true;
 }
 
-/* `source` is NULL for stdin. If that fails, the call is cancelled, and the runner keeps what it had. */
+/* `source` is NULL for stdin. If reading the source fails, the call is cancelled, and the runner keeps the
+ * file that it had. */
 static gboolean upload(Cli *cli, const char *source, Place place, GError **error)
 {
     if (!runner_fetch(cli, place.name, error))
@@ -131,7 +134,7 @@ static gboolean upload(Cli *cli, const char *source, Place place, GError **error
     return client_receive(cli, call, error) ? show_result(&copy) : fail_in(error, "%s: ", place.name);
 }
 
-/* ---- Out of one */
+/* ---- Out of a runner */
 
 /* With no receiver, the data goes to stdout. */
 static gboolean take_part(Copy *copy, Receiver *receiver, const Api__FilePart *part, Arena *arena,
@@ -167,7 +170,8 @@ static void interrupt(void *coro)
     coro_cancel(coro);
 }
 
-/* `destination` is NULL for stdout. No mode from a sandbox makes a program run as its owner here. */
+/* `destination` is NULL for stdout. The setuid and setgid bits are dropped, since the sandbox is not
+ * trusted. */
 static gboolean download(Cli *cli, Place place, const char *destination, uint64_t offset, GError **error)
 {
     Api__ReadFileRequest request = API__READ_FILE_REQUEST__INIT;
@@ -183,7 +187,7 @@ static gboolean download(Cli *cli, Place place, const char *destination, uint64_
         destination ? receiver_new(destination, name_of(place.path, cli->arena), ACCESSPERMS, &fault) : NULL;
     if (fault.cause)
         return fail_with_fault(error, &fault);
-    if (receiver) { /* Half a file is cleared away first. */
+    if (receiver) { /* On a signal, a half-written file is removed before the process exits. */
         loop_on_signal(SIGINT, interrupt, coro_self());
         loop_on_signal(SIGTERM, interrupt, coro_self());
     }

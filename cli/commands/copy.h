@@ -1,8 +1,8 @@
-/* Files between this machine and a runner. */
+/* Copies files between this machine and a runner. */
 #pragma once
 #include "cli/shell/client.h"
 
-/* NAME:PATH. The path borrows from the operand. */
+/* A parsed NAME:PATH operand. `path` points into the operand. */
 typedef struct {
     char *name, *path;
 } Place;
@@ -12,10 +12,10 @@ typedef struct {
         "user", "USER[:GROUP]", "Act as this user in the runner", 'u'                                        \
     }
 
-/* An empty path is the workspace. */
+/* Parses NAME:PATH. An empty path means the workspace. */
 gboolean place_parse(Cli *cli, char *operand, Place *place, GError **error);
 
 gboolean copy(Cli *cli, GError **error);
-/* One file, to stdout or from stdin. */
+/* Runs `torpor file read`. */
 gboolean copy_to_stdout(Cli *cli, GError **error);
 gboolean copy_from_stdin(Cli *cli, GError **error);

@@ -1,4 +1,4 @@
-/* The disks that nodes have set aside. */
+/* The commands for the disks that nodes have set aside. */
 #include "cli/commands/commands.h"
 #include "cli/commands/regions.h"
 #include "cli/commands/runners.h"

@@ -1,4 +1,4 @@
-/* Egress rules and secrets. */
+/* The commands for egress rules and secrets. */
 #include <unistd.h>
 
 #include "cli/commands/commands.h"
@@ -13,7 +13,8 @@
         "owner", "USER", "That user's own secret, and not the tenant's"                                      \
     }
 
-/* To the API it is no error, so that a call can be repeated; but here it is most likely a slip. */
+/* Fails if --remove names a rule that the runner does not have. The API accepts that, so that a call can
+ * be retried, but on a command line it is most likely a typo. */
 static gboolean check_removals(const Cli *cli, const Api__Egress *egress, GError **error)
 {
     for (char *const *text = cli_options(cli, "remove"); *text; text++) {
@@ -61,7 +62,8 @@ static json_t *describe_secret(const Api__Secret *secret)
                      secret->problem);
 }
 
-/* A value on the command line would stay in the shell's history, and one typed here on the screen. */
+/* A value on the command line would stay in the shell's history, so it comes on stdin. On a terminal it is
+ * not echoed. */
 static gboolean read_value(const Cli *cli, Api__SetSecretRequest *request, GError **error)
 {
     if (cli_flag(cli, "oauth2"))

@@ -9,8 +9,9 @@ struct EventReader {
     Api__ReadLogRequest request;
     RpcCall *call;
     Retry retry;
-    int64_t steady_at; /* Zero until this call has been answered. */
-    Arena *arena;      /* Of the batch. */
+    /* When the current call will count as stable. Zero until it has been answered. */
+    int64_t steady_at;
+    Arena *arena;      /* Holds the current batch. */
     const Api__ReadLogResponse *batch;
     size_t taken;
 };
@@ -44,7 +45,8 @@ static gboolean receive_batch(EventReader *reader, GError **error)
         reader->call = rpc_open(reader->cli->channel, "ReadLog", request, 0);
     if (!(reader->batch = rpc_receive(reader->call, reader->arena, error))) {
         g_clear_pointer(&reader->call, rpc_call_free);
-        /* A stream that fails as soon as it is opened, again and again, makes no progress. */
+        /* The retry deadline is renewed only after a call that was stable, so a stream that keeps failing
+         * at once gives up in the end. */
         if (reader->steady_at && (!reader->retry.deadline || deadline_passed(reader->steady_at)))
             restore_patience(reader);
         reader->steady_at = 0;

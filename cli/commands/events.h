@@ -7,12 +7,12 @@ typedef struct EventReader EventReader;
 
 /* The CLI must be connected. */
 EventReader *event_reader_new(Cli *cli, const Api__ReadLogRequest *request);
-/* The event lasts until the next call. NULL with no error at the end. A stream that breaks is opened again
- * where it stopped, so no event is missed or repeated. */
+/* Returns the next event, which is valid until the next call, or NULL without an error at the end of the
+ * log. A broken stream is reopened where it stopped, so no event is missed or repeated. */
 const Api__Event *event_reader_next(EventReader *reader, GError **error);
 void event_reader_free(EventReader *reader);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(EventReader, event_reader_free)
 
 json_t *event_describe(const Api__Event *event);
-/* A string in the JSON of a `done` or `system` event, or an empty one. */
+/* Returns a string field of the JSON in a `done` or `system` event, or an empty string if there is none. */
 const char *event_field(const Api__Event *event, const char *key, Arena *arena);

@@ -1,4 +1,4 @@
-/* Commands in a runner. */
+/* The commands that run, list and kill processes in a runner. */
 #include <signal.h>
 
 #include "cli/commands/commands.h"

@@ -1,4 +1,4 @@
-/* The files of a runner. */
+/* The commands for the files of a runner. */
 #include "cli/commands/commands.h"
 #include "cli/commands/copy.h"
 #include "cli/commands/runners.h"
@@ -6,7 +6,7 @@
 
 #define COLUMNS "mode kind uid gid size_bytes modified name target"
 
-/* A name that is not UTF-8 is given twice: as near as text can, and exactly. */
+/* A path that is not UTF-8 is given twice: approximately as text, and exactly in Base64. */
 static void set_path(json_t *object, const char *key, Binary path)
 {
     const char *data = path.len ? (const char *)path.data : "";
@@ -32,7 +32,7 @@ static json_t *describe(const Api__FileInfo *info, Binary name)
     return object;
 }
 
-/* For the requests, which all have these fields. */
+/* Fills in the fields that every file request has. */
 #define ADDRESS(request, cli, place)                                                                         \
     ((request).name = (place).name, (request).user = cli_option(cli, "user"),                                \
      (request).path = binary_from_string((place).path))
@@ -77,7 +77,7 @@ static gboolean list_files(Cli *cli, GError **error)
     return !*error && table_print(table);
 }
 
-/* A second attempt could fail for what the first has done. */
+/* The call is not retried, because a second attempt could fail on what the first has already done. */
 static gboolean call_once(Cli *cli, const char *method, const void *request, Place place, GError **error)
 {
     if (!runner_fetch(cli, place.name, error) ||

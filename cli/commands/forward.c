@@ -1,4 +1,4 @@
-/* Leads a local port to one in a runner. Each connection is a call of its own. */
+/* Forwards a local port to a port in a runner. Each connection is a call of its own. */
 #include <arpa/inet.h>
 #include <event2/event.h>
 #include <netinet/tcp.h>
@@ -56,7 +56,8 @@ static gboolean open_call(Connection *connection, GError **error)
     return connection->call != NULL;
 }
 
-/* That the local side has gone is no error, and needs no notice. */
+/* Relays until the call ends. Returns whether the stream is complete. If it is not, *error is set only
+ * when the call has failed: it is no error that the local side has gone. */
 static gboolean relay(Connection *connection, GError **error)
 {
     g_autoptr(RpcCall) call = connection->call;
@@ -82,7 +83,7 @@ static void serve(void *arg)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     if (open_call(connection, &error) && relay(connection, &error))
         return;
-    /* A stream that has broken off must not look complete. */
+    /* The connection is reset, so that a truncated stream does not look complete. */
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
     if (error && !coro_cancelled())
         output_notice("%s", error->message);
@@ -125,7 +126,7 @@ static gboolean forward(Cli *cli, GError **error)
         if (fd >= 0)
             coro_spawn(serve, g_memdup2(&(Connection){ cli, remote, fd }, sizeof(Connection)));
         else if (errno != EAGAIN)
-            coro_sleep(ACCEPT_PAUSE_MS); /* Out of descriptors, until a connection ends. */
+            coro_sleep(ACCEPT_PAUSE_MS); /* Descriptors have run out, until a connection ends. */
     }
     return TRUE;
 }

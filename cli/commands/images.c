@@ -77,7 +77,7 @@ static gboolean read_options(Cli *cli, ImportOptions *options, GError **error)
     return password != NULL;
 }
 
-/* A cluster that cannot be reached is found before the download. */
+/* ListImages is called first, so that an unreachable cluster is noticed before the download. */
 static gboolean import(Cli *cli, GError **error)
 {
     ImportOptions options;

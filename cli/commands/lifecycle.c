@@ -1,4 +1,4 @@
-/* What has happened to runners and nodes. */
+/* `torpor events`, which prints what has happened to runners and nodes. */
 #include "cli/commands/commands.h"
 #include "cli/commands/regions.h"
 #include "cli/commands/streams.h"
@@ -22,7 +22,7 @@ static void print_event(const Cli *cli, const char *region, const void *message)
                   line);
 }
 
-/* A runner may be in any region, and may have moved. */
+/* With --runner all regions are read, because the runner may be in any of them, and may have moved. */
 static char **choose_regions(Cli *cli, GError **error)
 {
     if (*cli_option(cli, "runner") || *cli_option(cli, "region"))

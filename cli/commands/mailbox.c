@@ -76,7 +76,7 @@ static gboolean send_input(Cli *cli, GError **error)
     return TRUE;
 }
 
-/* Never repeated: a second request for "the input in hand" could hit the next one. */
+/* The call is never retried, because a second request to cancel the current input could hit the next one. */
 static gboolean cancel_input(Cli *cli, GError **error)
 {
     Api__CancelRequest request = API__CANCEL_REQUEST__INIT;

@@ -1,4 +1,4 @@
-/* For commands that can be about other regions. */
+/* Chooses the regions that a command acts in or reads. */
 #pragma once
 #include "cli/shell/client.h"
 
@@ -14,17 +14,18 @@
         "partial", NULL, "Leave out regions that do not answer, and succeed"                                 \
     }
 
-/* The region of the first scheduler that answers. A command names it in every call, so that a call which is
- * repeated at another region's scheduler does not act there. The name is empty if the config has one
- * endpoint, or if the tenant is confined to other regions. */
+/* Returns the region of the first scheduler that answers. A command names that region in every call, so a
+ * call that is retried at another region's scheduler does not act there. The name is empty if the config
+ * has one endpoint, or if the tenant is confined to other regions. */
 char *regions_find_home(Cli *cli, GError **error);
 
-/* The region of --region, or else all. Where there is only one, its name is empty. The list ends with NULL.
- */
+/* Returns the region in --region, or else all regions, as a list that ends with NULL. If the cluster has
+ * only one region, its name is empty. */
 char **regions_to_read(Cli *cli, GError **error);
 /* Like regions_to_read(), but without the regions that the tenant is not allowed in. */
 char **regions_open_to_tenant(Cli *cli, GError **error);
-/* Fails because the region has not answered. With --partial it only says so on stderr. */
+/* Handles a region that has not answered. With --partial it prints a notice on stderr, and otherwise it
+ * fails. */
 gboolean regions_leave_out(const Cli *cli, const char *name, GError **error);
-/* The command. */
+/* Runs `torpor region list`. */
 gboolean regions_list(Cli *cli, GError **error);

@@ -1,4 +1,4 @@
-/* The code of all runners of a template. */
+/* The commands for rollouts, which replace the code of all runners of a template. */
 #include "cli/commands/commands.h"
 #include "cli/commands/describe.h"
 #include "cli/commands/regions.h"
@@ -51,7 +51,7 @@ static void show_progress(const Api__Rollout *rollout)
         progress_update("Rolling back: %u restored, %u to go", rollout->restored, rollout->remaining);
 }
 
-/* The rollout goes on if this ends first. */
+/* Shows a rollout's progress until it ends. The rollout goes on if the CLI exits first. */
 static gboolean follow(Cli *cli, const Api__Rollout *rollout, Api__RolloutState wanted, GError **error)
 {
     if (!rollout || cli_flag(cli, "detach"))
@@ -104,7 +104,7 @@ static gboolean status(Cli *cli, GError **error)
     return rollout && show(cli, rollout);
 }
 
-/* By its start time, so that a retry cannot hit a later rollout. */
+/* The request names the rollout by its start time, so that a retry cannot undo a later rollout. */
 static gboolean undo(Cli *cli, GError **error)
 {
     const Api__Rollout *rollout = get(cli, error);
@@ -117,7 +117,8 @@ static gboolean undo(Cli *cli, GError **error)
     return follow(cli, client_call(cli, "UndoRollout", &request, error), ROLLOUT(ROLLED_BACK), error);
 }
 
-/* Those of two words come first, or the last would take their second word as a template. */
+/* The two-word commands come first. Otherwise `rollout` would take their second word for a template's
+ * name. */
 const Command rollout_commands[] = {
     { "rollout status", "TEMPLATE", 1, 1, "Show a template's last rollout", status, OPTIONS(REGION_OPTION) },
     { "rollout undo", "TEMPLATE", 1, 1, "Take a template's last rollout back, finished or not", undo,

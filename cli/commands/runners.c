@@ -70,7 +70,7 @@ gboolean read_patience(const Cli *cli, protobuf_c_boolean *force, uint64_t *dead
     if (!cli_duration(cli, "deadline", deadline_ms, error))
         return FALSE;
     if (*cli_option(cli, "deadline"))
-        *deadline_ms = MAX(*deadline_ms, 1); /* Zero would be the default. */
+        *deadline_ms = MAX(*deadline_ms, 1); /* Zero would mean the default deadline. */
     return TRUE;
 }
 
@@ -106,7 +106,7 @@ static char *size_of(uint64_t bytes, Arena *arena)
     return arena_take(arena, g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS));
 }
 
-/* For people, each is one line. */
+/* Without --json, each resource is one line of text, with its limit. */
 static json_t *describe_use(const Cli *cli, const Api__Use *use, const Api__Resources *limits)
 {
     Arena *arena = cli->arena;
@@ -180,8 +180,8 @@ static gboolean list(Cli *cli, GError **error)
     return table_print(table);
 }
 
-/* By id, so that a retry cannot hit a new runner of the same name. An admin can also delete an ephemeral
- * runner that it cannot see, and that is tried once. */
+/* The runner is deleted by its id, so that a retry cannot hit a new runner of the same name. An admin can
+ * also delete an ephemeral runner that it cannot read. That call has no id, so it is tried only once. */
 static gboolean destroy(Cli *cli, GError **error)
 {
     Api__DeleteRunnerInstanceRequest request = API__DELETE_RUNNER_INSTANCE_REQUEST__INIT;

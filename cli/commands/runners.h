@@ -1,13 +1,14 @@
-/* How a runner is shown. */
+/* What the commands that act on a runner have in common. */
 #pragma once
 #include "cli/shell/client.h"
 #include "common/base/json.h"
 
 json_t *describe_resources(const Api__Resources *resources);
 
-/* Makes a call that returns a runner, and prints that. */
+/* Makes a call that returns a runner, and prints the runner. */
 gboolean call_and_show_runner(Cli *cli, const char *method, const void *request, GError **error);
-/* Also finds a scheduler that answers, for a call that must not be repeated. */
+/* Gets a runner. This also finds a scheduler that answers, so it is called before a call that must not be
+ * retried. */
 Api__Runner *runner_fetch(Cli *cli, char *name, GError **error);
 
 /* For a command that waits for a runner's work. */

@@ -8,14 +8,14 @@
 #include "cli/shell/terminal.h"
 #include "common/loop/coro.h"
 
-/* The other screen, with no cursor and no wrapping of lines; and back. */
+/* ENTER switches to the alternate screen, hides the cursor and turns off line wrapping. LEAVE undoes that. */
 #define ENTER "\x1b[?1049h\x1b[?25l\x1b[?7l"
 #define LEAVE "\x1b[?7h\x1b[?25h\x1b[?1049l"
 #define HOME "\x1b[H"
 #define CLEAR_LINE "\x1b[K"
 #define CLEAR_BELOW "\x1b[J"
 #define USUAL_ROWS 24
-/* With Ctrl-C and Ctrl-D. */
+/* The letter q, Ctrl-C and Ctrl-D. */
 #define KEYS_THAT_LEAVE "qQ\x03\x04"
 
 void screen_close(void)

@@ -1,4 +1,4 @@
-/* Snapshots, and the store that holds them. */
+/* The commands for snapshots, and for the store that holds them. */
 #include <inttypes.h>
 
 #include "cli/commands/commands.h"
@@ -48,8 +48,8 @@ static gboolean destroy(Cli *cli, GError **error)
     return TRUE;
 }
 
-/* Passes each response of a pass over the store to `take`. A pass that breaks before its first is begun
- * again. */
+/* Calls a streaming method, and passes each response to `take`. The call is retried only if it breaks
+ * before its first response. */
 static gboolean follow(Cli *cli, const char *method, const void *request,
                        void (*take)(const void *response, void *sum), void *sum, GError **error)
 {

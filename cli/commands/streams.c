@@ -9,7 +9,8 @@ typedef struct {
     const RegionalStream *stream;
     char *region;
     gboolean has_siblings;
-    GArray *held; /* Of HeldEvent. If it is not NULL, events are added, and not printed. */
+    /* Of HeldEvent. If not NULL, events are collected here for sorting, and not printed. */
+    GArray *held;
 } Source;
 
 typedef struct {
@@ -49,7 +50,8 @@ static gboolean read_source(void *sources, size_t index, GError **error)
                         .arg = source };
     if (client_read(source->cli, &reading, error))
         return TRUE;
-    /* A follower that ends must not leave the others running as if nothing were missing. */
+    /* When one region's stream fails, the process exits. Otherwise the other streams would go on as if
+     * nothing were missing. */
     if (reading.follows && source->has_siblings) {
         output_notice("%s", (*error)->message);
         loop_exit(EXIT_FAILURE);

@@ -4,12 +4,12 @@
 
 typedef struct {
     const char *method;
-    /* It has the fields `region` and `cursor`. The responses have `events` and `cursor`, and each event has
-     * `time_us`. */
+    /* The request must have the fields `region` and `cursor`. The responses must have `events` and
+     * `cursor`, and each event `time_us`. */
     const void *request;
     gboolean follows;
-    /* Without this, regions come one after the other. It holds all events in memory, and does not apply to a
-     * stream that is followed. */
+    /* If not set, regions are printed one after the other. Sorting holds all events in memory, and does
+     * not apply to a stream that is followed. */
     gboolean sorts_by_time;
     void (*print)(const Cli *cli, const char *region, const void *event);
 } RegionalStream;

@@ -1,4 +1,4 @@
-/* The code of one runner. */
+/* The commands that swap and pin the code of one runner, and show its output. */
 #include "cli/commands/commands.h"
 #include "cli/commands/runners.h"
 #include "cli/shell/output.h"

@@ -1,4 +1,4 @@
-/* Templates. */
+/* The commands for templates. */
 #include "cli/commands/commands.h"
 #include "cli/commands/runners.h"
 #include "cli/shell/output.h"

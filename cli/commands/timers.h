@@ -1,6 +1,6 @@
-/* Inputs that are sent later. */
+/* Timers, which send an input later. */
 #pragma once
 #include "cli/shell/client.h"
 
-/* The rest of `send`, with --after or --every. */
+/* Creates the timer for `torpor send` with --after or --every. */
 gboolean send_later(Cli *cli, Binary data, GError **error);

@@ -1,5 +1,5 @@
-/* A region at a glance. Each part is fetched by itself, so one that the token may not see leaves the others.
- */
+/* `torpor top`, an overview of a region. Each section is fetched separately, so if the token may not read
+ * one, the others are still shown. */
 #include "cli/commands/top.h"
 
 #include <unistd.h>
@@ -14,13 +14,14 @@
 #define CALL_TIMEOUT_MS 3000
 #define DENIALS 10
 #define DENIALS_SINCE_US (15 * G_TIME_SPAN_MINUTE)
-/* What the other parts leave of a short terminal is for the nodes. */
+/* The nodes get the rows that the other sections leave, but at least this many. */
 #define LEAST_NODES 5
 
 typedef struct {
     Cli *cli;
     Api__ReadAuditRequest audit;
-    json_t *denials; /* The newest first. Or a string, with why there are none. */
+    /* An array with the newest first, or a string that says why they cannot be read. */
+    json_t *denials;
 } Top;
 
 static json_t *problem_of(const GError *error)
@@ -37,7 +38,7 @@ static void take_denials(Top *top, const Api__ReadAuditResponse *response)
     top->audit.cursor = response->cursor;
 }
 
-/* FALSE if it is worth trying again. */
+/* Returns FALSE after a failure that is worth a retry. */
 static gboolean read_denials(Top *top)
 {
     g_autoptr(GError) error = NULL;
@@ -61,7 +62,7 @@ static void follow_denials(void *top)
         ;
 }
 
-/* Those that need attention come first. */
+/* The nodes that need attention come first. */
 static json_t *fetch_nodes(const Cli *cli, Arena *arena)
 {
     g_autoptr(GError) error = NULL;
@@ -126,7 +127,7 @@ static const char *text_of(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
-/* A table shows only the keys at the top. */
+/* A table shows only top-level keys, so the nested values that it needs are copied up. */
 static json_t *flatten(json_t *item)
 {
     json_t *row = json_copy(item);
@@ -190,7 +191,7 @@ static char *draw(json_t *view, size_t rows)
     return g_string_free(g_string_append(text, rest->str), FALSE);
 }
 
-/* It outlasts an outage, and says so above what it had last. */
+/* Redraws the view until the user quits. During an outage it shows the error above the last good view. */
 static gboolean watch(Top *top, json_t *first, GError **error)
 {
     g_autoptr(json_t) view = first;

@@ -1,5 +1,5 @@
-/* What all sandboxes draw from one total of the host. Each has a limited share, but like processor time the
- * shares may add up to more than there is. */
+/* Checks the host-wide kernel resources that all sandboxes draw on. Each sandbox has a limit, but as with
+ * CPU time, the limits may add up to more than the host has. */
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 #include "common/base/file.h"
 #include "nodeagent/wire/shares.h"
 
-/* A total is too small if it does not hold this many full shares. */
+/* A total is too small if fewer than this many runners at their limit would exhaust it. */
 #define LEAST_FULL_SHARES 3
 /* The defaults of the node's `max_runners` and of a template's `pids`. */
 #define USUAL_MAX_RUNNERS 1000
@@ -16,8 +16,8 @@
 typedef struct {
     const char *unit;
     uint64_t total, used;
-    uint64_t share;   /* The most that one runner takes. */
-    uint64_t average; /* What each runner of a full node should be able to have. */
+    uint64_t share;   /* The limit of one runner. */
+    uint64_t average; /* How much each runner of a full node should be able to have. */
 } Allowance;
 
 static uint64_t read_setting(const char *name, GError **error)

@@ -1,4 +1,4 @@
-/* Whether certificates are in date, and fit their keys and authorities. */
+/* Checks that certificates have not expired, and match their keys and authorities. */
 #include "cli/doctor/checks.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
@@ -7,7 +7,8 @@
 
 #define NOTICE_US (30 * G_TIME_SPAN_DAY)
 
-/* A node renews its own long before the last quarter. */
+/* A node renews its certificate long before the last quarter of its lifetime, so only that quarter gets a
+ * warning. */
 static const char *probe_expiry(const void *path, Arena *arena, GError **error)
 {
     g_autofree char *pem = file_read_text(path, error);

@@ -37,7 +37,7 @@ static gboolean is_forbidden(const char *path)
     return access(path, R_OK) < 0 && errno == EACCES;
 }
 
-/* NULL if there is none, or a wrong one. */
+/* Checks a config file and returns it. Returns NULL if `path` is NULL or the config is invalid. */
 static void *read_config(Report *report, const char *path, const MessageType *type, const char *required_keys)
 {
     void *config = NULL;
@@ -55,7 +55,7 @@ static void *read_config(Report *report, const char *path, const MessageType *ty
     return config;
 }
 
-/* NULL if the folder has no such file. */
+/* Returns the path of the file, or NULL if the folder has no such file. */
 static char *find_file(const Cli *cli, const char *folder, const char *name)
 {
     char *path = arena_printf(cli->arena, "%s/%s", folder, name);
@@ -68,7 +68,8 @@ static const char *find_config(const Cli *cli, const char *folder, const char *r
                                   : find_file(cli, folder, arena_printf(cli->arena, "%s.yaml", role));
 }
 
-/* With no --dir, it is the one that other commands would use. */
+/* Returns whether there is a client config to check. Without --dir, it is the config that other commands
+ * would use. */
 static gboolean choose_client_config(Cli *cli, const char *folder)
 {
     if (cli->config_path || *cli_option(cli, "dir"))
@@ -93,7 +94,7 @@ static gboolean doctor(Cli *cli, GError **error)
     const Config__Node *node = read_config(report, node_path, &config__node__descriptor,
                                            "listen schedulers state_dir store " TLS_KEYS);
 
-    /* A host with no config at all is checked as a node to be. */
+    /* A host with no config at all is checked as a future node. */
     if (node_path || !scheduler_path) {
         check_kernel(report);
         check_allowances(report, node ? node->max_runners : 0);

@@ -1,4 +1,4 @@
-/* What a node needs of the file systems that it uses. */
+/* Checks what a node needs of the file systems that it uses. */
 #include <fcntl.h>
 #include <sys/mount.h>
 #include <sys/statvfs.h>
@@ -12,7 +12,7 @@
 #define BLOCK_BYTES 4096
 #define ON_A_DISK "Put the node's state_dir on a local ext4, XFS or Btrfs."
 
-/* The folder, or the one that it will be made in. */
+/* Returns the folder if it exists, or else its nearest ancestor that does. */
 static const char *nearest_folder(const char *path, Arena *arena)
 {
     while (access(path, F_OK) < 0 && errno == ENOENT)
@@ -20,7 +20,7 @@ static const char *nearest_folder(const char *path, Arena *arena)
     return path;
 }
 
-/* The mount is attached nowhere, and goes with its descriptor. */
+/* The mount is never attached, so it disappears when its descriptor is closed. */
 static const char *probe_id_mapping(const void *folder, Arena *arena, GError **error)
 {
     auto_fd namespace = userns_make(error);

@@ -1,4 +1,4 @@
-/* What a node needs of the kernel. Each is tried, where that leaves nothing behind. */
+/* Checks what a node needs of the kernel. A feature is actually tried wherever that leaves nothing behind. */
 #include <fcntl.h>
 #include <linux/bpf.h>
 #include <linux/loop.h>
@@ -31,7 +31,8 @@ static const char *probe_btf(const void *unused, Arena *arena, GError **error)
     return access(KERNEL_BTF, R_OK) == 0 ? KERNEL_BTF : found_errno(error, KERNEL_BTF);
 }
 
-/* None is attached. With libbpf, torpor-full would have one more library to load at each start. */
+/* Loads a trivial program of each type, and attaches none. It makes the system call itself, because libbpf
+ * would be one more library for torpor-full to load at each start. */
 static const char *probe_ebpf(const void *unused, Arena *arena, GError **error)
 {
     static const struct {
@@ -45,7 +46,8 @@ static const char *probe_ebpf(const void *unused, Arena *arena, GError **error)
     };
     static const struct bpf_insn return_zero[] = { { BPF_ALU64 | BPF_MOV | BPF_K }, { BPF_JMP | BPF_EXIT } };
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
-        static union bpf_attr load; /* The kernel wants zeros in all that it does not read. */
+        /* It is static because the kernel requires zeros in all unused bytes. */
+        static union bpf_attr load;
         load.prog_type = kinds[i].type;
         load.expected_attach_type = kinds[i].hook;
         load.insns = (uintptr_t)return_zero;
@@ -80,7 +82,7 @@ static const char *probe_file_systems(const void *unused, Arena *arena, GError *
     return "ext4, overlay and bpf";
 }
 
-/* In a container, a new device may get no file. */
+/* In a container, a new loop device may get no file in /dev. */
 static const char *probe_loop(const void *unused, Arena *arena, GError **error)
 {
     auto_fd control = open(LOOP_CONTROL, O_RDWR | O_CLOEXEC);
@@ -92,7 +94,8 @@ static const char *probe_loop(const void *unused, Arena *arena, GError **error)
                                           : found_errno(error, "%s", path);
 }
 
-/* The first of that type which has the option, if one is given. */
+/* Returns the first mount point of that type, or NULL. If `option` is not NULL, the mount must have that
+ * option. */
 static const char *find_mount(const char *type, const char *option, Arena *arena)
 {
     const char *folder = NULL;

@@ -1,4 +1,4 @@
-/* The programs that the daemons run. */
+/* Checks that the programs which the daemons run are installed. */
 #include "cli/doctor/checks.h"
 #include "common/base/file.h"
 

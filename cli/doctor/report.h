@@ -4,7 +4,7 @@
 
 typedef struct Report Report;
 
-/* Returns what it has found, or NULL with an error. */
+/* Returns a description of what it has found, or NULL with an error. */
 typedef const char *(*Probe)(const void *subject, Arena *arena, GError **error);
 
 typedef struct {
@@ -19,13 +19,13 @@ void report_free(Report *report);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Report, report_free)
 Arena *report_arena(const Report *report);
 
-/* Runs a check, and returns whether it has passed, if only with a warning. `label` tells the subject from
- * others of the same check, or is NULL. */
+/* Runs a check, and returns whether it has passed. A warning counts as a pass. `label` names the subject
+ * when a check runs on several, and is otherwise NULL. */
 gboolean report_check(Report *report, const Check *check, const char *label, const void *subject);
-/* Fails if a check has. */
+/* Prints the findings, and fails if any check has failed. */
 gboolean report_print(Report *report, GError **error);
 
-/* For probes. Each sets the error, and is NULL. */
+/* A probe returns one of these. Each sets the error, and evaluates to NULL. */
 #define found_fault(error, ...) (error_set(error, ERR_PRECONDITION, __VA_ARGS__), NULL)
 #define found_errno(error, ...) (error_set_errno(error, __VA_ARGS__), NULL)
 #define found_warning(error, ...) (g_set_error(error, REPORT_WARNING, 0, __VA_ARGS__), NULL)

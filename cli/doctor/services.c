@@ -1,4 +1,4 @@
-/* Whether the daemons that a config names answer. */
+/* Checks that the daemons which a config names answer. */
 #include "cli/doctor/checks.h"
 #include "cli/shell/client.h"
 #include "common/base/json.h"
@@ -12,10 +12,10 @@
 typedef struct {
     char *address;
     const Config__Tls *tls;
-    const char *server_name; /* NULL for the name in `tls`. */
+    const char *server_name; /* NULL means the name in the certificate of `tls`. */
 } Peer;
 
-/* A member answers so only while it has a quorum, and no alarm such as a full database. */
+/* An etcd member reports itself healthy only while it has a quorum and no alarm, such as a full database. */
 static const char *probe_etcd(const void *subject, Arena *arena, GError **error)
 {
     static const Config__Tls none = CONFIG__TLS__INIT;
@@ -59,7 +59,8 @@ static const char *probe_uplink(const void *peer, Arena *arena, GError **error)
     return health ? "the scheduler serves this node" : NULL;
 }
 
-/* A daemon serves only the other kind, so it refuses its own certificate. That is an answer. */
+/* A scheduler serves only nodes here, and a node only schedulers. So a daemon refuses its own certificate,
+ * and that refusal shows that it is running. */
 static const char *probe_daemon(const void *peer, Arena *arena, GError **error)
 {
     if (!ask_health(peer, arena, error) && !error_is(*error, ERR_DENIED))
@@ -104,7 +105,7 @@ void check_node_services(Report *report, const Config__Node *config)
     report_check(report, &daemon, address, &(Peer){ address, config->tls });
 }
 
-/* A token whose role may not make the call has still been recognised. */
+/* ERR_DENIED counts as a pass, because the scheduler has still recognised the token. */
 static const char *probe_api(const void *subject, Arena *arena, GError **error)
 {
     Cli *cli = (Cli *)subject;

@@ -1,4 +1,4 @@
-/* Whether the object store takes, returns and deletes an object. */
+/* Checks that an object can be written to the store, read back and deleted. */
 #include "common/store/store.h"
 
 #include "cli/doctor/checks.h"
@@ -12,7 +12,7 @@ typedef struct {
     const char *url, *environment_file;
 } Subject;
 
-/* So that the store is tried with the daemons' keys. */
+/* Loads the daemons' environment file, so that the store is tried with their keys. */
 static gboolean load_variables(const char *path, GError **error)
 {
     if (!g_file_test(path, G_FILE_TEST_EXISTS))
@@ -56,7 +56,7 @@ static void try_store(void *arg)
     coro_wake(trial->waiter);
 }
 
-/* By itself, S3's client would go on trying for a minute. */
+/* The attempt is cancelled after a timeout, because the S3 client would keep retrying for a minute. */
 static const char *probe_store(const void *arg, Arena *arena, GError **error)
 {
     const Subject *subject = arg;

@@ -9,7 +9,7 @@
 
 #include "common/base/file.h"
 
-/* The first of the ranges that an agent uses. */
+/* The first of the id ranges that a node agent gives to sandboxes. */
 #define ID_MAP "0 1073741824 65536\n"
 
 static gboolean map_ids(pid_t child, const char *name, GError **error)

@@ -2,5 +2,5 @@
 #pragma once
 #include "common/base/error.h"
 
-/* Returns a descriptor, which alone keeps it in being. */
+/* Returns a descriptor of a new user namespace. The namespace ends when the descriptor is closed. */
 int userns_make(GError **error);

@@ -1,5 +1,6 @@
-/* torpor: the commands that only call the API. To load libcurl, libarchive and what they need would double
- * the cost of each, so all else, with the overview of the commands, is left to torpor-full. */
+/* torpor has the commands that only call the API. Loading libcurl, libarchive and their dependencies would
+ * double the cost of each such command. So all other commands, and the overview of the commands, are left
+ * to torpor-full. */
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>

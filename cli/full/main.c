@@ -1,4 +1,4 @@
-/* torpor-full: every command. `torpor` hands over to it for those that it lacks. */
+/* torpor-full has every command. `torpor` executes it for the commands that `torpor` lacks. */
 #include <unistd.h>
 
 #include "cli/commands/commands.h"

@@ -1,4 +1,4 @@
-/* A tree's way in from archives and folders, and its way out as one archive. */
+/* Reads archives and folders into a Tree, and writes a Tree out as one archive. */
 #include <unistd.h>
 
 #include "cli/importer/nodes.h"
@@ -10,7 +10,8 @@
 typedef struct archive_entry_linkresolver Resolver;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Resolver, archive_entry_linkresolver_free)
 
-/* A name that is not ASCII is a warning in the C locale, and is kept as it is. */
+/* In the C locale, libarchive warns of a name that is not ASCII. The name is kept unchanged, so a warning
+ * counts as success. */
 static gboolean is_sound(int result)
 {
     return result == ARCHIVE_OK || result == ARCHIVE_WARN;
@@ -36,7 +37,8 @@ gboolean tree_add_archive(Tree *tree, Stream *archive, gboolean is_layer, GError
     }
     if (result != ARCHIVE_EOF || intake.error)
         return intake_fail(&intake, reader, error);
-    /* A layer has its digest, and some tools leave out the zeros that end an archive. */
+    /* Some tools leave out the zeros that end an archive. That is accepted for a layer, whose digest shows
+     * that it is complete. */
     if (!is_layer && archive_filter_bytes(reader, 0) == archive_read_header_position(reader))
         return fail(error, ERR_INVALID, "the archive is cut short");
     return stream_drain(archive, error);
@@ -78,7 +80,7 @@ typedef struct {
     gboolean is_refused;
     Archive *writer;
     GString *path;
-    GHashTable *first_names; /* By Inode. */
+    GHashTable *first_names; /* The first path written for each Inode that has hard links. */
     uint8_t *block;
     GError **error;
 } Writing;
@@ -122,7 +124,7 @@ static gboolean write_data(const Writing *writing, const Inode *inode)
     return TRUE;
 }
 
-/* TRUE stops the walk. */
+/* Writes a node and everything below it. Returning TRUE stops g_tree_foreach(). */
 static gboolean write_node(void *name, void *value, void *arg)
 {
     Writing *writing = arg;

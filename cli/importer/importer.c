@@ -36,7 +36,8 @@ static gboolean has_file(const Origin *origin, const char *path)
     return stream != NULL;
 }
 
-/* FALSE with no error if it is not an image with layers, and so a root itself. */
+/* Loads the origin if it is an OCI layout or comes from `docker save`. Otherwise it sets *is_plain_root
+ * and loads nothing. */
 static gboolean load_layered(const Loading *loading, const char *tag, GError **error)
 {
     const Origin *origin = &loading->origin;
@@ -51,7 +52,8 @@ static gboolean load_layered(const Loading *loading, const char *tag, GError **e
            fail(error, ERR_INVALID, "it is neither an OCI layout nor from `docker save`, so it has no tags");
 }
 
-/* An archive is unpacked first. That may be the result. */
+/* An archive is unpacked first. If it turns out to be a plain root file system, the unpacked tree is the
+ * result. */
 static gboolean load_local(Loading *loading, const char *path, const char *tag, GError **error)
 {
     if (g_file_test(path, G_FILE_TEST_IS_DIR)) {
@@ -71,7 +73,7 @@ static gboolean load_local(Loading *loading, const char *path, const char *tag, 
     return !*error;
 }
 
-/* skopeo's prefixes are allowed, and not needed. */
+/* Splits PATH[:TAG]. The prefixes that skopeo uses are allowed, but not needed. */
 static char *split_source(const char *source, const char **tag, Arena *arena)
 {
     static const char *const prefixes[] = { "oci:", "oci-archive:", "docker-archive:" };

@@ -1,4 +1,4 @@
-/* The inside of a Tree. */
+/* The internals of a Tree, which tree.c and archive.c share. */
 #pragma once
 #include "cli/importer/tree.h"
 
@@ -8,7 +8,7 @@ typedef struct Attribute {
     Binary value;
 } Attribute;
 
-/* What all names of one file share. */
+/* A file's metadata, which all its hard links share. */
 typedef struct {
     mode_t mode;
     int64_t uid, gid;
@@ -22,21 +22,21 @@ typedef struct {
 typedef struct TreeNode {
     struct TreeNode *parent;
     Inode *inode;
-    GTree *children; /* By name. NULL unless it is a folder. */
+    GTree *children; /* Of TreeNode, by name. NULL unless the node is a folder. */
     unsigned depth;
-    unsigned layer; /* The last that has it, or anything below it. */
+    unsigned layer; /* The last layer that contains this node or anything below it. */
 } TreeNode;
 
 struct Tree {
     Arena *arena;
     TreeNode *root;
-    GPtrArray *folders; /* Each GTree, for freeing. */
+    GPtrArray *folders; /* The `children` of every folder, so that they can be freed. */
     int spool;
     uint64_t spool_bytes;
     unsigned layer;
     RootfsTally tally;
 };
 
-/* Takes one entry into the tree's present layer. Its data comes from `reader`; if that fails, this is FALSE
- * with no error. */
+/* Adds one entry to the tree's current layer, and reads its data from `reader`. If `reader` fails, the
+ * error is ERR_DAMAGED, and the caller can ask `reader` for the cause. */
 gboolean tree_add_entry(Tree *tree, Archive *reader, ArchiveEntry *entry, gboolean is_layer, GError **error);

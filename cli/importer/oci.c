@@ -45,7 +45,7 @@ static void add_choice(GString *choices, const char *choice)
 
 /* ---- One image */
 
-/* `about` is a config, or the platform of a descriptor. */
+/* `about` is an image config, or the platform of a descriptor. */
 static char *platform_of(const json_t *about, Arena *arena)
 {
     const char *variant = text_of(about, "variant");
@@ -78,7 +78,7 @@ static gboolean take_config(const Loading *loading, const json_t *config, size_t
     return TRUE;
 }
 
-/* Takes the stream, which is NULL after an error. */
+/* Takes ownership of the stream, which is NULL if opening it has already set the error. */
 static gboolean add_layer(const Loading *loading, const json_t *config, size_t index, Stream *stream,
                           GError **error)
 {
@@ -106,10 +106,10 @@ static gboolean load_manifest(const Loading *loading, const json_t *manifest, GE
     return ok;
 }
 
-/* ---- Choosing one */
+/* ---- Choosing an image */
 
-/* An index may also list signatures, bills of materials and kinds that are yet to come. Some tools give an
- * image the type of its config as its artifactType. */
+/* An index may also list signatures, bills of materials and future kinds of artifact. Some tools set an
+ * image's artifactType to the media type of its config. */
 static gboolean is_image(const json_t *descriptor)
 {
     static const char *const documents[] = {
@@ -208,7 +208,7 @@ static const json_t *choose_saved(const json_t *manifest, const char *tag, GErro
     return NULL;
 }
 
-/* Only the config's name tells its digest. */
+/* `docker save` gives the config's digest only in its file name. */
 gboolean oci_load_saved(const Loading *loading, const json_t *manifest, const char *tag, GError **error)
 {
     const Origin *origin = &loading->origin;

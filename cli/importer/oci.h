@@ -1,4 +1,4 @@
-/* Manifests, indexes and configs, of OCI and of Docker. Calls yield. */
+/* Reads the manifests, indexes and configs of OCI and Docker images. Calls yield. */
 #pragma once
 #include "cli/importer/importer.h"
 #include "common/base/json.h"
@@ -8,10 +8,11 @@
 #define DOCKER_INDEX "application/vnd.docker.distribution.manifest.list.v2+json"
 #define DOCKER_MANIFEST "application/vnd.docker.distribution.manifest.v2+json"
 
-/* Where their parts come from. A digest has been checked for its form, but the content has not. */
+/* Where an image's files come from. The callbacks get digests whose syntax is valid, and need not verify
+ * the content. */
 typedef struct {
     Stream *(*open_file)(void *context, const char *path, GError **error);
-    /* If this is NULL, blobs are files, as in a layout. */
+    /* If this is NULL, blobs are opened as files, as in an OCI layout. */
     Stream *(*open_blob)(void *context, const char *digest, gboolean is_manifest, GError **error);
     void *context;
 } Origin;
@@ -24,12 +25,13 @@ typedef struct {
     Arena *arena;
 } Loading;
 
-/* Takes the stream, which is NULL after an error. */
+/* Parses a stream as JSON, and frees the stream. A NULL stream means that opening it has already set the
+ * error. */
 json_t *oci_read_json(Stream *stream, GError **error);
 
-/* From a manifest, or an index of them. */
+/* Loads an image from a manifest, or from an index of manifests. */
 gboolean oci_load(const Loading *loading, const json_t *document, GError **error);
-/* `tag` may be empty, if there is one image. */
+/* Loads an image from an OCI layout. `tag` may be empty if the layout has only one image. */
 gboolean oci_load_layout(const Loading *loading, const char *tag, GError **error);
-/* From the manifest.json of `docker save`. */
+/* Loads an image from the manifest.json of `docker save`. */
 gboolean oci_load_saved(const Loading *loading, const json_t *manifest, const char *tag, GError **error);

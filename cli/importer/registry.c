@@ -20,14 +20,14 @@ typedef struct {
     Arena *arena;
     HttpClient *http;
     const char *scheme, *host, *repository;
-    const char *authorization; /* The whole header, or NULL. */
+    const char *authorization; /* The whole Authorization header, or NULL. */
 } Registry;
 
 typedef struct {
     Stream stream;
     HttpCall *call;
     GBytes *chunk;
-    gboolean is_unread; /* The first chunk, with which the status has come. */
+    gboolean is_unread; /* `chunk` is still the first chunk, which was read to get the status. */
 } Response;
 
 static gboolean read_response(Stream *stream, Binary *data, GError **error)
@@ -70,7 +70,7 @@ static long status_of(const Stream *stream)
     return http_status(((const Response *)stream)->call);
 }
 
-/* Takes the stream, and returns it if it is a success. */
+/* Returns the response if its status is 200. Otherwise it frees the response and fails. */
 static Stream *check_status(Stream *stream, const char *server, GError **error)
 {
     long status = stream ? status_of(stream) : 200;
@@ -153,7 +153,7 @@ static gboolean log_in(Registry *registry, const char *challenge, GError **error
     return !*error;
 }
 
-/* SCHEME://HOST:PORT, or an empty string for a malformed URL. */
+/* Returns SCHEME://HOST:PORT, or an empty string for a malformed URL. */
 static const char *origin_of(const char *url, Arena *arena)
 {
     g_autoptr(GUri) uri = g_uri_parse(url, G_URI_FLAGS_ENCODED | G_URI_FLAGS_SCHEME_NORMALIZE, NULL);
@@ -170,9 +170,9 @@ static const char *challenge_of(const Stream *stream)
                : NULL;
 }
 
-/* Takes the response to a request for `url`. If a redirect has led to another server, and that server asks
- * for a token, this asks again with an anonymous one. The password is only for the registry that the user has
- * named. */
+/* Takes ownership of the response to a request for `url`. If a redirect has led to another server that
+ * asks for a token, this repeats the request with an anonymous token. The password goes only to the
+ * registry that the user has named. */
 static Stream *answer_other_server(const Registry *registry, const char *url, Stream *taken, GError **error)
 {
     g_autoptr(Stream) stream = taken;
@@ -195,7 +195,7 @@ static Stream *answer_other_server(const Registry *registry, const char *url, St
     return NULL;
 }
 
-/* A challenge in the response is the named registry's own. */
+/* If the result holds a login challenge, that challenge comes from the registry that the user has named. */
 static Stream *get_from_registry(const Registry *registry, const char *url, GError **error)
 {
     return answer_other_server(registry, url, get(registry, url, registry->authorization, error), error);

@@ -1,6 +1,6 @@
-/* The pulling side of the OCI distribution API. */
+/* Pulls images with the OCI distribution API. */
 #pragma once
 #include "cli/importer/oci.h"
 
-/* Yields. `reference` is [HOST/]REPOSITORY[:TAG][@DIGEST], as Docker reads that. */
+/* Yields. `reference` is [HOST/]REPOSITORY[:TAG][@DIGEST], with Docker's defaults. */
 gboolean registry_load(Loading loading, const char *reference, GError **error);

@@ -9,7 +9,7 @@
 #include "proto/limits.h"
 
 #define CHUNK_BYTES (256 * KIB)
-/* An archive may be padded, but not without end. */
+/* The most padding that may follow the end of an archive. */
 #define LIMIT_REST_BYTES (64 * MIB)
 
 void stream_free(Stream *stream)
@@ -120,7 +120,7 @@ static int open_decompressor(Decompressor *self)
     return result == ARCHIVE_OK ? archive_read_next_header(self->archive, &entry) : result;
 }
 
-/* The inner stream is read to its end, where it may be verified. */
+/* The inner source is read to its end, because that is where its digest is verified. */
 static gboolean read_decompressed(Stream *stream, Binary *data, GError **error)
 {
     Decompressor *self = (Decompressor *)stream;
@@ -155,7 +155,7 @@ Stream *stream_decompressed(Stream *inner)
 typedef struct {
     Stream stream, *inner;
     const char *digest;
-    EVP_MD_CTX *hash; /* NULL after the end. */
+    EVP_MD_CTX *hash; /* NULL once the digest has been checked. */
 } Verifier;
 
 gboolean digest_check_form(const char *digest, GError **error)

@@ -29,7 +29,7 @@ static TreeNode *add_plain_folder(Tree *tree, TreeNode *parent, const char *name
     return add_node(tree, parent, name, arena_copy(tree->arena, &(Inode){ S_IFDIR | 0755 }, sizeof(Inode)));
 }
 
-/* /tmp may be in memory. */
+/* The data goes to /var/tmp by default, because /tmp may be in memory. */
 Tree *tree_new(GError **error)
 {
     const char *folder = g_getenv("TMPDIR") ? g_getenv("TMPDIR") : "/var/tmp";
@@ -67,7 +67,7 @@ static TreeNode *child_of(const TreeNode *node, const char *name)
     return node && node->children ? g_tree_lookup(node->children, name) : NULL;
 }
 
-/* What a node stands for, within the tree. NULL if it is a link that leads nowhere, or above the root. */
+/* Resolves a node that may be a symbolic link. Returns NULL if the link leads nowhere, or above the root. */
 static TreeNode *follow(Walk *walk, TreeNode *node)
 {
     if (!node || !S_ISLNK(node->inode->mode))
@@ -82,7 +82,7 @@ static TreeNode *follow(Walk *walk, TreeNode *node)
     return node;
 }
 
-/* With `follows`, also if the last name is a link. */
+/* If `follows` is set, a symbolic link in the last component is resolved too. */
 static TreeNode *find(Tree *tree, const char *path, gboolean follows, GError **error)
 {
     g_auto(GStrv) names = rootfs_split_path(path, error);
@@ -108,8 +108,9 @@ gboolean tree_is_empty(const Tree *tree)
     return !g_tree_nnodes(tree->root->children);
 }
 
-/* Layers do put files under /bin where a lower one has made that a link. No tool writes through a link of the
- * same layer, which is how an archive escapes from whoever unpacks it. */
+/* Finds or makes the parent folder of a path. A link from a lower layer is followed, because layers do put
+ * files under /bin where a lower layer has made /bin a link. A link from the same layer is refused: no
+ * tool writes one, and it is how a malicious archive escapes from its folder. */
 static TreeNode *make_parent(Tree *tree, GStrv names, GError **error)
 {
     Walk walk = { tree, .only_lower_links = TRUE };
@@ -128,7 +129,7 @@ static TreeNode *make_parent(Tree *tree, GStrv names, GError **error)
     return node;
 }
 
-/* ---- Whiteouts, which hide only what lower layers have, wherever they come in their own */
+/* ---- Whiteouts. A whiteout hides only files of lower layers, wherever it comes in its own layer. */
 
 static void hide(const Tree *tree, const TreeNode *folder, const char *name);
 
@@ -155,7 +156,8 @@ static void hide(const Tree *tree, const TreeNode *folder, const char *name)
         hide_content(tree, node);
 }
 
-/* Where a layer has put a link or a file in place of a folder, umoci still lists what that held. */
+/* A whiteout whose folder does not exist is ignored. umoci writes those for the content of a folder that a
+ * layer has replaced by a link or a file. */
 static void add_whiteout(Tree *tree, GStrv names, const char *name)
 {
     g_autoptr(GError) no_folder = NULL;

@@ -9,14 +9,14 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 
-/* Below the ports that the kernel gives to outgoing connections, one of which could otherwise take the port
- * of a member that is down. */
+/* This range is below the ports that the kernel gives to outgoing connections, which could otherwise take
+ * the port of a member that is down. */
 #define FIRST_PORT 20000
 #define END_PORT 32768
 #define PORT_ATTEMPTS 1000
 #define REGIONS_FILE "region-names"
 #define MOST_REGIONS 8
-/* With "-node-64", it must fit a certificate. */
+/* With "-node-64" appended, the name must still fit in a certificate. */
 #define LONGEST_REGION_NAME 32
 
 static const char *const role_names[ROLE_COUNT] = { "etcd", "scheduler", "node" };

@@ -4,7 +4,7 @@
 
 #define MEMBER_PORTS 4
 
-/* In the order in which they start. */
+/* The roles, in the order in which they start. */
 typedef enum {
     ROLE_ETCD,
     ROLE_SCHEDULER,
@@ -16,8 +16,8 @@ typedef struct {
     Role role;
     char *name, *folder;
     char *config_path, *log_path, *state_dir;
-    /* On loopback. The second is for etcd's peers, or for a scheduler's nodes; the third for metrics; the
-     * fourth for other regions. */
+    /* Loopback ports: [0] is the member's main port, [1] is for etcd's peers or a scheduler's nodes, [2]
+     * is for metrics, and [3] is for other regions. */
     unsigned ports[MEMBER_PORTS];
     struct Region *region;
 } Member;
@@ -25,8 +25,8 @@ typedef struct {
 typedef struct Region {
     struct Cluster *cluster;
     char *name;       /* Empty in a cluster that was made without --regions. */
-    char *folder;     /* The cluster's own then. */
-    Member **members; /* By role. */
+    char *folder;     /* If the name is empty, this is the cluster's own folder. */
+    Member **members; /* Sorted by role. */
     size_t n_members;
     size_t counts[ROLE_COUNT];
 } Region;
@@ -36,12 +36,13 @@ typedef struct Cluster {
     char *folder;
     Region **regions;
     size_t n_regions;
-    Member **members; /* Of all regions. */
+    Member **members; /* The members of all regions. */
     size_t n_members;
 } Cluster;
 
-/* Waits for other commands on the same folder, and keeps them out until this process ends. With `regions`,
- * which may be empty, it makes a cluster of those if there is none. */
+/* Opens a cluster, and locks its folder against other commands until this process ends. If there is no
+ * cluster and `regions` is not NULL, it creates one with those comma-separated regions. An empty string
+ * means one unnamed region. */
 Cluster *cluster_open(const char *folder, const char *regions, Arena *arena, GError **error);
 /* Adds members, with free ports, until each role has its count in each region. */
 gboolean cluster_grow(Cluster *cluster, const size_t counts[ROLE_COUNT], GError **error);

@@ -59,7 +59,7 @@ static gboolean show(const Cli *cli, Member *const *members, size_t count)
     return table_print(table);
 }
 
-/* FALSE with no error if the schedulers answer, and do not count it as ready. */
+/* Fails with ERR_UNAVAILABLE if the schedulers do not count the node as ready yet. */
 static gboolean node_is_ready(const Cli *cli, const Member *node, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
@@ -90,12 +90,13 @@ static gboolean await_joined(Cli *cli, const Member *node, GError **error)
     return FALSE;
 }
 
-/* Goes on past a failure, and returns the first. */
+/* Stops every member even if some fail to stop, and returns the first error. */
 static gboolean stop_all(Member *const *members, size_t count, GError **error)
 {
     for (size_t i = count; i--;) {
         g_autoptr(GError) cause = NULL;
-        /* etcd would spend its time handing its office to members that are about to stop too. */
+        /* etcd gets SIGKILL, because on SIGTERM it would spend time handing leadership to members that are
+         * about to stop too. */
         if (member_stop(members[i], members[i]->role == ROLE_ETCD ? SIGKILL : SIGTERM, &cause) &&
             members[i]->role == ROLE_NODE)
             member_release(members[i], &cause);
@@ -121,7 +122,7 @@ static gboolean start_role(Cli *cli, const Cluster *cluster, Role role, GError *
     return TRUE;
 }
 
-/* A cluster that was down, and cannot come up, is left down. */
+/* If the cluster was down and fails to come up, the members that did start are stopped again. */
 static gboolean start_all(Cli *cli, const Cluster *cluster, GError **error)
 {
     gboolean was_down = TRUE;
@@ -226,7 +227,8 @@ static gboolean start(Cli *cli, GError **error)
     if (!member || (!member_pid(member) && !member_start(member, error)))
         return FALSE;
     progress_begin("Starting %s", member->name);
-    /* Without etcd a scheduler does not listen, and without both a node does not join. They will, later. */
+    /* A scheduler does not listen without etcd, and a node does not join without both. In those cases the
+     * command does not wait. */
     gboolean ok = TRUE;
     if (member->role == ROLE_NODE && control_plane_is_up(member->region))
         ok = await_joined(cli, member, error);

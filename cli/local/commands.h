@@ -2,5 +2,5 @@
 #pragma once
 #include "cli/shell/command.h"
 
-/* Ended by an empty one. */
+/* The list ends with an empty command. */
 extern const Command local_commands[];

@@ -29,7 +29,7 @@ static char *address_of(const Region *region, const Member *member, const char *
     return arena_printf(region->cluster->arena, "%s127.0.0.1:%u", scheme, member->ports[port]);
 }
 
-/* As many as the role has members. */
+/* Returns one address for each member of the role. */
 static char **addresses_of(const Region *region, Role role, const char *scheme, int port)
 {
     char **addresses = arena_array(region->cluster->arena, char *, region->counts[role]), **next = addresses;
@@ -53,7 +53,7 @@ static gboolean configure_etcd(const Region *region, const Member *member, GErro
     };
     etcd.client_url = etcd.listen_client_url = address_of(region, member, "https://", 0);
     etcd.peer_url = etcd.listen_peer_url = address_of(region, member, "https://", 1);
-    /* A lone member has no one to lose an election to, so it need not wait long for one. */
+    /* A single member cannot lose an election, so a short timeout is safe and makes it start sooner. */
     etcd.heartbeat_ms = region->counts[ROLE_ETCD] == 1 ? 10 : 100;
     return write_text(member->config_path, etcd_format_config(&etcd), error);
 }
@@ -135,7 +135,8 @@ static gboolean give_client_to_user(const char *folder, Arena *arena, GError **e
            give_to_user(arena_printf(arena, "%s/" CLIENT_CONFIG_FILE, folder), error);
 }
 
-/* It calls the first region that is up. */
+/* Writes a client config that lists the schedulers of all regions, so the CLI calls the first region that
+ * is up. */
 static gboolean configure_shared_client(const Cluster *cluster, GError **error)
 {
     const char *path = cluster_path(cluster, CLIENT_CONFIG_FILE);
@@ -173,7 +174,8 @@ gboolean configure_recall_variables(const Cluster *cluster, GError **error)
         return TRUE;
     if (!g_key_file_load_from_file(file, path, 0, error))
         return fail_in(error, "%s: ", path);
-    if (g_getenv("AWS_ACCESS_KEY_ID")) /* A token is good only with its own key. */
+    /* A saved session token is valid only with the saved key. */
+    if (g_getenv("AWS_ACCESS_KEY_ID"))
         g_key_file_remove_key(file, VARIABLES_GROUP, "AWS_SESSION_TOKEN", NULL);
     g_auto(GStrv) names = g_key_file_get_keys(file, VARIABLES_GROUP, NULL, NULL);
     for (char **name = names; name && *name; name++) {
@@ -194,7 +196,8 @@ static gboolean keep_variables(const Cluster *cluster, GError **error)
                       error);
 }
 
-/* `config` is NULL for a new cluster. Each region has a part of the store to itself. */
+/* Sets settings->store to the region's own part of the store. `config` is the region's existing config, or
+ * NULL for a new cluster. */
 static gboolean settle_store(const Region *region, const Config__Scheduler *config, Settings *settings,
                              GError **error)
 {
@@ -229,7 +232,7 @@ static gboolean configure_member(const Region *region, const Member *member, con
                                                                               error);
 }
 
-/* A running member would go on with the old ranges, so a change is refused and not half made. */
+/* A running member would keep its old ranges, so a change is refused rather than half applied. */
 static gboolean settle_egress(const Config__Scheduler *config, Settings *settings, GError **error)
 {
     const Config__Egress *present = config->egress, *wanted = settings->egress;
@@ -247,7 +250,7 @@ static gboolean settle_egress(const Config__Scheduler *config, Settings *setting
     return TRUE;
 }
 
-/* All regions have the first one's admin token. */
+/* All regions get the admin token of the first region. */
 static gboolean make_keys(const Region *region, GError **error)
 {
     const Region *first = region->cluster->regions[0];

@@ -3,14 +3,15 @@
 #include "cli/local/cluster.h"
 #include "torpor/config/v1/config.pb-c.h"
 
-/* Empty or zero for the default. */
+/* An empty or zero field means the default. */
 typedef struct {
     char *store;
     uint64_t node_lease_ms, grace_ms;
-    Config__Egress *egress; /* Or NULL. */
+    Config__Egress *egress; /* May be NULL. */
 } Settings;
 
-/* Writes those that are missing, so edits are kept, and a run that was cut short is completed. */
+/* Writes the keys and configs that are missing. The user's edits are kept, and an interrupted run is
+ * completed. */
 gboolean configure(const Cluster *cluster, Settings settings, GError **error);
-/* Sets the AWS_* variables that the cluster was last brought up with, but for those that are set. */
+/* Sets the AWS_* variables that the cluster was last started with, except those that are already set. */
 gboolean configure_recall_variables(const Cluster *cluster, GError **error);

@@ -23,7 +23,7 @@ static char *record_path(const Member *member)
     return g_build_filename(member->folder, "pid", NULL);
 }
 
-/* NULL if there is no such process. */
+/* Returns a process's id, start time and boot id as one string, or NULL if there is no such process. */
 static char *identify(pid_t pid)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid), *status = file_read_text(path, NULL);
@@ -34,7 +34,7 @@ static char *identify(pid_t pid)
     return g_strdup_printf("%d %s %s", pid, fields[START_TIME_FIELD], boot);
 }
 
-/* A pidfd, or -1 if it is not running. */
+/* Returns a pidfd of the member's process, or -1 if it is not running. */
 static int open_process(const Member *member, pid_t *pid)
 {
     g_autofree char *path = record_path(member), *recorded = file_read_text(path, NULL);
@@ -53,7 +53,8 @@ pid_t member_pid(const Member *member)
     return process >= 0 ? pid : 0;
 }
 
-/* Where the controllers are on cgroup2, an agent needs a cgroup of its own, which is systemd's to give. */
+/* Where the controllers are on cgroup2, a node agent needs a cgroup of its own, which it must get from
+ * systemd. */
 static gboolean needs_scope(const Member *member)
 {
     return member->role == ROLE_NODE &&
@@ -115,7 +116,8 @@ static gboolean listens_on(int socket, unsigned port)
            address.sin_family != AF_UNIX && ntohs(address.sin_port) == port;
 }
 
-/* Looks at the member's own sockets: a connection would also succeed if a stranger had taken the port. */
+/* Inspects the member's own sockets. A test connection would also succeed if another program had taken the
+ * port. */
 static gboolean is_listening(const Member *member)
 {
     pid_t pid = 0;

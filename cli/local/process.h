@@ -1,20 +1,20 @@
-/* The process of a member. It is known by its id, its start time and the boot, so no other is taken for it.
- */
+/* Starts and stops the process of a member. The process is identified by its id, its start time and the
+ * boot id, so a reused id is never mistaken for it. */
 #pragma once
 #include <sys/types.h>
 
 #include "cli/local/cluster.h"
 
-/* Between two looks at a member that is starting. Each look takes CPU from it. */
+/* The pause between two checks of a member that is starting. Each check takes CPU time from the member. */
 #define FIRST_POLL_MS 10
 #define LONGEST_POLL_MS 50
 
-/* Zero if it is not running. */
+/* Returns zero if the member is not running. */
 pid_t member_pid(const Member *member);
 gboolean member_start(const Member *member, GError **error);
-/* Yields until it listens. If it exits instead, the error has the end of its log. */
+/* Yields until the member listens. If it exits instead, the error quotes the end of its log. */
 gboolean member_await_start(const Member *member, GError **error);
-/* Sends the signal, if it is running, and yields until it has exited. */
+/* Sends the signal if the member is running, and yields until it has exited. */
 gboolean member_stop(const Member *member, int signal, GError **error);
 /* For a node whose agent is stopped: ends its sandboxes and detaches their disks. */
 gboolean member_release(const Member *member, GError **error);

@@ -7,16 +7,17 @@
 #define PORT_SCHEDULER_METRICS 7422
 #define PORT_NODE 7430
 #define PORT_NODE_METRICS 7431
-/* Not etcd's usual ones, which Debian's own etcd.service takes. */
+/* These are not etcd's usual ports, which Debian's own etcd.service takes. */
 #define PORT_ETCD 7479
 #define PORT_ETCD_PEERS 7480
 
 gboolean host_check(const char *host, GError **error);
-/* HOST:PORT. */
+/* Returns HOST:PORT. */
 char *host_endpoint(Arena *arena, const char *host, int port);
-/* Where the host itself listens for that: a name may stand for an address that is not its own. */
+/* Returns the address that the host listens on. For a DNS name that is 0.0.0.0, because the name may
+ * resolve to an address that the host does not have. */
 char *host_listen(Arena *arena, const char *host, int port);
-/* Metrics have no token, so they are served on loopback. */
+/* Metrics need no token, so they are served only on loopback. */
 char *host_metrics_listen(Arena *arena, const char *host, int port);
-/* In OpenSSL's syntax. */
+/* Returns the host as a subjectAltName, in OpenSSL's syntax. */
 char *host_alt_name(Arena *arena, const char *host);

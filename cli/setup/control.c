@@ -18,7 +18,7 @@ typedef struct {
     const char *host, *out;
 } Draft;
 
-/* Where a file is written, and where its host will have it. */
+/* out_path() is where a file is written now, and final_path() is where its host will have it. */
 static char *out_path(const Draft *draft, const char *name)
 {
     return arena_printf(draft->arena, "%s/%s", draft->out, name);
@@ -85,7 +85,7 @@ static gboolean write_etcd(const Draft *draft, GError **error)
         members,
         plane->is_running,
         ETCD_HEARTBEAT_MS,
-        /* Its JSON gateway calls it on loopback, and so do its peers if they share the machine. */
+        /* etcd's JSON gateway connects to it on loopback, and so do its peers if they share the machine. */
         issue(draft, ETCD_CA, "etcd",
               arena_printf(arena, "%s,IP:127.0.0.1", host_alt_name(arena, draft->host)), error),
     };
@@ -124,7 +124,7 @@ static gboolean write_scheduler(const Draft *draft, GError **error)
            write_text(out_path(draft, SCHEDULER_CONFIG_FILE), yaml_format(config), error);
 }
 
-/* No daemon needs the key of etcd's authority. */
+/* Lets the daemons read their files. No daemon needs the key of etcd's authority, so that stays private. */
 static gboolean share(const Draft *draft, GError **error)
 {
     g_auto(GStrv) names = folder_list(out_path(draft, KEYS_DIR), error);

@@ -8,16 +8,17 @@
 
 typedef struct {
     Arena *arena;
-    const char *folder; /* Has the cluster's keys here, and is where each host will have its files. */
+    /* Holds the cluster's keys on this host. Every host will keep its files at the same path. */
+    const char *folder;
     const char *state_dir;
-    char **hosts; /* All of them. */
+    char **hosts; /* All control hosts. */
     size_t n_hosts;
     char *const *client_names; /* Further names of the API, ended by NULL. */
     gboolean is_running;
-    const Config__Scheduler *settings; /* What does not depend on the hosts. */
+    const Config__Scheduler *settings; /* The settings that are the same on all hosts. */
 } ControlPlane;
 
-/* Writes into `out` what that host needs in its `folder`. */
+/* Writes into `out` the files that `host` needs in its `folder`. */
 gboolean control_write(const ControlPlane *plane, const char *host, const char *out, GError **error);
-/* The URL by which the other etcd members know it. */
+/* Returns the URL at which the other etcd members reach the host. */
 char *control_peer_url(Arena *arena, const char *host);

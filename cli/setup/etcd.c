@@ -2,11 +2,11 @@
 
 #include "common/base/json.h"
 
-/* etcd keeps this many writes in memory. With its default of 100,000, that grows for hours. */
+/* etcd keeps this many writes in memory. With its default of 100,000, its memory grows for hours. */
 #define SNAPSHOT_COUNT 5000
 
-/* JSON is YAML. The gateway is for looking in with curl; with client certificates, etcd 3.4 logs a warning
- * for every request to it. */
+/* The config is written as JSON, which is valid YAML. The gateway lets an operator inspect etcd with curl.
+ * With client certificates, etcd 3.4 logs a warning for every request to the gateway. */
 char *etcd_format_config(const EtcdMember *member)
 {
     const Config__Tls *tls = member->tls;

@@ -7,8 +7,8 @@
 typedef struct {
     const char *name, *data_dir;
     const char *client_url, *listen_client_url, *peer_url, *listen_peer_url;
-    const char *members; /* NAME=PEER_URL of each, with commas between them. */
-    gboolean is_added;   /* To a cluster that runs. */
+    const char *members; /* NAME=PEER_URL for each member, separated by commas. */
+    gboolean is_added;   /* The member joins a cluster that is already running. */
     int heartbeat_ms;
     const Config__Tls *tls;
 } EtcdMember;

@@ -141,7 +141,7 @@ gboolean cluster_init(Cli *cli, GError **error)
     return TRUE;
 }
 
-/* The hosts are those of etcd's members. */
+/* Reads the hosts and settings of a running cluster. The hosts are taken from etcd's endpoints. */
 static gboolean read_running(ControlPlane *plane, GError **error)
 {
     const char *path = arena_printf(plane->arena, "%s/" SCHEDULER_CONFIG_FILE, plane->folder);

@@ -64,7 +64,7 @@ static const Api__Invitation *read_token(const Cli *cli, GError **error)
     return invitation;
 }
 
-/* A host's disks belong to one node of one cluster. */
+/* A host's disks belong to one node of one cluster, so a host cannot join again as another node. */
 static gboolean check_same_node(const Config__Tls *tls, const Api__Invitation *invitation, GError **error)
 {
     g_autofree char *authorities = file_read_text(tls->ca_file, error);
@@ -123,7 +123,8 @@ static gboolean write_config(const Cli *cli, const char *path, Config__Node *con
     return write_text(path, yaml_format(config), error);
 }
 
-/* The secret goes only to a server that the token's authority has named a scheduler. */
+/* Exchanges the join token for a certificate. The token's secret goes only to a server that the token's
+ * authority has certified as a scheduler. */
 static const Api__JoinNodeResponse *redeem(Cli *cli, const Api__Invitation *invitation, const char *key_file,
                                            GError **error)
 {
@@ -140,8 +141,8 @@ static const Api__JoinNodeResponse *redeem(Cli *cli, const Api__Invitation *invi
     return client_call(cli, "JoinNode", &request, error);
 }
 
-/* The key gets its name last. Until then, the same command takes it up again, and the token still serves it.
- */
+/* The new key is renamed into place last. If the command is interrupted before that, running it again
+ * reuses the draft key, for which the token is still valid. */
 gboolean join_node(Cli *cli, GError **error)
 {
     umask(022);

@@ -51,7 +51,7 @@ gboolean master_key_rotate(Cli *cli, GError **error)
     return TRUE;
 }
 
-/* Only a rotation that has ended shows that the older keys are not needed. */
+/* This runs a rotation first, because only a completed rotation proves that the older keys are not needed. */
 gboolean master_key_prune(Cli *cli, GError **error)
 {
     g_auto(Keyring) ring = { 0 };

@@ -1,42 +1,43 @@
-/* Calls of the public API. The first one reads the config and connects. Results last as long as the CLI. */
+/* Calls the public API. The first call reads the config and connects. Results are in the CLI's arena. */
 #pragma once
 #include "cli/shell/command.h"
 #include "torpor/v1/api.pb-c.h"
 
-/* Where `torpor local` and `torpor cluster` keep their files by default. The CLI looks there last, in this
- * order. */
+/* Where `torpor local` and `torpor cluster` keep their files by default. These are the last places in
+ * which the CLI looks for its config, in this order. */
 #define LOCAL_DEFAULT_DIR "/var/lib/torpor/local"
 #define SYSTEM_CONFIG_DIR "/etc/torpor"
 #define CLIENT_CONFIG_FILE "client.yaml"
 
 gboolean client_connect(Cli *cli, GError **error);
 
-/* For a request that is safe to repeat: it goes to each scheduler in turn while they are unavailable. */
+/* Makes a call that is safe to repeat. While schedulers are unavailable, it tries each in turn. */
 void *client_call(Cli *cli, const char *method, const void *request, GError **error);
 
-/* The same for each page of a list. Returns the messages in the field `items` of them all. */
+/* Calls a list method once for each page. Returns the messages in the field `items` of all pages. */
 GPtrArray *client_list(Cli *cli, const char *method, void *request, const char *items, GError **error);
 
-/* For code that serves several types of message: the field of that name, which must exist, and its value. */
+/* For code that handles several types of message: returns the field of that name, which must exist.
+ * CLIENT_MEMBER() gives its value. */
 const ProtobufCFieldDescriptor *client_field(const void *message, const char *name);
 #define CLIENT_MEMBER(type, message, name) G_STRUCT_MEMBER(type, message, client_field(message, name)->offset)
 
-/* The first response of a call, which must have one. */
+/* Returns the first response of a call, and fails if there is none. */
 void *client_receive(const Cli *cli, RpcCall *call, GError **error);
 
-/* The option --key, or else a new key: with it, a call can be repeated. */
+/* Returns the idempotency key that makes a call safe to repeat: the value of --key, or else a random one. */
 char *client_key(const Cli *cli);
 
-/* For streams. Decides whether an attempt that set `error` is to be repeated; if so, it clears the error and
- * pauses. A zeroed Retry is ready for use. */
+/* The state of a retry loop. A zeroed Retry is ready for use. */
 typedef struct {
-    int64_t patience_ms; /* Zero for the default. */
+    int64_t patience_ms; /* How long to keep retrying. Zero for the default. */
     int64_t deadline, delay_ms;
 } Retry;
-#define FOLLOW_PATIENCE_MS 120000 /* A follower that has been served waits for a scheduler to return. */
+/* How long a command with --follow waits for a scheduler to come back. */
+#define FOLLOW_PATIENCE_MS 120000
 gboolean client_retry(Retry *retry, GError **error);
 
-/* A stream that goes on from a cursor in its request, on any scheduler. */
+/* A streaming call that can resume on any scheduler, from a cursor in its request. */
 typedef struct {
     const char *method;
     const void *request;
@@ -45,5 +46,5 @@ typedef struct {
     void (*take)(void *arg, const void *response, int64_t *cursor);
     void *arg;
 } Reading;
-/* The client must be connected. */
+/* Reads the stream to its end, and resumes it when it breaks. The client must be connected. */
 gboolean client_read(const Cli *cli, const Reading *reading, GError **error);

@@ -90,7 +90,7 @@ static gboolean has_first_word(const Command *command, const char *word)
     return strlen(word) == length && strncmp(command->name, word, length) == 0;
 }
 
-/* Those that start with `word`, or all for NULL. */
+/* Lists the commands that start with `word`, or all commands if `word` is NULL. */
 static char *list_commands(const Command *const *groups, const char *word, Arena *arena)
 {
     char *list = "";
@@ -130,7 +130,7 @@ static const Command *match_command(const Command *const *groups, char **words)
     return NULL;
 }
 
-/* Returns how many of the words name it, or zero. */
+/* Sets cli->command. Returns how many words its name has, or zero with an error. */
 static size_t find_command(Cli *cli, const Command *const *groups, char **words, GError **error)
 {
     if (!words[0] || is_help(words[0]))
@@ -166,7 +166,7 @@ static void add_options(Cli *cli, GOptionContext *context)
     cli->flags = arena_array(cli->arena, gboolean, count);
     for (size_t i = 0; i < count; i++) {
         const Option *option = &cli->command->options[i];
-        /* As file names, values stay the bytes that they are in any locale. */
+        /* Values are parsed as file names, so that GLib does not convert them from the locale's encoding. */
         entries[i] = (GOptionEntry){ option->name,
                                      option->letter,
                                      .arg = option->value ? G_OPTION_ARG_FILENAME_ARRAY : G_OPTION_ARG_NONE,
@@ -190,7 +190,7 @@ static gboolean refuse_empty_values(const Cli *cli, GError **error)
     return TRUE;
 }
 
-/* `argv[0]` is skipped. What follows "--" is operands, whatever it looks like. */
+/* `argv[0]` is skipped. Everything after "--" is an operand, whatever it looks like. */
 static gboolean parse_arguments(Cli *cli, char **argv, GError **error)
 {
     const Command *command = cli->command;

@@ -1,6 +1,7 @@
 #include "cli/shell/completion.h"
 
-/* In the table, an option that takes a value ends in "=". Where this offers nothing, bash offers files. */
+/* In the script's table, an option that takes a value ends in "=". Where the script offers nothing, bash
+ * offers file names. */
 static const char logic[] =
     "    )\n"
     "    local command='' options=$common offers='' word name index\n"

@@ -1,4 +1,4 @@
-/* The CLI's completion for bash, from its commands. */
+/* Generates bash completion from the table of commands. */
 #pragma once
 #include "cli/shell/command.h"
 

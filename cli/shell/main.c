@@ -16,7 +16,8 @@ static void run(void *arg)
     static Cli cli;
     static GError *error;
     cli.arena = arena_new();
-    signal(SIGPIPE, SIG_DFL); /* For `torpor log | head`. */
+    /* Exit quietly when the reader has gone, as in `torpor log | head`. */
+    signal(SIGPIPE, SIG_DFL);
     gboolean parsed = cli_parse(&cli, invocation->groups, invocation->argv, &error);
     if (parsed && cli_find_defaults(&cli, &error) && cli.command->run(&cli, &error)) {
         progress_end();

@@ -1,4 +1,4 @@
-/* The life of a process of the CLI. */
+/* The main function that `torpor` and `torpor-full` share. */
 #pragma once
 #include "cli/shell/command.h"
 

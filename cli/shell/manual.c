@@ -29,7 +29,7 @@ static const char closing[] =
     ".BR torpor\\-node (8),\n"
     ".BR torpor\\-scheduler (8)\n";
 
-/* `font` is R, B or I. Its escape also keeps a leading dot from reading as a request. */
+/* `font` is R, B or I. The font escape also keeps roff from reading a leading dot as a request. */
 static void append_text(GString *page, char font, const char *text)
 {
     g_string_append_printf(page, "\\f%c", font);

@@ -1,6 +1,6 @@
-/* The CLI's man page, from its commands. */
+/* Generates the man page from the table of commands. */
 #pragma once
 #include "cli/shell/command.h"
 
-/* In roff. `groups` is as for cli_parse(). */
+/* Returns the page in roff. `groups` is as for cli_parse(). */
 char *manual_format(const Command *const *groups);

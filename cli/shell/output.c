@@ -11,7 +11,7 @@
 #define PROGRESS_TICK_MS 250
 #define CLEAR_LINE "\r\033[K"
 
-/* There is one terminal. */
+/* The progress line is global, since a process has one terminal. */
 static struct {
     char *text;
     int64_t since_us;
@@ -94,7 +94,8 @@ void output_bytes(int fd, const void *data, size_t size)
         ssize_t count = write(fd, (const char *)data + done, size - done);
         if (count >= 0) {
             done += count;
-        } else if (errno == EAGAIN) { /* Another program that shares it has made it non-blocking. */
+        /* Another program that shares the descriptor has made it non-blocking. */
+        } else if (errno == EAGAIN) {
             poll(&(struct pollfd){ fd, POLLOUT }, 1, -1);
         } else if (errno != EINTR) {
             output_notice("write the output: %s", g_strerror(errno));
@@ -125,7 +126,8 @@ void output_payload(Binary payload)
 
 void output_result(const Cli *cli, json_t *object, const char *text)
 {
-    /* JSON need not escape the control characters above ASCII, on which some terminals act. */
+    /* On a terminal, everything above ASCII is escaped, because some terminals act on the control
+     * characters in that range. */
     size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(15) | (isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0);
     g_autofree char *json = cli->json ? json_dumps(object, flags) : NULL;
     json_decref(object);
@@ -179,7 +181,7 @@ void output_fields(const Cli *cli, json_t *object)
 struct Table {
     const Cli *cli;
     GStrv keys;
-    GPtrArray *cells; /* Row after row, from the heading. */
+    GPtrArray *cells; /* Row after row, starting with the heading. */
 };
 
 Table *table_new(const Cli *cli, const char *columns)

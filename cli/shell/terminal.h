@@ -1,10 +1,11 @@
-/* The user's terminal, while a command in a runner has it. */
+/* Controls the user's terminal while a command in a runner uses it. */
 #pragma once
 #include "torpor/v1/exec.pb-c.h"
 
-/* Zeros if there is none. */
+/* Returns zeros if there is no terminal. */
 Api__TerminalSize terminal_size(void);
-/* If stdin is a terminal, keys pass as they are until the next call. Returns whether it is. */
+/* If stdin is a terminal, puts it in raw mode until terminal_restore(). Returns whether it is now in raw
+ * mode. */
 protobuf_c_boolean terminal_make_raw(void);
-/* Must come before any exit. */
+/* Leaves raw mode. It must be called before the process exits. */
 void terminal_restore(void);

@@ -3,12 +3,12 @@
 #pragma once
 #include <linux/types.h>
 
-/* Below a node's state folder. */
+/* These paths are relative to the node's state folder. */
 #define LAYOUT_MOUNT "bpf"
 #define LAYOUT_FOLDER LAYOUT_MOUNT "/v1"
 
-/* Inside every sandbox, from a range that no real host has. The bridge answers DNS and HTTP at the first
- * address; a sandbox's own is the second plus its slot. */
+/* Addresses inside every sandbox, from a range that no real host has. The bridge answers DNS and HTTP at
+ * NET_BRIDGE. A sandbox's own address is NET_SANDBOXES plus its slot. */
 #define NET_BRIDGE 0xf0000001U
 #define NET_SANDBOXES 0xf0010000U
 #define NET_SLOTS 16384
@@ -21,18 +21,19 @@ enum rate {
     RATE_COUNT
 };
 
-/* "runners", by the id of the sandbox's cgroup. */
+/* The value of the "runners" map, whose key is the id of the sandbox's cgroup. */
 struct runner {
     char id[32];
     __be32 address;
     __u32 zero;
-    __u64 dropped;            /* Records that were over a rate, or found the ring full. */
-    __u64 due_ns[RATE_COUNT]; /* When each rate's allowance will be whole again. */
+    /* The number of records that were over a rate limit, or found the ring full. */
+    __u64 dropped;
+    __u64 due_ns[RATE_COUNT]; /* For each rate limit, when its token bucket will be full again. */
 };
 
-/* "allowed": a prefix trie. */
+/* The key of the "allowed" map, which is a prefix trie. */
 struct allowed_key {
-    __u32 bits; /* ALLOWED_FIXED_BITS, plus those of the address. */
+    __u32 bits; /* ALLOWED_FIXED_BITS, plus the prefix length of the address. */
     __u32 port;
     __u64 cgroup;
     __be32 address;
@@ -41,10 +42,11 @@ struct allowed_key {
 #define ALLOWED_FIXED_BITS 96
 
 struct allowed {
-    char name[256]; /* What was last resolved to the address. Empty for a range. */
+    char name[256]; /* The name that last resolved to the address. Empty for a range. */
 };
 
-/* "reach": a prefix trie for the whole node, whose __u32 value is 1 where the operator refuses. */
+/* The key of the "reach" map, a prefix trie that holds the operator's egress policy for the whole node.
+ * Its __u32 value is 1 for a range that is refused. */
 struct reach_key {
     __u32 bits;
     __be32 address;
@@ -65,11 +67,11 @@ enum verdict {
     VERDICT_SOURCE,
 };
 
-/* "records": a ring buffer. */
+/* An entry of the "records" ring buffer. */
 struct record {
     __u64 boot_ns;
     __u64 cgroup;
-    __u32 pid; /* As the sandbox numbers it. */
+    __u32 pid; /* In the sandbox's PID namespace. */
     __u32 host_pid;
     __u8 kind;
     __u8 verdict;
@@ -84,12 +86,13 @@ struct record {
 _Static_assert(sizeof(struct record) == 560 && __builtin_offsetof(struct record, target) == 48,
                "the layout is documented");
 
-/* "written": a bit for each 64 KiB of a loop device, in one entry for each GiB. */
+/* The "written" map has one bit for each 64 KiB of a loop device, and one entry for each GiB. */
 #define WRITTEN_CHUNK_SHIFT 16
 #define WRITTEN_REGION_WORDS 256
 
 struct written_key {
-    __u64 device; /* Its sequence number, which no other attachment has in the same boot. */
+    /* The device's sequence number, which is unique for each attachment within a boot. */
+    __u64 device;
     __u64 region;
 };
 

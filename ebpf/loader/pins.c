@@ -67,7 +67,8 @@ static int attach(const struct bpf_program *program, int cgroup)
     }
 }
 
-/* The rename ends the earlier link, once this one is in force. */
+/* The link is pinned under a temporary name and then renamed, so the earlier link ends only once the new
+ * one is in force. */
 gboolean pins_attach(const struct bpf_program *program, int cgroup, const char *folder, GError **error)
 {
     const char *name = bpf_program__name(program);
@@ -80,7 +81,8 @@ gboolean pins_attach(const struct bpf_program *program, int cgroup, const char *
     return (bpf_obj_pin(link, draft) == 0 && rename(draft, path) == 0) || fail_errno(error, "pin %s", path);
 }
 
-/* Other mount namespaces may have copies of the mount, which would keep the pins. */
+/* The pins are deleted before the unmount, because copies of the mount in other namespaces would keep them
+ * alive. */
 gboolean pins_remove(const char *state_dir, GError **error)
 {
     g_autofree char *path = g_build_filename(state_dir, LAYOUT_MOUNT, NULL);

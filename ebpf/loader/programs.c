@@ -31,7 +31,8 @@ static gboolean attach_all(const Programs *programs, const char *cgroup_path, co
     return TRUE;
 }
 
-/* Ranges of an earlier config stay in the map, and get their verdicts afresh. */
+/* Writes the operator's egress policy to the map. Ranges from an earlier config stay in the map, and their
+ * verdicts are recomputed. */
 static gboolean write_reach(int map, const Reach *reach, GError **error)
 {
     g_autoptr(GArray) ranges = reach_boundaries(reach);

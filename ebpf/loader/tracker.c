@@ -7,8 +7,8 @@
 #include "ebpf/loader/layout.h"
 #include "ebpf/loader/pins.h"
 
-/* A program that is pinned is never replaced, since its count of misses would go with it. So a changed
- * program needs another name. */
+/* A pinned program is never replaced, because its count of missed runs would be lost. So if the program
+ * changes, it needs another name. */
 #define PROGRAM "track_writes"
 
 extern uint8_t tracker_object[], tracker_object_end[];

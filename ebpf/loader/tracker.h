@@ -1,15 +1,16 @@
-/* The program that marks the chunks which are written on loop devices. It goes on while the agent is away. A
- * device is known by its sequence number. No call yields, and all are safe from any thread. */
+/* Tracks which chunks of loop devices are written. The program keeps running while the node agent is not.
+ * A device is identified by its sequence number. No call yields, and all are safe from any thread. */
 #pragma once
 #include "common/base/message.h"
 
 typedef struct Tracker Tracker;
 
-/* Takes over the one that is pinned in the state folder, or loads it. */
+/* Opens the program that is pinned in the state folder, and loads it first if there is none. */
 Tracker *tracker_load(const char *state_dir, GError **error);
 void tracker_free(Tracker *tracker);
 
-/* How often the kernel has left out a run of the program. Once this has risen, any bitmap may lack a bit. */
+/* Returns how often the kernel has skipped a run of the program. Once the number has risen, any bitmap may
+ * be incomplete. */
 uint64_t tracker_misses(const Tracker *tracker);
 
 /* Gives the device an empty bitmap of that many bytes. Nothing may be writing to it. */

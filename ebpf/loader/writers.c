@@ -16,7 +16,7 @@ struct Writers {
 
 static gboolean install(const char *state_dir, GError **error)
 {
-    /* Where ext4 is a module, this has the kernel load it, and with it the tracepoints. */
+    /* If ext4 is a module, this makes the kernel load it, and with it the tracepoints. */
     auto_fd ext4 = fsopen("ext4", FSOPEN_CLOEXEC);
     if (ext4 < 0)
         return fail_errno(error, "use ext4");

@@ -1,15 +1,15 @@
-/* The programs that count how often a sandbox changes its disk, apart from what its services do. A sandbox is
- * known by the number of its cgroup. No call yields. */
+/* Counts how often a sandbox changes its disk, not including the changes made by its services. A sandbox
+ * is identified by the id of its cgroup. No call yields. */
 #pragma once
 #include "common/base/message.h"
 
 typedef struct Writers Writers;
 
-/* Puts this release's programs in the place of any earlier ones. The result lives as long as the process. */
+/* Replaces any earlier programs by this release's. The result lives as long as the process. */
 Writers *writers_load(const char *state_dir, GError **error);
 
-/* Starts to count for a cgroup. A count that exists goes on. */
+/* Starts counting for a cgroup. An existing count is kept. */
 gboolean writers_watch(const Writers *writers, uint64_t cgroup, GError **error);
-/* A number that rises with each change. */
+/* Returns a number that rises with each change. */
 uint64_t writers_count(const Writers *writers, uint64_t cgroup);
 void writers_forget(const Writers *writers, uint64_t cgroup);

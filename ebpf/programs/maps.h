@@ -14,7 +14,7 @@ struct {
     __type(value, struct runner);
 } runners SEC(".maps");
 
-/* A trie takes memory only for what it holds. The bridge limits each runner's share. */
+/* A trie takes memory only for the entries that it holds. The bridge limits the entries of each runner. */
 struct {
     __uint(type, BPF_MAP_TYPE_LPM_TRIE);
     __uint(max_entries, 1 << 28);
@@ -31,7 +31,7 @@ struct {
     __type(value, __u32);
 } reach SEC(".maps");
 
-/* Until when connections may be made, on the boot clock. */
+/* The time on the boot clock until which connections are allowed. */
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(max_entries, 1);
@@ -39,7 +39,7 @@ struct {
     __type(value, __u64);
 } deadline SEC(".maps");
 
-/* The bridge's listener in each sandbox, by slot. The kernel removes one that is closed. */
+/* The bridge's listener in each sandbox, by slot. The kernel removes a listener when it is closed. */
 struct {
     __uint(type, BPF_MAP_TYPE_SOCKMAP);
     __uint(max_entries, NET_SLOTS);
@@ -53,7 +53,7 @@ struct contact {
     __u64 verdict;
 };
 
-/* When each contact last counted as a first one. */
+/* When each destination was last recorded as a first contact. */
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
     __uint(max_entries, 1 << 14);

@@ -1,4 +1,5 @@
-/* Writing to the ring, at a rate that leaves room for every runner. */
+/* Writes audit records to the ring buffer. Each runner is rate limited, so that no runner can fill the
+ * ring. */
 #pragma once
 #include "ebpf/programs/maps.h"
 
@@ -6,7 +7,8 @@
 
 #define SECOND_NS 1000000000ULL
 
-/* Only the fields that are read. libbpf finds their places in the running kernel. */
+/* These kernel structs declare only the fields that are read. libbpf finds their offsets in the running
+ * kernel. */
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct upid {
     int nr;
@@ -30,7 +32,8 @@ struct linux_binprm {
 
 #define CGROUP_LEVELS 32
 
-/* The cgroup that a sandbox is known by. Its services are one level below that. */
+/* Returns the cgroup id that identifies the calling process's sandbox. The sandbox's services are in a
+ * child of that cgroup. */
 static __always_inline __u64 sandbox_cgroup(void)
 {
     __u64 own = bpf_get_current_cgroup_id(), parent = 0;
@@ -45,7 +48,7 @@ static __always_inline __u64 sandbox_cgroup(void)
     return 0;
 }
 
-/* Processors can race here, and then a few more records pass. */
+/* CPUs can race here, which only lets a few extra records through. */
 static __always_inline int is_within_rate(struct runner *runner, enum rate rate)
 {
     const __u64 per_second = rate == RATE_CONNECT ? 20 : 100, burst = rate == RATE_CONNECT ? 200 : 2000;
@@ -64,7 +67,8 @@ static __always_inline __u32 innermost_pid(struct task_struct *task)
     return BPF_CORE_READ(number, nr);
 }
 
-/* Fills in the calling process. NULL if the record is dropped, which is counted. */
+/* Reserves a record, and fills in the calling process. Returns NULL, and counts a drop, if the record is
+ * over its rate or the ring is full. */
 static __always_inline struct record *record_begin(struct runner *runner, enum record_kind kind,
                                                    int within_rate)
 {

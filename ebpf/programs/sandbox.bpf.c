@@ -1,5 +1,6 @@
-/* Decides each connection of a sandbox, steers the allowed ones to the bridge, and records them with the
- * programs that it runs. The cgroup hooks are attached above a node's sandboxes, and see nothing else. */
+/* Allows or refuses each connection of a sandbox, and steers the allowed ones to the bridge. It records
+ * the connections, and the programs that the sandbox runs. The cgroup hooks are attached to the parent
+ * cgroup of a node's sandboxes, and see no other process. */
 #include "ebpf/programs/record.h"
 
 #include <bpf/bpf_endian.h>
@@ -18,14 +19,14 @@ enum {
     PERMIT
 };
 
-/* The kernel keeps its tracing helpers for programs that say this. */
+/* The kernel offers its tracing helpers only to programs with a GPL-compatible licence. */
 char licence[] SEC("license") = "Dual MIT/GPL";
 
 struct attempt {
     struct contact contact;
     __be32 source;
     __u16 protocol, port;
-    int sends; /* Connecting a UDP socket does not. */
+    int sends; /* False when a UDP socket is connected, which sends no packet. */
 };
 
 static __always_inline struct runner *current_runner(void)
@@ -46,7 +47,8 @@ static __always_inline int bridge_is_open(void)
     return until_ns && bpf_ktime_get_boot_ns() < *until_ns;
 }
 
-/* First contacts have an allowance of their own, so that a flood to one host hides no other. */
+/* First contacts have their own rate limit, so that a flood to one host cannot hide a contact with
+ * another. */
 static __always_inline void report(struct runner *runner, const struct attempt *attempt,
                                    const struct allowed *rule)
 {
@@ -81,7 +83,8 @@ static __always_inline enum verdict judge(const struct runner *runner, const str
         return VERDICT_NO_RULE;
     if (address != bpf_htonl(NET_BRIDGE) && (!refused || *refused))
         return VERDICT_OPERATOR;
-    /* The source picks the listener, and every address is local enough to be bound. */
+    /* The source address selects the listener, and a sandbox can bind any address. So a forged source must
+     * be refused. */
     if (attempt->source && attempt->source != runner->address)
         return VERDICT_SOURCE;
     return bridge_is_open() ? VERDICT_ALLOW : VERDICT_NO_BRIDGE;
@@ -104,10 +107,10 @@ static __always_inline int decide4(struct attempt *attempt)
     const struct allowed *rule = bpf_map_lookup_elem(&allowed, &key);
     enum verdict verdict = attempt->contact.verdict = judge(runner, attempt, rule || is_service);
     key.port = PORT_HTTPS;
-    if (!rule) /* It may still know the name. */
+    if (!rule) /* The entry for port 443 may still give the host's name for the record. */
         rule = bpf_map_lookup_elem(&allowed, &key);
-    /* The bridge records the use of its own services. And to sort the addresses of a name, resolvers
-     * connect a UDP socket to each, which is no contact. */
+    /* Two cases are not recorded here. The bridge records the use of its own services. And resolvers sort
+     * a name's addresses by connecting a UDP socket to each, which sends nothing. */
     if (is_service ? verdict != VERDICT_ALLOW : attempt->sends || !(rule || !attempt->port))
         report(runner, attempt, rule);
     return verdict == VERDICT_ALLOW ? PERMIT : REFUSE;
@@ -164,7 +167,7 @@ int sendmsg6(struct bpf_sock_addr *call)
     return decide(call, 1, 0);
 }
 
-/* The hooks above see only TCP and UDP. */
+/* The hooks above see only TCP and UDP, so sockets of other protocols are refused. */
 SEC("cgroup/sock_create")
 int sock_create(struct bpf_sock *socket)
 {
@@ -198,7 +201,7 @@ int steer(struct bpf_sk_lookup *lookup)
     return failure ? SK_DROP : SK_PASS;
 }
 
-/* This one runs for the whole host, and ignores all but sandboxes. */
+/* This program runs for the whole host, and ignores every process outside a sandbox. */
 SEC("tp_btf/sched_process_exec")
 int trace_exec(__u64 *arguments)
 {

@@ -7,13 +7,14 @@
 #include "ebpf/loader/layout.h"
 
 #define SECTOR_SHIFT 9
-/* Set in every operation that changes data: writes, discards and zeroing. */
+/* This bit is set in every operation that changes data: writes, discards and zeroing. */
 #define REQUEST_CHANGES 1
 
-/* The kernel keeps its tracing helpers for programs that say this. */
+/* The kernel offers its tracing helpers only to programs with a GPL-compatible licence. */
 char licence[] SEC("license") = "Dual MIT/GPL";
 
-/* Only the fields that are read. libbpf finds their places in the running kernel. */
+/* These kernel structs declare only the fields that are read. libbpf finds their offsets in the running
+ * kernel. */
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct gendisk {
     __u64 diskseq;

@@ -24,14 +24,15 @@ static int count(void)
     return 0;
 }
 
-/* Every change of a name, an attribute or a file's times. So it also sees writes through a mapping. */
+/* Fires for every change of a name, an attribute or a file's times, so it also sees writes through mmap(). */
 SEC("raw_tp/ext4_mark_inode_dirty")
 int count_changes(void *arguments)
 {
     return count();
 }
 
-/* A write leaves a file's times as they are if another has set them within the same tick of the clock. */
+/* This second hook is needed because a write does not update a file's times if they were already set in
+ * the same clock tick. */
 SEC("raw_tp/ext4_da_write_begin")
 int count_writes(void *arguments)
 {

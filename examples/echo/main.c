@@ -31,7 +31,7 @@ static void say(FILE *out, json_t *line)
     json_decref(line);
 }
 
-/* The acknowledgement, the answer and the new state land together or not at all. */
+/* The acknowledgement, the answer and the new state are committed together or not at all. */
 static json_t *answer(const json_t *input, long long count)
 {
     return json_pack("{ss sO s[{ss sO* sO*} {ss so}]}", "type", "commit", "ack",

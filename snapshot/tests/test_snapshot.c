@@ -9,7 +9,8 @@
 
 static Vault vault = { .tenant = "acme" };
 static int source, copy;
-static ChunkSet *source_dirty, *copy_dirty; /* What the helpers have changed. */
+/* The chunks that this file's functions have changed. */
+static ChunkSet *source_dirty, *copy_dirty;
 static GRand *dice;
 
 static int new_image(const char *name)
@@ -107,7 +108,7 @@ static void assert_restores(const Stored__SnapshotRef *snapshot)
     assert_restores_onto(snapshot, NULL);
 }
 
-/* Deletes all but what the snapshot says that it needs, and returns the number of those. */
+/* Deletes every object that the snapshot does not need, and returns the number that it needs. */
 static size_t collect(const Stored__SnapshotRef *snapshot)
 {
     g_autoptr(GHashTable) needed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
