@@ -1,13 +1,13 @@
 /* HTTP/1: a stream yields the same messages however it is cut, and again after the bridge has rewritten
  * it. An input that starts with "HTTP" is parsed as a response. */
-#include "bridge/inspect/http.h"
+#include "bridge/inspect/http_message.h"
 
 #include "fuzz/fuzz.h"
 
 typedef struct {
     enum http_parser_type type;
     gboolean answers_head;
-} Role;
+} ParseMode;
 
 static void describe_headers(const GArray *headers, GString *out)
 {
@@ -29,26 +29,28 @@ static char *describe(const HttpMessage *message)
 }
 
 /* Describes the first message and writes it anew, or returns NULL if it is refused. */
-static char *read_message(Role role, Binary *rest, size_t step, GString *written)
+static char *read_message(ParseMode mode, Binary *rest, size_t step, GString *written)
 {
     g_auto(HttpMessage) message;
-    http_init(&message, role.type);
-    message.has_no_body = role.answers_head;
+    http_message_init(&message, mode.type);
+    message.has_no_body = mode.answers_head;
     while (message.stage != HTTP_ENDED) {
         Binary part = { MIN(step, rest->len), rest->data };
-        if (!http_feed(&message, &part, NULL))
+        g_autoptr(GError) ignored = NULL;
+        if (!http_message_feed(&message, &part, &ignored))
             return NULL;
         fuzz_take(rest, part.data - rest->data);
     }
     if (written) {
-        http_write_head(&message, written);
-        http_write_body(&message, (Binary){ message.body->len, (uint8_t *)message.body->str }, written);
-        http_write_end(&message, written);
+        http_message_write_head(&message, written);
+        http_message_write_body(&message, (Binary){ message.body->len, (uint8_t *)message.body->str },
+                                written);
+        http_message_write_end(&message, written);
     }
     return describe(&message);
 }
 
-static void check(Role role, Binary input)
+static void check(ParseMode mode, Binary input)
 {
     /* A malformed message may be refused under some ways of cutting only. The ways that accept it must
      * agree. */
@@ -58,11 +60,11 @@ static void check(Role role, Binary input)
     for (size_t i = 0; i < G_N_ELEMENTS(steps); i++) {
         Binary rest = input;
         g_autoptr(GString) written = g_string_new(NULL);
-        g_autofree char *read = read_message(role, &rest, steps[i], written);
+        g_autofree char *read = read_message(mode, &rest, steps[i], written);
         if (!read)
             continue;
         Binary anew = { written->len, (uint8_t *)written->str };
-        g_autofree char *again = read_message(role, &anew, FUZZ_WHOLE, NULL);
+        g_autofree char *again = read_message(mode, &anew, FUZZ_WHOLE, NULL);
         g_assert_cmpstr(again, ==, read);
         g_assert(!anew.len);
         if (!first) {
@@ -78,8 +80,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Binary input = { size, (uint8_t *)data };
     gboolean is_response = size >= 4 && memcmp(data, "HTTP", 4) == 0;
-    check((Role){ is_response ? HTTP_RESPONSE : HTTP_REQUEST }, input);
+    check((ParseMode){ .type = is_response ? HTTP_RESPONSE : HTTP_REQUEST }, input);
     if (is_response)
-        check((Role){ HTTP_RESPONSE, .answers_head = TRUE }, input);
+        check((ParseMode){ .type = HTTP_RESPONSE, .answers_head = TRUE }, input);
     return 0;
 }

@@ -15,7 +15,9 @@ static void put_chunks(void)
     g_autoptr(GBytes) frame =
         frame_seal(&fuzz_vault()->key, (Binary){ SHA256_BYTES, pack }, (Binary){ CHUNK_BYTES, pack });
     memcpy(pack, g_bytes_get_data(frame, NULL), g_bytes_get_size(frame));
-    store_put(fuzz_vault()->store, "chunks", (Binary){ PACK_BYTES, pack }, NULL);
+    g_autoptr(GError) error = NULL;
+    store_put(fuzz_vault()->store, "chunks", (Binary){ PACK_BYTES, pack }, &error);
+    g_assert_no_error(error);
 }
 
 static gboolean take_run(void *arg, const Run *run, GError **error)
@@ -27,7 +29,8 @@ static gboolean take_run(void *arg, const Run *run, GError **error)
         g_assert(!page_set_has(fetched, run->frames[i]->index));
         page_set_put(fetched, run->frames[i]->index, TRUE);
     }
-    g_autoptr(GBytes) chunk = run_open_chunk(run, 0, &fuzz_vault()->key, NULL);
+    g_autoptr(GError) ignored = NULL;
+    g_autoptr(GBytes) chunk = run_open_chunk(run, 0, &fuzz_vault()->key, &ignored);
     g_assert(!chunk || g_bytes_get_size(chunk) == CHUNK_BYTES);
     return TRUE;
 }
@@ -50,10 +53,11 @@ static void load_first_page(Stored__DiskMap *map, Binary content, Arena *arena)
 {
     Stored__FrameRef *frame = map->pages[0]->frame;
     g_autoptr(GBytes) sealed = frame_seal(&fuzz_vault()->key, frame->sha256, content);
-    store_put(fuzz_vault()->store, map->packs[frame->pack]->name = "page", binary_from_bytes(sealed), NULL);
+    g_autoptr(GError) error = NULL;
+    store_put(fuzz_vault()->store, map->packs[frame->pack]->name = "page", binary_from_bytes(sealed), &error);
+    g_assert_no_error(error);
     frame->offset = 0;
     frame->length = g_bytes_get_size(sealed);
-    g_autoptr(GError) error = NULL;
     const Stored__FrameTable *table = map_load_page(fuzz_vault(), map, frame->index, arena, &error);
     g_assert(table || error_is(error, ERR_DAMAGED));
     if (table)

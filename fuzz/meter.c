@@ -7,7 +7,7 @@
 
 static Tokens count(Binary rest, size_t step, gboolean is_stream)
 {
-    Meter meter = { is_stream };
+    Meter meter = { .is_stream = is_stream };
     while (rest.len)
         meter_feed(&meter, fuzz_take(&rest, step));
     return meter_finish(&meter, REQUEST_BYTES);

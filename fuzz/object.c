@@ -24,7 +24,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_autoptr(GBytes) forged = put_and_get(rest);
     g_assert(!forged);
     g_autoptr(GError) error = NULL;
-    gboolean is_ours = object_check_key(fuzz_vault(), &(StoreItem){ NAME, size }, &error);
+    gboolean is_ours =
+        object_check_key(fuzz_vault(), &(StoreItem){ .key = NAME, .size_bytes = size }, &error);
     g_assert(is_ours == !error);
     if (size < PREFIX_BYTES)
         return 0;

@@ -23,7 +23,8 @@ static char *destination;
 
 static void remove_outside(void)
 {
-    tree_remove(outside[0].path, NULL);
+    g_autoptr(GError) ignored = NULL;
+    tree_remove(outside[0].path, &ignored);
 }
 
 static void make_outside(void)
@@ -77,7 +78,10 @@ static gboolean take_line(Receiver *receiver, const char *line)
     if (!g_ascii_isdigit(*line) || g_strv_length(words) < 2)
         return receiver_take_data(receiver, line, strlen(line));
     g_autofree char *path = confine(words[1]), *target = confine(words[2] ? words[2] : "");
-    return receiver_take_entry(receiver, &(FileEntry){ path, target, g_ascii_digit_value(*line), 0750,
+    return receiver_take_entry(receiver, &(FileEntry){ .path = path,
+                                                       .target = target,
+                                                       .kind = g_ascii_digit_value(*line),
+                                                       .mode = 0750,
                                                        .modify_time_ns = G_MAXINT32 });
 }
 

@@ -35,8 +35,8 @@ static GBytes *get(Store *store, const char *key, StoreRange range, GError **err
 
 const Vault *fuzz_vault(void)
 {
-    static Store store = { put, get };
-    static const Vault vault = { &store, "acme", { "fuzz" } };
+    static Store store = { .put = put, .get = get };
+    static const Vault vault = { .store = &store, .tenant = "acme", .key = { .id = "fuzz" } };
     if (!objects)
         objects = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref);
     return &vault;

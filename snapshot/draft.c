@@ -19,16 +19,16 @@ struct Draft {
     Arena *arena;
     /* The parent's packs, followed by the new ones. Pages refer to a pack by its position here. */
     GPtrArray *packs;
-    GHashTable *places; /* The position of each pack in `packs`, by its name. */
+    GHashTable *positions; /* The position of each pack in `packs`, by its name. */
     size_t first_new;
-    Stored__MapPage **pages;  /* Indexed by page number. */
+    Stored__MapPage **pages; /* Indexed by page number. */
     /* The content of the last pack while it is being filled, or NULL. */
     GByteArray *open_content;
 };
 
 static void add_pack(Draft *draft, Stored__Pack *pack)
 {
-    g_hash_table_insert(draft->places, pack->name,
+    g_hash_table_insert(draft->positions, pack->name,
                         arena_copy(draft->arena, &draft->packs->len, sizeof(guint)));
     g_ptr_array_add(draft->packs, pack);
 }
@@ -36,20 +36,20 @@ static void add_pack(Draft *draft, Stored__Pack *pack)
 Draft *draft_new(const Vault *vault, const char *prefix, const Stored__DiskMap *parent, uint64_t size_bytes,
                  uint64_t expected_bytes, GError **error)
 {
-    static Semaphore large = { LARGE_DRAFTS_AT_ONCE }, small = { SMALL_DRAFTS_AT_ONCE };
+    static Semaphore large = { .limit = LARGE_DRAFTS_AT_ONCE }, small = { SMALL_DRAFTS_AT_ONCE };
     Permit *permit = semaphore_take(expected_bytes > SMALL_DRAFT_BYTES ? &large : &small);
     if (!permit) {
         coro_check(error);
         return NULL;
     }
     Draft *draft = g_new(Draft, 1);
-    *draft = (Draft){ vault,
-                      prefix,
-                      size_bytes,
-                      permit,
-                      arena_new(),
-                      g_ptr_array_new(),
-                      g_hash_table_new(g_str_hash, g_str_equal) };
+    *draft = (Draft){ .vault = vault,
+                      .prefix = prefix,
+                      .size_bytes = size_bytes,
+                      .permit = permit,
+                      .arena = arena_new(),
+                      .packs = g_ptr_array_new(),
+                      .positions = g_hash_table_new(g_str_hash, g_str_equal) };
     draft->pages = arena_array(draft->arena, Stored__MapPage *, pages_in(size_bytes));
     for (size_t i = 0; parent && i < parent->n_packs; i++)
         add_pack(draft, parent->packs[i]);
@@ -62,7 +62,7 @@ Draft *draft_new(const Vault *vault, const char *prefix, const Stored__DiskMap *
 void draft_free(Draft *draft)
 {
     g_clear_pointer(&draft->open_content, g_byte_array_unref);
-    g_hash_table_unref(draft->places);
+    g_hash_table_unref(draft->positions);
     g_ptr_array_unref(draft->packs);
     arena_free(draft->arena);
     semaphore_release(draft->permit);
@@ -124,16 +124,16 @@ static gboolean flush_pack(Draft *draft, size_t least_bytes, GError **error)
  * page's list. */
 static uint32_t add_share(Draft *draft, Stored__MapPage *page, const Stored__FrameRef *frame)
 {
-    size_t place = 0;
-    while (place < page->n_shares && page->shares[place]->pack != frame->pack)
-        place++;
-    if (place == page->n_shares) {
+    size_t position = 0;
+    while (position < page->n_shares && page->shares[position]->pack != frame->pack)
+        position++;
+    if (position == page->n_shares) {
         Stored__Share *share = message_new(draft->arena, &stored__share__descriptor);
         share->pack = frame->pack;
         message_append(draft->arena, page, shares, share);
     }
-    page->shares[place]->bytes += frame->length;
-    return place;
+    page->shares[position]->bytes += frame->length;
+    return position;
 }
 
 static gboolean add_chunks(Draft *draft, PageDraft *page, Stored__MapPage *listed, Stored__FrameTable *table,
@@ -146,10 +146,10 @@ static gboolean add_chunks(Draft *draft, PageDraft *page, Stored__MapPage *liste
         Stored__FrameRef frame =
             page->sealed[i] ? add_frame(draft, i, &page->digests[i], page->sealed[i]) : *old;
         if (!page->sealed[i]) {
-            const guint *place = g_hash_table_lookup(draft->places, page->before->packs[frame.pack]);
-            if (!place)
+            const guint *position = g_hash_table_lookup(draft->positions, page->before->packs[frame.pack]);
+            if (!position)
                 return fail(error, ERR_DAMAGED, "page %u names a pack that its map lacks", page->index);
-            frame.pack = *place;
+            frame.pack = *position;
         }
         g_clear_pointer(&page->sealed[i], g_bytes_unref);
         const Stored__Pack *pack = draft->packs->pdata[frame.pack];
@@ -187,14 +187,14 @@ gboolean draft_put_page(Draft *draft, PageDraft *page, GError **error)
 
 /* Translates a pack's position in the draft to its position in the map, which lists only the packs still
  * in use. `numbers` caches those positions, plus one. */
-static uint32_t renumber(const Draft *draft, uint32_t place, uint32_t *numbers, Stored__DiskMap *map,
+static uint32_t renumber(const Draft *draft, uint32_t position, uint32_t *numbers, Stored__DiskMap *map,
                          Arena *arena)
 {
-    if (!numbers[place]) {
-        message_append(arena, map, packs, message_clone(arena, draft->packs->pdata[place]));
-        numbers[place] = map->n_packs;
+    if (!numbers[position]) {
+        message_append(arena, map, packs, message_clone(arena, draft->packs->pdata[position]));
+        numbers[position] = map->n_packs;
     }
-    return numbers[place] - 1;
+    return numbers[position] - 1;
 }
 
 Stored__DiskMap *draft_finish(Draft *draft, uint64_t *added_bytes, Arena *arena, GError **error)

@@ -30,6 +30,7 @@ gboolean draft_put_page(Draft *draft, PageDraft *page, GError **error);
  * *added_bytes. Yields. */
 Stored__DiskMap *draft_finish(Draft *draft, uint64_t *added_bytes, Arena *arena, GError **error);
 
+/* Stores a map under a new name, which completes its snapshot. Yields. */
 Stored__SnapshotRef *map_store(const Vault *vault, const char *prefix, const Stored__DiskMap *map,
                                Arena *arena, GError **error);
 

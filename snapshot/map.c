@@ -109,7 +109,7 @@ gboolean frames_match(const Stored__FrameRef *a, const Stored__FrameRef *b)
 static GBytes *fetch(const Vault *vault, const char *pack, size_t offset, size_t length, GError **error)
 {
     GBytes *data = store_get_range(vault->store, pack, offset, length, error);
-    if (error && error_is(*error, ERR_NOT_FOUND))
+    if (error_is(*error, ERR_NOT_FOUND))
         error_recode(error, ERR_DAMAGED);
     return data;
 }
@@ -154,7 +154,7 @@ GBytes *run_open_chunk(const Run *run, size_t index, const Key *key, GError **er
     return NULL;
 }
 
-static int compare_places(const void *first, const void *second)
+static int compare_locations(const void *first, const void *second)
 {
     const Stored__FrameRef *a = *(Stored__FrameRef *const *)first, *b = *(Stored__FrameRef *const *)second;
     return a->pack != b->pack ? compare_numbers(a->pack, b->pack) : compare_numbers(a->offset, b->offset);
@@ -168,7 +168,7 @@ gboolean table_fetch(const Vault *vault, const Stored__FrameTable *table, const 
     for (size_t i = 0; i < table->n_frames; i++)
         if (page_set_has(wanted, table->frames[i]->index))
             frames[count++] = table->frames[i];
-    qsort(frames, count, sizeof(void *), compare_places);
+    qsort(frames, count, sizeof(void *), compare_locations);
 
     for (size_t first = 0, next; first < count; first = next) {
         size_t start = frames[first]->offset, end = start;
@@ -179,36 +179,44 @@ gboolean table_fetch(const Vault *vault, const Stored__FrameTable *table, const 
             end = MAX(end, (size_t)frames[next]->offset + frames[next]->length);
         const char *pack = table->packs[frames[first]->pack];
         g_autoptr(GBytes) bytes = fetch(vault, pack, start, end - start, error);
-        if (!bytes ||
-            !func(arg, &(Run){ pack, &frames[first], next - first, binary_from_bytes(bytes) }, error))
+        if (!bytes || !func(arg,
+                            &(Run){ .pack = pack,
+                                    .frames = &frames[first],
+                                    .count = next - first,
+                                    .bytes = binary_from_bytes(bytes) },
+                            error))
             return FALSE;
     }
     return TRUE;
 }
 
 typedef struct {
-    Semaphore *turns;
+    Semaphore *semaphore;
     const Coro *caller;
     ParallelFunc func;
     void *arg;
-} Each;
+} LimitedLoop;
 
-static gboolean take_turn(void *arg, size_t index, GError **error)
+static gboolean run_with_permit(void *arg, size_t index, GError **error)
 {
-    const Each *each = arg;
-    g_autoptr(Permit) permit = semaphore_take(each->turns);
-    return coro_is_cancelled(each->caller) ? fail(error, ERR_CANCELLED, "cancelled")
-                                           : each->func(each->arg, index, error);
+    const LimitedLoop *loop = arg;
+    g_autoptr(Permit) permit = semaphore_take(loop->semaphore);
+    return coro_is_cancelled(loop->caller) ? fail(error, ERR_CANCELLED, "cancelled")
+                                           : loop->func(loop->arg, index, error);
 }
 
 gboolean pages_read_each(size_t count, ParallelFunc func, void *arg, GError **error)
 {
-    static Semaphore turns = { PAGES_READ_AT_ONCE };
-    return parallel_for(count, turns.limit, take_turn, &(Each){ &turns, coro_self(), func, arg }, error);
+    static Semaphore semaphore = { .limit = PAGES_READ_AT_ONCE };
+    return parallel_for(
+        count, semaphore.limit, run_with_permit,
+        &(LimitedLoop){ .semaphore = &semaphore, .caller = coro_self(), .func = func, .arg = arg }, error);
 }
 
 gboolean pages_write_each(size_t count, ParallelFunc func, void *arg, GError **error)
 {
-    static Semaphore turns = { PAGES_WRITTEN_AT_ONCE };
-    return parallel_for(count, turns.limit, take_turn, &(Each){ &turns, coro_self(), func, arg }, error);
+    static Semaphore semaphore = { .limit = PAGES_WRITTEN_AT_ONCE };
+    return parallel_for(
+        count, semaphore.limit, run_with_permit,
+        &(LimitedLoop){ .semaphore = &semaphore, .caller = coro_self(), .func = func, .arg = arg }, error);
 }

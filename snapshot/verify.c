@@ -17,7 +17,7 @@ gboolean snapshot_mark(const Vault *vault, const Stored__SnapshotRef *snapshot, 
 typedef struct {
     const Vault *vault;
     const Stored__DiskMap *map;
-    GHashTable *sound;
+    GHashTable *verified;
     uint64_t *chunks;
 } Verification;
 
@@ -43,7 +43,7 @@ static gboolean check_run(void *arg, GError **error)
 static gboolean take_run(void *arg, const Run *run, GError **error)
 {
     const Verification *verification = arg;
-    return loop_offload(check_run, &(Check){ &verification->vault->key, run }, error);
+    return loop_offload(check_run, &(Check){ .key = &verification->vault->key, .run = run }, error);
 }
 
 /* A page's digest covers the locations of its chunks but not its own location, so its table is loaded even
@@ -56,20 +56,22 @@ static gboolean verify_page(void *arg, size_t slot, GError **error)
     g_autoptr(Arena) arena = arena_new();
     const Stored__FrameTable *table =
         map_load_page(verification->vault, verification->map, frame->index, arena, error);
-    if (!table || g_hash_table_contains(verification->sound, digest))
+    if (!table || g_hash_table_contains(verification->verified, digest))
         return table != NULL;
     PageSet all = chunks_of_page(NULL, frame->index);
     if (!table_fetch(verification->vault, table, &all, take_run, arg, error))
         return FALSE;
     *verification->chunks += table->n_frames;
-    g_hash_table_add(verification->sound, g_steal_pointer(&digest));
+    g_hash_table_add(verification->verified, g_steal_pointer(&digest));
     return TRUE;
 }
 
-gboolean snapshot_verify(const Vault *vault, const Stored__SnapshotRef *snapshot, GHashTable *sound,
+gboolean snapshot_verify(const Vault *vault, const Stored__SnapshotRef *snapshot, GHashTable *verified,
                          uint64_t *chunks, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    Verification verification = { vault, map_load(vault, snapshot, arena, error), sound, chunks };
+    Verification verification = {
+        .vault = vault, .map = map_load(vault, snapshot, arena, error), .verified = verified, .chunks = chunks
+    };
     return verification.map && pages_read_each(verification.map->n_pages, verify_page, &verification, error);
 }

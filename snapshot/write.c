@@ -1,9 +1,9 @@
+#include "snapshot/disk_file.h"
 #include "snapshot/draft.h"
-#include "snapshot/image.h"
 
 typedef struct {
     const Vault *vault;
-    int image;
+    int disk_file;
     const ChunkSet *dirty;
     const Stored__DiskMap *parent; /* NULL if there is no usable base. */
     uint64_t size_bytes;
@@ -39,11 +39,12 @@ static gboolean seal_chunks(void *arg, GError **error)
 {
     Page *page = arg;
     uint32_t index = page->draft->index;
-    return image_scan_page(page->writer->image, index, &page->writer->data->pages[index], seal_chunk, page,
-                           error);
+    return disk_file_scan_page(page->writer->disk_file, index, &page->writer->data->pages[index], seal_chunk,
+                               page, error);
 }
 
-static gboolean forgive_damage(const Writer *writer, const GError *cause, GError **error)
+/* Passes `cause` on as the error, unless it is damage in the base and every chunk is being read anyway. */
+static gboolean tolerate_damage(const Writer *writer, const GError *cause, GError **error)
 {
     return !cause || (error_is(cause, ERR_DAMAGED) && !writer->dirty) || fail_with(error, cause);
 }
@@ -62,15 +63,15 @@ static gboolean write_page(void *arg, size_t slot, GError **error)
     const Writer *writer = arg;
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) cause = NULL;
-    g_auto(PageDraft) draft = { g_array_index(writer->pages, uint32_t, slot) };
+    g_auto(PageDraft) draft = { .index = g_array_index(writer->pages, uint32_t, slot) };
     draft.before = map_load_page(writer->vault, writer->parent, draft.index, arena, &cause);
     draft.before = draft.before ? draft.before : &nothing;
     PageSet dirty = chunks_of_page(writer->dirty, draft.index);
     for (size_t i = 0; i < PAGE_WORDS; i++)
         draft.kept.words[i] = ~dirty.words[i];
 
-    Page page = { writer, &draft };
-    if (!forgive_damage(writer, cause, error) || !loop_offload(seal_chunks, &page, error))
+    Page page = { .writer = writer, .draft = &draft };
+    if (!tolerate_damage(writer, cause, error) || !loop_offload(seal_chunks, &page, error))
         return FALSE;
     return (!cause && !page.has_new && keeps_all(&draft)) || draft_put_page(writer->draft, &draft, error);
 }
@@ -78,7 +79,8 @@ static gboolean write_page(void *arg, size_t slot, GError **error)
 static gboolean find_data(void *arg, GError **error)
 {
     Writer *writer = arg;
-    return (writer->data = image_find_data(writer->image, writer->dirty, &writer->size_bytes, error)) != NULL;
+    return (writer->data =
+                disk_file_find_data(writer->disk_file, writer->dirty, &writer->size_bytes, error)) != NULL;
 }
 
 static const Stored__DiskMap *write_pages(Writer *writer, const char *prefix, uint64_t *added_bytes,
@@ -89,7 +91,7 @@ static const Stored__DiskMap *write_pages(Writer *writer, const char *prefix, ui
     g_autofree ChunkSet *data = writer->data;
     g_assert(writer->size_bytes % CHUNK_BYTES == 0);
     if (writer->parent && writer->parent->size_bytes != writer->size_bytes) {
-        error_set(error, ERR_PRECONDITION, "the disk image has not the size of its last snapshot");
+        error_set(error, ERR_PRECONDITION, "the disk file and its last snapshot differ in size");
         return NULL;
     }
     g_autoptr(GArray) pages = writer->pages = g_array_new(FALSE, FALSE, sizeof(uint32_t));
@@ -105,15 +107,17 @@ static const Stored__DiskMap *write_pages(Writer *writer, const char *prefix, ui
                : NULL;
 }
 
-Stored__SnapshotRef *snapshot_write(const Vault *vault, int image, Likeness like, const char *prefix,
-                                    Arena *arena, GError **error)
+Stored__SnapshotRef *snapshot_write(const Vault *vault, int disk_file, DiskBaseline baseline,
+                                    const char *prefix, Arena *arena, GError **error)
 {
     g_autoptr(Arena) scratch = arena_new();
     g_autoptr(GError) cause = NULL;
-    Writer writer = { vault, image, like.base ? like.dirty : NULL,
-                      like.base ? map_load(vault, like.base, scratch, &cause) : NULL };
+    Writer writer = { .vault = vault,
+                      .disk_file = disk_file,
+                      .dirty = baseline.base ? baseline.dirty : NULL,
+                      .parent = baseline.base ? map_load(vault, baseline.base, scratch, &cause) : NULL };
     uint64_t added_bytes = 0;
-    const Stored__DiskMap *map = forgive_damage(&writer, cause, error)
+    const Stored__DiskMap *map = tolerate_damage(&writer, cause, error)
                                      ? write_pages(&writer, prefix, &added_bytes, scratch, error)
                                      : NULL;
     if (map)

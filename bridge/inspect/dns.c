@@ -20,17 +20,17 @@ static size_t plain_name_bytes(Binary packet)
 gboolean dns_parse(Binary packet, DnsQuery *query)
 {
     ns_msg message;
-    ns_rr question;
+    ns_rr pending;
     size_t name_bytes = plain_name_bytes(packet);
     if (!name_bytes || ns_initparse(packet.data, (int)packet.len, &message) < 0 ||
         ns_msg_getflag(message, ns_f_qr) || ns_msg_getflag(message, ns_f_opcode) != ns_o_query ||
-        ns_msg_count(message, ns_s_qd) != 1 || ns_parserr(&message, ns_s_qd, 0, &question) < 0)
+        ns_msg_count(message, ns_s_qd) != 1 || ns_parserr(&message, ns_s_qd, 0, &pending) < 0)
         return FALSE;
     query->packet = (Binary){ NS_HFIXEDSZ + name_bytes + NS_QFIXEDSZ, packet.data };
-    query->wants_address = question.type == ns_t_a && question.rr_class == ns_c_in;
-    query->is_host_name = host_name_parse(question.name, strlen(question.name), &query->name);
+    query->wants_address = pending.type == ns_t_a && pending.rr_class == ns_c_in;
+    query->is_host_name = host_name_parse(pending.name, strlen(pending.name), &query->name);
     if (!query->is_host_name)
-        g_strlcpy(query->name.text, question.name, sizeof query->name.text);
+        g_strlcpy(query->name.text, pending.name, sizeof query->name.text);
     return TRUE;
 }
 

@@ -3,7 +3,7 @@
  * choose. */
 #include "bridge/inspect/mask.h"
 
-#define CHANCE_BYTES 3
+#define UNBUFFERED_PREFIX_BYTES 3
 
 typedef struct {
     const uint8_t *text;
@@ -13,35 +13,37 @@ typedef struct {
          * also a suffix. */
         *borders;
     size_t matched; /* The length of the prefix that the stream so far ends with. */
-} Form;
+} Pattern;
 
 struct Mask {
     /* The bytes that the last call returned, followed by those that it held back. */
     GString *window;
     size_t passed;
     size_t count;
-    Form forms[];
+    Pattern patterns[];
 };
 
-static size_t extend_match(const Form *form, size_t matched, uint8_t next)
+static size_t extend_match(const Pattern *pattern, size_t matched, uint8_t next)
 {
-    while (matched && form->text[matched] != next)
-        matched = form->borders[matched];
-    return matched + (form->text[matched] == next);
+    while (matched && pattern->text[matched] != next)
+        matched = pattern->borders[matched];
+    return matched + (pattern->text[matched] == next);
 }
 
-Mask *mask_new(const char *const *forms)
+Mask *mask_new(const char *const *patterns)
 {
-    Mask *mask = g_malloc0(sizeof *mask + g_strv_length((char **)forms) * sizeof(Form));
+    Mask *mask = g_malloc0(sizeof *mask + g_strv_length((char **)patterns) * sizeof(Pattern));
     mask->window = g_string_new(NULL);
-    for (; *forms; forms++) {
-        size_t length = strlen(*forms);
+    for (; *patterns; patterns++) {
+        size_t length = strlen(*patterns);
         if (length < MASK_LEAST_BYTES)
             continue;
-        Form *form = &mask->forms[mask->count++];
-        *form = (Form){ (const uint8_t *)*forms, length, g_new0(guint, length + 1) };
+        Pattern *pattern = &mask->patterns[mask->count++];
+        *pattern = (Pattern){ .text = (const uint8_t *)*patterns,
+                              .length = length,
+                              .borders = g_new0(guint, length + 1) };
         for (size_t i = 1; i < length; i++)
-            form->borders[i + 1] = extend_match(form, form->borders[i], form->text[i]);
+            pattern->borders[i + 1] = extend_match(pattern, pattern->borders[i], pattern->text[i]);
     }
     return mask;
 }
@@ -49,26 +51,27 @@ Mask *mask_new(const char *const *forms)
 void mask_free(Mask *mask)
 {
     for (size_t i = 0; i < mask->count; i++)
-        g_free(mask->forms[i].borders);
+        g_free(mask->patterns[i].borders);
     g_string_free(mask->window, TRUE);
     g_free(mask);
 }
 
 /* Finds the pattern in `part`, and overwrites each match with stars in `copy`, where `part` follows `held`
  * earlier bytes. `matched` and the result are the length of the partial match before and after `part`. */
-static size_t star_echoes(const Form *form, size_t matched, Binary part, char *copy, size_t held)
+static size_t mask_matches(const Pattern *pattern, size_t matched, Binary part, char *copy, size_t held)
 {
     for (size_t at = 0, starred = 0; at < part.len;) {
-        const uint8_t *next = matched ? part.data + at : memchr(part.data + at, *form->text, part.len - at);
+        const uint8_t *next =
+            matched ? part.data + at : memchr(part.data + at, *pattern->text, part.len - at);
         if (!next)
             break;
         at = next + 1 - part.data;
-        matched = extend_match(form, matched, *next);
-        if (matched == form->length) {
-            size_t end = held + at, size = MIN(form->length, end - starred);
+        matched = extend_match(pattern, matched, *next);
+        if (matched == pattern->length) {
+            size_t end = held + at, size = MIN(pattern->length, end - starred);
             memset(copy + end - size, '*', size);
             starred = end;
-            matched = form->borders[matched];
+            matched = pattern->borders[matched];
         }
     }
     return matched;
@@ -78,11 +81,11 @@ void mask_text(const Mask *mask, char *text)
 {
     size_t length = strlen(text);
     g_autofree uint8_t *original = NULL;
-    for (const Form *form = mask->forms; form < mask->forms + mask->count; form++) {
-        if (form->length > length)
+    for (const Pattern *pattern = mask->patterns; pattern < mask->patterns + mask->count; pattern++) {
+        if (pattern->length > length)
             continue;
         original = original ? original : g_memdup2(text, length);
-        star_echoes(form, 0, (Binary){ length, original }, text, 0);
+        mask_matches(pattern, 0, (Binary){ length, original }, text, 0);
     }
 }
 
@@ -91,14 +94,15 @@ Binary mask_stream(Mask *mask, Binary part, gboolean is_last)
     if (!mask->count)
         return part;
     GString *window = g_string_erase(mask->window, 0, (gssize)mask->passed);
-    size_t held = window->len, doubtful = 0;
+    size_t held = window->len, partial_match = 0;
     g_string_append_len(window, (const char *)part.data, (gssize)part.len);
-    for (Form *form = mask->forms; form < mask->forms + mask->count; form++) {
-        size_t matched = star_echoes(form, form->matched, part, window->str, held);
-        form->matched = is_last ? 0 : matched;
-        doubtful = MAX(doubtful, form->matched);
+    for (Pattern *pattern = mask->patterns; pattern < mask->patterns + mask->count; pattern++) {
+        size_t matched = mask_matches(pattern, pattern->matched, part, window->str, held);
+        pattern->matched = is_last ? 0 : matched;
+        partial_match = MAX(partial_match, pattern->matched);
     }
-    mask->passed = window->len - (doubtful <= CHANCE_BYTES ? 0 : MIN(doubtful, window->len));
+    mask->passed =
+        window->len - (partial_match <= UNBUFFERED_PREFIX_BYTES ? 0 : MIN(partial_match, window->len));
     /* Bytes that are already masked need not be held back. */
     mask->passed += strspn(window->str + mask->passed, "*");
     return (Binary){ mask->passed, (uint8_t *)window->str };

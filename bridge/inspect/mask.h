@@ -13,7 +13,7 @@
 typedef struct Mask Mask;
 
 /* `patterns` holds every encoding of every secret, and ends with NULL. The strings must outlive the mask. */
-Mask *mask_new(const char *const *forms);
+Mask *mask_new(const char *const *patterns);
 void mask_free(Mask *mask);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Mask, mask_free)
 

@@ -110,7 +110,9 @@ Tokens meter_finish(Meter *meter, uint64_t request_bytes)
     Tokens tokens = meter->reported;
     if (meter->is_stream && meter->names_model && meter->deltas) {
         uint64_t input = tokens.input ? 0 : request_bytes / 4;
-        tokens = (Tokens){ tokens.input + input, tokens.output + meter->deltas, input + meter->deltas };
+        tokens = (Tokens){ .input = tokens.input + input,
+                           .output = tokens.output + meter->deltas,
+                           .estimated = input + meter->deltas };
     }
     g_free(meter->usage);
     *meter = (Meter){ 0 };

@@ -26,7 +26,7 @@ static int on_hello(SSL *tls, int *alert, void *unused)
 }
 
 /* OpenSSL reassembles the records and parses the ClientHello. The callback then stops the handshake. */
-static Speaks sniff_tls(Binary start, HostName *server)
+static SniffedProtocol sniff_tls(Binary start, HostName *server)
 {
     static SSL_CTX *context;
     if (!context) {
@@ -41,13 +41,13 @@ static Speaks sniff_tls(Binary start, HostName *server)
     ERR_clear_error();
     int outcome = SSL_get_error(tls, SSL_accept(tls));
     ERR_clear_error();
-    return outcome == SSL_ERROR_WANT_CLIENT_HELLO_CB ? SPEAKS_TLS
-           : outcome == SSL_ERROR_WANT_READ          ? SPEAKS_UNDECIDED
-                                                     : SPEAKS_BAD_TLS;
+    return outcome == SSL_ERROR_WANT_CLIENT_HELLO_CB ? SNIFFED_TLS
+           : outcome == SSL_ERROR_WANT_READ          ? SNIFFED_UNDECIDED
+                                                     : SNIFFED_BAD_TLS;
 }
 
 /* Anything that a lenient web server could take for a request line counts as HTTP. */
-static Speaks sniff_text(Binary start)
+static SniffedProtocol sniff_text(Binary start)
 {
     size_t at = 0;
     while (at < start.len && g_ascii_isspace(start.data[at]))
@@ -57,17 +57,17 @@ static Speaks sniff_text(Binary start)
            (g_ascii_isalpha(start.data[at]) || start.data[at] == '-' || start.data[at] == '_'))
         at++;
     if (at < start.len && (at == word || !g_ascii_isspace(start.data[at])))
-        return SPEAKS_OTHER;
+        return SNIFFED_OTHER;
     const uint8_t *end = memchr(start.data + at, '\n', start.len - at);
     if (!end)
-        return SPEAKS_UNDECIDED;
+        return SNIFFED_UNDECIDED;
     for (const uint8_t *c = start.data + at; c + strlen("HTTP/") <= end; c++)
         if (g_ascii_strncasecmp((const char *)c, "HTTP/", strlen("HTTP/")) == 0)
-            return SPEAKS_HTTP;
-    return SPEAKS_OTHER;
+            return SNIFFED_HTTP;
+    return SNIFFED_OTHER;
 }
 
-Speaks sniff(Binary start, HostName *server)
+SniffedProtocol sniff_protocol(Binary start, HostName *server)
 {
     server->text[0] = '\0';
     return start.len && start.data[0] == TLS_HANDSHAKE_RECORD ? sniff_tls(start, server) : sniff_text(start);

@@ -8,12 +8,12 @@
 #define SNIFF_BYTES ((size_t)32 * 1024)
 
 typedef enum {
-    SPEAKS_UNDECIDED,
-    SPEAKS_TLS,
-    SPEAKS_BAD_TLS,
-    SPEAKS_HTTP,
-    SPEAKS_OTHER
-} Speaks;
+    SNIFFED_UNDECIDED,
+    SNIFFED_TLS,
+    SNIFFED_BAD_TLS,
+    SNIFFED_HTTP,
+    SNIFFED_OTHER
+} SniffedProtocol;
 
 /* For TLS, it sets `server` to the name in the SNI extension, which is empty if the client gives none. */
-Speaks sniff(Binary start, HostName *server);
+SniffedProtocol sniff_protocol(Binary start, HostName *server);

@@ -37,7 +37,8 @@ gboolean resolver_init(const char *resolv_conf_file, const char *hosts_file, GEr
 static void watch_socket(void *arg, ares_socket_t socket, int readable, int writable)
 {
     const Lookup *lookup = arg;
-    struct epoll_event event = { (readable ? EPOLLIN : 0) | (writable ? EPOLLOUT : 0), { .fd = socket } };
+    struct epoll_event event = { .events = (readable ? EPOLLIN : 0) | (writable ? EPOLLOUT : 0),
+                                 .data = { .fd = socket } };
     epoll_ctl(lookup->sockets, EPOLL_CTL_DEL, socket, NULL);
     if (event.events)
         epoll_ctl(lookup->sockets, EPOLL_CTL_ADD, socket, &event);
@@ -62,7 +63,7 @@ static void drive(ares_channel channel, const Lookup *lookup)
 {
     for (int64_t deadline = deadline_in(LOOKUP_TIMEOUT_MS);
          !lookup->done && !coro_cancelled() && !deadline_passed(deadline);) {
-        struct timeval longest = { 1 }, room, *pause = ares_timeout(channel, &longest, &room);
+        struct timeval longest = { .tv_sec = 1 }, room, *pause = ares_timeout(channel, &longest, &room);
         coro_wait_fd(lookup->sockets, EV_READ, deadline_in(pause->tv_sec * 1000 + pause->tv_usec / 1000 + 1));
         struct epoll_event event = { 0 };
         epoll_wait(lookup->sockets, &event, 1, 0);
@@ -75,7 +76,7 @@ GArray *resolver_look_up(const char *name, GError **error)
 {
     g_autoptr(GArray) addresses = g_array_new(FALSE, FALSE, sizeof(Address));
     auto_fd sockets = epoll_create1(EPOLL_CLOEXEC);
-    Lookup lookup = { sockets, .addresses = addresses };
+    Lookup lookup = { .sockets = sockets, .addresses = addresses };
     struct ares_options options = { .timeout = TRY_TIMEOUT_MS,
                                     .tries = TRIES,
                                     .lookups = "fb",
@@ -89,7 +90,8 @@ GArray *resolver_look_up(const char *name, GError **error)
                                         ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
                                             ARES_OPT_DOMAINS | ARES_OPT_SOCK_STATE_CB | ARES_OPT_RESOLVCONF);
     if (lookup.status == ARES_SUCCESS) {
-        struct ares_addrinfo_hints hints = { ARES_AI_NOSORT | ARES_AI_ENVHOSTS, AF_INET };
+        struct ares_addrinfo_hints hints = { .ai_flags = ARES_AI_NOSORT | ARES_AI_ENVHOSTS,
+                                             .ai_family = AF_INET };
         ares_getaddrinfo(channel, name, NULL, &hints, on_result, &lookup);
         drive(channel, &lookup);
         ares_destroy(channel);

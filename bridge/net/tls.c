@@ -47,7 +47,8 @@ static SSL_CTX *new_context(const SSL_METHOD *method)
 Tls *tls_new(const char *authority, const char *ca_file, GError **error)
 {
     static Tls tls;
-    tls = (Tls){ new_context(TLS_server_method()), new_context(TLS_client_method()),
+    tls = (Tls){ .server = new_context(TLS_server_method()),
+                 .client = new_context(TLS_client_method()),
                  .identities = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, identity_free) };
     SSL_CTX_set_alpn_select_cb(tls.server, choose_protocol, NULL);
     SSL_CTX_set_alpn_protos(tls.client, only_http1, sizeof only_http1 - 1);
@@ -81,7 +82,7 @@ static const Identity *identity_of(Tls *tls, const char *host, GError **error)
     return g_hash_table_lookup(tls->identities, host);
 }
 
-gboolean tls_accept(Tls *tls, Stream *stream, const char *host, GError **error)
+gboolean tls_accept(Tls *tls, TcpStream *stream, const char *host, GError **error)
 {
     const Identity *identity = identity_of(tls, host, error);
     if (!identity)
@@ -89,10 +90,10 @@ gboolean tls_accept(Tls *tls, Stream *stream, const char *host, GError **error)
     SSL *connection = SSL_new(tls->server);
     SSL_use_cert_and_key(connection, identity->certificate, identity->key, NULL, 1);
     SSL_set_accept_state(connection);
-    return stream_secure(stream, connection, error);
+    return tcp_stream_start_tls(stream, connection, error);
 }
 
-gboolean tls_connect(const Tls *tls, Stream *stream, const char *host, GError **error)
+gboolean tls_connect(const Tls *tls, TcpStream *stream, const char *host, GError **error)
 {
     SSL *connection = SSL_new(tls->client);
     SSL_set_hostflags(connection, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
@@ -100,5 +101,5 @@ gboolean tls_connect(const Tls *tls, Stream *stream, const char *host, GError **
         (!is_address(host) && !SSL_set_tlsext_host_name(connection, host)))
         g_error("OpenSSL has failed");
     SSL_set_connect_state(connection);
-    return stream_secure(stream, connection, error) || fail_in(error, "verify %s: ", host);
+    return tcp_stream_start_tls(stream, connection, error) || fail_in(error, "verify %s: ", host);
 }

@@ -4,10 +4,10 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "bridge/guests/admissions.h"
-#include "bridge/guests/journal.h"
 #include "bridge/proxy/connection.h"
-#include "bridge/proxy/names.h"
+#include "bridge/proxy/dns_server.h"
+#include "bridge/sandboxes/allowed_addresses.h"
+#include "bridge/sandboxes/audit_recorder.h"
 #include "common/base/log.h"
 #include "common/loop/daemon.h"
 #include "common/metrics/metrics.h"
@@ -19,66 +19,70 @@
 typedef struct {
     Bridge *bridge;
     int listener, timer;
-    const char *stamp;
+    const char *config_digest;
     Lock changing;
 } Control;
 
-static void on_connection(evutil_socket_t fd, short events, void *guest)
+static void on_connection(evutil_socket_t fd, short events, void *sandbox)
 {
-    connection_accept(guest);
+    connection_accept(sandbox);
 }
 
-static void on_query(evutil_socket_t fd, short events, void *guest)
+static void on_query(evutil_socket_t fd, short events, void *sandbox)
 {
-    names_receive(guest);
+    dns_server_receive(sandbox);
 }
 
-static void listen_to(Guest *guest)
+static void listen_to(BridgeSandbox *sandbox)
 {
-    const event_callback_fn callbacks[] = { [GUEST_FD_LISTENER] = on_connection, [GUEST_FD_DNS] = on_query };
+    const event_callback_fn callbacks[] = {
+        [SANDBOX_FD_LISTENER] = on_connection, [SANDBOX_FD_DNS] = on_query
+    };
     for (size_t i = 0; i < G_N_ELEMENTS(callbacks); i++) {
-        guest->listening[i] =
-            event_new(loop_base(), guest->fds.list[i], EV_READ | EV_PERSIST, callbacks[i], guest);
-        event_add(guest->listening[i], NULL);
+        sandbox->listening[i] =
+            event_new(loop_base(), sandbox->fds.list[i], EV_READ | EV_PERSIST, callbacks[i], sandbox);
+        event_add(sandbox->listening[i], NULL);
     }
 }
 
-static void dismiss(Bridge *bridge, uint64_t cgroup)
+static void close_sandbox(Bridge *bridge, uint64_t cgroup)
 {
-    Guest *guest = g_hash_table_lookup(bridge->guests, &cgroup);
-    if (g_hash_table_remove(bridge->guests, &cgroup))
-        guest_free(guest);
+    BridgeSandbox *sandbox = g_hash_table_lookup(bridge->sandboxes, &cgroup);
+    if (g_hash_table_remove(bridge->sandboxes, &cgroup))
+        bridge_sandbox_free(sandbox);
 }
 
-static gboolean host(Control *control, const Wire__Guest *about, Descriptors *fds, GError **error)
+/* A request with descriptors adds a sandbox. A request without them only changes its grant. */
+static gboolean add_or_update_sandbox(Control *control, const Wire__Guest *description, Descriptors *fds,
+                                      GError **error)
 {
     Bridge *bridge = control->bridge;
-    g_autoptr(Held) turn = lock_take(&control->changing);
-    if (!about->instance || !about->grant || (fds->count && fds->count != GUEST_FD_COUNT))
-        return fail(error, ERR_INVALID, "the guest is incomplete");
+    g_autoptr(Held) held = lock_take(&control->changing);
+    if (!description->instance || !description->grant || (fds->count && fds->count != SANDBOX_FD_COUNT))
+        return fail(error, ERR_INVALID, "the description of the sandbox is incomplete");
     if (fds->count) {
-        dismiss(bridge, about->cgroup);
-        Guest *guest = guest_new(bridge, about, fds);
-        g_hash_table_insert(bridge->guests, (void *)&guest->about->cgroup, guest);
-        listen_to(guest);
+        close_sandbox(bridge, description->cgroup);
+        BridgeSandbox *sandbox = bridge_sandbox_new(bridge, description, fds);
+        g_hash_table_insert(bridge->sandboxes, (void *)&sandbox->description->cgroup, sandbox);
+        listen_to(sandbox);
     }
-    Guest *guest = g_hash_table_lookup(bridge->guests, &about->cgroup);
-    return guest ? guest_grant(guest, about->grant, error)
-                 : fail(error, ERR_NOT_FOUND, "the bridge has no such guest");
+    BridgeSandbox *sandbox = g_hash_table_lookup(bridge->sandboxes, &description->cgroup);
+    return sandbox ? bridge_sandbox_apply_grant(sandbox, description->grant, error)
+                   : fail(error, ERR_NOT_FOUND, "the bridge does not know that sandbox");
 }
 
-static void part(Control *control, uint64_t cgroup)
+static void remove_sandbox(Control *control, uint64_t cgroup)
 {
-    Held *turn = lock_take(&control->changing);
-    dismiss(control->bridge, cgroup);
-    admissions_end(control->bridge->admissions, cgroup);
-    lock_release(turn);
+    Held *held = lock_take(&control->changing);
+    close_sandbox(control->bridge, cgroup);
+    allowed_addresses_remove(control->bridge->allowed, cgroup);
+    lock_release(held);
     outbox_flush(control->bridge->outbox, deadline_in(AGENT_TIMEOUT_MS));
 }
 
-static void suspend(void *cgroup, void *guest, void *unused)
+static void suspend(void *cgroup, void *sandbox, void *unused)
 {
-    guest_suspend(guest);
+    bridge_sandbox_suspend(sandbox);
 }
 
 /* This is a callback and not a coroutine, so that after a pause of the process it runs before any flow can
@@ -90,7 +94,7 @@ static void on_deadline(evutil_socket_t timer, short events, void *arg)
     if (read(timer, &count, sizeof count) < 0)
         return;
     log_warning("the node's lease may have run out; dropping all secrets and connections");
-    g_hash_table_foreach(bridge->guests, suspend, NULL);
+    g_hash_table_foreach(bridge->sandboxes, suspend, NULL);
 }
 
 static void set_deadline(const Control *control, int64_t deadline_ms)
@@ -100,92 +104,94 @@ static void set_deadline(const Control *control, int64_t deadline_ms)
     timerfd_settime(control->timer, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
-static void report(void *cgroup, void *guest, void *unused)
+static void report(void *cgroup, void *sandbox, void *unused)
 {
-    journal_report(guest);
+    audit_recorder_report(sandbox);
 }
 
 static void flush(const Bridge *bridge)
 {
-    g_hash_table_foreach(bridge->guests, report, NULL);
+    g_hash_table_foreach(bridge->sandboxes, report, NULL);
     if (bridge->agent)
         outbox_flush(bridge->outbox, deadline_in(AGENT_TIMEOUT_MS));
 }
 
 static void report_tokens(void *cgroup, void *value, void *unused)
 {
-    Guest *guest = value;
-    if (guest->usage.input_tokens || guest->usage.output_tokens)
-        journal_report(guest);
+    BridgeSandbox *sandbox = value;
+    if (sandbox->usage.input_tokens || sandbox->usage.output_tokens)
+        audit_recorder_report(sandbox);
 }
 
 static void keep_reporting(void *arg)
 {
     const Bridge *bridge = arg;
     for (uint64_t ms = TOKENS_REPORT_MS; coro_sleep(TOKENS_REPORT_MS); ms += TOKENS_REPORT_MS)
-        g_hash_table_foreach(bridge->guests, ms % REPORT_MS ? report_tokens : report, NULL);
+        g_hash_table_foreach(bridge->sandboxes, ms % REPORT_MS ? report_tokens : report, NULL);
 }
 
-static void quiesce(void *cgroup, void *guest, void *unused)
+static void quiesce(void *cgroup, void *sandbox, void *unused)
 {
-    guest_quiesce(guest);
+    bridge_sandbox_quiesce(sandbox);
 }
 
 /* Runs when the bridge is told to stop. Requests in flight are cancelled, and their events and usage are
  * still reported. */
-static void wind_up(void *arg)
+static void shut_down(void *arg)
 {
     Control *control = arg;
-    g_autoptr(Held) turn = lock_take(&control->changing);
-    g_hash_table_foreach(control->bridge->guests, suspend, NULL);
-    g_hash_table_foreach(control->bridge->guests, quiesce, NULL);
+    g_autoptr(Held) held = lock_take(&control->changing);
+    g_hash_table_foreach(control->bridge->sandboxes, suspend, NULL);
+    g_hash_table_foreach(control->bridge->sandboxes, quiesce, NULL);
     flush(control->bridge);
 }
 
-static void describe(const Control *control, Errand *errand)
+static void describe(const Control *control, ChannelRequest *incoming)
 {
-    Wire__Status *status = errand->answer.status = message_new(errand->arena, &wire__status__descriptor);
-    errand->answer.body_case = BODY(STATUS);
-    status->stamp = (char *)control->stamp;
-    status->guests = arena_array(errand->arena, uint64_t, g_hash_table_size(control->bridge->guests));
+    Wire__Status *status = incoming->answer.status = message_new(incoming->arena, &wire__status__descriptor);
+    incoming->answer.body_case = BODY(STATUS);
+    status->stamp = (char *)control->config_digest;
+    status->guests = arena_array(incoming->arena, uint64_t, g_hash_table_size(control->bridge->sandboxes));
     GHashTableIter iterator;
-    g_hash_table_iter_init(&iterator, control->bridge->guests);
+    g_hash_table_iter_init(&iterator, control->bridge->sandboxes);
     for (void *cgroup; g_hash_table_iter_next(&iterator, &cgroup, NULL);)
         status->guests[status->n_guests++] = *(uint64_t *)cgroup;
 }
 
-static void tell_activity(const Bridge *bridge, Errand *errand)
+static void answer_activity(const Bridge *bridge, ChannelRequest *incoming)
 {
-    const Guest *guest = g_hash_table_lookup(bridge->guests, &errand->request->activity);
-    errand->answer.body_case = BODY(QUIET_MS);
-    errand->answer.quiet_ms = guest ? guest_quiet_ms(guest) : INT64_MAX;
+    const BridgeSandbox *sandbox = g_hash_table_lookup(bridge->sandboxes, &incoming->request->activity);
+    incoming->answer.body_case = BODY(QUIET_MS);
+    incoming->answer.quiet_ms = sandbox ? bridge_sandbox_quiet_ms(sandbox) : INT64_MAX;
 }
 
-static void tell_metrics(const Bridge *bridge, Errand *errand)
+static void answer_metrics(const Bridge *bridge, ChannelRequest *incoming)
 {
-    static Metric guests = { METRIC_GAUGE, "torpor_bridge_sandboxes", "Sandboxes that the bridge serves." },
+    static Metric sandboxes = { .type = METRIC_GAUGE,
+                                .name = "torpor_bridge_sandboxes",
+                                .help = "Sandboxes that the bridge serves." },
                   backlog = { METRIC_GAUGE, "torpor_bridge_audit_backlog_ratio",
                               "How full its queue of audit events is." };
     g_autoptr(GString) text = g_string_new(NULL);
-    metric_add(&guests, g_hash_table_size(bridge->guests));
+    metric_add(&sandboxes, g_hash_table_size(bridge->sandboxes));
     metric_add(&backlog, outbox_percent_full(bridge->outbox) / 100.0);
     metrics_render(text);
-    errand->answer.body_case = BODY(METRICS);
-    errand->answer.metrics = arena_strdup(errand->arena, text->str);
+    incoming->answer.body_case = BODY(METRICS);
+    incoming->answer.metrics = arena_strdup(incoming->arena, text->str);
 }
 
-static gboolean obey(void *arg, Errand *errand, GError **error)
+static gboolean handle_request(void *arg, ChannelRequest *incoming, GError **error)
 {
     Control *control = arg;
-    const Wire__Packet *request = errand->request;
+    const Wire__Packet *request = incoming->request;
     switch (request->body_case) {
     case BODY(HELLO):
-        describe(control, errand);
+        describe(control, incoming);
         return TRUE;
     case BODY(GUEST):
-        return host(control, request->guest, &errand->fds, error);
+        return add_or_update_sandbox(control, request->guest, &incoming->fds, error);
     case BODY(PART):
-        part(control, request->part);
+        remove_sandbox(control, request->part);
         return TRUE;
     case BODY(DEADLINE_MS):
         set_deadline(control, request->deadline_ms);
@@ -194,10 +200,10 @@ static gboolean obey(void *arg, Errand *errand, GError **error)
         flush(control->bridge);
         return TRUE;
     case BODY(ACTIVITY):
-        tell_activity(control->bridge, errand);
+        answer_activity(control->bridge, incoming);
         return TRUE;
     case BODY(SCRAPE):
-        tell_metrics(control->bridge, errand);
+        answer_metrics(control->bridge, incoming);
         return TRUE;
     default:
         return fail(error, ERR_UNIMPLEMENTED, "the bridge does not know that request");
@@ -214,7 +220,7 @@ static void serve_agents(void *arg)
             coro_sleep(100);
             continue;
         }
-        bridge->agent = channel_new(socket, obey, control);
+        bridge->agent = channel_new(socket, handle_request, control);
         channel_await_end(bridge->agent);
         g_clear_pointer(&bridge->agent, channel_release);
     }
@@ -227,18 +233,20 @@ static gboolean send_audit(void *bridge, const Stored__AuditBatch *batch, GError
                        INT32_MAX, arena, error) != NULL;
 }
 
-gboolean control_start(Bridge *bridge, int listener, const char *stamp, GError **error)
+gboolean control_start(Bridge *bridge, int listener, const char *config_digest, GError **error)
 {
     static Control control;
-    control =
-        (Control){ bridge, listener, timerfd_create(CLOCK_BOOTTIME, TFD_NONBLOCK | TFD_CLOEXEC), stamp };
+    control = (Control){ .bridge = bridge,
+                         .listener = listener,
+                         .timer = timerfd_create(CLOCK_BOOTTIME, TFD_NONBLOCK | TFD_CLOEXEC),
+                         .config_digest = config_digest };
     if (control.timer < 0)
         return fail_errno(error, "make a timer");
-    bridge->guests = g_hash_table_new(g_int64_hash, g_int64_equal);
+    bridge->sandboxes = g_hash_table_new(g_int64_hash, g_int64_equal);
     bridge->outbox = outbox_new(send_audit, bridge);
     event_add(event_new(loop_base(), control.timer, EV_READ | EV_PERSIST, on_deadline, bridge), NULL);
     coro_spawn(serve_agents, &control);
     coro_spawn(keep_reporting, bridge);
-    daemon_at_stop(wind_up, &control);
+    daemon_at_stop(shut_down, &control);
     return TRUE;
 }

@@ -18,9 +18,9 @@ typedef struct {
 
 static gboolean source_fill(Source *source, int64_t deadline, GError **error)
 {
-    ssize_t count = stream_read(source->peer.stream, source->buffer, SOURCE_BUFFER_BYTES, deadline);
+    ssize_t count = tcp_stream_read(source->peer.stream, source->buffer, SOURCE_BUFFER_BYTES, deadline);
     if (count < 0)
-        return fail(error, ERR_UNAVAILABLE, "the connection has broken off");
+        return fail(error, ERR_UNAVAILABLE, "the connection was broken");
     source->peer.unread = (Binary){ count, source->buffer };
     return TRUE;
 }
@@ -29,12 +29,12 @@ static gboolean source_fill(Source *source, int64_t deadline, GError **error)
 static gboolean source_advance(Source *source, int64_t deadline, GError **error)
 {
     return (source->peer.unread.len || source_fill(source, deadline, error)) &&
-           http_feed(&source->message, &source->peer.unread, error);
+           http_message_feed(&source->message, &source->peer.unread, error);
 }
 
 gboolean source_read_head(Source *source, int64_t deadline, GError **error)
 {
-    http_reset(&source->message);
+    http_message_reset(&source->message);
     while (source->message.stage == HTTP_IN_HEAD)
         if (!source_advance(source, deadline, error))
             return FALSE;
@@ -48,9 +48,9 @@ static Binary take_body(HttpMessage *message)
     return body;
 }
 
-static gboolean flush(Stream *stream, GString *out, uint64_t *bytes)
+static gboolean flush(TcpStream *stream, GString *out, uint64_t *bytes)
 {
-    gboolean ok = stream_write(stream, out->str, out->len);
+    gboolean ok = tcp_stream_write(stream, out->str, out->len);
     *bytes += out->len;
     g_string_truncate(out, 0);
     return ok;
@@ -66,9 +66,9 @@ static gboolean gather_request(Transfer *transfer, GError **error)
     if (!source_advance(transfer->exchange->client, FOREVER, error))
         return FALSE;
     transfer->request_bytes += request->body->len;
-    http_write_body(request, take_body(request), transfer->outward);
+    http_message_write_body(request, take_body(request), transfer->outward);
     if (request->stage == HTTP_ENDED)
-        http_write_end(request, transfer->outward);
+        http_message_write_end(request, transfer->outward);
     return TRUE;
 }
 
@@ -77,7 +77,8 @@ static gboolean gather_request(Transfer *transfer, GError **error)
 static gboolean send_gathered(Transfer *transfer)
 {
     const Exchange *exchange = transfer->exchange;
-    gboolean ok = flush(exchange->server->peer.stream, transfer->outward, &exchange->guest->usage.sent_bytes);
+    gboolean ok =
+        flush(exchange->server->peer.stream, transfer->outward, &exchange->sandbox->usage.sent_bytes);
     transfer->is_sent = ok && exchange->client->message.stage == HTTP_ENDED;
     return ok && !transfer->is_sent;
 }
@@ -85,8 +86,9 @@ static gboolean send_gathered(Transfer *transfer)
 static void send_rest(void *arg)
 {
     Transfer *transfer = arg;
+    g_autoptr(GError) ignored = NULL;
     while (send_gathered(transfer)) {
-        if (!gather_request(transfer, NULL)) {
+        if (!gather_request(transfer, &ignored)) {
             if (!coro_cancelled())
                 coro_cancel(transfer->receiver);
             return;
@@ -107,23 +109,23 @@ static void mask_headers(const Mask *mask, const GArray *headers)
 
 static gboolean is_compressed(const HttpMessage *response)
 {
-    const char *coding = http_header(response, "content-encoding");
+    const char *coding = http_message_header(response, "content-encoding");
     return coding && *coding && g_ascii_strcasecmp(coding, "identity") != 0 && !response->has_no_body;
 }
 
 static void begin_response(Transfer *transfer)
 {
     const HttpMessage *response = &transfer->exchange->server->message;
-    const char *type = http_header(response, "content-type");
-    transfer->meter.is_stream = http_lists(response, "content-type", "text/event-stream");
+    const char *type = http_message_header(response, "content-type");
+    transfer->meter.is_stream = http_message_header_lists(response, "content-type", "text/event-stream");
     transfer->is_metered = transfer->exchange->route->injection_count &&
                            (transfer->meter.is_stream || (type && strstr(type, "json")));
     mask_text(transfer->mask, (char *)response->target);
     mask_headers(transfer->mask, response->headers);
-    http_write_head(response, transfer->inward);
+    http_message_write_head(response, transfer->inward);
 }
 
-static void settle_tokens(Transfer *transfer)
+static void charge_tokens(Transfer *transfer)
 {
     if (transfer->is_metered)
         route_charge(transfer->exchange->route, meter_finish(&transfer->meter, transfer->request_bytes));
@@ -140,16 +142,16 @@ static gboolean pass_body(Transfer *transfer, GError **error)
         Binary part = take_body(response);
         if (transfer->is_metered)
             meter_feed(&transfer->meter, part);
-        http_write_body(response, mask_stream(transfer->mask, part, response->stage == HTTP_ENDED),
-                        transfer->inward);
+        http_message_write_body(response, mask_stream(transfer->mask, part, response->stage == HTTP_ENDED),
+                                transfer->inward);
         if (response->stage == HTTP_ENDED) {
             mask_headers(transfer->mask, response->trailers);
-            http_write_end(response, transfer->inward);
-            settle_tokens(transfer);
+            http_message_write_end(response, transfer->inward);
+            charge_tokens(transfer);
         }
         exchange->has_answered |= response->status >= 200 || response->status == STATUS_SWITCHING;
-        if (!flush(exchange->client->peer.stream, transfer->inward, &exchange->guest->usage.received_bytes))
-            return fail(error, ERR_CANCELLED, "the client has gone");
+        if (!flush(exchange->client->peer.stream, transfer->inward, &exchange->sandbox->usage.received_bytes))
+            return fail(error, ERR_CANCELLED, "the client has disconnected");
     }
     return TRUE;
 }
@@ -164,7 +166,7 @@ static gboolean pass_responses(Transfer *transfer, GError **error)
         if (!source_read_head(exchange->server, FOREVER, error))
             return FALSE;
         if (response->status == STATUS_SWITCHING && !(request->is_upgrade && transfer->is_sent))
-            return fail(error, ERR_UNAVAILABLE, "it switches protocols, unasked");
+            return fail(error, ERR_UNAVAILABLE, "it switches protocols, which the request did not ask for");
         is_final = response->status >= 200 || response->status == STATUS_SWITCHING;
         gboolean is_opaque = is_final && exchange->route->injection_count && is_compressed(response);
         if (is_opaque && exchange->route->has_budget)
@@ -184,10 +186,10 @@ static gboolean transfer_run(Transfer *transfer, GError **error)
 {
     Exchange *exchange = transfer->exchange;
     const HttpMessage *request = &exchange->client->message, *response = &exchange->server->message;
-    http_write_head(request, transfer->outward);
+    http_message_write_head(request, transfer->outward);
     if (!gather_request(transfer, error))
         return FALSE;
-    exchange->guest->usage.requests++;
+    exchange->sandbox->usage.requests++;
     /* The body is sent from a second coroutine, because a server may answer before it has read the whole
      * request, or stop reading until its answer is read. */
     if (request->stage == HTTP_ENDED)
@@ -196,7 +198,7 @@ static gboolean transfer_run(Transfer *transfer, GError **error)
         transfer->sender = coro_start(send_rest, transfer);
     gboolean ok = pass_responses(transfer, error);
     g_clear_pointer(&transfer->sender, coro_stop);
-    settle_tokens(transfer);
+    charge_tokens(transfer);
     if (!ok) {
         error_recode(error, ERR_UNAVAILABLE);
         return fail_in(error, "the response of %s: ", exchange->route->host.text);
@@ -204,7 +206,7 @@ static gboolean transfer_run(Transfer *transfer, GError **error)
     route_end(exchange->route);
     if (response->status == STATUS_SWITCHING)
         upgrade_relay(exchange->route, exchange->client->peer, exchange->server->peer, transfer->mask,
-                      http_lists(response, "upgrade", "websocket"));
+                      http_message_header_lists(response, "upgrade", "websocket"));
     else
         exchange->is_reusable = transfer->is_sent && request->keeps_alive && response->keeps_alive;
     return TRUE;
@@ -214,7 +216,9 @@ gboolean exchange_run(Exchange *exchange, GError **error)
 {
     g_autoptr(GString) outward = g_string_sized_new(1000);
     g_autoptr(GString) inward = g_string_sized_new(1000);
-    g_autoptr(Mask) mask = mask_new(exchange->route->forms);
-    Transfer transfer = { exchange, coro_self(), .outward = outward, .inward = inward, .mask = mask };
+    g_autoptr(Mask) mask = mask_new(exchange->route->patterns);
+    Transfer transfer = {
+        .exchange = exchange, .receiver = coro_self(), .outward = outward, .inward = inward, .mask = mask
+    };
     return transfer_run(&transfer, error);
 }

@@ -1,6 +1,6 @@
 /* One HTTP request and its response, streamed between two connections. */
 #pragma once
-#include "bridge/inspect/http.h"
+#include "bridge/inspect/http_message.h"
 #include "bridge/proxy/relay.h"
 #include "bridge/proxy/route.h"
 
@@ -8,7 +8,7 @@
 
 /* A connection, and the HTTP message that is being read from it. */
 typedef struct {
-    Peer peer;
+    Endpoint peer;
     HttpMessage message;
     uint8_t *buffer; /* Holds SOURCE_BUFFER_BYTES. */
 } Source;
@@ -19,7 +19,7 @@ gboolean source_read_head(Source *source, int64_t deadline, GError **error);
 typedef struct Exchange Exchange;
 
 struct Exchange {
-    Guest *guest;
+    BridgeSandbox *sandbox;
     Source *client, *server;
     Route *route;
     /* Called when the response's status is known, before the client gets it. */

@@ -2,15 +2,15 @@
 
 #define BUFFER_BYTES ((size_t)64 * 1024)
 /* When the client stops reading, what it has already sent gets this long to reach the server. */
-#define LAST_WORDS_MS 30000
+#define DRAIN_CLIENT_MS 30000
 /* The relay cannot tell a pending request from an idle keep-alive connection. So a connection counts as
  * waiting for its server until it has been silent for this long. */
 #define SILENCE_MS (600 * 1000L)
 
 typedef struct {
-    Visit *visit;
-    Peer from;
-    Stream *to;
+    Flow *flow;
+    Endpoint from;
+    TcpStream *to;
     Tap tap;
     uint64_t *bytes;
     Coro *opposite;
@@ -24,24 +24,24 @@ static gboolean pump(Direction *direction)
     uint8_t buffer[BUFFER_BYTES];
     for (Binary part = direction->from.unread;; part.len = 0) {
         if (!part.len) {
-            ssize_t count = stream_read(direction->from.stream, buffer, sizeof buffer, FOREVER);
+            ssize_t count = tcp_stream_read(direction->from.stream, buffer, sizeof buffer, FOREVER);
             if (count < 0)
                 return FALSE;
             part = (Binary){ count, buffer };
         }
         *direction->bytes += part.len;
-        if (direction->visit->waits_until)
-            direction->visit->waits_until = deadline_in(SILENCE_MS);
+        if (direction->flow->waits_until)
+            direction->flow->waits_until = deadline_in(SILENCE_MS);
         else
-            direction->visit->guest->active_at = g_get_monotonic_time();
+            direction->flow->sandbox->active_at = g_get_monotonic_time();
         const Tap *tap = &direction->tap;
         if (tap->read)
             tap->read(tap->context, part);
         Binary safe = tap->mask ? mask_stream(tap->mask, part, !part.len) : part;
-        if ((direction->is_refused = !stream_write(direction->to, safe.data, safe.len)))
+        if ((direction->is_refused = !tcp_stream_write(direction->to, safe.data, safe.len)))
             return TRUE;
         if (!part.len) {
-            stream_finish(direction->to);
+            tcp_stream_finish(direction->to);
             return TRUE;
         }
     }
@@ -56,17 +56,24 @@ static void pump_outward(void *arg)
     coro_wake(direction->opposite);
 }
 
-void relay(Visit *visit, Peer client, Peer server, Tap tap)
+void relay(Flow *flow, Endpoint client, Endpoint server, Tap tap)
 {
-    Api__Usage *usage = &visit->guest->usage;
-    Direction outward = { visit, client, server.stream, { NULL }, &usage->sent_bytes, coro_self() };
-    Direction inward = { visit, server, client.stream, tap, &usage->received_bytes };
-    visit->waits_until = deadline_in(SILENCE_MS);
+    Api__Usage *usage = &flow->sandbox->usage;
+    Direction outward = { .flow = flow,
+                          .from = client,
+                          .to = server.stream,
+                          .tap = { NULL },
+                          .bytes = &usage->sent_bytes,
+                          .opposite = coro_self() };
+    Direction inward = {
+        .flow = flow, .from = server, .to = client.stream, .tap = tap, .bytes = &usage->received_bytes
+    };
+    flow->waits_until = deadline_in(SILENCE_MS);
     g_autoptr(Coro) helper = coro_start(pump_outward, &outward);
     if (!pump(&inward))
         return;
-    visit_rest(visit);
-    int64_t deadline = inward.is_refused ? deadline_in(LAST_WORDS_MS) : FOREVER;
+    flow_end_wait(flow);
+    int64_t deadline = inward.is_refused ? deadline_in(DRAIN_CLIENT_MS) : FOREVER;
     while (!outward.ended && !coro_cancelled() && !deadline_passed(deadline))
         coro_park(deadline);
 }

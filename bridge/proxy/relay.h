@@ -1,13 +1,13 @@
 /* Copies bytes between two connections in both directions, without parsing them. */
 #pragma once
-#include "bridge/guests/guest.h"
 #include "bridge/inspect/mask.h"
-#include "bridge/net/stream.h"
+#include "bridge/net/tcp_stream.h"
+#include "bridge/sandboxes/flow.h"
 
 typedef struct {
-    Stream *stream;
+    TcpStream *stream;
     Binary unread; /* Bytes that were read from the stream and have not been consumed yet. */
-} Peer;
+} Endpoint;
 
 /* Optional processing of the bytes from the server. Each field may be NULL. */
 typedef struct {
@@ -17,4 +17,4 @@ typedef struct {
 } Tap;
 
 /* Yields until both directions have ended, or one has failed. */
-void relay(Visit *visit, Peer client, Peer server, Tap tap);
+void relay(Flow *flow, Endpoint client, Endpoint server, Tap tap);

@@ -26,15 +26,16 @@ static void watch_secrets(void *arg)
 {
     const Upgrade *upgrade = arg;
     while (coro_sleep(RECHECK_MS))
-        if (!route_still_holds(upgrade->route))
+        if (!route_is_still_valid(upgrade->route))
             coro_cancel(upgrade->relaying);
 }
 
-void upgrade_relay(const Route *route, Peer client, Peer server, Mask *mask, gboolean is_websocket)
+void upgrade_relay(const Route *route, Endpoint client, Endpoint server, Mask *mask, gboolean is_websocket)
 {
-    Upgrade upgrade = { route, coro_self() };
+    Upgrade upgrade = { .route = route, .relaying = coro_self() };
     g_autoptr(Coro) watcher = route->injection_count ? coro_start(watch_secrets, &upgrade) : NULL;
-    relay(route->visit, client, server,
-          (Tap){ mask, watcher && is_websocket ? meter_messages : NULL, &upgrade });
+    relay(
+        route->flow, client, server,
+        (Tap){ .mask = mask, .read = watcher && is_websocket ? meter_messages : NULL, .context = &upgrade });
     route_charge(route, meter_finish(&upgrade.meter, 0));
 }

@@ -5,4 +5,4 @@
 #include "bridge/proxy/route.h"
 
 /* Yields until the connection has ended. If it is cut, the calling coroutine is cancelled. */
-void upgrade_relay(const Route *route, Peer client, Peer server, Mask *mask, gboolean is_websocket);
+void upgrade_relay(const Route *route, Endpoint client, Endpoint server, Mask *mask, gboolean is_websocket);

@@ -2,7 +2,7 @@
 
 #include "bridge/inspect/dns.h"
 #include "bridge/inspect/frames.h"
-#include "bridge/inspect/http.h"
+#include "bridge/inspect/http_message.h"
 #include "bridge/inspect/mask.h"
 #include "bridge/inspect/meter.h"
 #include "bridge/inspect/sniff.h"
@@ -22,18 +22,18 @@ static const char *rewrite(const char *text, size_t piece, GError **error)
 {
     g_auto(HttpMessage) request;
     g_autoptr(GString) out = g_string_new(NULL);
-    http_init(&request, HTTP_REQUEST);
+    http_message_init(&request, HTTP_REQUEST);
     for (size_t at = 0; request.stage != HTTP_ENDED;) {
         Binary input = part_of(text, at, piece);
         HttpStage before = request.stage;
-        if (!http_feed(&request, &input, error))
+        if (!http_message_feed(&request, &input, error))
             return NULL;
         at = (char *)input.data - text;
         if (before == HTTP_IN_HEAD && request.stage != before)
-            http_write_head(&request, out);
+            http_message_write_head(&request, out);
     }
-    http_write_body(&request, binary_from_string(request.body->str), out);
-    http_write_end(&request, out);
+    http_message_write_body(&request, binary_from_string(request.body->str), out);
+    http_message_write_end(&request, out);
     return arena_strdup(testing_arena(), out->str);
 }
 
@@ -112,7 +112,7 @@ static void test_an_echo_is_masked_however_it_is_cut(void **state)
 static void test_echoes_that_overlap_are_all_masked(void **state)
 {
     const struct {
-        const char *forms[3], *text, *masked;
+        const char *patterns[3], *text, *masked;
     } cases[] = {
         { { "key-1-key" }, "key-1-key-1-key-1-", "***************-1-" },
         { { "first-both", "both-second" }, "first-both-second.", "*****************." },
@@ -120,7 +120,7 @@ static void test_echoes_that_overlap_are_all_masked(void **state)
         { { "inner", "the-inner-part" }, "the-inner-part, the-inner", "**************, the-*****" },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        g_autoptr(Mask) mask = mask_new(cases[i].forms);
+        g_autoptr(Mask) mask = mask_new(cases[i].patterns);
         char *whole = arena_strdup(testing_arena(), cases[i].text);
         mask_text(mask, whole);
         assert_string_equal(whole, cases[i].masked);
@@ -191,7 +191,7 @@ static void test_tokens_are_counted_however_a_reply_is_cut(void **state)
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         for (size_t piece = 1; piece <= strlen(cases[i].reply); piece++) {
-            Meter meter = { cases[i].is_stream };
+            Meter meter = { .is_stream = cases[i].is_stream };
             for (size_t at = 0; at < strlen(cases[i].reply); at += piece)
                 meter_feed(&meter, part_of(cases[i].reply, at, piece));
             Tokens tokens = meter_finish(&meter, 400);
@@ -244,29 +244,29 @@ static void test_a_hello_gives_its_name_once_it_is_whole(void **state)
     HostName name;
     Binary hello = hello_for("A.Ex.test.");
     for (size_t size = 1; size < hello.len; size++)
-        assert_int_equal(sniff((Binary){ size, hello.data }, &name), SPEAKS_UNDECIDED);
-    assert_int_equal(sniff(hello, &name), SPEAKS_TLS);
+        assert_int_equal(sniff_protocol((Binary){ size, hello.data }, &name), SNIFFED_UNDECIDED);
+    assert_int_equal(sniff_protocol(hello, &name), SNIFFED_TLS);
     assert_string_equal(name.text, "a.ex.test");
-    assert_int_equal(sniff(hello_for(NULL), &name), SPEAKS_TLS);
+    assert_int_equal(sniff_protocol(hello_for(NULL), &name), SNIFFED_TLS);
     assert_string_equal(name.text, "");
-    assert_int_equal(sniff(hello_for("a/b.test"), &name), SPEAKS_BAD_TLS);
+    assert_int_equal(sniff_protocol(hello_for("a/b.test"), &name), SNIFFED_BAD_TLS);
 }
 
 static void test_other_protocols_are_told_from_http(void **state)
 {
     const struct {
         const char *start;
-        Speaks speaks;
-    } cases[] = { { "GET / HTTP/1.1\r\n", SPEAKS_HTTP },
-                  { "\r\n\r\nget\t/ http/1.1\n", SPEAKS_HTTP },
-                  { "GE", SPEAKS_UNDECIDED },
-                  { "GET /a", SPEAKS_UNDECIDED },
-                  { "SSH-2.0-x", SPEAKS_OTHER },
-                  { "GET key\r\n", SPEAKS_OTHER },
-                  { "*1\r\n", SPEAKS_OTHER } };
+        SniffedProtocol protocol;
+    } cases[] = { { "GET / HTTP/1.1\r\n", SNIFFED_HTTP },
+                  { "\r\n\r\nget\t/ http/1.1\n", SNIFFED_HTTP },
+                  { "GE", SNIFFED_UNDECIDED },
+                  { "GET /a", SNIFFED_UNDECIDED },
+                  { "SSH-2.0-x", SNIFFED_OTHER },
+                  { "GET key\r\n", SNIFFED_OTHER },
+                  { "*1\r\n", SNIFFED_OTHER } };
     HostName name;
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
-        assert_int_equal(sniff(binary_from_string(cases[i].start), &name), cases[i].speaks);
+        assert_int_equal(sniff_protocol(binary_from_string(cases[i].start), &name), cases[i].protocol);
 }
 
 static void test_no_damage_to_a_query_upsets_the_dns_server(void **state)

@@ -11,10 +11,10 @@
 
 struct Channel {
     int socket;
-    ErrandFunc func;
+    ChannelHandler func;
     void *context;
     uint64_t last_id;
-    GHashTable *questions; /* The requests that await an answer, by id. */
+    GHashTable *pending_requests; /* The requests that await an answer, by id. */
     Lock sending;
     gboolean ended;
     Cond on_end;
@@ -22,20 +22,20 @@ struct Channel {
 
 typedef struct {
     uint64_t id;
-    Coro *asker;
+    Coro *waiter;
     Arena *arena;
     Wire__Packet *answer;
-} Question;
+} PendingRequest;
 
 typedef struct {
     Channel *channel;
-    Errand errand;
+    ChannelRequest incoming;
 } Job;
 
 typedef union {
     struct cmsghdr header;
-    char space[CMSG_SPACE(sizeof(int) * (GUEST_FD_COUNT))];
-} Rights;
+    char space[CMSG_SPACE(sizeof(int) * (SANDBOX_FD_COUNT))];
+} DescriptorMessage;
 
 void descriptors_clear(Descriptors *fds)
 {
@@ -47,7 +47,7 @@ static void channel_clear(void *arg)
 {
     Channel *channel = arg;
     fd_clear(&channel->socket);
-    g_hash_table_unref(channel->questions);
+    g_hash_table_unref(channel->pending_requests);
 }
 
 Channel *channel_acquire(Channel *channel)
@@ -66,79 +66,86 @@ static gboolean send_packet(Channel *channel, const Wire__Packet *packet, const 
     g_autoptr(GBytes) bytes = message_encode(packet);
     Binary encoded = binary_from_bytes(bytes);
     struct msghdr message = { .msg_iov = &(struct iovec){ encoded.data, encoded.len }, .msg_iovlen = 1 };
-    Rights rights = { 0 };
+    DescriptorMessage control = { 0 };
     if (fds && fds->count) {
-        rights.header = (struct cmsghdr){ CMSG_LEN(sizeof(int) * fds->count), SOL_SOCKET, SCM_RIGHTS };
-        memcpy(CMSG_DATA(&rights.header), fds->list, sizeof(int) * fds->count);
-        message.msg_control = &rights;
-        message.msg_controllen = rights.header.cmsg_len;
+        control.header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(int) * fds->count),
+                                           .cmsg_level = SOL_SOCKET,
+                                           .cmsg_type = SCM_RIGHTS };
+        memcpy(CMSG_DATA(&control.header), fds->list, sizeof(int) * fds->count);
+        message.msg_control = &control;
+        message.msg_controllen = control.header.cmsg_len;
     }
-    g_autoptr(Held) turn = lock_take(&channel->sending);
+    g_autoptr(Held) held = lock_take(&channel->sending);
     while (sendmsg(channel->socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0)
         if (errno != EAGAIN || !coro_wait_fd(channel->socket, EV_WRITE, deadline))
             return FALSE;
     return TRUE;
 }
 
-static void run_errand(void *arg)
+static void run_handler(void *arg)
 {
     g_autofree Job *job = arg;
     g_autoptr(Channel) channel = job->channel;
-    g_autoptr(Arena) arena = job->errand.arena;
+    g_autoptr(Arena) arena = job->incoming.arena;
     g_autoptr(GError) error = NULL;
-    Wire__Packet *answer = &job->errand.answer;
-    if (!channel->func(channel->context, &job->errand, &error)) {
+    Wire__Packet *answer = &job->incoming.answer;
+    if (!channel->func(channel->context, &job->incoming, &error)) {
         answer->body_case = WIRE__PACKET__BODY__NOT_SET;
         answer->error_code = error_code(error);
         answer->error = error->message;
     }
-    descriptors_clear(&job->errand.fds);
-    answer->id = job->errand.request->id;
+    descriptors_clear(&job->incoming.fds);
+    answer->id = job->incoming.request->id;
     answer->is_answer = TRUE;
     send_packet(channel, answer, NULL, FOREVER);
 }
 
 static void take_answer(const Channel *channel, const Wire__Packet *answer)
 {
-    Question *question = g_hash_table_lookup(channel->questions, &answer->id);
-    if (question) {
-        question->answer = message_clone(question->arena, answer);
-        coro_wake(question->asker);
+    PendingRequest *pending = g_hash_table_lookup(channel->pending_requests, &answer->id);
+    if (pending) {
+        pending->answer = message_clone(pending->arena, answer);
+        coro_wake(pending->waiter);
     }
 }
 
 static gboolean receive_packet(Channel *channel)
 {
     static uint8_t data[LIMIT_PACKET_BYTES];
-    Rights rights;
+    DescriptorMessage control;
     struct msghdr message = { .msg_iov = &(struct iovec){ data, sizeof data },
                               .msg_iovlen = 1,
-                              .msg_control = &rights,
-                              .msg_controllen = CMSG_LEN(sizeof(int) * (GUEST_FD_COUNT)) };
+                              .msg_control = &control,
+                              .msg_controllen = CMSG_LEN(sizeof(int) * (SANDBOX_FD_COUNT)) };
     ssize_t size = recvmsg(channel->socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     if (size <= 0)
         return size < 0 && errno == EAGAIN && coro_wait_fd(channel->socket, EV_READ, FOREVER);
     g_auto(Descriptors) fds = { 0 };
     if (CMSG_FIRSTHDR(&message)) {
-        fds.count = (rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(fds.list, CMSG_DATA(&rights.header), sizeof(int) * fds.count);
+        fds.count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(fds.list, CMSG_DATA(&control.header), sizeof(int) * fds.count);
     }
     g_autoptr(Arena) arena = arena_new();
-    const Wire__Packet *packet = message_decode(arena, &wire__packet__descriptor, data, size, NULL);
+    g_autoptr(GError) ignored = NULL;
+    const Wire__Packet *packet = message_decode(arena, &wire__packet__descriptor, data, size, &ignored);
     explicit_bzero(data, size);
     if (packet && packet->is_answer) {
         take_answer(channel, packet);
     } else if (packet) {
-        Job job = { channel_acquire(channel), { packet, fds, WIRE__PACKET__INIT, g_steal_pointer(&arena) } };
+        Job job = { .channel = channel_acquire(channel),
+                    .incoming = { .request = packet,
+                                  .fds = fds,
+                                  .answer = WIRE__PACKET__INIT,
+                                  .arena = g_steal_pointer(&arena) } };
         fds.count = 0;
-        coro_spawn(run_errand, g_memdup2(&job, sizeof job));
+        coro_spawn(run_handler, g_memdup2(&job, sizeof job));
     }
     return packet != NULL;
 }
 
-static void wake_asker(void *id, void *question, void *unused)
+static void wake_waiter(void *id, void *pending, void *unused)
 {
-    coro_wake(((Question *)question)->asker);
+    coro_wake(((PendingRequest *)pending)->waiter);
 }
 
 static void keep_receiving(void *arg)
@@ -148,14 +155,17 @@ static void keep_receiving(void *arg)
         ;
     channel_close(channel);
     channel->ended = TRUE;
-    g_hash_table_foreach(channel->questions, wake_asker, NULL);
+    g_hash_table_foreach(channel->pending_requests, wake_waiter, NULL);
     cond_broadcast(&channel->on_end);
 }
 
-Channel *channel_new(int socket, ErrandFunc func, void *context)
+Channel *channel_new(int socket, ChannelHandler func, void *context)
 {
     Channel *channel = g_rc_box_new(Channel);
-    *channel = (Channel){ socket, func, context, .questions = g_hash_table_new(g_int64_hash, g_int64_equal) };
+    *channel = (Channel){ .socket = socket,
+                          .func = func,
+                          .context = context,
+                          .pending_requests = g_hash_table_new(g_int64_hash, g_int64_equal) };
     coro_spawn(keep_receiving, channel_acquire(channel));
     return channel;
 }
@@ -164,22 +174,22 @@ Wire__Packet *channel_ask(Channel *channel, Wire__Packet *request, const Descrip
                           Arena *arena, GError **error)
 {
     g_autoptr(Channel) held = channel ? channel_acquire(channel) : NULL;
-    Question question = { .asker = coro_self(), .arena = arena };
+    PendingRequest pending = { .waiter = coro_self(), .arena = arena };
     int64_t deadline = deadline_in(timeout_ms);
     if (held) {
-        request->id = question.id = ++held->last_id;
-        g_hash_table_insert(held->questions, &question.id, &question);
+        request->id = pending.id = ++held->last_id;
+        g_hash_table_insert(held->pending_requests, &pending.id, &pending);
         gboolean sent = send_packet(held, request, fds, deadline);
-        while (sent && !question.answer && !held->ended && !coro_cancelled() && !deadline_passed(deadline))
+        while (sent && !pending.answer && !held->ended && !coro_cancelled() && !deadline_passed(deadline))
             coro_park(deadline);
-        g_hash_table_remove(held->questions, &question.id);
+        g_hash_table_remove(held->pending_requests, &pending.id);
     }
-    if (!question.answer)
-        error_set(error, ERR_UNAVAILABLE, "the agent and the bridge are not in touch");
-    else if (question.answer->error_code)
-        error_set(error, question.answer->error_code, "%s", question.answer->error);
+    if (!pending.answer)
+        error_set(error, ERR_UNAVAILABLE, "the node agent and the bridge cannot reach each other");
+    else if (pending.answer->error_code)
+        error_set(error, pending.answer->error_code, "%s", pending.answer->error);
     else
-        return question.answer;
+        return pending.answer;
     return NULL;
 }
 

@@ -16,14 +16,14 @@
 
 /* The descriptors that come with a new sandbox. */
 enum {
-    GUEST_FD_LISTENER,
-    GUEST_FD_DNS,
-    GUEST_FD_STEERING,
-    GUEST_FD_COUNT
+    SANDBOX_FD_LISTENER,
+    SANDBOX_FD_DNS,
+    SANDBOX_FD_STEERING,
+    SANDBOX_FD_COUNT
 };
 
 typedef struct {
-    int list[GUEST_FD_COUNT];
+    int list[SANDBOX_FD_COUNT];
     size_t count;
 } Descriptors;
 
@@ -36,17 +36,17 @@ typedef struct {
     Descriptors fds;
     Wire__Packet answer;
     Arena *arena;
-} Errand;
+} ChannelRequest;
 
 /* Handles one request from the other side, in a coroutine of its own. Handlers start in the order of the
  * requests. */
-typedef gboolean (*ErrandFunc)(void *context, Errand *errand, GError **error);
+typedef gboolean (*ChannelHandler)(void *context, ChannelRequest *incoming, GError **error);
 
 /* Reference counted. */
 typedef struct Channel Channel;
 
 /* Takes ownership of the socket, and starts to serve the requests that arrive on it. */
-Channel *channel_new(int socket, ErrandFunc func, void *context);
+Channel *channel_new(int socket, ChannelHandler func, void *context);
 Channel *channel_acquire(Channel *channel);
 void channel_release(Channel *channel);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Channel, channel_release)

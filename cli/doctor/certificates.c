@@ -39,17 +39,19 @@ static const char *probe_identity(const void *subject, Arena *arena, GError **er
     return probe_expiry(tls->cert_file, arena, error);
 }
 
-gboolean check_certificates(Report *report, const Config__Tls *tls)
+gboolean doctor_check_certificates(Report *report, const Config__Tls *tls)
 {
     static const Check authority = {
-        "authority", probe_expiry,
-        "Check this host's clock. Otherwise give every host the certificate of a "
-        "new authority, and then one of its own from that."
+        .name = "authority",
+        .probe = probe_expiry,
+        .remedy = "Check this host's clock. Otherwise give every host the certificate of a "
+                  "new authority, and then one of its own from that."
     };
     static const Check identity = {
-        "certificate", probe_identity,
-        "Check the clock. A node gets a new one from `torpor node token NAME "
-        "--replace | torpor node join`; for any other, issue one from its authority."
+        .name = "certificate",
+        .probe = probe_identity,
+        .remedy = "Check the clock. A node gets a new one from `torpor node token NAME "
+                  "--replace | torpor node join`; for any other, issue one from its authority."
     };
     return !tls || ((!*tls->ca_file || report_check(report, &authority, tls->ca_file, tls->ca_file)) &&
                     (!*tls->cert_file || report_check(report, &identity, tls->cert_file, tls)));

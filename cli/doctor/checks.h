@@ -4,20 +4,20 @@
 #include "torpor/config/v1/config.pb-c.h"
 
 /* Checks the kernel features that a node needs. */
-void check_kernel(Report *report);
+void doctor_check_kernel(Report *report);
 /* A `max_runners` of zero stands for the node agent's default. */
-void check_allowances(Report *report, uint32_t max_runners);
-void check_programs(Report *report);
+void doctor_check_kernel_limits(Report *report, uint32_t max_runners);
+void doctor_check_programs(Report *report);
 /* The state folder need not exist yet. A `floor_bytes` of zero stands for the node agent's default. */
-void check_folders(Report *report, const char *state_dir, uint64_t floor_bytes);
+void doctor_check_folders(Report *report, const char *state_dir, uint64_t floor_bytes);
 
-void check_etcd_program(Report *report);
+void doctor_check_etcd_program(Report *report);
 /* Returns whether the certificates are good enough to try a connection with. */
-gboolean check_certificates(Report *report, const Config__Tls *tls);
+gboolean doctor_check_certificates(Report *report, const Config__Tls *tls);
 
-void check_scheduler_services(Report *report, const Config__Scheduler *config);
-void check_node_services(Report *report, const Config__Node *config);
+void doctor_check_scheduler_services(Report *report, const Config__Scheduler *config);
+void doctor_check_node_services(Report *report, const Config__Node *config);
 /* `environment_file` is the one that the systemd units read. It need not exist. */
-void check_store(Report *report, const char *url, const char *environment_file);
+void doctor_check_store(Report *report, const char *url, const char *environment_file);
 /* Calls the API with the CLI's own config. */
-void check_api(Report *report, Cli *cli);
+void doctor_check_api(Report *report, Cli *cli);

@@ -42,16 +42,21 @@ static void *read_config(Report *report, const char *path, const MessageType *ty
 {
     void *config = NULL;
     if (path)
-        report_check(report,
-                     &(Check){ "config", probe_config,
-                               "Correct the file. The samples in " SYSTEM_CONFIG_DIR
-                               "/samples explain each key.",
-                               .needs_root = is_forbidden(path) },
-                     path, &(ConfigFile){ path, type, required_keys, &config });
-    if (config)
         report_check(
-            report, &(Check){ "files", probe_files, "Put the file back from a backup, or correct its path." },
-            path, config);
+            report,
+            &(Check){ .name = "config",
+                      .probe = probe_config,
+                      .remedy =
+                          "Correct the file. The samples in " SYSTEM_CONFIG_DIR "/samples explain each key.",
+                      .needs_root = is_forbidden(path) },
+            path,
+            &(ConfigFile){ .path = path, .type = type, .required_keys = required_keys, .config = &config });
+    if (config)
+        report_check(report,
+                     &(Check){ .name = "files",
+                               .probe = probe_files,
+                               .remedy = "Put the file back from a backup, or correct its path." },
+                     path, config);
     return config;
 }
 
@@ -96,30 +101,34 @@ static gboolean doctor(Cli *cli, GError **error)
 
     /* A host with no config at all is checked as a future node. */
     if (node_path || !scheduler_path) {
-        check_kernel(report);
-        check_allowances(report, node ? node->max_runners : 0);
-        check_programs(report);
-        check_folders(report, node ? node->state_dir : SYSTEM_STATE_DIR, node ? node->disk_floor_bytes : 0);
+        doctor_check_kernel(report);
+        doctor_check_kernel_limits(report, node ? node->max_runners : 0);
+        doctor_check_programs(report);
+        doctor_check_folders(report, node ? node->state_dir : SYSTEM_STATE_DIR,
+                             node ? node->disk_floor_bytes : 0);
     }
     if (find_file(cli, folder, "etcd.yaml"))
-        check_etcd_program(report);
+        doctor_check_etcd_program(report);
     if (scheduler) {
-        check_scheduler_services(report, scheduler);
-        check_store(report, scheduler->store, environment_file);
+        doctor_check_scheduler_services(report, scheduler);
+        doctor_check_store(report, scheduler->store, environment_file);
     }
     if (node)
-        check_node_services(report, node);
+        doctor_check_node_services(report, node);
     if (node && !(scheduler && g_str_equal(scheduler->store, node->store)))
-        check_store(report, node->store, environment_file);
+        doctor_check_store(report, node->store, environment_file);
     if (choose_client_config(cli, folder))
-        check_api(report, cli);
+        doctor_check_api(report, cli);
     return report_print(report, error);
 }
 
 const Command doctor_commands[] = {
-    { "doctor", "", 0, 0, "Check this host's kernel, cgroups and services, and say how to mend them", doctor,
-      OPTIONS({ "dir", "DIR", "Where the host's configs are; by default " SYSTEM_CONFIG_DIR },
-              { "scheduler", "FILE", "A scheduler's config, in place of DIR/scheduler.yaml" },
-              { "node", "FILE", "A node's config, in place of DIR/node.yaml" }) },
+    { .name = "doctor",
+      .operands = "",
+      .summary = "Check this host's kernel, cgroups and services, and say how to mend them",
+      .run = doctor,
+      .options = OPTIONS({ "dir", "DIR", "Where the host's configs are; by default " SYSTEM_CONFIG_DIR },
+                         { "scheduler", "FILE", "A scheduler's config, in place of DIR/scheduler.yaml" },
+                         { "node", "FILE", "A node's config, in place of DIR/node.yaml" }) },
     { NULL },
 };

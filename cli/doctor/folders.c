@@ -27,7 +27,7 @@ static const char *probe_id_mapping(const void *folder, Arena *arena, GError **e
     if (namespace < 0)
         return NULL;
     auto_fd tree = open_tree(AT_FDCWD, folder, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    struct mount_attr attributes = { MOUNT_ATTR_IDMAP, .userns_fd = namespace };
+    struct mount_attr attributes = { .attr_set = MOUNT_ATTR_IDMAP, .userns_fd = namespace };
     return tree >= 0 && mount_setattr(tree, "", AT_EMPTY_PATH, &attributes, sizeof attributes) == 0
                ? "takes idmapped mounts"
                : found_errno(error, "make an idmapped mount");
@@ -75,18 +75,29 @@ static const char *probe_space(const void *subject, Arena *arena, GError **error
     return arena_printf(arena, "%s is free", left);
 }
 
-void check_folders(Report *report, const char *state_dir, uint64_t floor_bytes)
+void doctor_check_folders(Report *report, const char *state_dir, uint64_t floor_bytes)
 {
     const char *folder = nearest_folder(state_dir, report_arena(report));
+    report_check(
+        report,
+        &(Check){ .name = "host-image",
+                  .probe = probe_host_image,
+                  .remedy = "Put /usr on ext4, XFS or Btrfs, or give every template an imported image.",
+                  .needs_root = TRUE },
+        "/usr", "/usr");
+    report_check(
+        report,
+        &(Check){
+            .name = "state-mounts", .probe = probe_id_mapping, .remedy = ON_A_DISK, .needs_root = TRUE },
+        state_dir, folder);
+    report_check(
+        report,
+        &(Check){
+            .name = "state-files", .probe = probe_disk_images, .remedy = ON_A_DISK, .needs_root = TRUE },
+        state_dir, folder);
     report_check(report,
-                 &(Check){ "host-image", probe_host_image,
-                           "Put /usr on ext4, XFS or Btrfs, or give every template an imported image.",
-                           .needs_root = TRUE },
-                 "/usr", "/usr");
-    report_check(report, &(Check){ "state-mounts", probe_id_mapping, ON_A_DISK, .needs_root = TRUE },
-                 state_dir, folder);
-    report_check(report, &(Check){ "state-files", probe_disk_images, ON_A_DISK, .needs_root = TRUE },
-                 state_dir, folder);
-    report_check(report, &(Check){ "state-space", probe_space, "Make room, or lower the node's disk_floor." },
-                 state_dir, &(Space){ folder, floor_bytes });
+                 &(Check){ .name = "state-space",
+                           .probe = probe_space,
+                           .remedy = "Make room, or lower the node's disk_floor." },
+                 state_dir, &(Space){ .folder = folder, .floor_bytes = floor_bytes });
 }

@@ -118,8 +118,9 @@ static const char *probe_cgroup2(const void *unused, Arena *arena, GError **erro
 static const char *probe_controllers(const void *unused, Arena *arena, GError **error)
 {
     const char *unified = find_mount("cgroup2", NULL, arena), *found = "";
+    g_autoptr(GError) ignored = NULL;
     g_autofree char *text =
-        unified ? file_read_text(arena_printf(arena, "%s/cgroup.controllers", unified), NULL) : NULL;
+        unified ? file_read_text(arena_printf(arena, "%s/cgroup.controllers", unified), &ignored) : NULL;
     g_auto(GStrv) of_v2 = g_strsplit(text ? text : "", " ", -1);
     for (const char *const *name = (const char *[]){ "cpu", "memory", "pids", NULL }; *name; name++) {
         gboolean is_v2 = g_strv_contains((const char *const *)of_v2, *name);
@@ -130,27 +131,42 @@ static const char *probe_controllers(const void *unused, Arena *arena, GError **
     return found;
 }
 
-void check_kernel(Report *report)
+void doctor_check_kernel(Report *report)
 {
     static const Check checks[] = {
-        { "kernel", probe_release, "Boot Linux " OLDEST_KERNEL " or later, such as Debian 12's." },
-        { "btf", probe_btf, "Boot a kernel with CONFIG_DEBUG_INFO_BTF, and mount sysfs on /sys." },
-        { "ebpf", probe_ebpf,
-          "Boot a kernel with CONFIG_CGROUP_BPF and CONFIG_BPF_EVENTS. In a container, keep all "
-          "capabilities.",
+        { .name = "kernel",
+          .probe = probe_release,
+          .remedy = "Boot Linux " OLDEST_KERNEL " or later, such as Debian 12's." },
+        { .name = "btf",
+          .probe = probe_btf,
+          .remedy = "Boot a kernel with CONFIG_DEBUG_INFO_BTF, and mount sysfs on /sys." },
+        { .name = "ebpf",
+          .probe = probe_ebpf,
+          .remedy = "Boot a kernel with CONFIG_CGROUP_BPF and CONFIG_BPF_EVENTS. In a container, keep all "
+                    "capabilities.",
           .needs_root = TRUE },
-        { "seccomp", probe_seccomp, "Boot a kernel with CONFIG_SECCOMP_FILTER." },
-        { "namespaces", probe_namespaces,
-          "Set the sysctls user.max_*_namespaces above the number of runners. A container needs all "
-          "capabilities, and the host's user namespace.",
+        { .name = "seccomp", .probe = probe_seccomp, .remedy = "Boot a kernel with CONFIG_SECCOMP_FILTER." },
+        { .name = "namespaces",
+          .probe = probe_namespaces,
+          .remedy =
+              "Set the sysctls user.max_*_namespaces above the number of runners. A container needs all "
+              "capabilities, and the host's user namespace.",
           .needs_root = TRUE },
-        { "file-systems", probe_file_systems,
-          "Run `modprobe -a ext4 overlay`. In a container, keep CAP_SYS_ADMIN.", .needs_root = TRUE },
-        { "loop", probe_loop, "Run `modprobe loop`. A container needs the host's /dev.", .needs_root = TRUE },
-        { "cgroup2", probe_cgroup2,
-          "Boot with systemd.unified_cgroup_hierarchy=1, or run `mount -t cgroup2 none /sys/fs/cgroup`." },
-        { "controllers", probe_controllers,
-          "Take cgroup_disable= off the kernel's command line, and mount the controller." },
+        { .name = "file-systems",
+          .probe = probe_file_systems,
+          .remedy = "Run `modprobe -a ext4 overlay`. In a container, keep CAP_SYS_ADMIN.",
+          .needs_root = TRUE },
+        { .name = "loop",
+          .probe = probe_loop,
+          .remedy = "Run `modprobe loop`. A container needs the host's /dev.",
+          .needs_root = TRUE },
+        { .name = "cgroup2",
+          .probe = probe_cgroup2,
+          .remedy = "Boot with systemd.unified_cgroup_hierarchy=1, or run `mount -t cgroup2 none "
+                    "/sys/fs/cgroup`." },
+        { .name = "controllers",
+          .probe = probe_controllers,
+          .remedy = "Take cgroup_disable= off the kernel's command line, and mount the controller." },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(checks); i++)
         report_check(report, &checks[i], NULL, NULL);

@@ -18,20 +18,28 @@ static const char *probe_own_programs(const void *unused, Arena *arena, GError *
     return arena_printf(arena, "Torpor's own are in %s", arena_take(arena, g_path_get_dirname(path)));
 }
 
-void check_programs(Report *report)
+void doctor_check_programs(Report *report)
 {
     report_check(report,
-                 &(Check){ "programs", probe_own_programs,
-                           "Install Torpor again: its programs belong in one folder." },
+                 &(Check){ .name = "programs",
+                           .probe = probe_own_programs,
+                           .remedy = "Install Torpor again: its programs belong in one folder." },
                  NULL, NULL);
-    report_check(report, &(Check){ "mke2fs", probe_program, "Run `apt install e2fsprogs`." }, NULL,
-                 "/sbin/mke2fs");
-    report_check(report, &(Check){ "e2fsck", probe_program, "Run `apt install e2fsprogs`." }, NULL,
-                 "/sbin/e2fsck");
+    report_check(
+        report,
+        &(Check){ .name = "mke2fs", .probe = probe_program, .remedy = "Run `apt install e2fsprogs`." }, NULL,
+        "/sbin/mke2fs");
+    report_check(
+        report,
+        &(Check){ .name = "e2fsck", .probe = probe_program, .remedy = "Run `apt install e2fsprogs`." }, NULL,
+        "/sbin/e2fsck");
 }
 
-void check_etcd_program(Report *report)
+void doctor_check_etcd_program(Report *report)
 {
-    report_check(report, &(Check){ "etcd-program", probe_program, "Run `apt install etcd-server`." }, NULL,
-                 "etcd");
+    report_check(report,
+                 &(Check){ .name = "etcd-program",
+                           .probe = probe_program,
+                           .remedy = "Run `apt install etcd-server`." },
+                 NULL, "etcd");
 }

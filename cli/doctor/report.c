@@ -15,7 +15,9 @@ struct Report {
 Report *report_new(const Cli *cli)
 {
     Report *report = g_new(Report, 1);
-    *report = (Report){ cli, table_new(cli, "check status detail"), g_string_new(NULL) };
+    *report = (Report){ .cli = cli,
+                        .table = table_new(cli, "check status detail"),
+                        .remedies = g_string_new(NULL) };
     return report;
 }
 

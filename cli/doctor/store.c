@@ -5,7 +5,7 @@
 #include "common/base/file.h"
 #include "common/crypto/crypto.h"
 
-#define PATIENCE_MS 5000
+#define TIMEOUT_MS 5000
 #define GROUP "environment"
 
 typedef struct {
@@ -42,18 +42,19 @@ typedef struct {
     GError **error;
     Coro *waiter;
     gboolean ended;
-} Trial;
+} StoreProbe;
 
 static void try_store(void *arg)
 {
-    Trial *trial = arg;
+    StoreProbe *probe = arg;
     g_autofree char *random = random_hex(8), *key = g_strconcat("trial-", random, NULL);
-    if (store_put(trial->store, key, binary_from_string(key), trial->error)) {
-        g_autoptr(GBytes) back = store_get(trial->store, key, strlen(key), trial->error);
-        store_delete(trial->store, key, back ? trial->error : NULL);
+    if (store_put(probe->store, key, binary_from_string(key), probe->error)) {
+        g_autoptr(GBytes) back = store_get(probe->store, key, strlen(key), probe->error);
+        g_autoptr(GError) ignored = NULL;
+        store_delete(probe->store, key, back ? probe->error : &ignored);
     }
-    trial->ended = TRUE;
-    coro_wake(trial->waiter);
+    probe->ended = TRUE;
+    coro_wake(probe->waiter);
 }
 
 /* The attempt is cancelled after a timeout, because the S3 client would keep retrying for a minute. */
@@ -64,19 +65,20 @@ static const char *probe_store(const void *arg, Arena *arena, GError **error)
         load_variables(subject->environment_file, error) ? store_open(subject->url, error) : NULL;
     if (!store)
         return NULL;
-    Trial trial = { store, error, coro_self() };
-    Coro *trier = coro_start(try_store, &trial);
-    for (int64_t deadline = deadline_in(PATIENCE_MS); !trial.ended && !deadline_passed(deadline);)
+    StoreProbe probe = { .store = store, .error = error, .waiter = coro_self() };
+    Coro *prober = coro_start(try_store, &probe);
+    for (int64_t deadline = deadline_in(TIMEOUT_MS); !probe.ended && !deadline_passed(deadline);)
         coro_park(deadline);
-    coro_stop(trier);
+    coro_stop(prober);
     return *error ? NULL : "an object was written, read and deleted";
 }
 
-void check_store(Report *report, const char *url, const char *environment_file)
+void doctor_check_store(Report *report, const char *url, const char *environment_file)
 {
     const char *remedy = arena_printf(
         report_arena(report),
         "Make the folder or the bucket. For S3, put the AWS_* variables of a key that may write it in %s.",
         environment_file);
-    report_check(report, &(Check){ "store", probe_store, remedy }, url, &(Subject){ url, environment_file });
+    report_check(report, &(Check){ .name = "store", .probe = probe_store, .remedy = remedy }, url,
+                 &(Subject){ .url = url, .environment_file = environment_file });
 }

@@ -5,28 +5,17 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/commands/commands.h"
+#include "cli/commands/shared/commands.h"
 #include "cli/shell/main.h"
 #include "cli/shell/output.h"
 #include "common/base/file.h"
 
-static const Command *const groups[] = { runner_commands,
-                                         mailbox_commands,
-                                         timer_commands,
-                                         exec_commands,
-                                         file_commands,
-                                         forward_commands,
-                                         snapshot_commands,
-                                         template_commands,
-                                         swap_commands,
-                                         rollout_commands,
-                                         egress_commands,
-                                         audit_commands,
-                                         lifecycle_commands,
-                                         node_commands,
-                                         disk_commands,
-                                         access_commands,
-                                         NULL };
+static const Command *const groups[] = {
+    runner_commands,  mailbox_commands,  timer_commands,  exec_commands,     file_commands,
+    forward_commands, snapshot_commands, store_commands,  template_commands, swap_commands,
+    rollout_commands, egress_commands,   secret_commands, audit_commands,    lifecycle_commands,
+    node_commands,    disk_commands,     token_commands,  tenant_commands,   NULL
+};
 
 int main(int argc, char **argv)
 {

@@ -1,7 +1,7 @@
 /* torpor-full has every command. `torpor` executes it for the commands that `torpor` lacks. */
 #include <unistd.h>
 
-#include "cli/commands/commands.h"
+#include "cli/commands/shared/commands.h"
 #include "cli/doctor/commands.h"
 #include "cli/local/commands.h"
 #include "cli/setup/commands.h"
@@ -14,34 +14,30 @@ static gboolean print_completion(Cli *cli, GError **error);
 static gboolean print_manual(Cli *cli, GError **error);
 
 static const Command help_commands[] = {
-    { "completion", "", 0, 0, "Print the script that completes these commands in bash", print_completion },
-    { "manual", "", 0, 0, "Print the man page of these commands", print_manual },
+    { .name = "completion",
+      .operands = "",
+      .summary = "Print the script that completes these commands in bash",
+      .run = print_completion },
+    { .name = "manual",
+      .operands = "",
+      .summary = "Print the man page of these commands",
+      .run = print_manual },
     { NULL },
 };
 
-static const Command *const groups[] = { runner_commands,
-                                         mailbox_commands,
-                                         timer_commands,
-                                         exec_commands,
-                                         file_commands,
-                                         forward_commands,
-                                         snapshot_commands,
-                                         image_commands,
-                                         code_commands,
-                                         template_commands,
-                                         swap_commands,
-                                         rollout_commands,
-                                         egress_commands,
-                                         audit_commands,
-                                         lifecycle_commands,
-                                         node_commands,
-                                         disk_commands,
-                                         access_commands,
-                                         setup_commands,
-                                         local_commands,
-                                         doctor_commands,
-                                         help_commands,
-                                         NULL };
+static const Command *const groups[] = { runner_commands,    mailbox_commands,
+                                         timer_commands,     exec_commands,
+                                         file_commands,      forward_commands,
+                                         snapshot_commands,  store_commands,
+                                         image_commands,     code_commands,
+                                         template_commands,  swap_commands,
+                                         rollout_commands,   egress_commands,
+                                         secret_commands,    audit_commands,
+                                         lifecycle_commands, node_commands,
+                                         disk_commands,      token_commands,
+                                         tenant_commands,    setup_commands,
+                                         local_commands,     doctor_commands,
+                                         help_commands,      NULL };
 
 static gboolean print_text(char *taken)
 {

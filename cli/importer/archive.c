@@ -1,7 +1,7 @@
 /* Reads archives and folders into a Tree, and writes a Tree out as one archive. */
 #include <unistd.h>
 
-#include "cli/importer/nodes.h"
+#include "cli/importer/tree_internal.h"
 #include "common/base/file.h"
 #include "proto/limits.h"
 
@@ -12,31 +12,33 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Resolver, archive_entry_linkresolver_free)
 
 /* In the C locale, libarchive warns of a name that is not ASCII. The name is kept unchanged, so a warning
  * counts as success. */
-static gboolean is_sound(int result)
+static gboolean is_success(int result)
 {
     return result == ARCHIVE_OK || result == ARCHIVE_WARN;
 }
 
 gboolean tree_add_archive(Tree *tree, Stream *archive, gboolean is_layer, GError **error)
 {
-    Intake intake = { archive };
+    ArchiveInput input = { .stream = archive };
     g_autoptr(Archive) reader = archive_read_new();
     archive_read_support_format_tar(reader);
     archive_read_support_format_empty(reader);
     archive_read_set_format_option(reader, "tar", "mac-ext", NULL);
     tree->layer++;
-    int result = intake_open(&intake, reader);
+    int result = archive_input_open(&input, reader);
     for (ArchiveEntry *entry = NULL;
-         is_sound(result) && is_sound(result = archive_read_next_header(reader, &entry));) {
+         is_success(result) && is_success(result = archive_read_next_header(reader, &entry));) {
         if (tree_add_entry(tree, reader, entry, is_layer, error))
             continue;
-        if (!*error)
-            return intake_fail(&intake, reader, error);
-        g_clear_error(&intake.error);
+        if (error_is(*error, ERR_DAMAGED)) {
+            g_clear_error(error);
+            return archive_input_fail(&input, reader, error);
+        }
+        g_clear_error(&input.error);
         return rootfs_fail_in_entry(error, entry);
     }
-    if (result != ARCHIVE_EOF || intake.error)
-        return intake_fail(&intake, reader, error);
+    if (result != ARCHIVE_EOF || input.error)
+        return archive_input_fail(&input, reader, error);
     /* Some tools leave out the zeros that end an archive. That is accepted for a layer, whose digest shows
      * that it is complete. */
     if (!is_layer && archive_filter_bytes(reader, 0) == archive_read_header_position(reader))
@@ -55,16 +57,18 @@ gboolean tree_add_folder(Tree *tree, const char *path, GError **error)
     tree->layer++;
     int result = archive_read_disk_open(reader, top);
     for (ArchiveEntry *entry = NULL, *spare = NULL;
-         is_sound(result) && is_sound(result = archive_read_next_header(reader, &entry));) {
+         is_success(result) && is_success(result = archive_read_next_header(reader, &entry));) {
         g_autofree char *inside = g_strconcat(".", archive_entry_pathname(entry) + strlen(top), NULL);
         archive_read_disk_descend(reader);
         archive_entry_copy_pathname(entry, inside);
         archive_entry_linkify(links, &entry, &spare);
         if (tree_add_entry(tree, reader, entry, FALSE, error))
             continue;
-        if (!*error)
+        if (error_is(*error, ERR_DAMAGED)) {
+            g_clear_error(error);
             error_set(error, ERR_INVALID, "%s: %s", archive_error_string(reader),
                       g_strerror(archive_errno(reader)));
+        }
         return rootfs_fail_in_entry(error, entry);
     }
     return result == ARCHIVE_EOF || fail(error, ERR_INVALID, "%s: %s", archive_error_string(reader),
@@ -83,17 +87,17 @@ typedef struct {
     GHashTable *first_names; /* The first path written for each Inode that has hard links. */
     uint8_t *block;
     GError **error;
-} Writing;
+} ArchiveWriter;
 
-static ssize_t give_out(Archive *archive, void *arg, const void *data, size_t size)
+static ssize_t write_block(Archive *archive, void *arg, const void *data, size_t size)
 {
-    Writing *writing = arg;
+    ArchiveWriter *writing = arg;
     writing->is_refused =
         writing->is_refused || !writing->write(writing->arg, (Binary){ size, (uint8_t *)data });
     return (ssize_t)size;
 }
 
-static gboolean write_header(const Writing *writing, const Inode *inode, const char *first_name)
+static gboolean write_header(const ArchiveWriter *writing, const Inode *inode, const char *first_name)
 {
     g_autoptr(ArchiveEntry) entry = archive_entry_new();
     archive_entry_copy_pathname(entry, writing->path->str);
@@ -108,12 +112,12 @@ static gboolean write_header(const Writing *writing, const Inode *inode, const c
         archive_entry_copy_symlink(entry, inode->target);
     for (const Attribute *attribute = inode->attributes; attribute; attribute = attribute->next)
         archive_entry_xattr_add_entry(entry, attribute->name, attribute->value.data, attribute->value.len);
-    return is_sound(archive_write_header(writing->writer, entry)) ||
+    return is_success(archive_write_header(writing->writer, entry)) ||
            (error_set(writing->error, ERR_INVALID, "%s", archive_error_string(writing->writer)),
             rootfs_fail_in_entry(writing->error, entry));
 }
 
-static gboolean write_data(const Writing *writing, const Inode *inode)
+static gboolean write_data(const ArchiveWriter *writing, const Inode *inode)
 {
     for (uint64_t done = 0, size; done < inode->size && !writing->is_refused; done += size) {
         size = MIN(inode->size - done, BLOCK_BYTES);
@@ -127,7 +131,7 @@ static gboolean write_data(const Writing *writing, const Inode *inode)
 /* Writes a node and everything below it. Returning TRUE stops g_tree_foreach(). */
 static gboolean write_node(void *name, void *value, void *arg)
 {
-    Writing *writing = arg;
+    ArchiveWriter *writing = arg;
     const TreeNode *node = value;
     const Inode *inode = node->inode;
     if (S_ISCHR(inode->mode) || S_ISBLK(inode->mode) || S_ISSOCK(inode->mode))
@@ -151,14 +155,25 @@ gboolean tree_write_archive(const Tree *tree, TreeWriteFunc write, void *arg, GE
     g_autoptr(GString) path = g_string_new(NULL);
     g_autoptr(GHashTable) first_names = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autofree uint8_t *block = g_malloc(BLOCK_BYTES);
-    Writing writing = { tree, write, arg, FALSE, archive_write_new(), path, first_names, block, error };
+    ArchiveWriter writing = { .tree = tree,
+                              .write = write,
+                              .arg = arg,
+                              .is_refused = FALSE,
+                              .writer = archive_write_new(),
+                              .path = path,
+                              .first_names = first_names,
+                              .block = block,
+                              .error = error };
     archive_write_set_format_pax(writing.writer);
     archive_write_set_format_option(writing.writer, "pax", "xattrheader", "LIBARCHIVE");
     archive_write_set_bytes_per_block(writing.writer, BLOCK_BYTES);
     archive_write_set_bytes_in_last_block(writing.writer, 1);
-    archive_write_open(writing.writer, &writing, NULL, give_out, NULL);
+    archive_write_open(writing.writer, &writing, NULL, write_block, NULL);
     g_tree_foreach(tree->root->children, write_node, &writing);
     writing.is_refused |= *error != NULL;
     archive_write_free(writing.writer);
-    return !writing.is_refused;
+    if (*error)
+        return FALSE;
+    return !writing.is_refused ||
+           fail(error, ERR_CANCELLED, "the receiver of the archive has stopped reading");
 }

@@ -36,41 +36,47 @@ static gboolean has_file(const Origin *origin, const char *path)
     return stream != NULL;
 }
 
-/* Loads the origin if it is an OCI layout or comes from `docker save`. Otherwise it sets *is_plain_root
- * and loads nothing. */
-static gboolean load_layered(const Loading *loading, const char *tag, GError **error)
+/* Loads the origin if it is an OCI layout or comes from `docker save`. Otherwise it loads nothing, and sets
+ * *is_plain_root. */
+static gboolean load_layered(const ImportJob *job, const char *tag, gboolean *is_plain_root, GError **error)
 {
-    const Origin *origin = &loading->origin;
-    g_autoptr(GError) absence = NULL;
-    g_autoptr(json_t) saved =
-        oci_read_json(origin->open_file(origin->context, "manifest.json", &absence), &absence);
+    const Origin *origin = &job->origin;
+    g_autoptr(GError) ignored = NULL;
+    g_autoptr(json_t) saved = oci_read_file(origin, "manifest.json", &ignored);
     if (json_object_get(json_array_get(saved, 0), "Layers"))
-        return oci_load_saved(loading, saved, tag, error);
+        return oci_load_saved(job, saved, tag, error);
     if (has_file(origin, "oci-layout"))
-        return oci_load_layout(loading, tag, error);
-    return *tag &&
-           fail(error, ERR_INVALID, "it is neither an OCI layout nor from `docker save`, so it has no tags");
+        return oci_load_layout(job, tag, error);
+    if (*tag)
+        return fail(error, ERR_INVALID,
+                    "it is neither an OCI layout nor from `docker save`, so it has no tags");
+    *is_plain_root = TRUE;
+    return TRUE;
 }
 
 /* An archive is unpacked first. If it turns out to be a plain root file system, the unpacked tree is the
  * result. */
-static gboolean load_local(Loading *loading, const char *path, const char *tag, GError **error)
+static gboolean load_local(ImportJob *job, const char *path, const char *tag, GError **error)
 {
+    gboolean is_plain_root = FALSE;
     if (g_file_test(path, G_FILE_TEST_IS_DIR)) {
-        loading->origin = (Origin){ open_in_folder, .context = (void *)path };
-        return load_layered(loading, tag, error) || (!*error && tree_add_folder(loading->tree, path, error));
+        job->origin = (Origin){ .open_file = open_in_folder, .context = (void *)path };
+        return load_layered(job, tag, &is_plain_root, error) &&
+               (!is_plain_root || tree_add_folder(job->tree, path, error));
     }
     Stream *file = stream_of_file(g_str_equal(path, "-") ? "/dev/stdin" : path, error);
     g_autoptr(Stream) archive = file ? stream_decompressed(file) : NULL;
     g_autoptr(Tree) content = archive ? tree_new(error) : NULL;
     if (!content || !tree_add_archive(content, archive, FALSE, error))
         return FALSE;
-    loading->origin = (Origin){ open_in_tree, .context = content };
-    if (!load_layered(loading, tag, error) && !*error) {
-        tree_free(loading->tree);
-        loading->tree = g_steal_pointer(&content);
+    job->origin = (Origin){ .open_file = open_in_tree, .context = content };
+    if (!load_layered(job, tag, &is_plain_root, error))
+        return FALSE;
+    if (is_plain_root) {
+        tree_free(job->tree);
+        job->tree = g_steal_pointer(&content);
     }
-    return !*error;
+    return TRUE;
 }
 
 /* Splits PATH[:TAG]. The prefixes that skopeo uses are allowed, but not needed. */
@@ -90,20 +96,20 @@ static char *split_source(const char *source, const char **tag, Arena *arena)
 Tree *importer_load(const char *source, const ImportOptions *options, Api__ImageSettings *settings,
                     Arena *arena, GError **error)
 {
-    Loading loading = { .options = options, tree_new(error), settings, arena };
+    ImportJob job = { .options = options, .tree = tree_new(error), .settings = settings, .arena = arena };
     const char *tag = NULL, *path = split_source(source, &tag, arena);
-    if (!loading.tree)
+    if (!job.tree)
         return NULL;
     if (g_str_has_prefix(source, REGISTRY_PREFIX))
-        registry_load(loading, source + strlen(REGISTRY_PREFIX), error);
+        registry_load(job, source + strlen(REGISTRY_PREFIX), error);
     else if (!g_str_equal(path, "-") && !g_file_test(path, G_FILE_TEST_EXISTS))
         error_set(error, ERR_NOT_FOUND,
                   "there is no such file or folder; an image in a registry starts with " REGISTRY_PREFIX);
     else
-        load_local(&loading, path, tag, error);
-    if (!*error && tree_is_empty(loading.tree))
+        load_local(&job, path, tag, error);
+    if (!*error && tree_is_empty(job.tree))
         error_set(error, ERR_INVALID, "it has no files");
     if (*error)
-        g_clear_pointer(&loading.tree, tree_free);
-    return loading.tree;
+        g_clear_pointer(&job.tree, tree_free);
+    return job.tree;
 }

@@ -16,7 +16,7 @@ static const char *text_of(const json_t *object, const char *key)
 json_t *oci_read_json(Stream *stream, GError **error)
 {
     g_autoptr(Stream) taken = stream;
-    g_autoptr(GBytes) text = stream ? stream_read_all(stream, LIMIT_JSON_BYTES, error) : NULL;
+    g_autoptr(GBytes) text = stream_read_all(stream, LIMIT_JSON_BYTES, error);
     json_error_t problem;
     json_t *value = text ? json_loadb(g_bytes_get_data(text, NULL) ?: "", g_bytes_get_size(text),
                                       JSON_ALLOW_NUL, &problem)
@@ -24,6 +24,12 @@ json_t *oci_read_json(Stream *stream, GError **error)
     if (text && !value)
         error_set(error, ERR_INVALID, "a manifest or a config is not JSON: %s", problem.text);
     return value;
+}
+
+json_t *oci_read_file(const Origin *origin, const char *path, GError **error)
+{
+    Stream *stream = origin->open_file(origin->context, path, error);
+    return stream ? oci_read_json(stream, error) : NULL;
 }
 
 static Stream *open_blob(const Origin *origin, const json_t *descriptor, gboolean is_manifest, GError **error)
@@ -35,6 +41,12 @@ static Stream *open_blob(const Origin *origin, const json_t *descriptor, gboolea
     Stream *stream = origin->open_blob ? origin->open_blob(origin->context, digest, is_manifest, error)
                                        : origin->open_file(origin->context, path, error);
     return stream ? stream_verified(stream, digest) : NULL;
+}
+
+static json_t *read_blob(const Origin *origin, const json_t *descriptor, gboolean is_manifest, GError **error)
+{
+    Stream *stream = open_blob(origin, descriptor, is_manifest, error);
+    return stream ? oci_read_json(stream, error) : NULL;
 }
 
 static void add_choice(GString *choices, const char *choice)
@@ -53,57 +65,61 @@ static char *platform_of(const json_t *about, Arena *arena)
                         *variant ? "/" : "", variant);
 }
 
-static gboolean fits_platform(const Loading *loading, const json_t *about)
+static gboolean fits_platform(const ImportJob *job, const json_t *about)
 {
-    const char *own = arena_printf(loading->arena, "%s/", platform_of(about, loading->arena));
-    const char *wanted = arena_printf(loading->arena, "%s/", loading->options->platform);
+    const char *own = arena_printf(job->arena, "%s/", platform_of(about, job->arena));
+    const char *wanted = arena_printf(job->arena, "%s/", job->options->platform);
     return !*text_of(about, "architecture") || g_str_has_prefix(own, wanted) || g_str_has_prefix(wanted, own);
 }
 
-static gboolean take_config(const Loading *loading, const json_t *config, size_t layer_count, GError **error)
+static gboolean take_config(const ImportJob *job, const json_t *config, size_t layer_count, GError **error)
 {
     const json_t *process = json_object_get(config, "config"), *variables = json_object_get(process, "Env");
-    if (!fits_platform(loading, config))
+    if (!fits_platform(job, config))
         return fail(error, ERR_INVALID, "the image is for %s, and not for %s; see --platform",
-                    platform_of(config, loading->arena), loading->options->platform);
+                    platform_of(config, job->arena), job->options->platform);
     if (layer_count > LIMIT_LAYERS)
         return fail(error, ERR_INVALID, "the image is past the limit of %d layers", LIMIT_LAYERS);
     if (json_array_size(json_object_get(json_object_get(config, "rootfs"), "diff_ids")) != layer_count)
         return fail(error, ERR_INVALID, "it is no container image: its config does not list its %zu layers",
                     layer_count);
-    loading->settings->user = arena_strdup(loading->arena, text_of(process, "User"));
+    job->settings->user = arena_strdup(job->arena, text_of(process, "User"));
     for (size_t i = 0; i < json_array_size(variables); i++)
-        message_append(loading->arena, loading->settings, env,
-                       arena_strdup(loading->arena, json_string_value(json_array_get(variables, i)) ?: ""));
+        message_append(job->arena, job->settings, env,
+                       arena_strdup(job->arena, json_string_value(json_array_get(variables, i)) ?: ""));
     return TRUE;
 }
 
-/* Takes ownership of the stream, which is NULL if opening it has already set the error. */
-static gboolean add_layer(const Loading *loading, const json_t *config, size_t index, Stream *stream,
+/* Takes ownership of the stream. */
+static gboolean add_layer(const ImportJob *job, const json_t *config, size_t index, Stream *stream,
                           GError **error)
 {
     const json_t *digests = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
     const char *digest = json_string_value(json_array_get(digests, index));
-    g_autoptr(Stream) layer = stream ? stream_decompressed(stream) : NULL;
-    loading->options->report(index + 1, json_array_size(digests));
-    return (layer && digest_check_form(digest, error) &&
-            tree_add_archive(loading->tree, layer = stream_verified(layer, digest), TRUE, error)) ||
-           fail_in(error, "layer %zu: ", index + 1);
+    g_autoptr(Stream) layer = stream_decompressed(stream);
+    job->options->report(index + 1, json_array_size(digests));
+    if (!digest_check_form(digest, error))
+        return FALSE;
+    layer = stream_verified(layer, digest);
+    return tree_add_archive(job->tree, layer, TRUE, error);
 }
 
-static gboolean load_manifest(const Loading *loading, const json_t *manifest, GError **error)
+static gboolean load_manifest(const ImportJob *job, const json_t *manifest, GError **error)
 {
     const json_t *layers = json_object_get(manifest, "layers");
     if (!json_object_get(manifest, "config"))
         return fail(error, ERR_INVALID, "the manifest is neither OCI's nor of Docker's schema 2");
-    g_autoptr(json_t) config =
-        oci_read_json(open_blob(&loading->origin, json_object_get(manifest, "config"), FALSE, error), error);
-    gboolean ok = config ? take_config(loading, config, json_array_size(layers), error)
-                         : fail_in(error, "the config: ");
-    for (size_t i = 0; ok && i < json_array_size(layers); i++)
-        ok = add_layer(loading, config, i,
-                       open_blob(&loading->origin, json_array_get(layers, i), FALSE, error), error);
-    return ok;
+    g_autoptr(json_t) config = read_blob(&job->origin, json_object_get(manifest, "config"), FALSE, error);
+    if (!config)
+        return fail_in(error, "the config: ");
+    if (!take_config(job, config, json_array_size(layers), error))
+        return FALSE;
+    for (size_t i = 0; i < json_array_size(layers); i++) {
+        Stream *layer = open_blob(&job->origin, json_array_get(layers, i), FALSE, error);
+        if (!layer || !add_layer(job, config, i, layer, error))
+            return fail_in(error, "layer %zu: ", i + 1);
+    }
+    return TRUE;
 }
 
 /* ---- Choosing an image */
@@ -121,11 +137,11 @@ static gboolean is_image(const json_t *descriptor)
            g_strv_contains(configs, text_of(descriptor, "artifactType"));
 }
 
-static gboolean load_document(const Loading *loading, const json_t *document, int depth, GError **error)
+static gboolean load_document(const ImportJob *job, const json_t *document, int depth, GError **error)
 {
     const json_t *manifests = json_object_get(document, "manifests");
     if (!manifests)
-        return load_manifest(loading, document, error);
+        return load_manifest(job, document, error);
     if (depth == LIMIT_INDEX_DEPTH)
         return fail(error, ERR_INVALID, "indexes are nested deeper than the limit of %d", LIMIT_INDEX_DEPTH);
     g_autoptr(GString) choices = g_string_new(NULL);
@@ -134,20 +150,19 @@ static gboolean load_document(const Loading *loading, const json_t *document, in
                      *platform = json_object_get(descriptor, "platform");
         if (!is_image(descriptor))
             continue;
-        if (fits_platform(loading, platform)) {
-            g_autoptr(json_t) inner =
-                oci_read_json(open_blob(&loading->origin, descriptor, TRUE, error), error);
-            return inner ? load_document(loading, inner, depth + 1, error) : fail_in(error, "the manifest: ");
+        if (fits_platform(job, platform)) {
+            g_autoptr(json_t) inner = read_blob(&job->origin, descriptor, TRUE, error);
+            return inner ? load_document(job, inner, depth + 1, error) : fail_in(error, "the manifest: ");
         }
-        add_choice(choices, platform_of(platform, loading->arena));
+        add_choice(choices, platform_of(platform, job->arena));
     }
     return fail(error, ERR_NOT_FOUND, "there is no image for %s; see --platform. There is: %s",
-                loading->options->platform, choices->str);
+                job->options->platform, choices->str);
 }
 
-gboolean oci_load(const Loading *loading, const json_t *document, GError **error)
+gboolean oci_load(const ImportJob *job, const json_t *document, GError **error)
 {
-    return load_document(loading, document, 0, error);
+    return load_document(job, document, 0, error);
 }
 
 /* `tag` may leave out the repository, or the registry. */
@@ -166,10 +181,9 @@ static gboolean fail_for_tag(const char *tag, const GString *choices, GError **e
                 choices->str);
 }
 
-gboolean oci_load_layout(const Loading *loading, const char *tag, GError **error)
+gboolean oci_load_layout(const ImportJob *job, const char *tag, GError **error)
 {
-    g_autoptr(json_t) index =
-        oci_read_json(loading->origin.open_file(loading->origin.context, "index.json", error), error);
+    g_autoptr(json_t) index = oci_read_file(&job->origin, "index.json", error);
     g_autoptr(json_t) chosen = json_pack("{s[]}", "manifests");
     g_autoptr(GString) choices = g_string_new(NULL);
     json_t *all = json_object_get(index, "manifests"), *list = json_object_get(chosen, "manifests");
@@ -186,7 +200,7 @@ gboolean oci_load_layout(const Loading *loading, const char *tag, GError **error
         is_ambiguous |= !g_str_equal(first, own);
         json_array_append(list, json_array_get(all, i));
     }
-    return index && (first && !is_ambiguous ? oci_load(loading, chosen, error)
+    return index && (first && !is_ambiguous ? oci_load(job, chosen, error)
                                             : fail_for_tag(first ? "" : tag, choices, error));
 }
 
@@ -209,20 +223,26 @@ static const json_t *choose_saved(const json_t *manifest, const char *tag, GErro
 }
 
 /* `docker save` gives the config's digest only in its file name. */
-gboolean oci_load_saved(const Loading *loading, const json_t *manifest, const char *tag, GError **error)
+gboolean oci_load_saved(const ImportJob *job, const json_t *manifest, const char *tag, GError **error)
 {
-    const Origin *origin = &loading->origin;
+    const Origin *origin = &job->origin;
     const json_t *image = choose_saved(manifest, tag, error), *layers = json_object_get(image, "Layers");
     Stream *stream = image ? origin->open_file(origin->context, text_of(image, "Config"), error) : NULL;
+    if (!stream)
+        return FALSE;
     g_autofree char *name = g_path_get_basename(text_of(image, "Config"));
-    const char *digest = arena_printf(loading->arena, "sha256:%.64s", name);
-    g_autoptr(json_t) config = oci_read_json(
-        stream && digest_check_form(digest, NULL) ? stream_verified(stream, digest) : stream, error);
-    gboolean ok = config && take_config(loading, config, json_array_size(layers), error);
-    for (size_t i = 0; ok && i < json_array_size(layers); i++)
-        ok = add_layer(
-            loading, config, i,
-            origin->open_file(origin->context, json_string_value(json_array_get(layers, i)) ?: "", error),
-            error);
-    return ok;
+    const char *digest = arena_printf(job->arena, "sha256:%.64s", name);
+    g_autoptr(GError) ignored = NULL;
+    if (digest_check_form(digest, &ignored))
+        stream = stream_verified(stream, digest);
+    g_autoptr(json_t) config = oci_read_json(stream, error);
+    if (!config || !take_config(job, config, json_array_size(layers), error))
+        return FALSE;
+    for (size_t i = 0; i < json_array_size(layers); i++) {
+        const char *path = json_string_value(json_array_get(layers, i)) ?: "";
+        Stream *layer = origin->open_file(origin->context, path, error);
+        if (!layer || !add_layer(job, config, i, layer, error))
+            return fail_in(error, "layer %zu: ", i + 1);
+    }
+    return TRUE;
 }

@@ -23,15 +23,16 @@ typedef struct {
     Tree *tree;
     Api__ImageSettings *settings;
     Arena *arena;
-} Loading;
+} ImportJob;
 
-/* Parses a stream as JSON, and frees the stream. A NULL stream means that opening it has already set the
- * error. */
+/* Parses a stream as JSON, and frees the stream. */
 json_t *oci_read_json(Stream *stream, GError **error);
+/* Parses one of the origin's files as JSON. */
+json_t *oci_read_file(const Origin *origin, const char *path, GError **error);
 
 /* Loads an image from a manifest, or from an index of manifests. */
-gboolean oci_load(const Loading *loading, const json_t *document, GError **error);
+gboolean oci_load(const ImportJob *job, const json_t *document, GError **error);
 /* Loads an image from an OCI layout. `tag` may be empty if the layout has only one image. */
-gboolean oci_load_layout(const Loading *loading, const char *tag, GError **error);
+gboolean oci_load_layout(const ImportJob *job, const char *tag, GError **error);
 /* Loads an image from the manifest.json of `docker save`. */
-gboolean oci_load_saved(const Loading *loading, const json_t *manifest, const char *tag, GError **error);
+gboolean oci_load_saved(const ImportJob *job, const json_t *manifest, const char *tag, GError **error);

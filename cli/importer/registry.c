@@ -50,16 +50,18 @@ static void clear_response(Stream *stream)
 
 static Stream *get(const Registry *registry, const char *url, const char *authorization, GError **error)
 {
-    HttpRequest request = { url,
-                            (const char *[]){ MANIFEST_TYPES ", */*", "User-Agent: torpor/" TORPOR_VERSION,
-                                              authorization, NULL },
+    HttpRequest request = { .url = url,
+                            .headers =
+                                (const char *[]){ MANIFEST_TYPES ", */*",
+                                                  "User-Agent: torpor/" TORPOR_VERSION, authorization, NULL },
                             .limit_bytes = MIB,
                             .method = "GET",
                             .stall_ms = STALL_MS,
                             .is_browsing = TRUE };
-    Response response = {
-        { read_response, clear_response }, http_send(registry->http, &request), NULL, TRUE
-    };
+    Response response = { .stream = { .read = read_response, .clear = clear_response },
+                          .call = http_send(registry->http, &request),
+                          .chunk = NULL,
+                          .is_unread = TRUE };
     response.chunk = http_read_some(response.call, error);
     g_autoptr(Stream) stream = g_memdup2(&response, sizeof response);
     return response.chunk ? g_steal_pointer(&stream) : NULL;
@@ -73,7 +75,7 @@ static long status_of(const Stream *stream)
 /* Returns the response if its status is 200. Otherwise it frees the response and fails. */
 static Stream *check_status(Stream *stream, const char *server, GError **error)
 {
-    long status = stream ? status_of(stream) : 200;
+    long status = status_of(stream);
     if (status == 200)
         return stream;
     g_autoptr(GError) not_json = NULL;
@@ -126,8 +128,9 @@ static const char *fetch_token(const Registry *registry, const char *challenge, 
     g_autofree char *escaped_scope = g_uri_escape_string(scope, ":/", FALSE);
     const char *url = arena_printf(registry->arena, "%s%cservice=%s&scope=%s", realm,
                                    strchr(realm, '?') ? '&' : '?', service, escaped_scope);
+    Stream *response = get(registry, url, login, error);
     g_autoptr(json_t) answer =
-        oci_read_json(check_status(get(registry, url, login, error), "it", error), error);
+        response && check_status(response, "it", error) ? oci_read_json(response, error) : NULL;
     const char *token =
         json_string_value(json_object_get(answer, "token") ?: json_object_get(answer, "access_token"));
     if (token && !strpbrk(token, "\r\n"))
@@ -165,9 +168,8 @@ static const char *origin_of(const char *url, Arena *arena)
 
 static const char *challenge_of(const Stream *stream)
 {
-    return stream && status_of(stream) == 401
-               ? http_header(((const Response *)stream)->call, "WWW-Authenticate")
-               : NULL;
+    return status_of(stream) == 401 ? http_header(((const Response *)stream)->call, "WWW-Authenticate")
+                                    : NULL;
 }
 
 /* Takes ownership of the response to a request for `url`. If a redirect has led to another server that
@@ -198,7 +200,8 @@ static Stream *answer_other_server(const Registry *registry, const char *url, St
 /* If the result holds a login challenge, that challenge comes from the registry that the user has named. */
 static Stream *get_from_registry(const Registry *registry, const char *url, GError **error)
 {
-    return answer_other_server(registry, url, get(registry, url, registry->authorization, error), error);
+    Stream *response = get(registry, url, registry->authorization, error);
+    return response ? answer_other_server(registry, url, response, error) : NULL;
 }
 
 /* A token may expire in the middle of an image, so any request may have to log in. */
@@ -208,12 +211,15 @@ static Stream *open_blob(void *context, const char *name, gboolean is_manifest, 
     const char *url = arena_printf(registry->arena, "%s://%s/v2/%s/%s/%s", registry->scheme, registry->host,
                                    registry->repository, is_manifest ? "manifests" : "blobs", name);
     g_autoptr(Stream) first = get_from_registry(registry, url, error);
+    if (!first)
+        return NULL;
     const char *challenge = challenge_of(first);
     if (!challenge)
         return check_status(g_steal_pointer(&first), "the registry", error);
     if (!log_in(registry, challenge, error))
         return NULL;
-    return check_status(get_from_registry(registry, url, error), "the registry", error);
+    Stream *second = get_from_registry(registry, url, error);
+    return second ? check_status(second, "the registry", error) : NULL;
 }
 
 static char *part_of(const GMatchInfo *match, const char *name, Arena *arena)
@@ -234,9 +240,9 @@ static Stream *open_first(Registry *registry, const char *name, GError **error)
     return open_blob(registry, name, TRUE, error);
 }
 
-gboolean registry_load(Loading loading, const char *reference, GError **error)
+gboolean registry_load(ImportJob job, const char *reference, GError **error)
 {
-    Arena *arena = loading.arena;
+    Arena *arena = job.arena;
     g_autoptr(GRegex) pattern = g_regex_new(REFERENCE, G_REGEX_RAW, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
     if (!g_regex_match(pattern, reference, 0, &match))
@@ -245,21 +251,22 @@ gboolean registry_load(Loading loading, const char *reference, GError **error)
     const char *tag = part_of(match, "tag", arena), *digest = part_of(match, "digest", arena);
     if (*digest && !digest_check_form(digest, error))
         return FALSE;
-    g_autoptr(HttpClient) http = http_client_new(pki_trust_file(loading.options->ca_file), "", "");
-    Registry registry = { loading.options,
-                          arena,
-                          http,
-                          loading.options->plain_http ? "http" : "https",
-                          part_of(match, "host", arena),
-                          part_of(match, "repository", arena) };
+    g_autoptr(HttpClient) http = http_client_new(pki_trust_file(job.options->ca_file), "", "");
+    Registry registry = { .options = job.options,
+                          .arena = arena,
+                          .http = http,
+                          .scheme = job.options->plain_http ? "http" : "https",
+                          .host = part_of(match, "host", arena),
+                          .repository = part_of(match, "repository", arena) };
     if (g_strv_contains((const char *[]){ "", "docker.io", "index.docker.io", NULL }, registry.host)) {
         registry.host = DOCKER_HUB;
         if (!strchr(registry.repository, '/'))
             registry.repository = arena_printf(arena, "library/%s", registry.repository);
     }
-    loading.origin = (Origin){ NULL, open_blob, &registry };
+    job.origin = (Origin){ .open_file = NULL, .open_blob = open_blob, .context = &registry };
     Stream *first = open_first(&registry, *digest ? digest : *tag ? tag : "latest", error);
-    g_autoptr(json_t) document =
-        oci_read_json(first && *digest ? stream_verified(first, digest) : first, error);
-    return document && oci_load(&loading, document, error);
+    if (!first)
+        return FALSE;
+    g_autoptr(json_t) document = oci_read_json(*digest ? stream_verified(first, digest) : first, error);
+    return document && oci_load(&job, document, error);
 }

@@ -3,4 +3,4 @@
 #include "cli/importer/oci.h"
 
 /* Yields. `reference` is [HOST/]REPOSITORY[:TAG][@DIGEST], with Docker's defaults. */
-gboolean registry_load(Loading loading, const char *reference, GError **error);
+gboolean registry_load(ImportJob job, const char *reference, GError **error);

@@ -52,7 +52,7 @@ static void clear_file(Stream *stream)
 static Stream *file_new(int fd, gboolean is_range, uint64_t offset, uint64_t size)
 {
     File *file = g_new(File, 1);
-    file->stream = (Stream){ read_file, clear_file };
+    file->stream = (Stream){ .read = read_file, .clear = clear_file };
     file->fd = fd;
     file->is_range = is_range;
     file->offset = offset;
@@ -75,33 +75,33 @@ Stream *stream_of_range(int fd, uint64_t offset, uint64_t size)
 
 /* ---- libarchive */
 
-static ssize_t take_in(Archive *archive, void *arg, const void **buffer)
+static ssize_t read_block(Archive *archive, void *arg, const void **buffer)
 {
-    Intake *intake = arg;
+    ArchiveInput *input = arg;
     Binary data = { 0 };
-    if (intake->error || !intake->stream->read(intake->stream, &data, &intake->error))
+    if (input->error || !input->stream->read(input->stream, &data, &input->error))
         return ARCHIVE_FATAL;
     *buffer = data.data;
     return (ssize_t)data.len;
 }
 
-int intake_open(Intake *intake, Archive *archive)
+int archive_input_open(ArchiveInput *input, Archive *archive)
 {
-    return archive_read_open(archive, intake, NULL, take_in, NULL);
+    return archive_read_open(archive, input, NULL, read_block, NULL);
 }
 
-gboolean intake_fail(Intake *intake, Archive *archive, GError **error)
+gboolean archive_input_fail(ArchiveInput *input, Archive *archive, GError **error)
 {
-    if (!intake->error)
+    if (!input->error)
         return fail(error, ERR_INVALID, "it is damaged, or no tar archive: %s",
                     archive_error_string(archive) ?: "it ends too soon");
-    g_propagate_error(error, g_steal_pointer(&intake->error));
+    g_propagate_error(error, g_steal_pointer(&input->error));
     return FALSE;
 }
 
 typedef struct {
     Stream stream;
-    Intake intake;
+    ArchiveInput input;
     Archive *archive;
     gboolean has_ended;
 } Decompressor;
@@ -116,11 +116,11 @@ static int open_decompressor(Decompressor *self)
     archive_read_support_filter_bzip2(self->archive);
     archive_read_support_format_raw(self->archive);
     archive_read_support_format_empty(self->archive);
-    int result = intake_open(&self->intake, self->archive);
+    int result = archive_input_open(&self->input, self->archive);
     return result == ARCHIVE_OK ? archive_read_next_header(self->archive, &entry) : result;
 }
 
-/* The inner source is read to its end, because that is where its digest is verified. */
+/* The inner stream is read to its end, because that is where its digest is verified. */
 static gboolean read_decompressed(Stream *stream, Binary *data, GError **error)
 {
     Decompressor *self = (Decompressor *)stream;
@@ -131,22 +131,23 @@ static gboolean read_decompressed(Stream *stream, Binary *data, GError **error)
     if (result == ARCHIVE_OK)
         result =
             archive_read_data_block(self->archive, (const void **)&data->data, &data->len, &(int64_t){ 0 });
-    if (self->intake.error || (result != ARCHIVE_OK && result != ARCHIVE_EOF))
-        return intake_fail(&self->intake, self->archive, error);
+    if (self->input.error || (result != ARCHIVE_OK && result != ARCHIVE_EOF))
+        return archive_input_fail(&self->input, self->archive, error);
     self->has_ended = result == ARCHIVE_EOF;
-    return !self->has_ended || stream_drain(self->intake.stream, error);
+    return !self->has_ended || stream_drain(self->input.stream, error);
 }
 
 static void clear_decompressor(Stream *stream)
 {
     Decompressor *self = (Decompressor *)stream;
     archive_free(self->archive);
-    stream_free(self->intake.stream);
+    stream_free(self->input.stream);
 }
 
 Stream *stream_decompressed(Stream *inner)
 {
-    return g_memdup2(&(Decompressor){ { read_decompressed, clear_decompressor }, { inner } },
+    return g_memdup2(&(Decompressor){ .stream = { .read = read_decompressed, .clear = clear_decompressor },
+                                      .input = { .stream = inner } },
                      sizeof(Decompressor));
 }
 
@@ -190,7 +191,10 @@ static void clear_verifier(Stream *stream)
 
 Stream *stream_verified(Stream *inner, const char *digest)
 {
-    Verifier verifier = { { read_verified, clear_verifier }, inner, digest, EVP_MD_CTX_new() };
+    Verifier verifier = { .stream = { .read = read_verified, .clear = clear_verifier },
+                          .inner = inner,
+                          .digest = digest,
+                          .hash = EVP_MD_CTX_new() };
     EVP_DigestInit_ex(verifier.hash, g_str_has_prefix(digest, "sha512:") ? EVP_sha512() : EVP_sha256(), NULL);
     return g_memdup2(&verifier, sizeof verifier);
 }

@@ -1,4 +1,4 @@
-/* A sequence of bytes from a file, a registry or another source. Reading may yield or block. */
+/* A sequence of bytes from a file, a registry or another stream. Reading may yield or block. */
 #pragma once
 #include "common/rootfs/rootfs.h"
 
@@ -13,7 +13,7 @@ void stream_free(Stream *stream);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Stream, stream_free)
 
 Stream *stream_of_file(const char *path, GError **error);
-/* Reads a range of a file. The caller keeps the descriptor, which must outlive the source. */
+/* Reads a range of a file. The caller keeps the descriptor, which must outlive the stream. */
 Stream *stream_of_range(int fd, uint64_t offset, uint64_t size);
 
 /* Decompresses gzip, zstd, xz or bzip2, and passes anything else through. Takes ownership of `inner`. */
@@ -27,12 +27,12 @@ GBytes *stream_read_all(Stream *stream, size_t limit_bytes, GError **error);
 /* Reads and discards the rest of the data. */
 gboolean stream_drain(Stream *stream, GError **error);
 
-/* Lets libarchive read from a ByteSource. It must not move in memory while the archive is open. */
+/* Lets libarchive read from a Stream. It must not move in memory while the archive is open. */
 typedef struct {
     Stream *stream;
     GError *error;
-} Intake;
+} ArchiveInput;
 
-int intake_open(Intake *intake, Archive *archive);
-/* Sets the source's error if the source has failed, and otherwise libarchive's. Returns FALSE. */
-gboolean intake_fail(Intake *intake, Archive *archive, GError **error);
+int archive_input_open(ArchiveInput *input, Archive *archive);
+/* Sets the stream's error if the stream has failed, and otherwise libarchive's. Returns FALSE. */
+gboolean archive_input_fail(ArchiveInput *input, Archive *archive, GError **error);

@@ -1,7 +1,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "cli/importer/nodes.h"
+#include "cli/importer/tree_internal.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/loop/coro.h"
@@ -14,7 +14,11 @@
 static TreeNode *add_node(Tree *tree, TreeNode *parent, const char *name, Inode *inode)
 {
     TreeNode *node = arena_alloc(tree->arena, sizeof *node);
-    *node = (TreeNode){ parent, inode, NULL, parent ? parent->depth + 1 : 0, tree->layer };
+    *node = (TreeNode){ .parent = parent,
+                        .inode = inode,
+                        .children = NULL,
+                        .depth = parent ? parent->depth + 1 : 0,
+                        .layer = tree->layer };
     if (S_ISDIR(inode->mode))
         g_ptr_array_add(tree->folders, node->children = g_tree_new_with_data(text_compare, NULL));
     if (parent)
@@ -26,7 +30,8 @@ static TreeNode *add_plain_folder(Tree *tree, TreeNode *parent, const char *name
 {
     tree->tally.entries++;
     tree->tally.name_bytes += strlen(name);
-    return add_node(tree, parent, name, arena_copy(tree->arena, &(Inode){ S_IFDIR | 0755 }, sizeof(Inode)));
+    return add_node(tree, parent, name,
+                    arena_copy(tree->arena, &(Inode){ .mode = S_IFDIR | 0755 }, sizeof(Inode)));
 }
 
 /* The data goes to /var/tmp by default, because /tmp may be in memory. */
@@ -41,7 +46,10 @@ Tree *tree_new(GError **error)
     }
     unlink(path);
     Tree *tree = g_new(Tree, 1);
-    *tree = (Tree){ arena_new(), NULL, g_ptr_array_new_with_free_func((GDestroyNotify)g_tree_unref), spool };
+    *tree = (Tree){ .arena = arena_new(),
+                    .root = NULL,
+                    .folders = g_ptr_array_new_with_free_func((GDestroyNotify)g_tree_unref),
+                    .spool = spool };
     tree->root = add_plain_folder(tree, NULL, "");
     return tree;
 }
@@ -86,7 +94,7 @@ static TreeNode *follow(Walk *walk, TreeNode *node)
 static TreeNode *find(Tree *tree, const char *path, gboolean follows, GError **error)
 {
     g_auto(GStrv) names = rootfs_split_path(path, error);
-    Walk walk = { tree };
+    Walk walk = { .tree = tree };
     TreeNode *node = names ? tree->root : NULL;
     for (char **name = names; node && *name; name++)
         node = child_of(follow(&walk, node), *name);
@@ -113,7 +121,7 @@ gboolean tree_is_empty(const Tree *tree)
  * tool writes one, and it is how a malicious archive escapes from its folder. */
 static TreeNode *make_parent(Tree *tree, GStrv names, GError **error)
 {
-    Walk walk = { tree, .only_lower_links = TRUE };
+    Walk walk = { .tree = tree, .only_lower_links = TRUE };
     TreeNode *node = tree->root;
     for (char **name = names; node && name[1]; name++) {
         TreeNode *child = child_of(node, *name);
@@ -186,26 +194,27 @@ static gboolean spool_data(Tree *tree, Archive *reader, Inode *inode, GError **e
         if (size > 64 * 1024)
             coro_park(0);
     }
-    return result == ARCHIVE_EOF;
+    return result == ARCHIVE_EOF || fail(error, ERR_DAMAGED, "its data cannot be read");
 }
 
 static Inode *read_inode(Tree *tree, ArchiveEntry *entry)
 {
     Inode *inode = arena_alloc(tree->arena, sizeof *inode);
-    *inode = (Inode){ archive_entry_mode(entry),
-                      archive_entry_uid(entry),
-                      archive_entry_gid(entry),
-                      { archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) },
+    *inode = (Inode){ .mode = archive_entry_mode(entry),
+                      .uid = archive_entry_uid(entry),
+                      .gid = archive_entry_gid(entry),
+                      .time = { archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) },
                       .size = archive_entry_filetype(entry) == AE_IFREG ? archive_entry_size(entry) : 0,
-                      arena_strdup(tree->arena, archive_entry_symlink(entry) ?: "") };
+                      .target = arena_strdup(tree->arena, archive_entry_symlink(entry) ?: "") };
     const char *name = NULL;
     const void *value = NULL;
     archive_entry_xattr_reset(entry);
     for (size_t size = 0; archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK;) {
         if (rootfs_keeps_attribute(name)) {
-            Attribute attribute = { inode->attributes,
-                                    arena_strdup(tree->arena, name),
-                                    { size, arena_copy(tree->arena, size ? value : "", MAX(size, 1)) } };
+            Attribute attribute = { .next = inode->attributes,
+                                    .name = arena_strdup(tree->arena, name),
+                                    .value = { size,
+                                               arena_copy(tree->arena, size ? value : "", MAX(size, 1)) } };
             inode->attributes = arena_copy(tree->arena, &attribute, sizeof attribute);
         }
     }
@@ -243,7 +252,11 @@ gboolean tree_add_entry(Tree *tree, Archive *reader, ArchiveEntry *entry, gboole
     Inode *inode = read_inode(tree, entry);
     TreeNode *old = child_of(parent, name);
     if (old && old->children && S_ISDIR(inode->mode))
-        *old = (TreeNode){ parent, inode, old->children, old->depth, tree->layer };
+        *old = (TreeNode){ .parent = parent,
+                           .inode = inode,
+                           .children = old->children,
+                           .depth = old->depth,
+                           .layer = tree->layer };
     else
         add_node(tree, parent, name, inode);
     return spool_data(tree, reader, inode, error);

@@ -21,4 +21,6 @@ gboolean tree_is_empty(const Tree *tree);
 
 /* Returns FALSE if the receiver wants no more data. */
 typedef gboolean (*TreeWriteFunc)(void *arg, Binary data);
+/* Writes the tree as a tar archive. The same tree always gives the same bytes. Fails with ERR_CANCELLED if
+ * `write` returns FALSE. */
 gboolean tree_write_archive(const Tree *tree, TreeWriteFunc write, void *arg, GError **error);

@@ -21,22 +21,24 @@
 
 static const char *const role_names[ROLE_COUNT] = { "etcd", "scheduler", "node" };
 
-char *cluster_path(const Cluster *cluster, const char *name)
+char *cluster_path(const LocalCluster *cluster, const char *name)
 {
     return arena_printf(cluster->arena, "%s/%s", cluster->folder, name);
 }
 
-char *region_path(const Region *region, const char *name)
+char *local_region_path(const LocalRegion *region, const char *name)
 {
     return arena_printf(region->cluster->arena, "%s/%s", region->folder, name);
 }
 
 static struct sockaddr_in loopback(unsigned port)
 {
-    return (struct sockaddr_in){ AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
+    return (struct sockaddr_in){ .sin_family = AF_INET,
+                                 .sin_port = htons(port),
+                                 .sin_addr = { htonl(INADDR_LOOPBACK) } };
 }
 
-static gboolean is_free(const Cluster *cluster, unsigned port)
+static gboolean is_free(const LocalCluster *cluster, unsigned port)
 {
     errno = EADDRINUSE;
     for (size_t i = 0; i < cluster->n_members; i++)
@@ -47,7 +49,7 @@ static gboolean is_free(const Cluster *cluster, unsigned port)
     return fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof address) == 0;
 }
 
-static gboolean choose_port(const Cluster *cluster, unsigned *port, GError **error)
+static gboolean choose_port(const LocalCluster *cluster, unsigned *port, GError **error)
 {
     for (int attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {
         unsigned count = 0;
@@ -60,29 +62,29 @@ static gboolean choose_port(const Cluster *cluster, unsigned *port, GError **err
     return fail_errno(error, "find a free port on 127.0.0.1");
 }
 
-static Member *next_member(Region *region, Role role)
+static LocalMember *next_member(LocalRegion *region, MemberRole role)
 {
-    const Cluster *cluster = region->cluster;
+    const LocalCluster *cluster = region->cluster;
     Arena *arena = cluster->arena;
     char *name = arena_printf(arena, "%s%s%s-%zu", region->name, *region->name ? "-" : "", role_names[role],
                               region->counts[role] + 1);
     char *folder = cluster_path(cluster, name);
-    Member member = { role,
-                      name,
-                      folder,
-                      arena_printf(arena, "%s/config.yaml", folder),
-                      arena_printf(arena, "%s/log", folder),
-                      arena_printf(arena, "%s/state", folder),
-                      .region = region };
+    LocalMember member = { .role = role,
+                           .name = name,
+                           .folder = folder,
+                           .config_path = arena_printf(arena, "%s/config.yaml", folder),
+                           .log_path = arena_printf(arena, "%s/log", folder),
+                           .state_dir = arena_printf(arena, "%s/state", folder),
+                           .region = region };
     return arena_copy(arena, &member, sizeof member);
 }
 
-static char *port_path(const Cluster *cluster, const Member *member)
+static char *port_path(const LocalCluster *cluster, const LocalMember *member)
 {
     return arena_printf(cluster->arena, "%s/port", member->folder);
 }
 
-static void enrol(Cluster *cluster, Member *member, unsigned port)
+static void register_member(LocalCluster *cluster, LocalMember *member, unsigned port)
 {
     for (unsigned i = 0; i < MEMBER_PORTS; i++)
         member->ports[i] = port + i;
@@ -91,11 +93,11 @@ static void enrol(Cluster *cluster, Member *member, unsigned port)
     member->region->counts[member->role]++;
 }
 
-static gboolean load_role(Region *region, Role role, GError **error)
+static gboolean load_role(LocalRegion *region, MemberRole role, GError **error)
 {
-    Cluster *cluster = region->cluster;
+    LocalCluster *cluster = region->cluster;
     for (;;) {
-        Member *member = next_member(region, role);
+        LocalMember *member = next_member(region, role);
         const char *path = port_path(cluster, member);
         if (!g_file_test(path, G_FILE_TEST_EXISTS))
             return TRUE;
@@ -104,11 +106,11 @@ static gboolean load_role(Region *region, Role role, GError **error)
         if (!text || !(g_ascii_string_to_unsigned(text, 10, 1, G_MAXUINT16 - MEMBER_PORTS, &port, error) ||
                        fail_in(error, "%s: ", path)))
             return FALSE;
-        enrol(cluster, member, port);
+        register_member(cluster, member, port);
     }
 }
 
-static gboolean lock_folder(Cluster *cluster, const char *folder, GError **error)
+static gboolean lock_folder(LocalCluster *cluster, const char *folder, GError **error)
 {
     g_autofree char *real = realpath(folder, NULL);
     int fd = real ? open(real, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
@@ -118,19 +120,21 @@ static gboolean lock_folder(Cluster *cluster, const char *folder, GError **error
     return g_utf8_validate(real, -1, NULL) || fail(error, ERR_INVALID, "the path %s is not UTF-8", real);
 }
 
-static gboolean add_region(Cluster *cluster, char *name, GError **error)
+static gboolean add_region(LocalCluster *cluster, char *name, GError **error)
 {
-    Region region = { cluster, name,
-                      *name ? arena_printf(cluster->arena, "%s/regions/%s", cluster->folder, name)
-                            : cluster->folder };
+    LocalRegion region = { .cluster = cluster,
+                           .name = name,
+                           .folder =
+                               *name ? arena_printf(cluster->arena, "%s/regions/%s", cluster->folder, name)
+                                     : cluster->folder };
     message_append(cluster->arena, cluster, regions, arena_copy(cluster->arena, &region, sizeof region));
-    for (Role role = 0; role < ROLE_COUNT; role++)
+    for (MemberRole role = 0; role < ROLE_COUNT; role++)
         if (!load_role(cluster->regions[cluster->n_regions - 1], role, error))
             return FALSE;
     return TRUE;
 }
 
-static gboolean add_regions(Cluster *cluster, const char *list, GError **error)
+static gboolean add_regions(LocalCluster *cluster, const char *list, GError **error)
 {
     g_auto(GStrv) names = g_strsplit(list, ",", -1);
     if (g_strv_length(names) > MOST_REGIONS)
@@ -147,9 +151,9 @@ static gboolean add_regions(Cluster *cluster, const char *list, GError **error)
     return *names || add_region(cluster, "", error);
 }
 
-Cluster *cluster_open(const char *folder, const char *regions, Arena *arena, GError **error)
+LocalCluster *cluster_open(const char *folder, const char *regions, Arena *arena, GError **error)
 {
-    Cluster *cluster = arena_alloc(arena, sizeof *cluster);
+    LocalCluster *cluster = arena_alloc(arena, sizeof *cluster);
     cluster->arena = arena;
     if ((regions && !folder_make(folder, 0755, error)) || !lock_folder(cluster, folder, error))
         return NULL;
@@ -169,37 +173,37 @@ Cluster *cluster_open(const char *folder, const char *regions, Arena *arena, GEr
                   *kept ? kept : "none");
         return NULL;
     }
-    *cluster = (Cluster){ arena, cluster->folder };
+    *cluster = (LocalCluster){ .arena = arena, .folder = cluster->folder };
     return add_regions(cluster, regions, error) && file_replace(path, regions, strlen(regions), error)
                ? cluster
                : NULL;
 }
 
-static gboolean add_member(Region *region, Role role, GError **error)
+static gboolean add_member(LocalRegion *region, MemberRole role, GError **error)
 {
-    Cluster *cluster = region->cluster;
-    Member *member = next_member(region, role);
+    LocalCluster *cluster = region->cluster;
+    LocalMember *member = next_member(region, role);
     unsigned port = 0;
     if (!choose_port(cluster, &port, error) || !folder_make(member->folder, 0700, error))
         return FALSE;
     const char *text = arena_printf(cluster->arena, "%u\n", port);
     if (!file_replace(port_path(cluster, member), text, strlen(text), error))
         return FALSE;
-    enrol(cluster, member, port);
+    register_member(cluster, member, port);
     return TRUE;
 }
 
-gboolean cluster_grow(Cluster *cluster, const size_t counts[ROLE_COUNT], GError **error)
+gboolean cluster_grow(LocalCluster *cluster, const size_t counts[ROLE_COUNT], GError **error)
 {
     for (size_t i = 0; i < cluster->n_regions; i++)
-        for (Role role = 0; role < ROLE_COUNT; role++)
+        for (MemberRole role = 0; role < ROLE_COUNT; role++)
             while (cluster->regions[i]->counts[role] < counts[role])
                 if (!add_member(cluster->regions[i], role, error))
                     return FALSE;
     return TRUE;
 }
 
-Member *cluster_find(const Cluster *cluster, const char *name, GError **error)
+LocalMember *cluster_find(const LocalCluster *cluster, const char *name, GError **error)
 {
     g_autoptr(GString) names = g_string_new(NULL);
     for (size_t i = 0; i < cluster->n_members; i++) {

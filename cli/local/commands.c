@@ -25,7 +25,7 @@ static const struct {
 } sizes[ROLE_COUNT] = { { "etcd", 1, 7 }, { "schedulers", 1, 16 }, { "nodes", 2, 64 } };
 
 /* `regions` is as for cluster_open(). */
-static Cluster *open_cluster(Cli *cli, const char *regions, GError **error)
+static LocalCluster *open_cluster(Cli *cli, const char *regions, GError **error)
 {
     const char *folder = *cli_option(cli, "dir") ? cli_option(cli, "dir") : LOCAL_DEFAULT_DIR;
     if (geteuid() != 0) {
@@ -33,17 +33,17 @@ static Cluster *open_cluster(Cli *cli, const char *regions, GError **error)
         return NULL;
     }
     umask(022);
-    Cluster *cluster = cluster_open(folder, regions, cli->arena, error);
-    return cluster && configure_recall_variables(cluster, error) ? cluster : NULL;
+    LocalCluster *cluster = cluster_open(folder, regions, cli->arena, error);
+    return cluster && cluster_load_store_variables(cluster, error) ? cluster : NULL;
 }
 
-static Member *open_member(Cli *cli, GError **error)
+static LocalMember *open_member(Cli *cli, GError **error)
 {
-    const Cluster *cluster = open_cluster(cli, NULL, error);
+    const LocalCluster *cluster = open_cluster(cli, NULL, error);
     return cluster ? cluster_find(cluster, cli->operands[0], error) : NULL;
 }
 
-static gboolean show(const Cli *cli, Member *const *members, size_t count)
+static gboolean show(const Cli *cli, LocalMember *const *members, size_t count)
 {
     g_autoptr(Table) table = table_new(cli, "name state pid address log");
     for (size_t i = 0; i < count; i++) {
@@ -60,28 +60,31 @@ static gboolean show(const Cli *cli, Member *const *members, size_t count)
 }
 
 /* Fails with ERR_UNAVAILABLE if the schedulers do not count the node as ready yet. */
-static gboolean node_is_ready(const Cli *cli, const Member *node, GError **error)
+static gboolean check_node_is_ready(const Cli *cli, const LocalMember *node, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     Api__ListNodesRequest request = API__LIST_NODES_REQUEST__INIT;
     const Api__ListNodesResponse *list = rpc_call(cli->channel, "ListNodes", &request, 1000, arena, error);
-    for (size_t i = 0; list && i < list->n_nodes; i++)
-        if (g_str_equal(list->nodes[i]->name, node->name))
-            return list->nodes[i]->state == API__NODE_STATE__NODE_STATE_READY;
-    return FALSE;
+    if (!list)
+        return FALSE;
+    for (size_t i = 0; i < list->n_nodes; i++)
+        if (g_str_equal(list->nodes[i]->name, node->name) &&
+            list->nodes[i]->state == API__NODE_STATE__NODE_STATE_READY)
+            return TRUE;
+    return fail(error, ERR_UNAVAILABLE, "%s is not ready", node->name);
 }
 
-static gboolean await_joined(Cli *cli, const Member *node, GError **error)
+static gboolean await_joined(Cli *cli, const LocalMember *node, GError **error)
 {
     g_free(cli->config_path);
-    cli->config_path = g_strdup(region_path(node->region, CLIENT_CONFIG_FILE));
+    cli->config_path = g_strdup(local_region_path(node->region, CLIENT_CONFIG_FILE));
     g_clear_pointer(&cli->channel, rpc_channel_free);
     for (int64_t deadline = deadline_in(READY_TIMEOUT_MS), pause_ms = FIRST_POLL_MS;
          client_connect(cli, error) && member_await_start(node, error);
          coro_back_off(&pause_ms, LONGEST_POLL_MS)) {
-        if (node_is_ready(cli, node, error))
+        if (check_node_is_ready(cli, node, error))
             return TRUE;
-        if (*error && !error_is_transient(*error))
+        if (!error_is_transient(*error))
             return FALSE;
         g_clear_error(error);
         if (deadline_passed(deadline))
@@ -91,7 +94,7 @@ static gboolean await_joined(Cli *cli, const Member *node, GError **error)
 }
 
 /* Stops every member even if some fail to stop, and returns the first error. */
-static gboolean stop_all(Member *const *members, size_t count, GError **error)
+static gboolean stop_all(LocalMember *const *members, size_t count, GError **error)
 {
     for (size_t i = count; i--;) {
         g_autoptr(GError) cause = NULL;
@@ -106,15 +109,15 @@ static gboolean stop_all(Member *const *members, size_t count, GError **error)
     return !*error;
 }
 
-static gboolean start_role(Cli *cli, const Cluster *cluster, Role role, GError **error)
+static gboolean start_role(Cli *cli, const LocalCluster *cluster, MemberRole role, GError **error)
 {
     for (size_t i = 0; i < cluster->n_members; i++) {
-        const Member *member = cluster->members[i];
+        const LocalMember *member = cluster->members[i];
         if (member->role == role && !member_pid(member) && !member_start(member, error))
             return FALSE;
     }
     for (size_t i = 0; i < cluster->n_members; i++) {
-        const Member *member = cluster->members[i];
+        const LocalMember *member = cluster->members[i];
         if (member->role == role &&
             !(role == ROLE_NODE ? await_joined(cli, member, error) : member_await_start(member, error)))
             return FALSE;
@@ -123,12 +126,12 @@ static gboolean start_role(Cli *cli, const Cluster *cluster, Role role, GError *
 }
 
 /* If the cluster was down and fails to come up, the members that did start are stopped again. */
-static gboolean start_all(Cli *cli, const Cluster *cluster, GError **error)
+static gboolean start_all(Cli *cli, const LocalCluster *cluster, GError **error)
 {
     gboolean was_down = TRUE;
     for (size_t i = 0; i < cluster->n_members; i++)
         was_down &= !member_pid(cluster->members[i]);
-    for (Role role = 0; role < ROLE_COUNT; role++) {
+    for (MemberRole role = 0; role < ROLE_COUNT; role++) {
         g_autoptr(GError) ignored = NULL;
         if (start_role(cli, cluster, role, error))
             continue;
@@ -140,7 +143,8 @@ static gboolean start_all(Cli *cli, const Cluster *cluster, GError **error)
 }
 
 /* Every member's config names the etcd members or the schedulers, so only nodes can be added. */
-static gboolean choose_count(const Cli *cli, const Cluster *cluster, Role role, size_t *count, GError **error)
+static gboolean choose_count(const Cli *cli, const LocalCluster *cluster, MemberRole role, size_t *count,
+                             GError **error)
 {
     const size_t *counts = cluster->regions[0]->counts;
     size_t present = counts[role];
@@ -169,7 +173,7 @@ static gboolean read_egress(const Cli *cli, Settings *settings, GError **error)
 
 static gboolean up(Cli *cli, GError **error)
 {
-    Settings settings = { cli_option(cli, "store"), NODE_LEASE_MS };
+    Settings settings = { .store = cli_option(cli, "store"), .node_lease_ms = NODE_LEASE_MS };
     size_t counts[ROLE_COUNT];
     if (!cli_duration(cli, "node-lease", &settings.node_lease_ms, error) ||
         !cli_positive_duration(cli, "grace", &settings.grace_ms, error) ||
@@ -177,12 +181,12 @@ static gboolean up(Cli *cli, GError **error)
         return FALSE;
     if (!node_lease_is_valid(settings.node_lease_ms))
         return fail(error, ERR_INVALID, "--node-lease must be " NODE_LEASE_RULE);
-    Cluster *cluster = open_cluster(cli, cli_option(cli, "regions"), error);
-    for (Role role = 0; cluster && role < ROLE_COUNT; role++)
+    LocalCluster *cluster = open_cluster(cli, cli_option(cli, "regions"), error);
+    for (MemberRole role = 0; cluster && role < ROLE_COUNT; role++)
         if (!choose_count(cli, cluster, role, &counts[role], error))
             return FALSE;
     progress_begin("Starting the cluster");
-    if (!cluster || !cluster_grow(cluster, counts, error) || !configure(cluster, settings, error) ||
+    if (!cluster || !cluster_grow(cluster, counts, error) || !cluster_configure(cluster, settings, error) ||
         !start_all(cli, cluster, error))
         return FALSE;
     show(cli, cluster->members, cluster->n_members);
@@ -195,24 +199,24 @@ static gboolean up(Cli *cli, GError **error)
 
 static gboolean ps(Cli *cli, GError **error)
 {
-    const Cluster *cluster = open_cluster(cli, NULL, error);
+    const LocalCluster *cluster = open_cluster(cli, NULL, error);
     return cluster && show(cli, cluster->members, cluster->n_members);
 }
 
 static gboolean down(Cli *cli, GError **error)
 {
-    const Cluster *cluster = open_cluster(cli, NULL, error);
+    const LocalCluster *cluster = open_cluster(cli, NULL, error);
     progress_begin("Stopping the cluster");
     return cluster && stop_all(cluster->members, cluster->n_members, error);
 }
 
 static gboolean kill_member(Cli *cli, GError **error)
 {
-    Member *member = open_member(cli, error);
+    LocalMember *member = open_member(cli, error);
     return member && member_stop(member, SIGKILL, error) && show(cli, &member, 1);
 }
 
-static gboolean control_plane_is_up(const Region *region)
+static gboolean control_plane_is_up(const LocalRegion *region)
 {
     size_t running[ROLE_COUNT] = { 0 };
     for (size_t i = 0; i < region->n_members; i++)
@@ -222,8 +226,8 @@ static gboolean control_plane_is_up(const Region *region)
 
 static gboolean start(Cli *cli, GError **error)
 {
-    const Cluster *cluster = open_cluster(cli, NULL, error);
-    Member *member = cluster ? cluster_find(cluster, cli->operands[0], error) : NULL;
+    const LocalCluster *cluster = open_cluster(cli, NULL, error);
+    LocalMember *member = cluster ? cluster_find(cluster, cli->operands[0], error) : NULL;
     if (!member || (!member_pid(member) && !member_start(member, error)))
         return FALSE;
     progress_begin("Starting %s", member->name);
@@ -239,7 +243,7 @@ static gboolean start(Cli *cli, GError **error)
 
 static gboolean destroy(Cli *cli, GError **error)
 {
-    Member *member = open_member(cli, error);
+    LocalMember *member = open_member(cli, error);
     if (member && member->role != ROLE_NODE)
         return fail(error, ERR_INVALID, "only a node can be destroyed; for %s, use `local kill`",
                     member->name);
@@ -248,8 +252,11 @@ static gboolean destroy(Cli *cli, GError **error)
 }
 
 const Command local_commands[] = {
-    { "local up", "", 0, 0, "Start a cluster on this machine, or start it again with its data", up,
-      OPTIONS(
+    { .name = "local up",
+      .operands = "",
+      .summary = "Start a cluster on this machine, or start it again with its data",
+      .run = up,
+      .options = OPTIONS(
           DIR_OPTION, { "nodes", "N", "Node agents; 2 by default" },
           { "schedulers", "N", "Schedulers; 1 by default" }, { "etcd", "N", "etcd members; 1 by default" },
           { "regions", "A,B", "For a new cluster: regions, each with that many of each" },
@@ -257,12 +264,36 @@ const Command local_commands[] = {
           { "allow-private", "CIDR", "Let rules reach this private range; may be repeated" },
           { "node-lease", "DURATION", "For a new cluster: a node that is silent for this long is lost; 5s" },
           { "grace", "DURATION", "For new nodes: the time to answer a suspend or a cancel; 10s" }) },
-    { "local ps", "", 0, 0, "List its processes", ps, OPTIONS(DIR_OPTION) },
-    { "local down", "", 0, 0, "Stop it with its sandboxes, and keep its data", down, OPTIONS(DIR_OPTION) },
-    { "local kill", "PROCESS", 1, 1, "Send SIGKILL to one process, such as node-1, scheduler-1 or etcd-1",
-      kill_member, OPTIONS(DIR_OPTION) },
-    { "local start", "PROCESS", 1, 1, "Start one process again", start, OPTIONS(DIR_OPTION) },
-    { "local destroy", "NODE", 1, 1, "Lose a machine: its agent, sandboxes and disks", destroy,
-      OPTIONS(DIR_OPTION) },
+    { .name = "local ps",
+      .operands = "",
+      .summary = "List its processes",
+      .run = ps,
+      .options = OPTIONS(DIR_OPTION) },
+    { .name = "local down",
+      .operands = "",
+      .summary = "Stop it with its sandboxes, and keep its data",
+      .run = down,
+      .options = OPTIONS(DIR_OPTION) },
+    { .name = "local kill",
+      .operands = "PROCESS",
+      .least = 1,
+      .most = 1,
+      .summary = "Send SIGKILL to one process, such as node-1, scheduler-1 or etcd-1",
+      .run = kill_member,
+      .options = OPTIONS(DIR_OPTION) },
+    { .name = "local start",
+      .operands = "PROCESS",
+      .least = 1,
+      .most = 1,
+      .summary = "Start one process again",
+      .run = start,
+      .options = OPTIONS(DIR_OPTION) },
+    { .name = "local destroy",
+      .operands = "NODE",
+      .least = 1,
+      .most = 1,
+      .summary = "Lose a machine: its agent, sandboxes and disks",
+      .run = destroy,
+      .options = OPTIONS(DIR_OPTION) },
     { NULL },
 };

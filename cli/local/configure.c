@@ -17,20 +17,20 @@
 #define STORE_VARIABLES "keys/store.ini"
 #define VARIABLES_GROUP "environment"
 
-static Config__Tls *issue(const Region *region, const Member *member, const char *authority, const char *name,
-                          GError **error)
+static Config__Tls *issue(const LocalRegion *region, const LocalMember *member, const char *authority,
+                          const char *name, GError **error)
 {
-    return keys_issue(region_path(region, authority), member->folder, name, ON_LOOPBACK,
+    return keys_issue(local_region_path(region, authority), member->folder, name, ON_LOOPBACK,
                       region->cluster->arena, error);
 }
 
-static char *address_of(const Region *region, const Member *member, const char *scheme, int port)
+static char *address_of(const LocalRegion *region, const LocalMember *member, const char *scheme, int port)
 {
     return arena_printf(region->cluster->arena, "%s127.0.0.1:%u", scheme, member->ports[port]);
 }
 
 /* Returns one address for each member of the role. */
-static char **addresses_of(const Region *region, Role role, const char *scheme, int port)
+static char **addresses_of(const LocalRegion *region, MemberRole role, const char *scheme, int port)
 {
     char **addresses = arena_array(region->cluster->arena, char *, region->counts[role]), **next = addresses;
     for (size_t i = 0; i < region->n_members; i++)
@@ -39,7 +39,7 @@ static char **addresses_of(const Region *region, Role role, const char *scheme, 
     return addresses;
 }
 
-static gboolean configure_etcd(const Region *region, const Member *member, GError **error)
+static gboolean configure_etcd(const LocalRegion *region, const LocalMember *member, GError **error)
 {
     const Config__Tls *tls = issue(region, member, ETCD_CA, "etcd", error);
     if (!tls)
@@ -58,32 +58,32 @@ static gboolean configure_etcd(const Region *region, const Member *member, GErro
     return write_text(member->config_path, etcd_format_config(&etcd), error);
 }
 
-static void add_peers(const Region *region, const Member *member, Config__Scheduler *config)
+static void add_peers(const LocalRegion *region, const LocalMember *member, Config__Scheduler *config)
 {
-    const Cluster *cluster = region->cluster;
+    const LocalCluster *cluster = region->cluster;
     config->region = region->name;
     for (size_t i = 0; i < cluster->n_regions; i++) {
-        const Region *other = cluster->regions[i];
+        const LocalRegion *other = cluster->regions[i];
         if (other == region)
             continue;
         Config__Peer *peer = message_new(cluster->arena, &config__peer__descriptor);
         peer->name = other->name;
         peer->endpoints = addresses_of(other, ROLE_SCHEDULER, "", 3);
         peer->n_endpoints = other->counts[ROLE_SCHEDULER];
-        peer->ca_file = region_path(other, CLUSTER_CA ".crt");
+        peer->ca_file = local_region_path(other, CLUSTER_CA ".crt");
         message_append(cluster->arena, config, peers, peer);
         config->peer_listen = address_of(region, member, "", 3);
     }
 }
 
-static gboolean configure_scheduler(const Region *region, const Member *member, const Settings *settings,
-                                    GError **error)
+static gboolean configure_scheduler(const LocalRegion *region, const LocalMember *member,
+                                    const Settings *settings, GError **error)
 {
     Config__Etcd etcd = CONFIG__ETCD__INIT;
     etcd.endpoints = addresses_of(region, ROLE_ETCD, "https://", 0);
     etcd.n_endpoints = region->counts[ROLE_ETCD];
     Config__Authority authority = CONFIG__AUTHORITY__INIT;
-    authority.key_file = region_path(region, CLUSTER_CA ".key");
+    authority.key_file = local_region_path(region, CLUSTER_CA ".key");
     authority.endpoints = addresses_of(region, ROLE_SCHEDULER, "", 0);
     authority.uplinks = addresses_of(region, ROLE_SCHEDULER, "", 1);
     authority.n_endpoints = authority.n_uplinks = region->counts[ROLE_SCHEDULER];
@@ -95,8 +95,8 @@ static gboolean configure_scheduler(const Region *region, const Member *member, 
     config.metrics_listen = address_of(region, member, "", 2);
     config.etcd = &etcd;
     config.store = settings->store;
-    config.master_key_file = region_path(region, MASTER_KEY);
-    config.admin_token_file = region_path(region, ADMIN_TOKEN);
+    config.master_key_file = local_region_path(region, MASTER_KEY);
+    config.admin_token_file = local_region_path(region, ADMIN_TOKEN);
     config.egress = settings->egress;
     config.node_lease_ms = settings->node_lease_ms;
     add_peers(region, member, &config);
@@ -105,7 +105,7 @@ static gboolean configure_scheduler(const Region *region, const Member *member, 
            write_text(member->config_path, yaml_format(&config), error);
 }
 
-static gboolean configure_node(const Region *region, const Member *member, const Settings *settings,
+static gboolean configure_node(const LocalRegion *region, const LocalMember *member, const Settings *settings,
                                GError **error)
 {
     Config__Node config = CONFIG__NODE__INIT;
@@ -137,17 +137,17 @@ static gboolean give_client_to_user(const char *folder, Arena *arena, GError **e
 
 /* Writes a client config that lists the schedulers of all regions, so the CLI calls the first region that
  * is up. */
-static gboolean configure_shared_client(const Cluster *cluster, GError **error)
+static gboolean configure_shared_client(const LocalCluster *cluster, GError **error)
 {
     const char *path = cluster_path(cluster, CLIENT_CONFIG_FILE);
     g_autoptr(GString) authorities = g_string_new(NULL);
-    g_autofree char *token = file_read_text(region_path(cluster->regions[0], ADMIN_TOKEN), error);
+    g_autofree char *token = file_read_text(local_region_path(cluster->regions[0], ADMIN_TOKEN), error);
     Config__Client config = CONFIG__CLIENT__INIT;
     config.ca_file = cluster_path(cluster, CLIENT_CA);
     config.token = token;
     for (size_t i = 0; token && i < cluster->n_regions; i++) {
-        const Region *region = cluster->regions[i];
-        g_autofree char *authority = file_read_text(region_path(region, CLIENT_CA), error);
+        const LocalRegion *region = cluster->regions[i];
+        g_autofree char *authority = file_read_text(local_region_path(region, CLIENT_CA), error);
         if (!authority)
             return FALSE;
         g_string_append_printf(authorities, "%s\n", authority);
@@ -166,9 +166,9 @@ static gboolean try_store(Store *store, GError **error)
     return store_put(store, key, binary_from_string(""), error) && store_delete(store, key, error);
 }
 
-gboolean configure_recall_variables(const Cluster *cluster, GError **error)
+gboolean cluster_load_store_variables(const LocalCluster *cluster, GError **error)
 {
-    const char *path = region_path(cluster->regions[0], STORE_VARIABLES);
+    const char *path = local_region_path(cluster->regions[0], STORE_VARIABLES);
     g_autoptr(GKeyFile) file = g_key_file_new();
     if (!path_exists(path))
         return TRUE;
@@ -185,21 +185,21 @@ gboolean configure_recall_variables(const Cluster *cluster, GError **error)
     return TRUE;
 }
 
-static gboolean keep_variables(const Cluster *cluster, GError **error)
+static gboolean save_store_variables(const LocalCluster *cluster, GError **error)
 {
     g_autoptr(GKeyFile) file = g_key_file_new();
     g_auto(GStrv) names = g_listenv();
     for (char **name = names; *name; name++)
         if (store_is_variable(*name))
             g_key_file_set_string(file, VARIABLES_GROUP, *name, g_getenv(*name));
-    return write_text(region_path(cluster->regions[0], STORE_VARIABLES), g_key_file_to_data(file, NULL, NULL),
-                      error);
+    return write_text(local_region_path(cluster->regions[0], STORE_VARIABLES),
+                      g_key_file_to_data(file, NULL, NULL), error);
 }
 
 /* Sets settings->store to the region's own part of the store. `config` is the region's existing config, or
  * NULL for a new cluster. */
-static gboolean settle_store(const Region *region, const Config__Scheduler *config, Settings *settings,
-                             GError **error)
+static gboolean resolve_store(const LocalRegion *region, const Config__Scheduler *config, Settings *settings,
+                              GError **error)
 {
     Arena *arena = region->cluster->arena;
     if (*settings->store && *region->name)
@@ -210,7 +210,7 @@ static gboolean settle_store(const Region *region, const Config__Scheduler *conf
     if (absolute)
         settings->store = arena_strdup(arena, absolute);
     if (!config) {
-        settings->store = *settings->store ? settings->store : region_path(region, "store");
+        settings->store = *settings->store ? settings->store : local_region_path(region, "store");
         if (!scheme && !folder_make(settings->store, 0700, error))
             return FALSE;
         g_autoptr(Store) store = store_open(settings->store, error);
@@ -223,8 +223,8 @@ static gboolean settle_store(const Region *region, const Config__Scheduler *conf
     return TRUE;
 }
 
-static gboolean configure_member(const Region *region, const Member *member, const Settings *settings,
-                                 GError **error)
+static gboolean configure_member(const LocalRegion *region, const LocalMember *member,
+                                 const Settings *settings, GError **error)
 {
     if (member->role == ROLE_ETCD)
         return configure_etcd(region, member, error);
@@ -233,7 +233,7 @@ static gboolean configure_member(const Region *region, const Member *member, con
 }
 
 /* A running member would keep its old ranges, so a change is refused rather than half applied. */
-static gboolean settle_egress(const Config__Scheduler *config, Settings *settings, GError **error)
+static gboolean resolve_egress(const Config__Scheduler *config, Settings *settings, GError **error)
 {
     const Config__Egress *present = config->egress, *wanted = settings->egress;
     for (size_t i = 0; wanted && i < wanted->n_allow_private; i++) {
@@ -251,15 +251,15 @@ static gboolean settle_egress(const Config__Scheduler *config, Settings *setting
 }
 
 /* All regions get the admin token of the first region. */
-static gboolean make_keys(const Region *region, GError **error)
+static gboolean make_keys(const LocalRegion *region, GError **error)
 {
-    const Region *first = region->cluster->regions[0];
+    const LocalRegion *first = region->cluster->regions[0];
     return keys_make(region->folder, NULL, error) &&
-           (region == first || path_exists(region_path(region, CLIENT_CONFIG_FILE)) ||
-            copy_file(region_path(first, ADMIN_TOKEN), region_path(region, ADMIN_TOKEN), error));
+           (region == first || path_exists(local_region_path(region, CLIENT_CONFIG_FILE)) ||
+            copy_file(local_region_path(first, ADMIN_TOKEN), local_region_path(region, ADMIN_TOKEN), error));
 }
 
-static gboolean configure_region(const Region *region, Settings settings, GError **error)
+static gboolean configure_region(const LocalRegion *region, Settings settings, GError **error)
 {
     /* The settings of a region are those that its first scheduler was given. */
     Arena *arena = region->cluster->arena;
@@ -268,9 +268,9 @@ static gboolean configure_region(const Region *region, Settings settings, GError
     if ((path_exists(path) && !(first = yaml_read(arena, &config__scheduler__descriptor, path, error))) ||
         !folder_make(region->folder, 0755, error))
         return FALSE;
-    if (!settle_store(region, first, &settings, error) ||
-        (first && !settle_egress(first, &settings, error)) || !make_keys(region, error) ||
-        (g_str_has_prefix(settings.store, "s3:") && !keep_variables(region->cluster, error)))
+    if (!resolve_store(region, first, &settings, error) ||
+        (first && !resolve_egress(first, &settings, error)) || !make_keys(region, error) ||
+        (g_str_has_prefix(settings.store, "s3:") && !save_store_variables(region->cluster, error)))
         return FALSE;
     for (size_t i = 0; i < region->n_members; i++)
         if (!path_exists(region->members[i]->config_path) &&
@@ -281,7 +281,7 @@ static gboolean configure_region(const Region *region, Settings settings, GError
            give_client_to_user(region->folder, arena, error);
 }
 
-gboolean configure(const Cluster *cluster, Settings settings, GError **error)
+gboolean cluster_configure(const LocalCluster *cluster, Settings settings, GError **error)
 {
     for (size_t i = 0; i < cluster->n_regions; i++)
         if (!configure_region(cluster->regions[i], settings, error))

@@ -12,6 +12,6 @@ typedef struct {
 
 /* Writes the keys and configs that are missing. The user's edits are kept, and an interrupted run is
  * completed. */
-gboolean configure(const Cluster *cluster, Settings settings, GError **error);
+gboolean cluster_configure(const LocalCluster *cluster, Settings settings, GError **error);
 /* Sets the AWS_* variables that the cluster was last started with, except those that are already set. */
-gboolean configure_recall_variables(const Cluster *cluster, GError **error);
+gboolean cluster_load_store_variables(const LocalCluster *cluster, GError **error);

@@ -18,7 +18,7 @@
 /* In /proc/PID/stat, counted from the field after the name. */
 #define START_TIME_FIELD 19
 
-static char *record_path(const Member *member)
+static char *record_path(const LocalMember *member)
 {
     return g_build_filename(member->folder, "pid", NULL);
 }
@@ -26,27 +26,29 @@ static char *record_path(const Member *member)
 /* Returns a process's id, start time and boot id as one string, or NULL if there is no such process. */
 static char *identify(pid_t pid)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid), *status = file_read_text(path, NULL);
-    g_autofree char *boot = file_read_text("/proc/sys/kernel/random/boot_id", NULL);
-    if (!status || !boot)
+    g_autoptr(GError) ignored = NULL;
+    g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid), *status = file_read_text(path, &ignored);
+    g_autofree char *boot = status ? file_read_text("/proc/sys/kernel/random/boot_id", &ignored) : NULL;
+    if (!boot)
         return NULL;
     g_auto(GStrv) fields = g_strsplit(strrchr(status, ')') + 2, " ", -1);
     return g_strdup_printf("%d %s %s", pid, fields[START_TIME_FIELD], boot);
 }
 
 /* Returns a pidfd of the member's process, or -1 if it is not running. */
-static int open_process(const Member *member, pid_t *pid)
+static int open_process(const LocalMember *member, pid_t *pid)
 {
-    g_autofree char *path = record_path(member), *recorded = file_read_text(path, NULL);
+    g_autoptr(GError) ignored = NULL;
+    g_autofree char *path = record_path(member), *recorded = file_read_text(path, &ignored);
     *pid = recorded ? (pid_t)strtol(recorded, NULL, 10) : 0;
     auto_fd process = *pid > 0 ? pidfd_open(*pid, 0) : -1;
     g_autofree char *found = process >= 0 ? identify(*pid) : NULL;
-    gboolean running =
-        found && g_str_equal(found, recorded) && poll(&(struct pollfd){ process, POLLIN }, 1, 0) == 0;
+    gboolean running = found && g_str_equal(found, recorded) &&
+                       poll(&(struct pollfd){ .fd = process, .events = POLLIN }, 1, 0) == 0;
     return running ? g_steal_fd(&process) : -1;
 }
 
-pid_t member_pid(const Member *member)
+pid_t member_pid(const LocalMember *member)
 {
     pid_t pid = 0;
     auto_fd process = open_process(member, &pid);
@@ -55,14 +57,14 @@ pid_t member_pid(const Member *member)
 
 /* Where the controllers are on cgroup2, a node agent needs a cgroup of its own, which it must get from
  * systemd. */
-static gboolean needs_scope(const Member *member)
+static gboolean needs_scope(const LocalMember *member)
 {
     return member->role == ROLE_NODE &&
            g_file_test("/sys/fs/cgroup/cgroup.controllers", G_FILE_TEST_EXISTS) &&
            g_file_test("/run/systemd/system", G_FILE_TEST_IS_DIR);
 }
 
-gboolean member_start(const Member *member, GError **error)
+gboolean member_start(const LocalMember *member, GError **error)
 {
     g_autofree char *program = member->role == ROLE_ETCD   ? g_find_program_in_path("etcd")
                                : member->role == ROLE_NODE ? sibling_program("torpor-node")
@@ -92,7 +94,7 @@ gboolean member_start(const Member *member, GError **error)
     return FALSE;
 }
 
-static char *last_log_line(const Member *member)
+static char *last_log_line(const LocalMember *member)
 {
     char tail[LOG_TAIL_BYTES] = "";
     auto_fd log = open(member->log_path, O_RDONLY | O_CLOEXEC);
@@ -118,12 +120,13 @@ static gboolean listens_on(int socket, unsigned port)
 
 /* Inspects the member's own sockets. A test connection would also succeed if another program had taken the
  * port. */
-static gboolean is_listening(const Member *member)
+static gboolean is_listening(const LocalMember *member)
 {
     pid_t pid = 0;
     auto_fd process = open_process(member, &pid);
     g_autofree char *folder = g_strdup_printf("/proc/%d/fd", pid);
-    g_auto(GStrv) numbers = process >= 0 ? folder_list(folder, NULL) : NULL;
+    g_autoptr(GError) ignored = NULL;
+    g_auto(GStrv) numbers = process >= 0 ? folder_list(folder, &ignored) : NULL;
     for (char **number = numbers; number && *number; number++) {
         auto_fd copy = pidfd_getfd(process, (int)strtol(*number, NULL, 10), 0);
         if (copy >= 0 && listens_on(copy, member->ports[0]))
@@ -132,7 +135,7 @@ static gboolean is_listening(const Member *member)
     return FALSE;
 }
 
-gboolean member_await_start(const Member *member, GError **error)
+gboolean member_await_start(const LocalMember *member, GError **error)
 {
     for (int64_t deadline = deadline_in(START_TIMEOUT_S * 1000L), pause_ms = FIRST_POLL_MS;;
          coro_back_off(&pause_ms, LONGEST_POLL_MS)) {
@@ -148,7 +151,7 @@ gboolean member_await_start(const Member *member, GError **error)
     }
 }
 
-gboolean member_stop(const Member *member, int signal, GError **error)
+gboolean member_stop(const LocalMember *member, int signal, GError **error)
 {
     pid_t pid = 0;
     auto_fd process = open_process(member, &pid);
@@ -161,7 +164,7 @@ gboolean member_stop(const Member *member, int signal, GError **error)
     return process < 0 || fail(error, ERR_TIMEOUT, "%s, process %d, does not exit", member->name, pid);
 }
 
-gboolean member_release(const Member *member, GError **error)
+gboolean member_release(const LocalMember *member, GError **error)
 {
     g_autofree char *program = sibling_program("torpor-node");
     return !g_file_test(member->state_dir, G_FILE_TEST_EXISTS) ||

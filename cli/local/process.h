@@ -10,11 +10,11 @@
 #define LONGEST_POLL_MS 50
 
 /* Returns zero if the member is not running. */
-pid_t member_pid(const Member *member);
-gboolean member_start(const Member *member, GError **error);
+pid_t member_pid(const LocalMember *member);
+gboolean member_start(const LocalMember *member, GError **error);
 /* Yields until the member listens. If it exits instead, the error quotes the end of its log. */
-gboolean member_await_start(const Member *member, GError **error);
+gboolean member_await_start(const LocalMember *member, GError **error);
 /* Sends the signal if the member is running, and yields until it has exited. */
-gboolean member_stop(const Member *member, int signal, GError **error);
+gboolean member_stop(const LocalMember *member, int signal, GError **error);
 /* For a node whose agent is stopped: ends its sandboxes and detaches their disks. */
-gboolean member_release(const Member *member, GError **error);
+gboolean member_release(const LocalMember *member, GError **error);

@@ -76,18 +76,19 @@ static gboolean write_etcd(const Draft *draft, GError **error)
         members = arena_printf(arena, "%s%s%s=%s", members, i ? "," : "", plane->hosts[i],
                                control_peer_url(arena, plane->hosts[i]));
     EtcdMember member = {
-        draft->host,
-        arena_printf(arena, "%s/etcd", plane->state_dir),
-        arena_printf(arena, "https://%s", host_endpoint(arena, draft->host, PORT_ETCD)),
-        arena_printf(arena, "https://%s", host_listen(arena, draft->host, PORT_ETCD)),
-        control_peer_url(arena, draft->host),
-        arena_printf(arena, "https://%s", host_listen(arena, draft->host, PORT_ETCD_PEERS)),
-        members,
-        plane->is_running,
-        ETCD_HEARTBEAT_MS,
+        .name = draft->host,
+        .data_dir = arena_printf(arena, "%s/etcd", plane->state_dir),
+        .client_url = arena_printf(arena, "https://%s", host_endpoint(arena, draft->host, PORT_ETCD)),
+        .listen_client_url = arena_printf(arena, "https://%s", host_listen(arena, draft->host, PORT_ETCD)),
+        .peer_url = control_peer_url(arena, draft->host),
+        .listen_peer_url =
+            arena_printf(arena, "https://%s", host_listen(arena, draft->host, PORT_ETCD_PEERS)),
+        .members = members,
+        .is_added = plane->is_running,
+        .heartbeat_ms = ETCD_HEARTBEAT_MS,
         /* etcd's JSON gateway connects to it on loopback, and so do its peers if they share the machine. */
-        issue(draft, ETCD_CA, "etcd",
-              arena_printf(arena, "%s,IP:127.0.0.1", host_alt_name(arena, draft->host)), error),
+        .tls = issue(draft, ETCD_CA, "etcd",
+                     arena_printf(arena, "%s,IP:127.0.0.1", host_alt_name(arena, draft->host)), error),
     };
     return member.tls && write_text(out_path(draft, ETCD_CONFIG_FILE), etcd_format_config(&member), error);
 }
@@ -140,7 +141,7 @@ static gboolean share(const Draft *draft, GError **error)
 
 gboolean control_write(const ControlPlane *plane, const char *host, const char *out, GError **error)
 {
-    Draft draft = { plane, plane->arena, host, out };
+    Draft draft = { .plane = plane, .arena = plane->arena, .host = host, .out = out };
     if (!g_str_equal(out, plane->folder))
         return folder_make(out, 0755, error) && copy_keys(&draft, error) && write_etcd(&draft, error) &&
                write_scheduler(&draft, error) && share(&draft, error);

@@ -45,8 +45,8 @@ static const Api__Invitation *decode_token(const char *token, Arena *arena)
     const Api__Invitation *invitation =
         message_decode(arena, &api__invitation__descriptor, data, size, &ignored);
     g_auto(Certificate) authority = { 0 };
-    return invitation && invitation->n_endpoints && name_check("node", invitation->name, NULL) &&
-                   certificate_parse(&authority, invitation->authority, NULL)
+    return invitation && invitation->n_endpoints && name_check("node", invitation->name, &ignored) &&
+                   certificate_parse(&authority, invitation->authority, &ignored)
                ? invitation
                : NULL;
 }
@@ -70,11 +70,12 @@ static gboolean check_same_node(const Config__Tls *tls, const Api__Invitation *i
     g_autofree char *authorities = file_read_text(tls->ca_file, error);
     if (!authorities)
         return FALSE;
-    if (!pki_verify(invitation->authority, authorities, NULL))
+    g_autoptr(GError) ignored = NULL;
+    if (!pki_verify(invitation->authority, authorities, &ignored))
         return fail(error, ERR_EXISTS, "this host is a node of another cluster");
-    g_autofree char *pem = file_read_text(tls->cert_file, NULL);
+    g_autofree char *pem = file_read_text(tls->cert_file, &ignored);
     g_auto(Certificate) own = { 0 };
-    g_autofree char *name = pem && certificate_parse(&own, pem, NULL) ? pki_node_name(own.name) : NULL;
+    g_autofree char *name = pem && certificate_parse(&own, pem, &ignored) ? pki_node_name(own.name) : NULL;
     return !name || g_str_equal(name, invitation->name) ||
            fail(error, ERR_EXISTS, "this host is node %s, and the token is for %s", name, invitation->name);
 }
@@ -135,9 +136,12 @@ static const Api__JoinNodeResponse *redeem(Cli *cli, const Api__Invitation *invi
     request.name = invitation->name;
     request.secret = invitation->secret;
     request.public_key = public_key;
-    RpcTls tls = { invitation->authority };
-    cli->channel = rpc_channel_new(&(RpcChannelOptions){ &api__torpor__descriptor, invitation->endpoints,
-                                                         invitation->n_endpoints, &tls, PKI_SCHEDULER_NAME });
+    RpcTls tls = { .ca = invitation->authority };
+    cli->channel = rpc_channel_new(&(RpcChannelOptions){ .service = &api__torpor__descriptor,
+                                                         .endpoints = invitation->endpoints,
+                                                         .endpoint_count = invitation->n_endpoints,
+                                                         .tls = &tls,
+                                                         .server_name = PKI_SCHEDULER_NAME });
     return client_call(cli, "JoinNode", &request, error);
 }
 

@@ -5,8 +5,8 @@
 #include "common/config/yaml.h"
 #include "torpor/config/v1/config.pb-c.h"
 
-#define PATIENCE_MS 5000
-#define STEADY_MS 1000
+#define TIMEOUT_MS 5000
+#define STABLE_MS 1000
 #define LONGEST_PAUSE_MS 500
 
 static const char *find_config(const Cli *cli, GError **error)
@@ -53,8 +53,11 @@ gboolean client_connect(Cli *cli, GError **error)
         !(rpc_tls_load(&tls, cli->arena, config->ca_file, "", "", error) || fail_in(error, "ca_file: ")))
         return yaml_blame(&config__client__descriptor, path, error);
     cli->endpoint_count = config->n_endpoints;
-    cli->channel = rpc_channel_new(&(RpcChannelOptions){ &api__torpor__descriptor, config->endpoints,
-                                                         config->n_endpoints, &tls, .token = config->token });
+    cli->channel = rpc_channel_new(&(RpcChannelOptions){ .service = &api__torpor__descriptor,
+                                                         .endpoints = config->endpoints,
+                                                         .endpoint_count = config->n_endpoints,
+                                                         .tls = &tls,
+                                                         .token = config->token });
     return TRUE;
 }
 
@@ -63,8 +66,8 @@ gboolean client_retry(Retry *retry, GError **error)
     if (!error_is(*error, ERR_UNAVAILABLE))
         return FALSE;
     if (!retry->deadline)
-        *retry =
-            (Retry){ .deadline = deadline_in(retry->patience_ms ? retry->patience_ms : PATIENCE_MS), 10 };
+        *retry = (Retry){ .deadline = deadline_in(retry->timeout_ms ? retry->timeout_ms : TIMEOUT_MS),
+                          .delay_ms = 10 };
     if (deadline_passed(retry->deadline) || !coro_back_off(&retry->delay_ms, LONGEST_PAUSE_MS))
         return FALSE;
     g_clear_error(error);
@@ -115,7 +118,13 @@ void *client_receive(const Cli *cli, RpcCall *call, GError **error)
     return response;
 }
 
-static void read_once(const Cli *cli, const Reading *reading, GError **error)
+gboolean client_send(RpcCall *call, const void *request)
+{
+    g_autoptr(GError) ignored = NULL;
+    return rpc_send(call, request, &ignored);
+}
+
+static void read_once(const Cli *cli, const ResumableStream *reading, GError **error)
 {
     g_autoptr(RpcCall) call = rpc_open(cli->channel, reading->method, reading->request, 0);
     for (;;) {
@@ -127,14 +136,14 @@ static void read_once(const Cli *cli, const Reading *reading, GError **error)
     }
 }
 
-gboolean client_read(const Cli *cli, const Reading *reading, GError **error)
+gboolean client_read(const Cli *cli, const ResumableStream *reading, GError **error)
 {
     Retry retry = { 0 };
     do {
-        int64_t steady_at = deadline_in(STEADY_MS), cursor = *reading->cursor;
+        int64_t stable_at = deadline_in(STABLE_MS), cursor = *reading->cursor;
         read_once(cli, reading, error);
-        if (reading->follows && (*reading->cursor != cursor || deadline_passed(steady_at)))
-            retry = (Retry){ FOLLOW_PATIENCE_MS };
+        if (reading->follows && (*reading->cursor != cursor || deadline_passed(stable_at)))
+            retry = (Retry){ .timeout_ms = FOLLOW_RETRY_MS };
     } while (client_retry(&retry, error));
     return !*error;
 }

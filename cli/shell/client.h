@@ -24,17 +24,22 @@ const ProtobufCFieldDescriptor *client_field(const void *message, const char *na
 
 /* Returns the first response of a call, and fails if there is none. */
 void *client_receive(const Cli *cli, RpcCall *call, GError **error);
+/* Sends one request of a streaming call. Returns FALSE if the call has ended; the next receive reports why.
+ */
+gboolean client_send(RpcCall *call, const void *request);
 
 /* Returns the idempotency key that makes a call safe to repeat: the value of --key, or else a random one. */
 char *client_key(const Cli *cli);
 
 /* The state of a retry loop. A zeroed Retry is ready for use. */
 typedef struct {
-    int64_t patience_ms; /* How long to keep retrying. Zero for the default. */
+    int64_t timeout_ms; /* How long to keep retrying. Zero for the default. */
     int64_t deadline, delay_ms;
 } Retry;
 /* How long a command with --follow waits for a scheduler to come back. */
-#define FOLLOW_PATIENCE_MS 120000
+#define FOLLOW_RETRY_MS 120000
+/* Call this after an attempt, with the error that the attempt may have set. If the attempt should be
+ * repeated, it pauses, clears the error and returns TRUE. Otherwise it leaves the error as it is. */
 gboolean client_retry(Retry *retry, GError **error);
 
 /* A streaming call that can resume on any scheduler, from a cursor in its request. */
@@ -45,6 +50,6 @@ typedef struct {
     gboolean follows;
     void (*take)(void *arg, const void *response, int64_t *cursor);
     void *arg;
-} Reading;
+} ResumableStream;
 /* Reads the stream to its end, and resumes it when it breaks. The client must be connected. */
-gboolean client_read(const Cli *cli, const Reading *reading, GError **error);
+gboolean client_read(const Cli *cli, const ResumableStream *reading, GError **error);

@@ -138,19 +138,30 @@ static size_t find_command(Cli *cli, const Command *const *groups, char **words,
     cli->command = match_command(groups, words);
     if (cli->command)
         return strchr(cli->command->name, ' ') ? 2 : 1;
-    const char *kin = list_commands(groups, words[0], cli->arena);
-    if (*kin && (!words[1] || is_help(words[1])))
-        print_overview(arena_printf(cli->arena, "%s\n", kin), words[1] != NULL);
+    const char *subcommands = list_commands(groups, words[0], cli->arena);
+    if (*subcommands && (!words[1] || is_help(words[1])))
+        print_overview(arena_printf(cli->arena, "%s\n", subcommands), words[1] != NULL);
     return fail(error, ERR_INVALID, "there is no command \"%s%s%s\"; see torpor --help", words[0],
-                *kin ? " " : "", *kin ? words[1] : "");
+                *subcommands ? " " : "", *subcommands ? words[1] : "");
 }
 
 static GOptionContext *new_context(Cli *cli, const char *usage)
 {
     const Option *config = &cli_common_options[0], *json = &cli_common_options[1];
     const GOptionEntry common[] = {
-        { config->name, 0, 0, G_OPTION_ARG_FILENAME, &cli->config_path, config->help, config->value },
-        { json->name, 0, 0, G_OPTION_ARG_NONE, &cli->json, json->help },
+        { .long_name = config->name,
+          .short_name = 0,
+          .flags = 0,
+          .arg = G_OPTION_ARG_FILENAME,
+          .arg_data = &cli->config_path,
+          .description = config->help,
+          .arg_description = config->value },
+        { .long_name = json->name,
+          .short_name = 0,
+          .flags = 0,
+          .arg = G_OPTION_ARG_NONE,
+          .arg_data = &cli->json,
+          .description = json->help },
         { NULL },
     };
     GOptionContext *context = g_option_context_new(usage);
@@ -167,8 +178,8 @@ static void add_options(Cli *cli, GOptionContext *context)
     for (size_t i = 0; i < count; i++) {
         const Option *option = &cli->command->options[i];
         /* Values are parsed as file names, so that GLib does not convert them from the locale's encoding. */
-        entries[i] = (GOptionEntry){ option->name,
-                                     option->letter,
+        entries[i] = (GOptionEntry){ .long_name = option->name,
+                                     .short_name = option->letter,
                                      .arg = option->value ? G_OPTION_ARG_FILENAME_ARRAY : G_OPTION_ARG_NONE,
                                      .arg_data = option->value ? (void *)&cli->values[i] : &cli->flags[i],
                                      .description = option->help,
@@ -234,8 +245,9 @@ gboolean cli_names_command(const Command *const *groups, char **argv)
 {
     Cli cli = { 0 };
     g_autofree char **words = g_memdup2(argv, (g_strv_length(argv) + 1) * sizeof *argv);
+    g_autoptr(GError) ignored = NULL;
     gboolean is_named =
-        *words && parse_leading(&cli, words, NULL) && words[1] && match_command(groups, words + 1);
+        *words && parse_leading(&cli, words, &ignored) && words[1] && match_command(groups, words + 1);
     g_free(cli.config_path);
     return is_named;
 }

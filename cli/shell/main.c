@@ -35,6 +35,6 @@ static void run(void *arg)
 void cli_main(const Command *const *groups, char **argv)
 {
     setlocale(LC_CTYPE, "C.UTF-8");
-    loop_run(run, &(Invocation){ groups, argv });
+    loop_run(run, &(Invocation){ .groups = groups, .argv = argv });
     g_assert_not_reached();
 }

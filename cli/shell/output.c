@@ -94,9 +94,9 @@ void output_bytes(int fd, const void *data, size_t size)
         ssize_t count = write(fd, (const char *)data + done, size - done);
         if (count >= 0) {
             done += count;
-        /* Another program that shares the descriptor has made it non-blocking. */
+            /* Another program that shares the descriptor has made it non-blocking. */
         } else if (errno == EAGAIN) {
-            poll(&(struct pollfd){ fd, POLLOUT }, 1, -1);
+            poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, -1);
         } else if (errno != EINTR) {
             output_notice("write the output: %s", g_strerror(errno));
             loop_exit(EXIT_FAILURE);
@@ -187,7 +187,9 @@ struct Table {
 Table *table_new(const Cli *cli, const char *columns)
 {
     Table *table = g_new(Table, 1);
-    *table = (Table){ cli, g_strsplit(columns, " ", -1), g_ptr_array_new_with_free_func(g_free) };
+    *table = (Table){ .cli = cli,
+                      .keys = g_strsplit(columns, " ", -1),
+                      .cells = g_ptr_array_new_with_free_func(g_free) };
     for (char **key = table->keys; *key; key++)
         g_ptr_array_add(
             table->cells,

@@ -9,6 +9,7 @@ void output_bytes(int fd, const void *data, size_t size);
 /* With --json, prints the object. Otherwise it prints `text`, unless that is NULL. Takes ownership of the
  * object. */
 void output_result(const Cli *cli, json_t *object, const char *text);
+/* Prints an object with one field on each line, or as JSON with --json. Takes ownership of the object. */
 void output_fields(const Cli *cli, json_t *object);
 /* Prints the exact bytes and a newline. If stdout is a terminal, control characters are escaped. */
 void output_payload(Binary payload);

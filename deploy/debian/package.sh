@@ -31,7 +31,7 @@ install "$here"/{postinst,prerm,postrm} $root/DEBIAN/
 find $root/etc -type f -printf '/etc/%P\n' | sort >$root/DEBIAN/conffiles
 (cd $root && find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
 dpkg-shlibdeps --warnings=0 $root/usr/libexec/torpor/torpor{,-bridge,-full,-node,-scheduler}
-# What is linked statically, so that an update of one of these shows that the package needs a new build.
+# Record the statically linked libraries, so that an update of one shows that the package needs a new build.
 sources=$(dpkg-query -W -f '${source:Package} (= ${source:Version}), ' libabsl-dev libc6-dev libgrpc-dev libre2-dev)
 dpkg-gencontrol -P$root -DStatic-Built-Using="${sources%, }"
 dpkg-deb --root-owner-group -z1 --build $root "$package" >/dev/null

@@ -10,7 +10,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer. Run `torpor doctor` there."
       - alert: TorporCertificateExpires
-        # A node's lasts 90 days by default, and is renewed well before this.
+        # A node's certificate lasts 90 days by default, and is renewed well before this.
         expr: torpor_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         for: 10m
         labels: {severity: warning}

@@ -3,9 +3,9 @@
 # sandboxes go on running.
 
 listen: 10.0.0.11:7430
-# Where schedulers reach it, if that is not `listen`.
+# The address at which schedulers reach this node, if that is not `listen`.
 #advertise: node-1.example.com:7430
-# For /metrics and /healthz, which have no token. None by default.
+# Serves /metrics and /healthz, which need no token. None by default.
 metrics_listen: 127.0.0.1:7431
 # The `uplink_listen` of every scheduler.
 schedulers: [10.0.0.1:7421]
@@ -16,16 +16,17 @@ tls:
   cert_file: node/node.crt
   key_file: node/node.key
 
-# The same as the schedulers'.
+# The object store. It must be the one that the schedulers use.
 store: s3://my-bucket/torpor
-# For disks: on a local ext4, XFS or Btrfs.
+# Holds the runners' disks. It must be on a local ext4, XFS or Btrfs.
 state_dir: /var/lib/torpor/node
 
 # Which runners are placed here, and how many.
 #pool: general
 #labels: {zone: a}
 #max_runners: 1000
-# Runners may ask in sum for the capacity times the factor. By default there is no such limit.
+# The runners placed here may together ask for the capacity times the overcommit factor. By default there is no
+# such limit.
 #capacity: {cpu: 16, memory: 64GiB, disk: 1TiB}
 #overcommit: {cpu: 8, memory: 2, disk: 4}
 
@@ -33,7 +34,7 @@ state_dir: /var/lib/torpor/node
 #disk_floor: 2GiB
 # With less memory available, idle runners hibernate early. By default a twentieth.
 #memory_floor: 4GiB
-# For the disks of hibernated runners. By default a quarter of the file system.
+# Space for caching the disks of hibernated runners. By default a quarter of the file system.
 #cache_size: 100GiB
 # How long unpacked code and images are kept once nothing here uses them.
 #code_retention: 10m
@@ -46,10 +47,10 @@ state_dir: /var/lib/torpor/node
 #egress:
 #  # Ranges, private or this host's own, that a runner's rules may reach. None by default.
 #  allow_private: [10.20.0.0/16]
-#  # Ranges that they never may.
+#  # Ranges that no runner may ever reach.
 #  deny: [203.0.113.0/24]
 #  # The roots that servers are verified with.
 #  ca_file: /etc/ssl/certs/ca-certificates.crt
-# For the names that runners look up. Every user must be able to read them.
+# The files that resolve the names which runners look up. Every user must be able to read them.
 #resolv_conf_file: /etc/resolv.conf
 #hosts_file: /etc/hosts

@@ -1,10 +1,10 @@
 # A scheduler's config, for /etc/torpor/scheduler.yaml. `torpor cluster init` writes one, and the keys that it
 # names. A key that is commented out shows its default, or else an example. A change needs a restart.
 
-# For clients, and for nodes.
+# Clients connect to `listen`, and nodes to `uplink_listen`.
 listen: 10.0.0.1:7420
 uplink_listen: 10.0.0.1:7421
-# For /metrics and /healthz, which have no token. None by default.
+# Serves /metrics and /healthz, which need no token. None by default.
 metrics_listen: 127.0.0.1:7422
 
 # By default, the host's name.
@@ -38,10 +38,10 @@ authority:
   # Where a new node finds the schedulers: every `listen`, and every `uplink_listen`.
   endpoints: [10.0.0.1:7420]
   uplinks: [10.0.0.1:7421]
-  # Of a node's certificate, which the node renews by itself.
+  # How long a node's certificate is valid. The node renews it by itself.
   #certificate_lifetime: 90d
 
-# For other regions, which then trust each other fully. None by default.
+# Connects this region to others. Connected regions trust each other fully. None by default.
 #peer_listen: 10.0.0.1:7423
 #peers:
 #  - name: us
@@ -62,11 +62,11 @@ authority:
 #code_retention: 7d
 #audit_retention: 90d
 #keep_lifecycle_events: 10000
-# Of all tenants. Lower it to bound the memory that stalled streams can take.
+# The limit on open calls, of all tenants together. Lower it to bound the memory that stalled streams can take.
 #max_open_calls: 12000
-# Of the token with which a node's bridge borrows a runner's secrets.
+# The lifetime of the token with which a node's bridge fetches a runner's secrets.
 #run_token_ttl: 15m
 
-# As for a node, but for OAuth2 token endpoints, which schedulers call.
+# Like a node's `egress`, but for the OAuth2 token endpoints that schedulers call.
 #egress:
 #  allow_private: [10.20.0.0/16]

@@ -12,7 +12,7 @@
 #include "ebpf/loader/layout.h"
 
 G_GNUC_PRINTF(2, 0)
-static int print_complaint(enum libbpf_print_level level, const char *format, va_list args)
+static int print_libbpf_warning(enum libbpf_print_level level, const char *format, va_list args)
 {
     if (level != LIBBPF_WARN)
         return 0;
@@ -38,7 +38,7 @@ gboolean pins_mount(const char *state_dir, GError **error)
 
 struct bpf_object *pins_load(Binary code, const char *folder, GError **error)
 {
-    libbpf_set_print(print_complaint);
+    libbpf_set_print(print_libbpf_warning);
     if (!folder_make(folder, 0700, error))
         return NULL;
     struct bpf_object *object = bpf_object__open_mem(code.data, code.len, NULL);

@@ -33,18 +33,18 @@ static gboolean attach_all(const Programs *programs, const char *cgroup_path, co
 
 /* Writes the operator's egress policy to the map. Ranges from an earlier config stay in the map, and their
  * verdicts are recomputed. */
-static gboolean write_reach(int map, const Reach *reach, GError **error)
+static gboolean write_egress_policy(int map, const Reach *reach, GError **error)
 {
     g_autoptr(GArray) ranges = reach_boundaries(reach);
     g_array_append_val(ranges, (Range){ 0 });
     struct reach_key key;
     for (const void *last = NULL; bpf_map_get_next_key(map, last, &key) == 0; last = &key)
-        g_array_append_val(ranges, ((Range){ ntohl(key.address), key.bits }));
+        g_array_append_val(ranges, ((Range){ .base = ntohl(key.address), .bits = key.bits }));
     for (guint i = 0; i < ranges->len; i++) {
         Range range = g_array_index(ranges, Range, i);
         uint32_t refused = reach_refusal(reach, range, FALSE) != NULL;
-        if (bpf_map_update_elem(map, &(struct reach_key){ range.bits, htonl(range.base) }, &refused,
-                                BPF_ANY) < 0)
+        if (bpf_map_update_elem(map, &(struct reach_key){ .bits = range.bits, .address = htonl(range.base) },
+                                &refused, BPF_ANY) < 0)
             return fail_errno(error, "write the operator's ranges");
     }
     return TRUE;
@@ -57,7 +57,7 @@ static int on_record(void *arg, void *record, size_t size)
     return 0;
 }
 
-static gboolean find_parts(Programs *programs, GError **error)
+static gboolean find_descriptors(Programs *programs, GError **error)
 {
     const struct bpf_object *object = programs->object;
     programs->runners = bpf_object__find_map_fd_by_name(object, "runners");
@@ -75,8 +75,8 @@ Programs *programs_load(const char *state_dir, const char *cgroup, const Reach *
     g_autofree Programs *programs = g_new0(Programs, 1);
     Binary code = { programs_object_end - programs_object, programs_object };
     if (pins_mount(state_dir, error) && (programs->object = pins_load(code, folder, error)) &&
-        find_parts(programs, error) &&
-        write_reach(bpf_object__find_map_fd_by_name(programs->object, "reach"), reach, error) &&
+        find_descriptors(programs, error) &&
+        write_egress_policy(bpf_object__find_map_fd_by_name(programs->object, "reach"), reach, error) &&
         attach_all(programs, cgroup, folder, error))
         return g_steal_pointer(&programs);
     ring_buffer__free(programs->ring);

@@ -10,6 +10,7 @@ typedef struct Programs Programs;
  * sandboxes' parent cgroup. The result lives as long as the process. */
 Programs *programs_load(const char *state_dir, const char *cgroup, const Reach *reach, GError **error);
 
+/* Sets the time on the boot clock after which all new connections are refused. */
 void programs_set_deadline(const Programs *programs, int64_t boot_ms);
 
 /* Registers a sandbox. Until then it can reach only its loopback, and nothing about it is recorded. The

@@ -37,7 +37,8 @@ Tracker *tracker_load(const char *state_dir, GError **error)
     auto_fd program =
         pins_mount(state_dir, error) && install(state_dir, error) ? pins_open(state_dir, PROGRAM, error) : -1;
     int map = program >= 0 ? pins_open(state_dir, "written", error) : -1;
-    return map >= 0 ? g_memdup2(&(Tracker){ g_steal_fd(&program), map }, sizeof(Tracker)) : NULL;
+    return map >= 0 ? g_memdup2(&(Tracker){ .program = g_steal_fd(&program), .map = map }, sizeof(Tracker))
+                    : NULL;
 }
 
 void tracker_free(Tracker *tracker)
@@ -58,7 +59,8 @@ uint64_t tracker_misses(const Tracker *tracker)
 gboolean tracker_reset(const Tracker *tracker, uint64_t device, size_t bitmap_bytes)
 {
     static const struct written empty;
-    for (struct written_key key = { device }; key.region * sizeof empty < bitmap_bytes; key.region++) {
+    for (struct written_key key = { .device = device }; key.region * sizeof empty < bitmap_bytes;
+         key.region++) {
         if (bpf_map_update_elem(tracker->map, &key, &empty, BPF_ANY) < 0) {
             tracker_forget(tracker, device);
             return FALSE;
@@ -71,8 +73,9 @@ gboolean tracker_read(const Tracker *tracker, uint64_t device, Binary bitmap)
 {
     struct written region;
     for (size_t at = 0; at < bitmap.len; at += sizeof region) {
-        if (bpf_map_lookup_elem(tracker->map, &(struct written_key){ device, at / sizeof region }, &region) <
-            0)
+        if (bpf_map_lookup_elem(tracker->map,
+                                &(struct written_key){ .device = device, .region = at / sizeof region },
+                                &region) < 0)
             return FALSE;
         memcpy(bitmap.data + at, &region, MIN(sizeof region, bitmap.len - at));
     }
@@ -81,6 +84,6 @@ gboolean tracker_read(const Tracker *tracker, uint64_t device, Binary bitmap)
 
 void tracker_forget(const Tracker *tracker, uint64_t device)
 {
-    for (struct written_key key = { device }; bpf_map_delete_elem(tracker->map, &key) == 0;)
+    for (struct written_key key = { .device = device }; bpf_map_delete_elem(tracker->map, &key) == 0;)
         key.region++;
 }

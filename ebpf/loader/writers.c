@@ -35,8 +35,11 @@ Writers *writers_load(const char *state_dir, GError **error)
     int map = pins_mount(state_dir, error) && install(state_dir, error)
                   ? pins_open(state_dir, "writers", error)
                   : -1;
-    g_prefix_error(error, "count the sandboxes' writes with eBPF: ");
-    return map >= 0 ? g_memdup2(&(Writers){ .map = map }, sizeof(Writers)) : NULL;
+    if (map < 0) {
+        g_prefix_error(error, "count the sandboxes' writes with eBPF: ");
+        return NULL;
+    }
+    return g_memdup2(&(Writers){ .map = map }, sizeof(Writers));
 }
 
 gboolean writers_watch(const Writers *writers, uint64_t cgroup, GError **error)

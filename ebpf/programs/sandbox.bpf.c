@@ -75,7 +75,7 @@ static __always_inline enum verdict judge(const struct runner *runner, const str
                                           int has_rule)
 {
     __be32 address = attempt->contact.address[3];
-    struct reach_key key = { 32, address };
+    struct reach_key key = { .bits = 32, .address = address };
     const __u32 *refused = bpf_map_lookup_elem(&reach, &key);
     if (attempt->protocol != IPPROTO_TCP)
         return VERDICT_PROTOCOL;
@@ -103,7 +103,10 @@ static __always_inline int decide4(struct attempt *attempt)
     if (is_service && attempt->protocol == IPPROTO_UDP)
         return PERMIT;
 
-    struct allowed_key key = { ALLOWED_FIXED_BITS + 32, attempt->port, attempt->contact.cgroup, address };
+    struct allowed_key key = { .bits = ALLOWED_FIXED_BITS + 32,
+                               .port = attempt->port,
+                               .cgroup = attempt->contact.cgroup,
+                               .address = address };
     const struct allowed *rule = bpf_map_lookup_elem(&allowed, &key);
     enum verdict verdict = attempt->contact.verdict = judge(runner, attempt, rule || is_service);
     key.port = PORT_HTTPS;
@@ -118,7 +121,7 @@ static __always_inline int decide4(struct attempt *attempt)
 
 static __always_inline int decide(struct bpf_sock_addr *call, int is_ipv6, int is_connect)
 {
-    struct attempt attempt = { .contact = { sandbox_cgroup(), { 0, 0, V4_MAPPED } },
+    struct attempt attempt = { .contact = { .cgroup = sandbox_cgroup(), .address = { 0, 0, V4_MAPPED } },
                                .source = call->sk->src_ip4,
                                .protocol = call->protocol,
                                .port = bpf_ntohs(call->user_port),

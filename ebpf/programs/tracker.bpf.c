@@ -39,21 +39,21 @@ struct {
     __type(value, struct written);
 } written SEC(".maps");
 
-struct stretch {
+struct chunk_range {
     __u64 device, first_chunk, last_chunk;
 };
 
-static long mark_word(__u32 step, const struct stretch *stretch)
+static long mark_word(__u32 step, const struct chunk_range *chunk_range)
 {
-    __u64 word = stretch->first_chunk / 64 + step, bits = ~0ULL;
-    struct written_key key = { stretch->device, word / WRITTEN_REGION_WORDS };
+    __u64 word = chunk_range->first_chunk / 64 + step, bits = ~0ULL;
+    struct written_key key = { .device = chunk_range->device, .region = word / WRITTEN_REGION_WORDS };
     struct written *region = bpf_map_lookup_elem(&written, &key);
     if (!region)
         return 1;
     if (!step)
-        bits <<= stretch->first_chunk % 64;
-    if (word == stretch->last_chunk / 64)
-        bits &= ~0ULL >> (63 - stretch->last_chunk % 64);
+        bits <<= chunk_range->first_chunk % 64;
+    if (word == chunk_range->last_chunk / 64)
+        bits &= ~0ULL >> (63 - chunk_range->last_chunk % 64);
     __sync_fetch_and_or(&region->words[word % WRITTEN_REGION_WORDS], bits);
     return 0;
 }
@@ -65,8 +65,9 @@ int track_writes(const struct request **arguments)
     __u64 start = request->__sector << SECTOR_SHIFT, length = request->__data_len;
     if (!(request->cmd_flags & REQUEST_CHANGES) || !length)
         return 0;
-    struct stretch stretch = { request->q->disk->diskseq, start >> WRITTEN_CHUNK_SHIFT,
-                               (start + length - 1) >> WRITTEN_CHUNK_SHIFT };
-    bpf_loop(stretch.last_chunk / 64 - stretch.first_chunk / 64 + 1, mark_word, &stretch, 0);
+    struct chunk_range chunk_range = { .device = request->q->disk->diskseq,
+                                       .first_chunk = start >> WRITTEN_CHUNK_SHIFT,
+                                       .last_chunk = (start + length - 1) >> WRITTEN_CHUNK_SHIFT };
+    bpf_loop(chunk_range.last_chunk / 64 - chunk_range.first_chunk / 64 + 1, mark_word, &chunk_range, 0);
     return 0;
 }

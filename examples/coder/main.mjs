@@ -17,7 +17,7 @@ Look before you change anything, check your work by running it, and end with a s
 Files last from one request to the next; processes may not. Most of the network is closed to you.`;
 const INTERRUPTED = "This call was interrupted. It may be done, half done, not begun or still running: check before you repeat it.";
 
-// The key that it finds in ANTHROPIC_API_KEY is a placeholder. The bridge puts in the real one.
+// The key that the client finds in ANTHROPIC_API_KEY is a placeholder. The bridge puts in the real one.
 const client = new Anthropic();
 
 /** Streams the reply's text, a line to an output. @param {Turn} turn */
@@ -79,7 +79,7 @@ async function handle(turn) {
     turn.state.messages = [];
     return "[the conversation is forgotten; the files stay]";
   }
-  // It is first saved together with a reply, so a request that the API refuses does not stay in the conversation.
+  // The request is not saved until it has a reply, so one that the API refuses does not stay in the conversation.
   if (!turn.resumed) addRequest(turn.state.messages, request);
 
   for (let step = 0; step < MAX_STEPS; step++) {

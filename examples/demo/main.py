@@ -33,7 +33,7 @@ def perform(folder: str) -> None:
 
 
 def perform_in_namespaces(folder: str) -> bool:
-    """In a session of its own, so that it is told to stop only once, and then left to clean up."""
+    """Runs the demo in its own session, so that it gets only one stop signal and can then clean up."""
     with subprocess.Popen([ROOT / "cluster-tests/isolated.sh", sys.executable, __file__],
                           env={**os.environ, INSIDE: folder}, start_new_session=True) as inside:
         try:

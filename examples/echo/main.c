@@ -13,7 +13,7 @@
 
 static int connect_to_torpor(void)
 {
-    struct sockaddr_un address = { AF_UNIX };
+    struct sockaddr_un address = { .sun_family = AF_UNIX };
     const char *path = getenv("TORPOR_SOCKET");
     if (!path)
         errx(EXIT_FAILURE, "TORPOR_SOCKET is not set: this program runs as a runner's command");

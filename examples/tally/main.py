@@ -39,7 +39,7 @@ class Tally:
         self.words = 0
 
     def apply(self, event: Line) -> None:
-        """The one way in which the state changes, in replay and in life."""
+        """All changes of state go through here, both during replay and for new inputs."""
         data = json.loads(event["data"])
         if event["kind"] == "checkpoint":
             self.notes, self.words = data["notes"], data["words"]

@@ -1,4 +1,0 @@
-#pragma once
-#include "cli/shell/command.h"
-
-gboolean top(Cli *cli, GError **error);
