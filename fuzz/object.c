@@ -1,5 +1,5 @@
 /* An object's header, and the compressed frame after it. An input is an object whose frame is not yet
- * encrypted: as it is, it never opens; once that is sealed, it opens to no more than the limit. */
+ * encrypted. Unencrypted, it must never open. Once sealed, it must not expand past the limit. */
 #include "fuzz/fuzz.h"
 #include "fuzz/vault.h"
 
@@ -24,7 +24,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_autoptr(GBytes) forged = put_and_get(rest);
     g_assert(!forged);
     g_autoptr(GError) error = NULL;
-    gboolean is_ours = object_check_key(fuzz_vault(), &(StoreItem){ NAME, size }, &error);
+    gboolean is_ours =
+        object_check_key(fuzz_vault(), &(StoreItem){ .key = NAME, .size_bytes = size }, &error);
     g_assert(is_ours == !error);
     if (size < PREFIX_BYTES)
         return 0;

@@ -14,7 +14,7 @@
 #define LIMIT_CLIMBS 2
 #define DEPTH (LIMIT_LINES * LIMIT_CLIMBS)
 
-/* Folders, each in the one before, and then a file that lies beside the destination. */
+/* A chain of nested folders, and last a file that lies beside the destination. */
 static struct {
     char *path;
     struct stat status;
@@ -23,7 +23,8 @@ static char *destination;
 
 static void remove_outside(void)
 {
-    tree_remove(outside[0].path, NULL);
+    g_autoptr(GError) ignored = NULL;
+    tree_remove(outside[0].path, &ignored);
 }
 
 static void make_outside(void)
@@ -38,7 +39,7 @@ static void make_outside(void)
     if (folder_make(destination, 0700, &error))
         file_replace(outside[DEPTH].path, "kept", strlen("kept"), &error);
     g_assert_no_error(error);
-    /* With a time long past, any write shows, however coarse the clock. */
+    /* The times are set far in the past, so that any write shows, however coarse the clock is. */
     for (int i = 0; i <= DEPTH; i++) {
         g_assert_no_errno(utimensat(AT_FDCWD, outside[i].path, (struct timespec[2]){ 0 }, 0));
         g_assert_no_errno(lstat(outside[i].path, &outside[i].status));
@@ -77,7 +78,10 @@ static gboolean take_line(Receiver *receiver, const char *line)
     if (!g_ascii_isdigit(*line) || g_strv_length(words) < 2)
         return receiver_take_data(receiver, line, strlen(line));
     g_autofree char *path = confine(words[1]), *target = confine(words[2] ? words[2] : "");
-    return receiver_take_entry(receiver, &(FileEntry){ path, target, g_ascii_digit_value(*line), 0750,
+    return receiver_take_entry(receiver, &(FileEntry){ .path = path,
+                                                       .target = target,
+                                                       .kind = g_ascii_digit_value(*line),
+                                                       .mode = 0750,
                                                        .modify_time_ns = G_MAXINT32 });
 }
 

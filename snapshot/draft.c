@@ -5,8 +5,8 @@
 
 #define PACK_BYTES (16 * MIB)
 #define NAME_RANDOM_BYTES 12
-/* Each holds a pack that is partly filled. Small ones, for which a runner may be waiting, have their own
- * turns. */
+/* Each draft holds a partly filled pack in memory, so their number is limited. Small drafts have a limit
+ * of their own, because a runner may be waiting for one. */
 #define LARGE_DRAFTS_AT_ONCE 3
 #define SMALL_DRAFTS_AT_ONCE 8
 #define SMALL_DRAFT_BYTES (4 * MIB)
@@ -17,16 +17,18 @@ struct Draft {
     uint64_t size_bytes;
     Permit *permit;
     Arena *arena;
-    GPtrArray *packs;   /* The parent's, then the new ones. Pages refer to them by their place here. */
-    GHashTable *places; /* By the name of a pack. */
+    /* The parent's packs, followed by the new ones. Pages refer to a pack by its position here. */
+    GPtrArray *packs;
+    GHashTable *positions; /* The position of each pack in `packs`, by its name. */
     size_t first_new;
-    Stored__MapPage **pages;  /* By index. */
-    GByteArray *open_content; /* Of the last pack, while that is being filled. */
+    Stored__MapPage **pages; /* Indexed by page number. */
+    /* The content of the last pack while it is being filled, or NULL. */
+    GByteArray *open_content;
 };
 
 static void add_pack(Draft *draft, Stored__Pack *pack)
 {
-    g_hash_table_insert(draft->places, pack->name,
+    g_hash_table_insert(draft->positions, pack->name,
                         arena_copy(draft->arena, &draft->packs->len, sizeof(guint)));
     g_ptr_array_add(draft->packs, pack);
 }
@@ -34,20 +36,20 @@ static void add_pack(Draft *draft, Stored__Pack *pack)
 Draft *draft_new(const Vault *vault, const char *prefix, const Stored__DiskMap *parent, uint64_t size_bytes,
                  uint64_t expected_bytes, GError **error)
 {
-    static Semaphore large = { LARGE_DRAFTS_AT_ONCE }, small = { SMALL_DRAFTS_AT_ONCE };
+    static Semaphore large = { .limit = LARGE_DRAFTS_AT_ONCE }, small = { SMALL_DRAFTS_AT_ONCE };
     Permit *permit = semaphore_take(expected_bytes > SMALL_DRAFT_BYTES ? &large : &small);
     if (!permit) {
         coro_check(error);
         return NULL;
     }
     Draft *draft = g_new(Draft, 1);
-    *draft = (Draft){ vault,
-                      prefix,
-                      size_bytes,
-                      permit,
-                      arena_new(),
-                      g_ptr_array_new(),
-                      g_hash_table_new(g_str_hash, g_str_equal) };
+    *draft = (Draft){ .vault = vault,
+                      .prefix = prefix,
+                      .size_bytes = size_bytes,
+                      .permit = permit,
+                      .arena = arena_new(),
+                      .packs = g_ptr_array_new(),
+                      .positions = g_hash_table_new(g_str_hash, g_str_equal) };
     draft->pages = arena_array(draft->arena, Stored__MapPage *, pages_in(size_bytes));
     for (size_t i = 0; parent && i < parent->n_packs; i++)
         add_pack(draft, parent->packs[i]);
@@ -60,7 +62,7 @@ Draft *draft_new(const Vault *vault, const char *prefix, const Stored__DiskMap *
 void draft_free(Draft *draft)
 {
     g_clear_pointer(&draft->open_content, g_byte_array_unref);
-    g_hash_table_unref(draft->places);
+    g_hash_table_unref(draft->positions);
     g_ptr_array_unref(draft->packs);
     arena_free(draft->arena);
     semaphore_release(draft->permit);
@@ -84,7 +86,8 @@ static Stored__Pack *last_pack(const Draft *draft)
     return draft->packs->pdata[draft->packs->len - 1];
 }
 
-/* The result refers to its pack by the place in the draft, and borrows the digest. */
+/* Appends a frame to the open pack. The result refers to the pack by its position in the draft, and points
+ * to `digest`. */
 static Stored__FrameRef add_frame(Draft *draft, uint32_t index, Digest *digest, GBytes *sealed)
 {
     if (!draft->open_content) {
@@ -104,7 +107,7 @@ static Stored__FrameRef add_frame(Draft *draft, uint32_t index, Digest *digest, 
     return frame;
 }
 
-/* Other pages go on, into a new pack, while this one is uploaded. */
+/* Uploads the open pack if it has at least `least_bytes`. During the upload, other pages fill a new pack. */
 static gboolean flush_pack(Draft *draft, size_t least_bytes, GError **error)
 {
     if (!draft->open_content || draft->open_content->len < least_bytes)
@@ -117,19 +120,20 @@ static gboolean flush_pack(Draft *draft, size_t least_bytes, GError **error)
     return TRUE;
 }
 
-/* Returns the place of the frame's pack among the page's shares. */
+/* Adds the frame's size to the bytes that the page uses of its pack. Returns the pack's position in the
+ * page's list. */
 static uint32_t add_share(Draft *draft, Stored__MapPage *page, const Stored__FrameRef *frame)
 {
-    size_t place = 0;
-    while (place < page->n_shares && page->shares[place]->pack != frame->pack)
-        place++;
-    if (place == page->n_shares) {
+    size_t position = 0;
+    while (position < page->n_shares && page->shares[position]->pack != frame->pack)
+        position++;
+    if (position == page->n_shares) {
         Stored__Share *share = message_new(draft->arena, &stored__share__descriptor);
         share->pack = frame->pack;
         message_append(draft->arena, page, shares, share);
     }
-    page->shares[place]->bytes += frame->length;
-    return place;
+    page->shares[position]->bytes += frame->length;
+    return position;
 }
 
 static gboolean add_chunks(Draft *draft, PageDraft *page, Stored__MapPage *listed, Stored__FrameTable *table,
@@ -142,10 +146,10 @@ static gboolean add_chunks(Draft *draft, PageDraft *page, Stored__MapPage *liste
         Stored__FrameRef frame =
             page->sealed[i] ? add_frame(draft, i, &page->digests[i], page->sealed[i]) : *old;
         if (!page->sealed[i]) {
-            const guint *place = g_hash_table_lookup(draft->places, page->before->packs[frame.pack]);
-            if (!place)
+            const guint *position = g_hash_table_lookup(draft->positions, page->before->packs[frame.pack]);
+            if (!position)
                 return fail(error, ERR_DAMAGED, "page %u names a pack that its map lacks", page->index);
-            frame.pack = *place;
+            frame.pack = *position;
         }
         g_clear_pointer(&page->sealed[i], g_bytes_unref);
         const Stored__Pack *pack = draft->packs->pdata[frame.pack];
@@ -181,15 +185,16 @@ gboolean draft_put_page(Draft *draft, PageDraft *page, GError **error)
     return flush_pack(draft, PACK_BYTES, error);
 }
 
-/* The map lists only the packs that are still in use. `numbers` has their places there, plus one. */
-static uint32_t renumber(const Draft *draft, uint32_t place, uint32_t *numbers, Stored__DiskMap *map,
+/* Translates a pack's position in the draft to its position in the map, which lists only the packs still
+ * in use. `numbers` caches those positions, plus one. */
+static uint32_t renumber(const Draft *draft, uint32_t position, uint32_t *numbers, Stored__DiskMap *map,
                          Arena *arena)
 {
-    if (!numbers[place]) {
-        message_append(arena, map, packs, message_clone(arena, draft->packs->pdata[place]));
-        numbers[place] = map->n_packs;
+    if (!numbers[position]) {
+        message_append(arena, map, packs, message_clone(arena, draft->packs->pdata[position]));
+        numbers[position] = map->n_packs;
     }
-    return numbers[place] - 1;
+    return numbers[position] - 1;
 }
 
 Stored__DiskMap *draft_finish(Draft *draft, uint64_t *added_bytes, Arena *arena, GError **error)

@@ -2,12 +2,12 @@
 
 #include <resolv.h>
 
-/* An address stays admitted however old it is, so this only decides how soon a change is seen. */
+/* An address stays allowed however old it is, so the TTL only decides how soon a client sees a change. */
 #define TTL_S 10
 #define RECORD_BYTES (NS_INT16SZ + NS_RRFIXEDSZ + NS_INADDRSZ)
 
-/* The size of the question's name, or zero if that is compressed. It has no earlier name to point to, and
- * what else it might point to is not the same in the answer. */
+/* Returns the size of the question's name, or zero if the name is compressed. A valid query has no earlier
+ * name to point to, and a pointer into the header would mean something else in the answer. */
 static size_t plain_name_bytes(Binary packet)
 {
     for (size_t at = NS_HFIXEDSZ; at < packet.len && !(packet.data[at] & NS_CMPRSFLGS);
@@ -20,17 +20,17 @@ static size_t plain_name_bytes(Binary packet)
 gboolean dns_parse(Binary packet, DnsQuery *query)
 {
     ns_msg message;
-    ns_rr question;
+    ns_rr pending;
     size_t name_bytes = plain_name_bytes(packet);
     if (!name_bytes || ns_initparse(packet.data, (int)packet.len, &message) < 0 ||
         ns_msg_getflag(message, ns_f_qr) || ns_msg_getflag(message, ns_f_opcode) != ns_o_query ||
-        ns_msg_count(message, ns_s_qd) != 1 || ns_parserr(&message, ns_s_qd, 0, &question) < 0)
+        ns_msg_count(message, ns_s_qd) != 1 || ns_parserr(&message, ns_s_qd, 0, &pending) < 0)
         return FALSE;
     query->packet = (Binary){ NS_HFIXEDSZ + name_bytes + NS_QFIXEDSZ, packet.data };
-    query->wants_address = question.type == ns_t_a && question.rr_class == ns_c_in;
-    query->is_host_name = host_name_parse(question.name, strlen(question.name), &query->name);
+    query->wants_address = pending.type == ns_t_a && pending.rr_class == ns_c_in;
+    query->is_host_name = host_name_parse(pending.name, strlen(pending.name), &query->name);
     if (!query->is_host_name)
-        g_strlcpy(query->name.text, question.name, sizeof query->name.text);
+        g_strlcpy(query->name.text, pending.name, sizeof query->name.text);
     return TRUE;
 }
 
@@ -54,7 +54,8 @@ GBytes *dns_answer(const DnsQuery *query, ns_rcode code, const GArray *addresses
 
     uint8_t *cursor = answer + query->packet.len;
     for (size_t i = 0; i < fitting; i++) {
-        NS_PUT16(NS_CMPRSFLGS << 8 | NS_HFIXEDSZ, cursor); /* The name of the question. */
+        /* A pointer to the name in the question. */
+        NS_PUT16(NS_CMPRSFLGS << 8 | NS_HFIXEDSZ, cursor);
         NS_PUT16(ns_t_a, cursor);
         NS_PUT16(ns_c_in, cursor);
         NS_PUT32(TTL_S, cursor);

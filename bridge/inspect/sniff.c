@@ -4,7 +4,7 @@
 #include <openssl/ssl.h>
 
 #define TLS_HANDSHAKE_RECORD 22
-/* The length of the list, and the type and the length of its one name. */
+/* The name follows the length of the list, the type of the name, and the length of the name. */
 #define SERVER_NAME_OFFSET 5
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SSL, SSL_free)
@@ -16,7 +16,7 @@ static int on_hello(SSL *tls, int *alert, void *unused)
     size_t size = 0;
     if (!SSL_client_hello_get0_ext(tls, TLSEXT_TYPE_server_name, &data, &size))
         return SSL_CLIENT_HELLO_RETRY;
-    /* Exactly one name: of two, a server might take the other. */
+    /* Exactly one name is accepted. Given two, the server might use the one that the bridge did not check. */
     gboolean valid =
         size > SERVER_NAME_OFFSET && (size_t)(data[0] << 8 | data[1]) == size - 2 &&
         data[2] == TLSEXT_NAMETYPE_host_name &&
@@ -25,8 +25,8 @@ static int on_hello(SSL *tls, int *alert, void *unused)
     return valid ? SSL_CLIENT_HELLO_RETRY : SSL_CLIENT_HELLO_ERROR;
 }
 
-/* OpenSSL joins the records and parses the hello, and is then stopped. */
-static Speaks sniff_tls(Binary start, HostName *server)
+/* OpenSSL reassembles the records and parses the ClientHello. The callback then stops the handshake. */
+static SniffedProtocol sniff_tls(Binary start, HostName *server)
 {
     static SSL_CTX *context;
     if (!context) {
@@ -41,13 +41,13 @@ static Speaks sniff_tls(Binary start, HostName *server)
     ERR_clear_error();
     int outcome = SSL_get_error(tls, SSL_accept(tls));
     ERR_clear_error();
-    return outcome == SSL_ERROR_WANT_CLIENT_HELLO_CB ? SPEAKS_TLS
-           : outcome == SSL_ERROR_WANT_READ          ? SPEAKS_UNDECIDED
-                                                     : SPEAKS_BAD_TLS;
+    return outcome == SSL_ERROR_WANT_CLIENT_HELLO_CB ? SNIFFED_TLS
+           : outcome == SSL_ERROR_WANT_READ          ? SNIFFED_UNDECIDED
+                                                     : SNIFFED_BAD_TLS;
 }
 
-/* Whatever a lenient web server could take for a request line counts as one. */
-static Speaks sniff_text(Binary start)
+/* Anything that a lenient web server could take for a request line counts as HTTP. */
+static SniffedProtocol sniff_text(Binary start)
 {
     size_t at = 0;
     while (at < start.len && g_ascii_isspace(start.data[at]))
@@ -57,17 +57,17 @@ static Speaks sniff_text(Binary start)
            (g_ascii_isalpha(start.data[at]) || start.data[at] == '-' || start.data[at] == '_'))
         at++;
     if (at < start.len && (at == word || !g_ascii_isspace(start.data[at])))
-        return SPEAKS_OTHER;
+        return SNIFFED_OTHER;
     const uint8_t *end = memchr(start.data + at, '\n', start.len - at);
     if (!end)
-        return SPEAKS_UNDECIDED;
+        return SNIFFED_UNDECIDED;
     for (const uint8_t *c = start.data + at; c + strlen("HTTP/") <= end; c++)
         if (g_ascii_strncasecmp((const char *)c, "HTTP/", strlen("HTTP/")) == 0)
-            return SPEAKS_HTTP;
-    return SPEAKS_OTHER;
+            return SNIFFED_HTTP;
+    return SNIFFED_OTHER;
 }
 
-Speaks sniff(Binary start, HostName *server)
+SniffedProtocol sniff_protocol(Binary start, HostName *server)
 {
     server->text[0] = '\0';
     return start.len && start.data[0] == TLS_HANDSHAKE_RECORD ? sniff_tls(start, server) : sniff_text(start);

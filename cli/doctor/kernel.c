@@ -1,4 +1,4 @@
-/* What a node needs of the kernel. Each is tried, where that leaves nothing behind. */
+/* Checks what a node needs of the kernel. A feature is actually tried wherever that leaves nothing behind. */
 #include <fcntl.h>
 #include <linux/bpf.h>
 #include <linux/loop.h>
@@ -31,7 +31,8 @@ static const char *probe_btf(const void *unused, Arena *arena, GError **error)
     return access(KERNEL_BTF, R_OK) == 0 ? KERNEL_BTF : found_errno(error, KERNEL_BTF);
 }
 
-/* None is attached. With libbpf, torpor-full would have one more library to load at each start. */
+/* Loads a trivial program of each type, and attaches none. It makes the system call itself, because libbpf
+ * would be one more library for torpor-full to load at each start. */
 static const char *probe_ebpf(const void *unused, Arena *arena, GError **error)
 {
     static const struct {
@@ -45,7 +46,8 @@ static const char *probe_ebpf(const void *unused, Arena *arena, GError **error)
     };
     static const struct bpf_insn return_zero[] = { { BPF_ALU64 | BPF_MOV | BPF_K }, { BPF_JMP | BPF_EXIT } };
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
-        static union bpf_attr load; /* The kernel wants zeros in all that it does not read. */
+        /* It is static because the kernel requires zeros in all unused bytes. */
+        static union bpf_attr load;
         load.prog_type = kinds[i].type;
         load.expected_attach_type = kinds[i].hook;
         load.insns = (uintptr_t)return_zero;
@@ -80,7 +82,7 @@ static const char *probe_file_systems(const void *unused, Arena *arena, GError *
     return "ext4, overlay and bpf";
 }
 
-/* In a container, a new device may get no file. */
+/* In a container, a new loop device may get no file in /dev. */
 static const char *probe_loop(const void *unused, Arena *arena, GError **error)
 {
     auto_fd control = open(LOOP_CONTROL, O_RDWR | O_CLOEXEC);
@@ -92,7 +94,8 @@ static const char *probe_loop(const void *unused, Arena *arena, GError **error)
                                           : found_errno(error, "%s", path);
 }
 
-/* The first of that type which has the option, if one is given. */
+/* Returns the first mount point of that type, or NULL. If `option` is not NULL, the mount must have that
+ * option. */
 static const char *find_mount(const char *type, const char *option, Arena *arena)
 {
     const char *folder = NULL;
@@ -115,8 +118,9 @@ static const char *probe_cgroup2(const void *unused, Arena *arena, GError **erro
 static const char *probe_controllers(const void *unused, Arena *arena, GError **error)
 {
     const char *unified = find_mount("cgroup2", NULL, arena), *found = "";
+    g_autoptr(GError) ignored = NULL;
     g_autofree char *text =
-        unified ? file_read_text(arena_printf(arena, "%s/cgroup.controllers", unified), NULL) : NULL;
+        unified ? file_read_text(arena_printf(arena, "%s/cgroup.controllers", unified), &ignored) : NULL;
     g_auto(GStrv) of_v2 = g_strsplit(text ? text : "", " ", -1);
     for (const char *const *name = (const char *[]){ "cpu", "memory", "pids", NULL }; *name; name++) {
         gboolean is_v2 = g_strv_contains((const char *const *)of_v2, *name);
@@ -127,27 +131,42 @@ static const char *probe_controllers(const void *unused, Arena *arena, GError **
     return found;
 }
 
-void check_kernel(Report *report)
+void doctor_check_kernel(Report *report)
 {
     static const Check checks[] = {
-        { "kernel", probe_release, "Boot Linux " OLDEST_KERNEL " or later, such as Debian 12's." },
-        { "btf", probe_btf, "Boot a kernel with CONFIG_DEBUG_INFO_BTF, and mount sysfs on /sys." },
-        { "ebpf", probe_ebpf,
-          "Boot a kernel with CONFIG_CGROUP_BPF and CONFIG_BPF_EVENTS. In a container, keep all "
-          "capabilities.",
+        { .name = "kernel",
+          .probe = probe_release,
+          .remedy = "Boot Linux " OLDEST_KERNEL " or later, such as Debian 12's." },
+        { .name = "btf",
+          .probe = probe_btf,
+          .remedy = "Boot a kernel with CONFIG_DEBUG_INFO_BTF, and mount sysfs on /sys." },
+        { .name = "ebpf",
+          .probe = probe_ebpf,
+          .remedy = "Boot a kernel with CONFIG_CGROUP_BPF and CONFIG_BPF_EVENTS. In a container, keep all "
+                    "capabilities.",
           .needs_root = TRUE },
-        { "seccomp", probe_seccomp, "Boot a kernel with CONFIG_SECCOMP_FILTER." },
-        { "namespaces", probe_namespaces,
-          "Set the sysctls user.max_*_namespaces above the number of runners. A container needs all "
-          "capabilities, and the host's user namespace.",
+        { .name = "seccomp", .probe = probe_seccomp, .remedy = "Boot a kernel with CONFIG_SECCOMP_FILTER." },
+        { .name = "namespaces",
+          .probe = probe_namespaces,
+          .remedy =
+              "Set the sysctls user.max_*_namespaces above the number of runners. A container needs all "
+              "capabilities, and the host's user namespace.",
           .needs_root = TRUE },
-        { "file-systems", probe_file_systems,
-          "Run `modprobe -a ext4 overlay`. In a container, keep CAP_SYS_ADMIN.", .needs_root = TRUE },
-        { "loop", probe_loop, "Run `modprobe loop`. A container needs the host's /dev.", .needs_root = TRUE },
-        { "cgroup2", probe_cgroup2,
-          "Boot with systemd.unified_cgroup_hierarchy=1, or run `mount -t cgroup2 none /sys/fs/cgroup`." },
-        { "controllers", probe_controllers,
-          "Take cgroup_disable= off the kernel's command line, and mount the controller." },
+        { .name = "file-systems",
+          .probe = probe_file_systems,
+          .remedy = "Run `modprobe -a ext4 overlay`. In a container, keep CAP_SYS_ADMIN.",
+          .needs_root = TRUE },
+        { .name = "loop",
+          .probe = probe_loop,
+          .remedy = "Run `modprobe loop`. A container needs the host's /dev.",
+          .needs_root = TRUE },
+        { .name = "cgroup2",
+          .probe = probe_cgroup2,
+          .remedy = "Boot with systemd.unified_cgroup_hierarchy=1, or run `mount -t cgroup2 none "
+                    "/sys/fs/cgroup`." },
+        { .name = "controllers",
+          .probe = probe_controllers,
+          .remedy = "Take cgroup_disable= off the kernel's command line, and mount the controller." },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(checks); i++)
         report_check(report, &checks[i], NULL, NULL);

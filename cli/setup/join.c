@@ -45,8 +45,8 @@ static const Api__Invitation *decode_token(const char *token, Arena *arena)
     const Api__Invitation *invitation =
         message_decode(arena, &api__invitation__descriptor, data, size, &ignored);
     g_auto(Certificate) authority = { 0 };
-    return invitation && invitation->n_endpoints && name_check("node", invitation->name, NULL) &&
-                   certificate_parse(&authority, invitation->authority, NULL)
+    return invitation && invitation->n_endpoints && name_check("node", invitation->name, &ignored) &&
+                   certificate_parse(&authority, invitation->authority, &ignored)
                ? invitation
                : NULL;
 }
@@ -64,17 +64,18 @@ static const Api__Invitation *read_token(const Cli *cli, GError **error)
     return invitation;
 }
 
-/* A host's disks belong to one node of one cluster. */
+/* A host's disks belong to one node of one cluster, so a host cannot join again as another node. */
 static gboolean check_same_node(const Config__Tls *tls, const Api__Invitation *invitation, GError **error)
 {
     g_autofree char *authorities = file_read_text(tls->ca_file, error);
     if (!authorities)
         return FALSE;
-    if (!pki_verify(invitation->authority, authorities, NULL))
+    g_autoptr(GError) ignored = NULL;
+    if (!pki_verify(invitation->authority, authorities, &ignored))
         return fail(error, ERR_EXISTS, "this host is a node of another cluster");
-    g_autofree char *pem = file_read_text(tls->cert_file, NULL);
+    g_autofree char *pem = file_read_text(tls->cert_file, &ignored);
     g_auto(Certificate) own = { 0 };
-    g_autofree char *name = pem && certificate_parse(&own, pem, NULL) ? pki_node_name(own.name) : NULL;
+    g_autofree char *name = pem && certificate_parse(&own, pem, &ignored) ? pki_node_name(own.name) : NULL;
     return !name || g_str_equal(name, invitation->name) ||
            fail(error, ERR_EXISTS, "this host is node %s, and the token is for %s", name, invitation->name);
 }
@@ -123,7 +124,8 @@ static gboolean write_config(const Cli *cli, const char *path, Config__Node *con
     return write_text(path, yaml_format(config), error);
 }
 
-/* The secret goes only to a server that the token's authority has named a scheduler. */
+/* Exchanges the join token for a certificate. The token's secret goes only to a server that the token's
+ * authority has certified as a scheduler. */
 static const Api__JoinNodeResponse *redeem(Cli *cli, const Api__Invitation *invitation, const char *key_file,
                                            GError **error)
 {
@@ -134,14 +136,17 @@ static const Api__JoinNodeResponse *redeem(Cli *cli, const Api__Invitation *invi
     request.name = invitation->name;
     request.secret = invitation->secret;
     request.public_key = public_key;
-    RpcTls tls = { invitation->authority };
-    cli->channel = rpc_channel_new(&(RpcChannelOptions){ &api__torpor__descriptor, invitation->endpoints,
-                                                         invitation->n_endpoints, &tls, PKI_SCHEDULER_NAME });
+    RpcTls tls = { .ca = invitation->authority };
+    cli->channel = rpc_channel_new(&(RpcChannelOptions){ .service = &api__torpor__descriptor,
+                                                         .endpoints = invitation->endpoints,
+                                                         .endpoint_count = invitation->n_endpoints,
+                                                         .tls = &tls,
+                                                         .server_name = PKI_SCHEDULER_NAME });
     return client_call(cli, "JoinNode", &request, error);
 }
 
-/* The key gets its name last. Until then, the same command takes it up again, and the token still serves it.
- */
+/* The new key is renamed into place last. If the command is interrupted before that, running it again
+ * reuses the draft key, for which the token is still valid. */
 gboolean join_node(Cli *cli, GError **error)
 {
     umask(022);
