@@ -148,7 +148,7 @@ def test_the_calls_that_take_a_key_are_those_named(pb):
 
 def test_every_link_leads_somewhere_and_the_readme_to_every_page():
     reached = set()
-    for page in manual.PAGES:
+    for page in *manual.PAGES, ROOT / "CHANGELOG.md":
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", manual.prose(page)):
             target = (page.parent / path).resolve() if path else page
             assert target.exists() and (not anchor or anchor in manual.anchors(target)), (page, path, anchor)
