@@ -1,13 +1,13 @@
-#include "scheduler/audit/parts.h"
-#include "scheduler/state/vaults.h"
+#include "scheduler/audit/audit_internal.h"
+#include "scheduler/state/encryption/vaults.h"
 
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     const char *tenant;
     const Api__AuditFilter *filter;
     int64_t *cursor;
     BatchFunc func;
-    void *context;
+    void *arg;
 } Reading;
 
 static gboolean overlaps(const Api__AuditFilter *filter, int64_t oldest_us, int64_t newest_us)
@@ -30,13 +30,13 @@ static gboolean deliver(const Reading *reading, const Stored__AuditBatch *batch,
     if (batch->revision <= *reading->cursor)
         return TRUE;
     *reading->cursor = batch->revision;
-    return coro_check(error) && reading->func(reading->context, batch, error);
+    return coro_check(error) && reading->func(reading->arg, batch, error);
 }
 
 static gboolean read_segment(const Reading *reading, const char *name, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    const Vault *vault = vaults_get(reading->region->vaults, reading->tenant, error);
+    const Vault *vault = vaults_get(reading->context->vaults, reading->tenant, error);
     g_autoptr(GBytes) content =
         vault ? object_get(vault, SEGMENT_KIND, name, 4 * SEGMENT_BYTES, error) : NULL;
     const Stored__AuditSegment *segment =
@@ -51,7 +51,7 @@ static gboolean read_segment(const Reading *reading, const char *name, GError **
 
 static gboolean read_segments(const Reading *reading, int64_t sealed, GError **error)
 {
-    g_auto(GStrv) names = segments_list(reading->region, reading->tenant, error);
+    g_auto(GStrv) names = segments_list(reading->context, reading->tenant, error);
     if (!names)
         return FALSE;
     Span span;
@@ -67,7 +67,7 @@ static gboolean read_page(const Reading *reading, gboolean *more, GError **error
 {
     g_autoptr(Arena) arena = arena_new();
     Tail tail;
-    if (!tail_read(reading->region, reading->tenant, *reading->cursor, &tail, arena, error))
+    if (!tail_read(reading->context, reading->tenant, *reading->cursor, &tail, arena, error))
         return FALSE;
     if (tail.head->trimmed > *reading->cursor)
         return read_segments(reading, tail.head->sealed, error);
@@ -80,10 +80,12 @@ static gboolean read_page(const Reading *reading, gboolean *more, GError **error
     return TRUE;
 }
 
-gboolean trail_read(Region *region, const char *tenant, const Api__AuditFilter *filter, int64_t *cursor,
-                    BatchFunc func, void *context, GError **error)
+gboolean audit_log_read(SchedulerContext *context, const char *tenant, const Api__AuditFilter *filter,
+                        int64_t *cursor, BatchFunc func, void *arg, GError **error)
 {
-    Reading reading = { region, tenant, filter, cursor, func, context };
+    Reading reading = {
+        .context = context, .tenant = tenant, .filter = filter, .cursor = cursor, .func = func, .arg = arg
+    };
     for (gboolean more = TRUE; more;)
         if (!read_page(&reading, &more, error))
             return FALSE;

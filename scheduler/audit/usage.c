@@ -1,4 +1,4 @@
-#include "scheduler/audit/trail.h"
+#include "scheduler/audit/audit_log.h"
 
 #define LIMIT_SUMS 1000000
 
@@ -57,16 +57,16 @@ static gboolean add_batch(void *arg, const Stored__AuditBatch *batch, GError **e
                 LIMIT_SUMS);
 }
 
-GPtrArray *trail_sum_usage(Region *region, const char *tenant, const Api__GetUsageRequest *request,
-                           Arena *arena, GError **error)
+GPtrArray *audit_log_sum_usage(SchedulerContext *context, const char *tenant,
+                               const Api__GetUsageRequest *request, Arena *arena, GError **error)
 {
     if (request->interval_ms > INT64_MAX / 1000) {
         error_set(error, ERR_INVALID, "the interval is too long");
         return NULL;
     }
     g_autoptr(GTree) sums = g_tree_new(compare);
-    if (!trail_read(region, tenant, request->filter, &(int64_t){ 0 }, add_batch,
-                    &(Summing){ request, arena, sums }, error))
+    if (!audit_log_read(context, tenant, request->filter, &(int64_t){ 0 }, add_batch,
+                        &(Summing){ .request = request, .arena = arena, .sums = sums }, error))
         return NULL;
     GPtrArray *list = g_ptr_array_new();
     for (GTreeNode *node = g_tree_node_first(sums); node; node = g_tree_node_next(node))

@@ -3,64 +3,65 @@
 #include "common/base/message.h"
 
 /* An empty cell refuses the cause. */
-static const Api__RunnerState next_state[STATE_DELETING + 1][CAUSE_COUNT] = {
-    [STATE_STARTING][CAUSE_WAKE] = STATE_STARTING,
-    [STATE_STARTING][CAUSE_PLACED] = STATE_STARTING,
-    [STATE_STARTING][CAUSE_UNPLACED] = STATE_STARTING, /* Nothing was acknowledged yet, so nothing is lost. */
-    [STATE_STARTING][CAUSE_STARTED] = STATE_RUNNING,
-    [STATE_STARTING][CAUSE_START_FAILED] = STATE_FAILED,
-    [STATE_STARTING][CAUSE_REWIND] = STATE_HIBERNATED,
-    [STATE_STARTING][CAUSE_SEAL] = STATE_MOVING,
-    [STATE_STARTING][CAUSE_DELETE] = STATE_DELETING,
+static const Api__RunnerState next_state[STATE_DELETING + 1][TRIGGER_COUNT] = {
+    [STATE_STARTING][TRIGGER_WAKE] = STATE_STARTING,
+    [STATE_STARTING][TRIGGER_PLACED] = STATE_STARTING,
+    [STATE_STARTING][TRIGGER_UNPLACED] =
+        STATE_STARTING, /* Nothing was acknowledged yet, so nothing is lost. */
+    [STATE_STARTING][TRIGGER_STARTED] = STATE_RUNNING,
+    [STATE_STARTING][TRIGGER_START_FAILED] = STATE_FAILED,
+    [STATE_STARTING][TRIGGER_REWIND] = STATE_HIBERNATED,
+    [STATE_STARTING][TRIGGER_LOCK_FOR_MOVE] = STATE_MOVING,
+    [STATE_STARTING][TRIGGER_DELETE] = STATE_DELETING,
 
-    [STATE_RUNNING][CAUSE_WAKE] = STATE_RUNNING,
-    [STATE_RUNNING][CAUSE_HIBERNATE] = STATE_HIBERNATING,
-    [STATE_RUNNING][CAUSE_IDLE] = STATE_HIBERNATING,
-    [STATE_RUNNING][CAUSE_REWIND] = STATE_HIBERNATED,
-    [STATE_RUNNING][CAUSE_LOST] = STATE_HIBERNATED,
-    [STATE_RUNNING][CAUSE_DELETE] = STATE_DELETING,
+    [STATE_RUNNING][TRIGGER_WAKE] = STATE_RUNNING,
+    [STATE_RUNNING][TRIGGER_HIBERNATE] = STATE_HIBERNATING,
+    [STATE_RUNNING][TRIGGER_IDLE] = STATE_HIBERNATING,
+    [STATE_RUNNING][TRIGGER_REWIND] = STATE_HIBERNATED,
+    [STATE_RUNNING][TRIGGER_LOST] = STATE_HIBERNATED,
+    [STATE_RUNNING][TRIGGER_DELETE] = STATE_DELETING,
 
-    [STATE_HIBERNATING][CAUSE_WAKE] = STATE_HIBERNATING,
-    [STATE_HIBERNATING][CAUSE_HIBERNATE] = STATE_HIBERNATING,
-    [STATE_HIBERNATING][CAUSE_UPLOADED] = STATE_HIBERNATED,
-    [STATE_HIBERNATING][CAUSE_UPLOAD_FAILED] = STATE_RUNNING,
-    [STATE_HIBERNATING][CAUSE_LOST] = STATE_HIBERNATED,
-    [STATE_HIBERNATING][CAUSE_REWIND] = STATE_HIBERNATED,
-    [STATE_HIBERNATING][CAUSE_DELETE] = STATE_DELETING,
+    [STATE_HIBERNATING][TRIGGER_WAKE] = STATE_HIBERNATING,
+    [STATE_HIBERNATING][TRIGGER_HIBERNATE] = STATE_HIBERNATING,
+    [STATE_HIBERNATING][TRIGGER_UPLOADED] = STATE_HIBERNATED,
+    [STATE_HIBERNATING][TRIGGER_UPLOAD_FAILED] = STATE_RUNNING,
+    [STATE_HIBERNATING][TRIGGER_LOST] = STATE_HIBERNATED,
+    [STATE_HIBERNATING][TRIGGER_REWIND] = STATE_HIBERNATED,
+    [STATE_HIBERNATING][TRIGGER_DELETE] = STATE_DELETING,
 
-    [STATE_HIBERNATED][CAUSE_WAKE] = STATE_STARTING,
-    [STATE_HIBERNATED][CAUSE_HIBERNATE] = STATE_HIBERNATED,
-    [STATE_HIBERNATED][CAUSE_REWIND] = STATE_HIBERNATED,
-    [STATE_HIBERNATED][CAUSE_SEAL] = STATE_MOVING,
-    [STATE_HIBERNATED][CAUSE_DELETE] = STATE_DELETING,
+    [STATE_HIBERNATED][TRIGGER_WAKE] = STATE_STARTING,
+    [STATE_HIBERNATED][TRIGGER_HIBERNATE] = STATE_HIBERNATED,
+    [STATE_HIBERNATED][TRIGGER_REWIND] = STATE_HIBERNATED,
+    [STATE_HIBERNATED][TRIGGER_LOCK_FOR_MOVE] = STATE_MOVING,
+    [STATE_HIBERNATED][TRIGGER_DELETE] = STATE_DELETING,
 
-    [STATE_MOVING][CAUSE_UNSEAL] = STATE_HIBERNATED,
+    [STATE_MOVING][TRIGGER_UNLOCK_AFTER_MOVE] = STATE_HIBERNATED,
 
-    [STATE_FAILED][CAUSE_WAKE] = STATE_STARTING,
-    [STATE_FAILED][CAUSE_REWIND] = STATE_HIBERNATED,
-    [STATE_FAILED][CAUSE_SEAL] = STATE_MOVING,
-    [STATE_FAILED][CAUSE_DELETE] = STATE_DELETING,
+    [STATE_FAILED][TRIGGER_WAKE] = STATE_STARTING,
+    [STATE_FAILED][TRIGGER_REWIND] = STATE_HIBERNATED,
+    [STATE_FAILED][TRIGGER_LOCK_FOR_MOVE] = STATE_MOVING,
+    [STATE_FAILED][TRIGGER_DELETE] = STATE_DELETING,
 
-    [STATE_DELETING][CAUSE_DELETE] = STATE_DELETING,
+    [STATE_DELETING][TRIGGER_DELETE] = STATE_DELETING,
 };
 
-static gboolean finding_is_current(const Stored__Runner *runner, const Cause *cause)
+static gboolean finding_is_current(const Stored__Runner *runner, const Trigger *trigger)
 {
-    if (cause->epoch != runner->epoch || cause->hibernation != runner->hibernation)
+    if (trigger->epoch != runner->epoch || trigger->hibernation != runner->hibernation)
         return FALSE;
-    if (cause->kind == CAUSE_PLACED)
+    if (trigger->kind == TRIGGER_PLACED)
         return !*runner->node;
-    return cause->kind != CAUSE_STARTED || *runner->node;
+    return trigger->kind != TRIGGER_STARTED || *runner->node;
 }
 
-static gboolean check(const Stored__Runner *runner, const Cause *cause, GError **error)
+static gboolean check(const Stored__Runner *runner, const Trigger *trigger, GError **error)
 {
     gboolean allowed =
-        (size_t)runner->state < G_N_ELEMENTS(next_state) && next_state[runner->state][cause->kind];
-    if (cause->kind >= CAUSE_PLACED)
-        return (allowed && finding_is_current(runner, cause)) ||
+        (size_t)runner->state < G_N_ELEMENTS(next_state) && next_state[runner->state][trigger->kind];
+    if (trigger->kind >= TRIGGER_PLACED)
+        return (allowed && finding_is_current(runner, trigger)) ||
                fail(error, ERR_ABORTED, "the runner has moved on");
-    if (cause->kind == CAUSE_SEAL && *runner->node)
+    if (trigger->kind == TRIGGER_LOCK_FOR_MOVE && *runner->node)
         return fail(error, ERR_ABORTED, "the runner is on a node");
     if (!allowed && !lifecycle_check_here(runner, error))
         return FALSE;
@@ -96,70 +97,71 @@ static void forget_wake(Stored__Runner *runner)
     runner->wanted_node = "";
 }
 
-gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **error)
+gboolean lifecycle_apply(Stored__Runner *runner, const Trigger *trigger, GError **error)
 {
-    gboolean stores_disk = cause->kind == CAUSE_HIBERNATE || cause->kind == CAUSE_IDLE;
-    if (!check(runner, cause, error) || (stores_disk && !lifecycle_check_lasting(runner, "hibernate", error)))
+    gboolean stores_disk = trigger->kind == TRIGGER_HIBERNATE || trigger->kind == TRIGGER_IDLE;
+    if (!check(runner, trigger, error) ||
+        (stores_disk && !lifecycle_check_not_ephemeral(runner, "hibernate", error)))
         return FALSE;
-    switch (cause->kind) {
-    case CAUSE_WAKE:
-        wake(runner, cause->node);
+    switch (trigger->kind) {
+    case TRIGGER_WAKE:
+        wake(runner, trigger->node);
         break;
-    case CAUSE_HIBERNATE:
-    case CAUSE_IDLE:
-        runner->only_if_idle = cause->kind == CAUSE_IDLE;
-        runner->spares_input = cause->spares_input;
+    case TRIGGER_HIBERNATE:
+    case TRIGGER_IDLE:
+        runner->only_if_idle = trigger->kind == TRIGGER_IDLE;
+        runner->spares_input = trigger->spares_input;
         if (runner->state == STATE_RUNNING) {
             runner->hibernation++;
             runner->problem = "";
             forget_wake(runner);
         }
         break;
-    case CAUSE_REWIND:
+    case TRIGGER_REWIND:
         runner->wake_wanted |= runner->state == STATE_RUNNING || runner->state == STATE_STARTING;
         runner->problem = "";
         leave_node(runner, STORED__START_REASON__START_REASON_REWOUND);
         break;
-    case CAUSE_SEAL:
+    case TRIGGER_LOCK_FOR_MOVE:
         runner->wake_wanted |= runner->state == STATE_STARTING;
         runner->problem = "";
         break;
-    case CAUSE_PLACED:
+    case TRIGGER_PLACED:
         runner->epoch++;
         runner->n_ended_processes = 0;
-        runner->node = (char *)cause->node;
+        runner->node = (char *)trigger->node;
         break;
-    case CAUSE_UNPLACED:
+    case TRIGGER_UNPLACED:
         runner->node = "";
         break;
-    case CAUSE_STARTED:
+    case TRIGGER_STARTED:
         runner->problem = runner->next_node = "";
         forget_wake(runner);
         break;
-    case CAUSE_START_FAILED:
+    case TRIGGER_START_FAILED:
         runner->node = "";
         forget_wake(runner);
         break;
-    case CAUSE_UPLOADED:
+    case TRIGGER_UPLOADED:
         runner->stored_hibernation = runner->hibernation;
         leave_node(runner, STORED__START_REASON__START_REASON_WOKE);
         break;
-    case CAUSE_UPLOAD_FAILED:
+    case TRIGGER_UPLOAD_FAILED:
         forget_wake(runner);
         break;
-    case CAUSE_LOST:
+    case TRIGGER_LOST:
         runner->abandoned_epoch = runner->epoch;
         leave_node(runner, STORED__START_REASON__START_REASON_RECOVERED);
         break;
     default:
         break;
     }
-    if (cause->problem)
-        runner->problem = (char *)cause->problem;
-    runner->state = next_state[runner->state][cause->kind];
+    if (trigger->problem)
+        runner->problem = (char *)trigger->problem;
+    runner->state = next_state[runner->state][trigger->kind];
     /* One that has hibernated in order to leave is sealed at once, or the next input would wake it here. */
     if (runner->state == STATE_HIBERNATED && runner->move && runner->move->is_leaving &&
-        cause->kind != CAUSE_UNSEAL)
+        trigger->kind != TRIGGER_UNLOCK_AFTER_MOVE)
         runner->state = STATE_MOVING;
     return TRUE;
 }
@@ -186,7 +188,7 @@ Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean 
     }
 }
 
-gboolean lifecycle_check_lasting(const Stored__Runner *runner, const char *what, GError **error)
+gboolean lifecycle_check_not_ephemeral(const Stored__Runner *runner, const char *what, GError **error)
 {
     return !runner->spec->ephemeral ||
            fail(error, ERR_PRECONDITION,

@@ -16,31 +16,31 @@
 
 typedef enum {
     /* What callers ask for. */
-    CAUSE_WAKE, /* On `node`, if that is set. */
-    CAUSE_HIBERNATE,
-    CAUSE_REWIND,
-    CAUSE_DELETE,
-    CAUSE_SEAL,   /* For the handover to another region. It must be on no node. */
-    CAUSE_UNSEAL, /* This region owns it: again, or from now on. */
+    TRIGGER_WAKE, /* On `node`, if that is set. */
+    TRIGGER_HIBERNATE,
+    TRIGGER_REWIND,
+    TRIGGER_DELETE,
+    TRIGGER_LOCK_FOR_MOVE,     /* For the handover to another region. It must be on no node. */
+    TRIGGER_UNLOCK_AFTER_MOVE, /* This region owns it: again, or from now on. */
     /* What the reconciler or a node finds. These hold for one epoch and one hibernation. */
-    CAUSE_PLACED,   /* On `node`. */
-    CAUSE_UNPLACED, /* No node has taken it, because of `problem`. */
-    CAUSE_STARTED,
-    CAUSE_START_FAILED,
-    CAUSE_IDLE,
-    CAUSE_UPLOADED, /* As `snapshot`. */
-    CAUSE_UPLOAD_FAILED,
-    CAUSE_LOST, /* The instance is gone, with its disk. */
-    CAUSE_COUNT,
-} CauseKind;
+    TRIGGER_PLACED,   /* On `node`. */
+    TRIGGER_UNPLACED, /* No node has taken it, because of `problem`. */
+    TRIGGER_STARTED,
+    TRIGGER_START_FAILED,
+    TRIGGER_IDLE,
+    TRIGGER_UPLOADED, /* As `snapshot`. */
+    TRIGGER_UPLOAD_FAILED,
+    TRIGGER_LOST, /* The instance is gone, with its disk. */
+    TRIGGER_COUNT,
+} TriggerKind;
 
 typedef struct {
-    CauseKind kind;
+    TriggerKind kind;
     uint64_t epoch, hibernation;
     const char *node, *problem;
     const Stored__Snapshot *snapshot;
-    gboolean spares_input; /* For CAUSE_HIBERNATE: the node calls it off if an input is in hand. */
-} Cause;
+    gboolean spares_input; /* For TRIGGER_HIBERNATE: the node calls it off if an input is in hand. */
+} Trigger;
 
 typedef enum {
     STEP_NONE,
@@ -54,12 +54,12 @@ typedef enum {
 } Step;
 
 /* The record borrows from the cause. A finding that is out of date is ERR_ABORTED. */
-gboolean lifecycle_apply(Stored__Runner *runner, const Cause *cause, GError **error);
+gboolean lifecycle_apply(Stored__Runner *runner, const Trigger *trigger, GError **error);
 /* What the reconciler has to do next. */
 Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean node_is_lost);
 
 /* Fails for an ephemeral runner. `what` is what cannot be done to it: "hibernate". */
-gboolean lifecycle_check_lasting(const Stored__Runner *runner, const char *what, GError **error);
+gboolean lifecycle_check_not_ephemeral(const Stored__Runner *runner, const char *what, GError **error);
 /* ERR_ELSEWHERE if it is sealed. */
 gboolean lifecycle_check_here(const Stored__Runner *runner, GError **error);
 /* Whether it is a copy that a move is filling, of a runner that another region owns. */

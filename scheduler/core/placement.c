@@ -16,7 +16,7 @@ typedef struct {
     Fit fit;
     unsigned lacking; /* As from load_excess(). */
     const Stored__Node *unhealthy;
-} Verdict;
+} Assessment;
 
 static gboolean has_labels(const Stored__Node *node, const Api__Template *spec)
 {
@@ -30,22 +30,22 @@ static gboolean has_labels(const Stored__Node *node, const Api__Template *spec)
     return found;
 }
 
-static Verdict judge(const Api__Template *spec, const Candidate *node)
+static Assessment judge(const Api__Template *spec, const Candidate *node)
 {
     const Stored__Node *record = node->record;
     if (!g_str_equal(record->pool, spec->pool))
-        return (Verdict){ FIT_OTHER_POOL };
+        return (Assessment){ .fit = FIT_OTHER_POOL };
     if (!has_labels(record, spec))
-        return (Verdict){ FIT_OTHER_LABELS };
+        return (Assessment){ .fit = FIT_OTHER_LABELS };
     Load load = load_of(spec->resources), limit = load_read(record->limit);
     if (load_excess(load, limit))
-        return (Verdict){ FIT_TOO_SMALL, load_excess(load, limit) };
+        return (Assessment){ .fit = FIT_TOO_SMALL, .lacking = load_excess(load, limit) };
     if (!node->ready || record->cordoned)
-        return (Verdict){ node->ready ? FIT_CORDONED : FIT_NOT_READY };
+        return (Assessment){ .fit = node->ready ? FIT_CORDONED : FIT_NOT_READY };
     if (record->health && record->health->refuses_starts)
-        return (Verdict){ .fit = FIT_UNHEALTHY, .unhealthy = record };
+        return (Assessment){ .fit = FIT_UNHEALTHY, .unhealthy = record };
     unsigned lacking = load_excess(load_plus(node->placed, load), limit);
-    return (Verdict){ lacking ? FIT_FULL : FIT_GOOD, lacking };
+    return (Assessment){ .fit = lacking ? FIT_FULL : FIT_GOOD, .lacking = lacking };
 }
 
 gboolean placement_suits(const Api__Template *spec, const Candidate *node)
@@ -66,9 +66,9 @@ static gboolean check_node(const Api__Template *spec, const Candidate *node, GEr
 {
     g_autoptr(Arena) arena = arena_new();
     const char *name = node->record->name;
-    Verdict verdict = judge(spec, node);
-    const char *lacking = load_name_kinds(verdict.lacking, arena);
-    switch (verdict.fit) {
+    Assessment assessment = judge(spec, node);
+    const char *lacking = load_name_kinds(assessment.lacking, arena);
+    switch (assessment.fit) {
     case FIT_OTHER_POOL:
         return fail(error, ERR_PRECONDITION, "node %s is in pool %s, and the runner needs pool %s", name,
                     node->record->pool, spec->pool);
@@ -91,7 +91,7 @@ static gboolean check_node(const Api__Template *spec, const Candidate *node, GEr
 }
 
 /* `nearest` is of the nodes that have got furthest. */
-static void explain(const Api__Template *spec, Verdict nearest, GError **error)
+static void explain(const Api__Template *spec, Assessment nearest, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     const char *pool = spec->pool, *lacking = load_name_kinds(nearest.lacking, arena);
@@ -166,14 +166,14 @@ const Candidate *placement_choose(const Stored__Runner *runner, const Candidate 
     }
     const Candidate *best = NULL, *former = find(nodes, count, runner->last_node);
     Rank best_rank = { 0 };
-    Verdict nearest = { FIT_OTHER_POOL };
+    Assessment nearest = { .fit = FIT_OTHER_POOL };
     for (const Candidate *node = nodes; node < nodes + count; node++) {
-        Verdict verdict = judge(runner->spec, node);
-        if (verdict.fit > nearest.fit)
-            nearest = verdict;
-        else if (verdict.fit == nearest.fit)
-            nearest.lacking |= verdict.lacking;
-        if (verdict.fit != FIT_GOOD)
+        Assessment assessment = judge(runner->spec, node);
+        if (assessment.fit > nearest.fit)
+            nearest = assessment;
+        else if (assessment.fit == nearest.fit)
+            nearest.lacking |= assessment.lacking;
+        if (assessment.fit != FIT_GOOD)
             continue;
         Rank this_rank = rank(runner, node, former && former->record->cordoned);
         if (!best || is_better(this_rank, best_rank)) {

@@ -106,9 +106,9 @@ static void override(Stored__Runner *runner, int64_t rollout)
     runner->tried_before = MAX(runner->tried_before, rollout);
 }
 
-static void note_try(Stored__Runner *runner, const Stored__Swap *swap, char *problem, gboolean may_pass)
+static void note_try(Stored__Runner *runner, const Stored__Swap *swap, char *problem, gboolean is_retryable)
 {
-    runner->rollout_may_pass = may_pass;
+    runner->rollout_may_pass = is_retryable;
     runner->tried_rollout = swap->rollout;
     runner->tried_before = swap->tried_before;
     runner->rollout_problem = problem;
@@ -218,7 +218,7 @@ void release_follow_at_start(Stored__Runner *runner, const Stored__Template *tem
     }
 }
 
-void release_rehearse(Stored__Runner *runner, const Stored__Target *target, Arena *arena)
+void release_make_canary(Stored__Runner *runner, const Stored__Target *target, Arena *arena)
 {
     runner->throwaway_for = target->rollout;
     begin(runner, swap_new(SWAP_KIND(ROLLOUT), target->release, target->rollout, arena));
@@ -245,15 +245,15 @@ void release_accept(Stored__Runner *runner, Arena *arena)
     runner->source_rollout = swap->kind == SWAP_KIND(ROLLOUT) ? swap->rollout : 0;
 }
 
-void release_reject(Stored__Runner *runner, char *problem, gboolean may_pass)
+void release_reject(Stored__Runner *runner, char *problem, gboolean is_retryable)
 {
     const Stored__Swap *swap = g_steal_pointer(&runner->swap);
     runner->failed_swap = swap->id;
     runner->swap_problem = problem;
-    if (may_pass && swap->at_start)
+    if (is_retryable && swap->at_start)
         return;
     if (swap->kind == SWAP_KIND(ROLLOUT))
-        note_try(runner, swap, problem, may_pass);
+        note_try(runner, swap, problem, is_retryable);
     if (swap->kind == SWAP_KIND(UNDO))
         runner->source_rollout = 0;
 }

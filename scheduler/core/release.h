@@ -28,11 +28,11 @@ void release_follow_at_start(Stored__Runner *runner, const Stored__Template *tem
 
 /* Makes a new runner the throwaway canary of a rollout. It starts with a swap to the target, even if it has
  * that code, and follows no other rollout. */
-void release_rehearse(Stored__Runner *runner, const Stored__Target *target, Arena *arena);
+void release_make_canary(Stored__Runner *runner, const Stored__Target *target, Arena *arena);
 
-/* These end the swap that is under way. With `may_pass`, a rollout's is tried again at the next wake. */
+/* These end the swap that is under way. With `is_retryable`, a rollout's is tried again at the next wake. */
 void release_accept(Stored__Runner *runner, Arena *arena);
-void release_reject(Stored__Runner *runner, char *problem, gboolean may_pass);
+void release_reject(Stored__Runner *runner, char *problem, gboolean is_retryable);
 
 /* For an input that the process has finished. `failure` is NULL if it was handled. A rollout has failed on
  * the runner while the handled inputs do not outnumber the failed ones, or after three failures in a row. */

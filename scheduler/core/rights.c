@@ -25,7 +25,7 @@ unsigned rights_of(const Api__Token *token)
     }
 }
 
-gboolean rights_are_narrow(const Api__Token *token)
+gboolean rights_are_bound(const Api__Token *token)
 {
     return *token->owner || token->n_templates;
 }
@@ -44,7 +44,7 @@ gboolean rights_see(const Api__Token *token, const Stored__Runner *runner)
     return g_str_equal(token->owner, runner->owner) || (!*token->owner && !runner->spec->ephemeral);
 }
 
-gboolean rights_settle_owner(const Api__Token *token, char **owner, GError **error)
+gboolean rights_resolve_owner(const Api__Token *token, char **owner, GError **error)
 {
     *owner = **owner ? *owner : token->owner;
     return !*token->owner || g_str_equal(*owner, token->owner) ||

@@ -35,7 +35,7 @@ static gboolean check_command(char *const *command, size_t count, GError **error
                 LIMIT_ARGUMENTS);
 }
 
-static gboolean settle_mode(Api__Template *template, GError **error)
+static gboolean resolve_mode(Api__Template *template, GError **error)
 {
     template->mode = *template->mode ? template->mode : "protocol";
     g_autofree char *shown = text_excerpt(template->mode);
@@ -45,8 +45,8 @@ static gboolean settle_mode(Api__Template *template, GError **error)
            fail(error, ERR_INVALID, "mode: there is no \"%s\"; it is protocol or per_input", shown);
 }
 
-static gboolean settle_size(const char *key, uint64_t *bytes, uint64_t least, uint64_t usual, uint64_t most,
-                            GError **error)
+static gboolean resolve_size(const char *key, uint64_t *bytes, uint64_t least, uint64_t usual, uint64_t most,
+                             GError **error)
 {
     *bytes = *bytes ? *bytes : usual;
     if (*bytes >= least && *bytes <= most)
@@ -55,7 +55,7 @@ static gboolean settle_size(const char *key, uint64_t *bytes, uint64_t least, ui
     return fail(error, ERR_INVALID, "resources.%s must be from %s to %s, not %s", key, low, high, given);
 }
 
-static gboolean settle_resources(Api__Resources *resources, GError **error)
+static gboolean resolve_resources(Api__Resources *resources, GError **error)
 {
     resources->cpu = resources->cpu == 0 ? 2 : resources->cpu;
     resources->pids = resources->pids ? resources->pids : 4096;
@@ -63,37 +63,37 @@ static gboolean settle_resources(Api__Resources *resources, GError **error)
         return fail(error, ERR_INVALID, "resources.cpu must be from 0.01 to 1024, not %g", resources->cpu);
     if (resources->pids < 8 || resources->pids > 1000000)
         return fail(error, ERR_INVALID, "resources.pids must be from 8 to 1000000, not %u", resources->pids);
-    return settle_size("memory", &resources->memory_bytes, 16 * MIB, 2 * GIB, 4096 * GIB, error) &&
-           settle_size("disk", &resources->disk_bytes, 32 * MIB, 10 * GIB, LIMIT_DISK_BYTES, error);
+    return resolve_size("memory", &resources->memory_bytes, 16 * MIB, 2 * GIB, 4096 * GIB, error) &&
+           resolve_size("disk", &resources->disk_bytes, 32 * MIB, 10 * GIB, LIMIT_DISK_BYTES, error);
 }
 
-static gboolean settle_time(const char *key, uint64_t *ms, uint64_t usual_ms, GError **error)
+static gboolean resolve_time(const char *key, uint64_t *ms, uint64_t usual_ms, GError **error)
 {
     *ms = *ms ? *ms : usual_ms;
     return (*ms >= LEAST_INTERVAL_MS && *ms <= NEVER_MS) ||
            fail(error, ERR_INVALID, "%s must be from 100ms to 36500d, or never", key);
 }
 
-static gboolean settle_never(const char *key, uint64_t *ms, GError **error)
+static gboolean resolve_never(const char *key, uint64_t *ms, GError **error)
 {
     *ms = *ms ? *ms : NEVER_MS;
     return *ms == NEVER_MS ||
            fail(error, ERR_INVALID, "%s: an ephemeral runner's disk is never stored; leave this out", key);
 }
 
-static gboolean settle_sleep(Api__Template *template, Arena *arena, GError **error)
+static gboolean resolve_sleep(Api__Template *template, Arena *arena, GError **error)
 {
     template->idle = template->idle ? template->idle : message_new(arena, &api__idle__descriptor);
-    if (template->ephemeral && !(settle_never("idle.hibernate", &template->idle->hibernate_ms, error) &&
-                                 settle_never("snapshot_every", &template->snapshot_every_ms, error)))
+    if (template->ephemeral && !(resolve_never("idle.hibernate", &template->idle->hibernate_ms, error) &&
+                                 resolve_never("snapshot_every", &template->snapshot_every_ms, error)))
         return FALSE;
     template->keep_snapshots = template->keep_snapshots ? template->keep_snapshots : 3;
     if (template->keep_snapshots > LIMIT_KEPT_SNAPSHOTS)
         return fail(error, ERR_INVALID, "keep_snapshots must be from 1 to %d", LIMIT_KEPT_SNAPSHOTS);
-    return settle_time("idle.freeze", &template->idle->freeze_ms, 10000, error) &&
-           settle_time("idle.hibernate", &template->idle->hibernate_ms, 300000, error) &&
-           (!template->ttl_ms || settle_time("ttl", &template->ttl_ms, 0, error)) &&
-           settle_time("snapshot_every", &template->snapshot_every_ms, 30000, error);
+    return resolve_time("idle.freeze", &template->idle->freeze_ms, 10000, error) &&
+           resolve_time("idle.hibernate", &template->idle->hibernate_ms, 300000, error) &&
+           (!template->ttl_ms || resolve_time("ttl", &template->ttl_ms, 0, error)) &&
+           resolve_time("snapshot_every", &template->snapshot_every_ms, 30000, error);
 }
 
 static gboolean check_variable(const char *name, GError **error)
@@ -151,7 +151,7 @@ gboolean spec_change_egress(Api__Template *template, const Api__UpdateEgressRequ
     return TRUE;
 }
 
-static gboolean settle_network(Api__Template *template, Arena *arena, GError **error)
+static gboolean resolve_network(Api__Template *template, Arena *arena, GError **error)
 {
     if (template->n_credentials > LIMIT_CREDENTIALS)
         return fail(error, ERR_INVALID, "a template has at most %d credentials", LIMIT_CREDENTIALS);
@@ -171,7 +171,7 @@ static gboolean is_within(const char *path, const char *folder)
     return g_str_has_prefix(path, folder) && (!path[length] || path[length] == '/' || length == 1);
 }
 
-static gboolean settle_purge_path(char **path, Arena *arena, GError **error)
+static gboolean resolve_purge_path(char **path, Arena *arena, GError **error)
 {
     static const char *const kept[] = {
         "/workspace", "/usr", "/etc", "/home", "/root", "/dev", "/run/torpor"
@@ -193,7 +193,7 @@ static gboolean settle_purge_path(char **path, Arena *arena, GError **error)
     return TRUE;
 }
 
-static gboolean settle_swaps(Api__Template *template, Arena *arena, GError **error)
+static gboolean resolve_swaps(Api__Template *template, Arena *arena, GError **error)
 {
     template->swap_timeout_ms = template->swap_timeout_ms ? template->swap_timeout_ms : 30000;
     if (template->swap_timeout_ms < LEAST_INTERVAL_MS || template->swap_timeout_ms > LIMIT_SWAP_TIMEOUT_MS)
@@ -201,7 +201,7 @@ static gboolean settle_swaps(Api__Template *template, Arena *arena, GError **err
     if (template->n_purge > LIMIT_PURGE_PATHS)
         return fail(error, ERR_INVALID, "purge has at most %d paths", LIMIT_PURGE_PATHS);
     for (size_t i = 0; i < template->n_purge; i++)
-        if (!settle_purge_path(&template->purge[i], arena, error))
+        if (!resolve_purge_path(&template->purge[i], arena, error))
             return FALSE;
     return !template->n_check || check_command(template->check, template->n_check, error) ||
            fail_in(error, "check: ");
@@ -240,9 +240,9 @@ gboolean spec_complete(Api__Template *template, Arena *arena, GError **error)
         template->image = HOST_IMAGE;
     return name_check("template", template->name, error) && name_check("pool", template->pool, error) &&
            check_node_labels(template, error) && name_check("image", template->image, error) &&
-           settle_mode(template, error) && settle_resources(template->resources, error) &&
-           check_env(template, error) && settle_network(template, arena, error) &&
-           settle_sleep(template, arena, error) && settle_swaps(template, arena, error) &&
+           resolve_mode(template, error) && resolve_resources(template->resources, error) &&
+           check_env(template, error) && resolve_network(template, arena, error) &&
+           resolve_sleep(template, arena, error) && resolve_swaps(template, arena, error) &&
            check_services(template, error) &&
            (spec_check_user(template->run_as, error) || fail_in(error, "run_as: ")) &&
            (!template->n_command || check_command(template->command, template->n_command, error));
@@ -310,9 +310,11 @@ static void take_rules(Stored__Runner *runner, const Api__Template *template, Ar
         if (!texts_have(template->egress, template->n_egress, runner->template_egress[i]))
             message_append(arena, &change, remove, runner->template_egress[i]);
     gboolean changed = FALSE;
-    if (!spec_change_egress(runner->spec, &change, &changed, arena, NULL)) {
+    g_autoptr(GError) ignored = NULL;
+    if (!spec_change_egress(runner->spec, &change, &changed, arena, &ignored)) {
         change.n_allow = 0;
-        spec_change_egress(runner->spec, &change, &changed, arena, NULL);
+        g_clear_error(&ignored);
+        spec_change_egress(runner->spec, &change, &changed, arena, &ignored);
     }
     runner->egress_version += changed;
     runner->template_egress = template->egress;
@@ -413,4 +415,10 @@ gboolean spec_check_key(const char *idempotency_key, GError **error)
 gboolean spec_check_owner(const char *owner, GError **error)
 {
     return check_text("the owner", owner, error);
+}
+
+gboolean spec_is_name(const char *name)
+{
+    g_autoptr(GError) ignored = NULL;
+    return name_check("", name, &ignored);
 }

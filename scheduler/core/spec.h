@@ -29,3 +29,6 @@ gboolean spec_check_owner(const char *owner, GError **error);
 /* Replaces the list of rules, and edits nothing that the template points to. */
 gboolean spec_change_egress(Api__Template *template, const Api__UpdateEgressRequest *request,
                             gboolean *changed, Arena *arena, GError **error);
+
+/* Whether name_check() accepts the name. */
+gboolean spec_is_name(const char *name);

@@ -40,5 +40,8 @@ static void release(Store *held)
 
 Store *held_store_new(Store *store)
 {
-    return g_memdup2(&(HeldStore){ { put, get, refuse, list, release }, store }, sizeof(HeldStore));
+    return g_memdup2(
+        &(HeldStore){ .store = { .put = put, .get = get, .remove = refuse, .list = list, .free = release },
+                      .real = store },
+        sizeof(HeldStore));
 }

@@ -5,12 +5,12 @@
 #include "common/outbox/outbox.h"
 #include "scheduler/daemon/gauges.h"
 #include "scheduler/daemon/settings.h"
-#include "scheduler/state/continuity.h"
+#include "scheduler/state/cluster/continuity.h"
 
 #define STOPPING_MS 1000
 
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     gboolean has_ended;
     Cond ended;
 } Recording;
@@ -19,7 +19,7 @@ static void record_revision(void *arg)
 {
     Recording *recording = arg;
     g_autoptr(GError) outage = NULL;
-    continuity_record(recording->region, &outage);
+    continuity_record(recording->context, &outage);
     recording->has_ended = TRUE;
     cond_broadcast(&recording->ended);
 }
@@ -28,10 +28,10 @@ static void record_revision(void *arg)
 static void before_stop(void *arg)
 {
     static Recording recording;
-    recording.region = arg;
+    recording.context = arg;
     int64_t deadline = deadline_in(STOPPING_MS);
     coro_spawn(record_revision, &recording);
-    outbox_flush(recording.region->outbox, deadline);
+    outbox_flush(recording.context->outbox, deadline);
     if (!recording.has_ended)
         cond_wait(&recording.ended, deadline);
 }
@@ -46,13 +46,14 @@ static gboolean start(const char *config_path, GError **error)
         return FALSE;
     static Keyring keyring;
     scheduler.keyring = &keyring;
-    if (!settings_load(&scheduler, config, &keyring, arena, error) || !gauges_serve(&scheduler, error) ||
+    if (!settings_load(&scheduler, config, &keyring, arena, error) ||
+        !scheduler_gauges_serve(&scheduler, error) ||
         !scheduler_start(&scheduler, keyring_newest(&keyring), error))
         return yaml_blame(&config__scheduler__descriptor, config_path, error);
     keyring_wipe(&keyring);
     if (config->hold_deletions)
         log_warning("hold_deletions is set, so the store only grows");
-    daemon_at_stop(before_stop, &scheduler.region);
+    daemon_at_stop(before_stop, &scheduler.context);
     return TRUE;
 }
 

@@ -18,9 +18,10 @@ static gboolean check_addresses(const Config__Scheduler *config, GError **error)
     for (size_t i = 0; i < config->etcd->n_endpoints; i++) {
         const char *url = config->etcd->endpoints[i], *scheme_end = strstr(url, "://");
         g_autofree char *shown = text_excerpt(url);
+        g_autoptr(GError) ignored = NULL;
         if (scheme_end ? !g_uri_split_network(url, 0, NULL, NULL, NULL, NULL) ||
                              (!g_str_has_prefix(url, "http://") && !g_str_has_prefix(url, "https://"))
-                       : !*url || !config_check_address("", url, NULL))
+                       : !*url || !config_check_address("", url, &ignored))
             return fail(error, ERR_INVALID,
                         "etcd.endpoints[%zu]: \"%s\" is not a URL such as https://HOST:PORT", i, shown);
     }
@@ -79,7 +80,7 @@ static gboolean load_token(Scheduler *scheduler, const char *path, GError **erro
 gboolean settings_load(Scheduler *scheduler, Config__Scheduler *config, Keyring *keyring, Arena *arena,
                        GError **error)
 {
-    Region *region = &scheduler->region;
+    SchedulerContext *context = &scheduler->context;
     if (!yaml_require(config, REQUIRED_KEYS, error) || !scheduler_complete_config(config, error) ||
         !check_addresses(config, error) || !config_check_files(config, error) ||
         !load_tls(scheduler, config->tls, arena, error) || !check_etcd_tls(config->etcd->tls, error) ||
@@ -88,13 +89,13 @@ gboolean settings_load(Scheduler *scheduler, Config__Scheduler *config, Keyring 
         return FALSE;
     if (!keyring_load(keyring, config->master_key_file, error))
         return fail_in(error, "master_key_file: ");
-    if (!reach_init(&region->reach, config->egress, arena, error))
+    if (!reach_init(&context->reach, config->egress, arena, error))
         return fail_in(error, "egress.");
-    if (!(region->store = store_open(config->store, error)))
+    if (!(context->store = store_open(config->store, error)))
         return fail_in(error, "store: ");
     if (config->hold_deletions)
-        region->store = held_store_new(region->store);
-    region->config = config;
-    region->outward = http_client_new(pki_trust_file(config->egress ? config->egress->ca_file : ""), "", "");
+        context->store = held_store_new(context->store);
+    context->config = config;
+    context->outward = http_client_new(pki_trust_file(config->egress ? config->egress->ca_file : ""), "", "");
     return TRUE;
 }

@@ -1,4 +1,4 @@
-#include "scheduler/mailbox/parts.h"
+#include "scheduler/mailbox/mailbox_internal.h"
 
 #define EVENT_OVERHEAD_BYTES 64
 #define LIMIT_REPLAY_SPANS 1000
@@ -23,7 +23,7 @@ static void extend_replay(Stored__Mailbox *mailbox, uint64_t seq, Arena *arena)
     mailbox->replay_is_cut = FALSE;
 }
 
-void log_append(Change *change, Api__EventKind kind, uint64_t input, Stored__Payload *payload)
+void log_append(RunnerChange *change, Api__EventKind kind, uint64_t input, Stored__Payload *payload)
 {
     Stored__Mailbox *mailbox = &change->mailbox;
     Stored__Event *event = message_new(change->arena, &stored__event__descriptor);
@@ -41,7 +41,7 @@ void log_append(Change *change, Api__EventKind kind, uint64_t input, Stored__Pay
         extend_replay(mailbox, event->seq, change->arena);
 }
 
-void log_append_json(Change *change, Api__EventKind kind, uint64_t input, json_t *json)
+void log_append_json(RunnerChange *change, Api__EventKind kind, uint64_t input, json_t *json)
 {
     g_autofree char *text = json_dumps(json, JSON_COMPACT);
     json_decref(json);
@@ -49,7 +49,7 @@ void log_append_json(Change *change, Api__EventKind kind, uint64_t input, json_t
                payload_new(change->arena, binary_from_string(arena_strdup(change->arena, text))));
 }
 
-gboolean log_flush(Change *change, GError **error)
+gboolean log_flush(RunnerChange *change, GError **error)
 {
     Stored__EventBatch *batch = &change->batch;
     if (!batch->n_events)
@@ -66,13 +66,13 @@ gboolean log_flush(Change *change, GError **error)
     return TRUE;
 }
 
-gboolean log_write_system(Change *change, json_t *event, GError **error)
+gboolean log_write_system(RunnerChange *change, json_t *event, GError **error)
 {
     log_append_json(change, KIND(SYSTEM), 0, event);
     return log_flush(change, error);
 }
 
-gboolean log_go_back(Change *change, const Stored__Snapshot *snapshot, json_t *event, GError **error)
+gboolean log_go_back(RunnerChange *change, const Stored__Snapshot *snapshot, json_t *event, GError **error)
 {
     change->runner.start_disk_seq = snapshot->log_seq;
     change->mailbox.replay = snapshot->replay;
@@ -88,7 +88,7 @@ gboolean log_go_back(Change *change, const Stored__Snapshot *snapshot, json_t *e
                  LIMIT_REPLAY_SPANS));
 }
 
-void mailbox_erase(Change *change)
+void mailbox_erase(RunnerChange *change)
 {
     static const char *const prefixes[] = { KEYS_INPUTS, KEYS_RECEIPTS, KEYS_BATCHES, KEYS_TIMERS };
     for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++) {

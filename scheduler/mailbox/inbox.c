@@ -1,8 +1,8 @@
 #include "common/base/json.h"
 #include "scheduler/core/spec.h"
-#include "scheduler/mailbox/parts.h"
-#include "scheduler/state/receipts.h"
-#include "scheduler/state/space.h"
+#include "scheduler/mailbox/mailbox_internal.h"
+#include "scheduler/state/runners/receipts.h"
+#include "scheduler/state/tenants/space.h"
 
 #define LIMIT_PENDING_INPUTS 1000
 #define LIMIT_PENDING_BYTES (64 * MIB)
@@ -12,45 +12,45 @@ static char *input_key(Arena *arena, const Stored__Runner *runner, uint64_t numb
     return key_numbered(arena, key_folder(arena, KEYS_INPUTS, runner), number);
 }
 
-static const Stored__Input *load_input(Region *region, const View *view, uint64_t number, Arena *arena,
-                                       GError **error)
+static const Stored__Input *load_input(SchedulerContext *context, const RunnerView *view, uint64_t number,
+                                       Arena *arena, GError **error)
 {
     if (view->front && view->front->number == number)
         return view->front;
-    const Stored__Input *input = etcd_get(region->etcd, input_key(arena, view->runner, number),
+    const Stored__Input *input = etcd_get(context->etcd, input_key(arena, view->runner, number),
                                           &stored__input__descriptor, arena, error);
     if (!input && !*error)
         error_set(error, ERR_ABORTED, "input %" PRIu64 " has ended", number);
     return input;
 }
 
-gboolean inbox_read_front(Region *region, const View *view, Cluster__InboxFront *front, Arena *arena,
-                          GError **error)
+gboolean inbox_read_front(SchedulerContext *context, const RunnerView *view, Cluster__InboxFront *front,
+                          Arena *arena, GError **error)
 {
     front->input = view->mailbox->ended_input + 1;
     front->cancelled = view->mailbox->front_cancelled;
-    const Stored__Input *input = load_input(region, view, front->input, arena, error);
-    g_auto(Fetcher) fetcher = { region, view->runner };
+    const Stored__Input *input = load_input(context, view, front->input, arena, error);
+    g_auto(Fetcher) fetcher = { .context = context, .runner = view->runner };
     return input && payload_fetch(&fetcher, input->payload, arena, &front->data, error);
 }
 
-static const Stored__Input *pending_input(Change *change, uint64_t number, GError **error)
+static const Stored__Input *pending_input(RunnerChange *change, uint64_t number, GError **error)
 {
     if (change->front && change->front->number == number)
         return change->front;
-    const Stored__Input *input = load_input(change->region, change->before, number, change->arena, error);
+    const Stored__Input *input = load_input(change->context, change->before, number, change->arena, error);
     if (number == change->mailbox.ended_input + 1)
         change->front = input;
     return input;
 }
 
-static void log_input(Change *change, const Stored__Input *input)
+static void log_input(RunnerChange *change, const Stored__Input *input)
 {
     log_append(change, KIND(INPUT), input->number,
                arena_copy(change->arena, input->payload, sizeof *input->payload));
 }
 
-gboolean inbox_log_front(Change *change, GError **error)
+gboolean inbox_log_front(RunnerChange *change, GError **error)
 {
     if (change->mailbox.front_logged)
         return TRUE;
@@ -88,12 +88,12 @@ static void mark_ended(Stored__Mailbox *mailbox, uint64_t number, Arena *arena)
     mailbox->n_dropped_inputs = count;
 }
 
-gboolean inbox_end(Change *change, uint64_t number, const char *status, GError **error)
+gboolean inbox_end(RunnerChange *change, uint64_t number, const char *status, GError **error)
 {
     return inbox_end_with(change, number, json_pack("{ss}", "status", status), error);
 }
 
-gboolean inbox_end_with(Change *change, uint64_t number, json_t *taken, GError **error)
+gboolean inbox_end_with(RunnerChange *change, uint64_t number, json_t *taken, GError **error)
 {
     g_autoptr(json_t) outcome = taken;
     Stored__Mailbox *mailbox = &change->mailbox;
@@ -111,7 +111,7 @@ gboolean inbox_end_with(Change *change, uint64_t number, json_t *taken, GError *
     return TRUE;
 }
 
-static gboolean add_input(Change *change, Binary data, GError **error)
+static gboolean add_input(RunnerChange *change, Binary data, GError **error)
 {
     Stored__Mailbox *mailbox = &change->mailbox;
     Stored__Input *input = message_new(change->arena, &stored__input__descriptor);
@@ -144,7 +144,7 @@ static gboolean is_full(const Stored__Mailbox *mailbox, Binary data)
            mailbox->pending_bytes + data.len > LIMIT_PENDING_BYTES;
 }
 
-gboolean inbox_append(Change *change, Binary data, GError **error)
+gboolean inbox_append(RunnerChange *change, Binary data, GError **error)
 {
     if (!inbox_check_open(&change->runner, error))
         return FALSE;
@@ -153,11 +153,11 @@ gboolean inbox_append(Change *change, Binary data, GError **error)
                     "the inbox of \"%s\" is full (the limit is %d inputs or 64 MiB); wait for the runner, or "
                     "cancel inputs",
                     change->runner.name, LIMIT_PENDING_INPUTS);
-    if (!space_check(change->region, change->runner.tenant, SPACE_FOR_WORK, error))
+    if (!space_check(change->context, change->runner.tenant, SPACE_FOR_WORK, error))
         return FALSE;
     /* For a live runner the input itself is the reason to wake again, should it stop. */
     return (lifecycle_is_live(&change->runner) ||
-            lifecycle_apply(&change->runner, &(Cause){ CAUSE_WAKE }, error)) &&
+            lifecycle_apply(&change->runner, &(Trigger){ .kind = TRIGGER_WAKE }, error)) &&
            add_input(change, data, error);
 }
 
@@ -168,14 +168,14 @@ typedef struct {
 
 /* Most keys are new, so a receipt is read only once the transaction has found one, or if a repeated call
  * would be refused or would store a blob before that. */
-static gboolean needs_receipt_first(const Change *change, Binary data)
+static gboolean needs_receipt_first(const RunnerChange *change, Binary data)
 {
     return change->after_conflict || is_full(&change->mailbox, data) ||
            payloads_need_blob(change, data.len, 1) ||
-           !space_check(change->region, change->runner.tenant, SPACE_FOR_WORK, NULL);
+           !space_has_room(change->context, change->runner.tenant, SPACE_FOR_WORK);
 }
 
-static gboolean send_input(Change *change, void *arg, GError **error)
+static gboolean send_input(RunnerChange *change, void *arg, GError **error)
 {
     const Sending *sending = arg;
     const Claim *claim = &sending->claim;
@@ -190,12 +190,16 @@ static gboolean send_input(Change *change, void *arg, GError **error)
                        receipt_add(change, claim, response->input, response->from_seq, error));
 }
 
-View *inbox_send(Entry *entry, const Api__SendRequest *request, Api__SendResponse *response, GError **error)
+RunnerView *inbox_send(RunnerHandle *handle, const Api__SendRequest *request, Api__SendResponse *response,
+                       GError **error)
 {
-    Sending sending = { { "input", request->idempotency_key, request->data, request->key_is_brief },
-                        response };
+    Sending sending = { .claim = { .what = "input",
+                                   .key = request->idempotency_key,
+                                   .data = request->data,
+                                   .is_brief = request->key_is_brief },
+                        .response = response };
     return spec_check_payload(request->data, error) && spec_check_key(request->idempotency_key, error)
-               ? entry_change(entry, send_input, &sending, error)
+               ? runner_change(handle, send_input, &sending, error)
                : NULL;
 }
 
@@ -204,7 +208,7 @@ typedef struct {
     Api__CancelResponse *response;
 } Cancelling;
 
-static gboolean cancel_input(Change *change, void *arg, GError **error)
+static gboolean cancel_input(RunnerChange *change, void *arg, GError **error)
 {
     const Cancelling *cancelling = arg;
     Stored__Mailbox *mailbox = &change->mailbox;
@@ -226,7 +230,7 @@ static gboolean cancel_input(Change *change, void *arg, GError **error)
     return inbox_end(change, number, "cancelled", error) && log_flush(change, error);
 }
 
-View *inbox_cancel(Entry *entry, uint64_t input, Api__CancelResponse *response, GError **error)
+RunnerView *inbox_cancel(RunnerHandle *handle, uint64_t input, Api__CancelResponse *response, GError **error)
 {
-    return entry_change(entry, cancel_input, &(Cancelling){ input, response }, error);
+    return runner_change(handle, cancel_input, &(Cancelling){ .input = input, .response = response }, error);
 }

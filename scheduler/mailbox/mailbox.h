@@ -3,7 +3,7 @@
 #pragma once
 #include <jansson.h>
 
-#include "scheduler/state/entry.h"
+#include "scheduler/state/runners/handle.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
 #define KIND(name) API__EVENT_KIND__EVENT_KIND_##name
@@ -13,8 +13,9 @@
 /* ---- For applications */
 
 /* Also records that the runner has to wake, if it has. */
-View *inbox_send(Entry *entry, const Api__SendRequest *request, Api__SendResponse *response, GError **error);
-View *inbox_cancel(Entry *entry, uint64_t input, Api__CancelResponse *response, GError **error);
+RunnerView *inbox_send(RunnerHandle *handle, const Api__SendRequest *request, Api__SendResponse *response,
+                       GError **error);
+RunnerView *inbox_cancel(RunnerHandle *handle, uint64_t input, Api__CancelResponse *response, GError **error);
 
 typedef struct {
     Api__Event **events;
@@ -24,7 +25,7 @@ typedef struct {
 /* Returns the next events of the given kinds, about 1 MiB at most and maybe none, and moves *next_seq past
  * them. Everything up to `last_seq` must exist. */
 typedef struct LogReader LogReader;
-LogReader *log_reader_new(Entry *entry, const char *runner_id, unsigned kinds);
+LogReader *log_reader_new(RunnerHandle *handle, const char *runner_id, unsigned kinds);
 void log_reader_free(LogReader *reader);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LogReader, log_reader_free)
 /* The events last until the next call. */
@@ -37,47 +38,48 @@ gboolean log_find_tail(LogReader *reader, uint32_t count, uint64_t *from_seq, ui
 
 gboolean session_check(const Stored__Runner *runner, const char *node, const Cluster__Instance *instance,
                        GError **error);
-View *session_begin(Entry *entry, const char *node, const Cluster__BeginSessionRequest *request,
-                    Cluster__Live *live, GError **error);
+RunnerView *session_begin(RunnerHandle *handle, const char *node, const Cluster__BeginSessionRequest *request,
+                          Cluster__Live *live, GError **error);
 /* The response has room for a position for each commit. */
-gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request,
+gboolean session_commit(RunnerHandle *handle, const char *node, const Cluster__CommitRequest *request,
                         Cluster__CommitResponse *response, GError **error);
-gboolean session_drop_input(Entry *entry, const char *node, const Cluster__DropInputRequest *request,
+gboolean session_drop_input(RunnerHandle *handle, const char *node, const Cluster__DropInputRequest *request,
                             GError **error);
 /* Notes that a process has an input in hand. Does nothing if the session or the input has ended. */
-gboolean session_log_input(Entry *entry, const char *node, const Cluster__LogInputRequest *request,
+gboolean session_log_input(RunnerHandle *handle, const char *node, const Cluster__LogInputRequest *request,
                            GError **error);
-View *session_end(Entry *entry, const char *node, const Cluster__EndSessionRequest *request, GError **error);
+RunnerView *session_end(RunnerHandle *handle, const char *node, const Cluster__EndSessionRequest *request,
+                        GError **error);
 /* For the end of a process, as a node tells it. */
 gboolean session_check_texts(const char *cause, const char *output, GError **error);
 /* No process that has been started can commit after this. */
 void session_fence(Stored__Mailbox *mailbox);
 /* The view must have a pending input. ERR_ABORTED if that has ended meanwhile. */
-gboolean inbox_read_front(Region *region, const View *view, Cluster__InboxFront *front, Arena *arena,
-                          GError **error);
+gboolean inbox_read_front(SchedulerContext *context, const RunnerView *view, Cluster__InboxFront *front,
+                          Arena *arena, GError **error);
 
 /* ---- For both: what the runner's processes have printed. Each hibernation that has any replaces the last.
  */
 
-gboolean output_store(Entry *entry, const char *node, const Cluster__KeepOutputRequest *request,
+gboolean output_store(RunnerHandle *handle, const char *node, const Cluster__KeepOutputRequest *request,
                       GError **error);
 /* Appends what is stored. ERR_ABORTED if that has been replaced since the view was read. */
-gboolean output_load(Entry *entry, const View *view, GByteArray *output, GError **error);
+gboolean output_load(RunnerHandle *handle, const RunnerView *view, GByteArray *output, GError **error);
 
 /* ---- For the reconciler and the sweeper */
 
 /* Ends a change with a system event. Takes the JSON. */
-gboolean log_write_system(Change *change, json_t *event, GError **error);
+gboolean log_write_system(RunnerChange *change, json_t *event, GError **error);
 /* The same for a fork or a rewind: the next process gets the snapshot's state. */
-gboolean log_go_back(Change *change, const Stored__Snapshot *snapshot, json_t *event, GError **error);
+gboolean log_go_back(RunnerChange *change, const Stored__Snapshot *snapshot, json_t *event, GError **error);
 /* Adds the deletion of the inbox, the timers and the log's tail to a change. Segments are the collector's. */
-void mailbox_erase(Change *change);
+void mailbox_erase(RunnerChange *change);
 /* Moves the tail of the log into the store, in the background. */
-void log_seal_soon(Entry *entry);
+void log_archive_soon(RunnerHandle *handle);
 /* The same now, at least up to a position that a fork is to read. ERR_ABORTED if it has met another who does
  * that, or the runner is not the one with that id. */
-View *log_share(Entry *entry, const char *id, uint64_t seq, GError **error);
+RunnerView *log_share(RunnerHandle *handle, const char *id, uint64_t seq, GError **error);
 /* Does that for every tail that is past the configured age. */
-gboolean log_seal_old_tails(Region *region, GError **error);
-Stored__EventBatch *log_load_segment(Region *region, const Stored__Runner *reader,
+gboolean log_archive_old_tails(SchedulerContext *context, GError **error);
+Stored__EventBatch *log_load_segment(SchedulerContext *context, const Stored__Runner *reader,
                                      const Stored__Segment *segment, Arena *arena, GError **error);

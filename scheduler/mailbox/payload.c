@@ -1,8 +1,8 @@
 #include "common/store/layout.h"
 #include "scheduler/etcd/upkeep.h"
-#include "scheduler/mailbox/parts.h"
-#include "scheduler/state/own_keys.h"
-#include "scheduler/state/write_rate.h"
+#include "scheduler/mailbox/mailbox_internal.h"
+#include "scheduler/state/encryption/own_keys.h"
+#include "scheduler/state/tenants/write_rate.h"
 
 #define INLINE_BYTES (32 * KIB)
 /* Payloads that are no larger than this on average gain little from a blob, and never count as bulky. */
@@ -33,10 +33,10 @@ char *payload_object_name(Arena *arena, const Stored__Runner *runner, const char
 }
 
 /* What stays in etcd of an ephemeral runner is under its key too. */
-static gboolean seal_all(const Change *change, Stored__Payload **payloads, size_t count, GError **error)
+static gboolean seal_all(const RunnerChange *change, Stored__Payload **payloads, size_t count, GError **error)
 {
     g_auto(Vault) vault = { 0 };
-    if (!own_key_open(change->region, &change->runner, &vault, error))
+    if (!own_key_open(change->context, &change->runner, &vault, error))
         return FALSE;
     for (size_t i = 0; i < count; i++) {
         Stored__Payload *payload = payloads[i];
@@ -55,24 +55,24 @@ static gboolean are_bulky(size_t bytes, size_t count)
     return bytes > count * SMALL_BYTES;
 }
 
-gboolean payloads_need_blob(const Change *change, size_t bytes, size_t count)
+gboolean payloads_need_blob(const RunnerChange *change, size_t bytes, size_t count)
 {
     return bytes > INLINE_BYTES ||
            (are_bulky(bytes, count) &&
-            !write_rate_has_payload_room(change->region, change->runner.tenant, bytes));
+            !write_rate_has_payload_room(change->context, change->runner.tenant, bytes));
 }
 
-gboolean payloads_spill(const Change *change, Stored__Payload **payloads, size_t count, GError **error)
+gboolean payloads_spill(const RunnerChange *change, Stored__Payload **payloads, size_t count, GError **error)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += plain_bytes(payloads[i]);
     if (!payloads_need_blob(change, bytes, count)) {
         if (are_bulky(bytes, count))
-            write_rate_count_payload(change->region, change->runner.tenant, bytes);
+            write_rate_count_payload(change->context, change->runner.tenant, bytes);
         return !change->runner.spec->ephemeral || seal_all(change, payloads, count, error);
     }
-    if (upkeep_space(change->region->upkeep).is_full)
+    if (upkeep_space(change->context->upkeep).is_full)
         return fail(error, ERR_UNAVAILABLE, "etcd is at its quota");
 
     char *name = payload_object_name(change->arena, &change->runner, "blob");
@@ -89,7 +89,7 @@ gboolean payloads_spill(const Change *change, Stored__Payload **payloads, size_t
         payload->data = (Binary){ 0 };
     }
     g_auto(Vault) vault = { 0 };
-    return own_key_open(change->region, &change->runner, &vault, error) &&
+    return own_key_open(change->context, &change->runner, &vault, error) &&
            object_put(&vault, "blob", name, (Binary){ blob->len, blob->data }, error);
 }
 
@@ -99,7 +99,7 @@ gboolean payload_fetch(Fetcher *fetcher, const Stored__Payload *payload, Arena *
     g_auto(Vault) vault = { 0 };
     if (payload->is_sealed) {
         g_autoptr(GBytes) plain =
-            own_key_open(fetcher->region, fetcher->runner, &vault, error)
+            own_key_open(fetcher->context, fetcher->runner, &vault, error)
                 ? key_open(&vault.key, binary_from_string(fetcher->runner->id), payload->data, error)
                 : NULL;
         *data = plain ? binary_keep(arena, plain) : (Binary){ 0 };
@@ -111,7 +111,7 @@ gboolean payload_fetch(Fetcher *fetcher, const Stored__Payload *payload, Arena *
     }
     if (g_strcmp0(fetcher->name, payload->blob) != 0) {
         fetcher_clear(fetcher);
-        if (!own_key_open(fetcher->region, fetcher->runner, &vault, error) ||
+        if (!own_key_open(fetcher->context, fetcher->runner, &vault, error) ||
             !(fetcher->content = object_get(&vault, "blob", payload->blob, OBJECT_LIMIT_BYTES, error)))
             return FALSE;
         fetcher->name = g_strdup(payload->blob);

@@ -1,25 +1,27 @@
-#include "scheduler/mailbox/parts.h"
-#include "scheduler/state/own_keys.h"
+#include "scheduler/mailbox/mailbox_internal.h"
+#include "scheduler/state/encryption/own_keys.h"
 
 #define PAGE_BATCHES 64
 #define RESPONSE_BYTES MIB
 #define FIRST_TAIL_WINDOW 256
 
 struct LogReader {
-    Entry *entry;
+    RunnerHandle *handle;
     char *runner_id;
     unsigned kinds;
     /* A stretch of the log, whose payloads may still be in blobs. It lives in `arena` or in `view`. */
     GPtrArray *loaded;
     Arena *arena;
-    View *view;
+    RunnerView *view;
     Arena *returned;
 };
 
-LogReader *log_reader_new(Entry *entry, const char *runner_id, unsigned kinds)
+LogReader *log_reader_new(RunnerHandle *handle, const char *runner_id, unsigned kinds)
 {
     LogReader *reader = g_new0(LogReader, 1);
-    *reader = (LogReader){ entry, g_strdup(runner_id), kinds, g_ptr_array_new() };
+    *reader = (LogReader){
+        .handle = handle, .runner_id = g_strdup(runner_id), .kinds = kinds, .loaded = g_ptr_array_new()
+    };
     return reader;
 }
 
@@ -45,19 +47,21 @@ static gboolean batch_has(const Stored__EventBatch *batch, uint64_t seq)
            seq - batch->events[0]->seq < batch->n_events;
 }
 
-static gboolean read_from(Region *region, const char *folder, uint64_t seq, size_t limit, Arena *arena,
-                          EtcdPage *page, GError **error)
+static gboolean read_from(SchedulerContext *context, const char *folder, uint64_t seq, size_t limit,
+                          Arena *arena, EtcdPage *page, GError **error)
 {
-    EtcdRange range = { key_numbered(arena, folder, seq), etcd_prefix_end(arena, folder), limit };
-    return etcd_read(region->etcd, &range, 1, arena, page, error);
+    EtcdRange range = { .from = key_numbered(arena, folder, seq),
+                        .to = etcd_prefix_end(arena, folder),
+                        .limit = limit };
+    return etcd_read(context->etcd, &range, 1, arena, page, error);
 }
 
-gboolean log_read_batches(Region *region, const Stored__Runner *runner, uint64_t seq, Arena *arena,
+gboolean log_read_batches(SchedulerContext *context, const Stored__Runner *runner, uint64_t seq, Arena *arena,
                           GPtrArray *batches, GError **error)
 {
     g_autoptr(Arena) scratch = arena_new();
     EtcdPage page;
-    if (!read_from(region, key_folder(scratch, KEYS_BATCHES, runner), seq, PAGE_BATCHES, scratch, &page,
+    if (!read_from(context, key_folder(scratch, KEYS_BATCHES, runner), seq, PAGE_BATCHES, scratch, &page,
                    error))
         return FALSE;
     for (size_t i = 0; i < page.count; i++) {
@@ -85,12 +89,12 @@ static gboolean check_segment(const Stored__EventBatch *batch, const char *name,
     return TRUE;
 }
 
-Stored__EventBatch *log_load_segment(Region *region, const Stored__Runner *reader,
+Stored__EventBatch *log_load_segment(SchedulerContext *context, const Stored__Runner *reader,
                                      const Stored__Segment *segment, Arena *arena, GError **error)
 {
     g_auto(Vault) vault = { 0 };
     g_autoptr(GBytes) content =
-        own_key_open(region, reader, &vault, error)
+        own_key_open(context, reader, &vault, error)
             ? object_get(&vault, "segment", segment->object, OBJECT_LIMIT_BYTES, error)
             : NULL;
     if (!content)
@@ -110,47 +114,47 @@ static const Stored__Ancestor *ancestor_with(const Stored__Runner *runner, uint6
     return NULL;
 }
 
-static Stored__EventBatch *read_segment(Region *region, const Stored__Runner *runner, uint64_t seq,
+static Stored__EventBatch *read_segment(SchedulerContext *context, const Stored__Runner *runner, uint64_t seq,
                                         Arena *arena, GError **error)
 {
     const Stored__Ancestor *ancestor = ancestor_with(runner, seq);
     const char *folder = key_in_family(arena, KEYS_SEGMENTS, runner->tenant, runner->family,
                                        ancestor ? ancestor->id : runner->id);
     EtcdPage page;
-    if (!read_from(region, folder, seq, 1, arena, &page, error) || !page.count)
+    if (!read_from(context, folder, seq, 1, arena, &page, error) || !page.count)
         return NULL;
     const Stored__Segment *segment = etcd_decode(page.pairs, &stored__segment__descriptor, arena, error);
-    Stored__EventBatch *batch = segment ? log_load_segment(region, runner, segment, arena, error) : NULL;
+    Stored__EventBatch *batch = segment ? log_load_segment(context, runner, segment, arena, error) : NULL;
     /* What the ancestor did after the fork is not part of this log. */
     if (ancestor && batch_has(batch, ancestor->last_seq))
         batch->n_events = ancestor->last_seq - batch->events[0]->seq + 1;
     return batch;
 }
 
-static gboolean take_view(LogReader *reader, View *view, GError **error)
+static gboolean take_view(LogReader *reader, RunnerView *view, GError **error)
 {
     reader->view = view;
     return view && (g_str_equal(view->runner->id, reader->runner_id) ||
-                    fail(error, ERR_NOT_FOUND, "runner \"%s\" has been deleted", reader->entry->name));
+                    fail(error, ERR_NOT_FOUND, "runner \"%s\" has been deleted", reader->handle->name));
 }
 
 static gboolean load(LogReader *reader, uint64_t seq, gboolean afresh, GError **error)
 {
-    Region *region = reader->entry->region;
+    SchedulerContext *context = reader->handle->context;
     unload(reader);
     reader->arena = arena_new();
-    if (!take_view(reader, afresh ? entry_read(reader->entry, error) : entry_peek(reader->entry, error),
+    if (!take_view(reader, afresh ? runner_read(reader->handle, error) : runner_peek(reader->handle, error),
                    error))
         return FALSE;
-    const View *view = reader->view;
+    const RunnerView *view = reader->view;
     g_autoptr(GPtrArray) batches = g_ptr_array_new();
     if (batch_has(view->last_batch, seq) && !afresh)
         g_ptr_array_add(batches, (void *)view->last_batch);
     else if (seq > view->mailbox->sealed_seq &&
-             !log_read_batches(region, view->runner, seq, reader->arena, batches, error))
+             !log_read_batches(context, view->runner, seq, reader->arena, batches, error))
         return FALSE;
     if (!batches->len) {
-        Stored__EventBatch *segment = read_segment(region, view->runner, seq, reader->arena, error);
+        Stored__EventBatch *segment = read_segment(context, view->runner, seq, reader->arena, error);
         if (!batch_has(segment, seq))
             return !*error && fail(error, ERR_DAMAGED, "event %" PRIu64 " is missing from the log", seq);
         g_ptr_array_add(batches, segment);
@@ -173,7 +177,7 @@ static const Stored__Event *loaded_event(const LogReader *reader, uint64_t seq)
 static gboolean collect(LogReader *reader, uint64_t *next_seq, uint64_t last_seq, Events *events,
                         GError **error)
 {
-    g_auto(Fetcher) fetcher = { reader->entry->region, reader->view->runner };
+    g_auto(Fetcher) fetcher = { .context = reader->handle->context, .runner = reader->view->runner };
     arena_free(reader->returned);
     Arena *arena = reader->returned = arena_new();
     *events = (Events){ 0 };

@@ -1,8 +1,8 @@
 #include "scheduler/core/fence.h"
 #include "scheduler/core/release.h"
-#include "scheduler/mailbox/parts.h"
-#include "scheduler/state/snapshots.h"
-#include "scheduler/state/space.h"
+#include "scheduler/mailbox/mailbox_internal.h"
+#include "scheduler/state/runners/snapshots.h"
+#include "scheduler/state/tenants/space.h"
 
 #define CRASHES_TO_SET_ASIDE 5
 /* With the store away no tail can be sealed, so runners are held back before etcd fills. */
@@ -25,13 +25,13 @@ gboolean session_check(const Stored__Runner *runner, const char *node, const Clu
                 instance->epoch, runner->name, node);
 }
 
-static View *change_for_node(Entry *entry, ChangeFunc func, Call *call, GError **error)
+static RunnerView *change_for_node(RunnerHandle *handle, RunnerChangeFunc func, Call *call, GError **error)
 {
-    View *view = entry_change(entry, func, call, error);
+    RunnerView *view = runner_change(handle, func, call, error);
     if (error_is(*error, ERR_NOT_FOUND))
         error_recode(error, ERR_ABORTED);
-    if (view && view->mailbox->tail_bytes >= entry->region->config->seal_size_bytes)
-        log_seal_soon(entry);
+    if (view && view->mailbox->tail_bytes >= handle->context->config->seal_size_bytes)
+        log_archive_soon(handle);
     return view;
 }
 
@@ -50,7 +50,7 @@ static uint64_t first_abandoned_seq(const Stored__Mailbox *mailbox)
 }
 
 /* Whatever has cut a turn short, a new session begins before its input is delivered again. */
-static void log_interruption(Change *change, Stored__StartReason reason)
+static void log_interruption(RunnerChange *change, Stored__StartReason reason)
 {
     Stored__Mailbox *mailbox = &change->mailbox;
     uint64_t input = mailbox->ended_input + 1;
@@ -63,7 +63,7 @@ static void log_interruption(Change *change, Stored__StartReason reason)
                               enum_word(&stored__start_reason__descriptor, reason)));
 }
 
-static gboolean begin(Change *change, void *arg, GError **error)
+static gboolean begin(RunnerChange *change, void *arg, GError **error)
 {
     const Call *call = arg;
     const Stored__Runner *runner = &change->runner;
@@ -84,10 +84,10 @@ static gboolean begin(Change *change, void *arg, GError **error)
     return log_flush(change, error);
 }
 
-View *session_begin(Entry *entry, const char *node, const Cluster__BeginSessionRequest *request,
-                    Cluster__Live *live, GError **error)
+RunnerView *session_begin(RunnerHandle *handle, const char *node, const Cluster__BeginSessionRequest *request,
+                          Cluster__Live *live, GError **error)
 {
-    return change_for_node(entry, begin, &(Call){ node, request, live }, error);
+    return change_for_node(handle, begin, &(Call){ .node = node, .request = request, .result = live }, error);
 }
 
 static gboolean check_commits(const Cluster__CommitRequest *request, GError **error)
@@ -116,7 +116,7 @@ static gboolean is_front(const Stored__Mailbox *mailbox, uint64_t input)
 }
 
 /* For the front of the inbox, once a process is known to have it in hand. */
-static gboolean note_turn(Change *change, GError **error)
+static gboolean note_turn(RunnerChange *change, GError **error)
 {
     change->mailbox.interrupted_input = 0;
     return inbox_log_front(change, error);
@@ -124,7 +124,7 @@ static gboolean note_turn(Change *change, GError **error)
 
 /* A command that exits with another status than zero has failed too, but its input counts as handled: clients
  * take their own exit status from that. */
-static gboolean acknowledge(Change *change, const Cluster__Commit *commit, GError **error)
+static gboolean acknowledge(RunnerChange *change, const Cluster__Commit *commit, GError **error)
 {
     if (change->mailbox.front_cancelled)
         return inbox_end_with(change, commit->input,
@@ -140,7 +140,7 @@ static gboolean acknowledge(Change *change, const Cluster__Commit *commit, GErro
     return inbox_end_with(change, commit->input, outcome, error);
 }
 
-static gboolean apply_commit(Change *change, const Cluster__Commit *commit, GError **error)
+static gboolean apply_commit(RunnerChange *change, const Cluster__Commit *commit, GError **error)
 {
     if ((commit->input || commit->ack) && !is_front(&change->mailbox, commit->input))
         return fail(error, ERR_INVALID, "input %" PRIu64 " is not the one in hand", commit->input);
@@ -157,7 +157,7 @@ static gboolean apply_commit(Change *change, const Cluster__Commit *commit, GErr
     return !commit->ack || acknowledge(change, commit, error);
 }
 
-static gboolean commit_all(Change *change, void *arg, GError **error)
+static gboolean commit_all(RunnerChange *change, void *arg, GError **error)
 {
     const Call *call = arg;
     const Cluster__CommitRequest *request = call->request;
@@ -174,7 +174,7 @@ static gboolean commit_all(Change *change, void *arg, GError **error)
         seqs[i] = mailbox->last_commit_seqs[mailbox->n_last_commit_seqs - landed + i];
     if (landed >= request->n_commits)
         return TRUE;
-    if (mailbox->tail_bytes > space_tail_limit(change->region, change->runner.tenant, LIMIT_TAIL_BYTES))
+    if (mailbox->tail_bytes > space_tail_limit(change->context, change->runner.tenant, LIMIT_TAIL_BYTES))
         return fail(error, ERR_UNAVAILABLE, "the log is waiting for the object store");
     for (size_t i = landed; i < request->n_commits; i++) {
         if (!apply_commit(change, request->commits[i], error))
@@ -192,20 +192,21 @@ static gboolean commit_all(Change *change, void *arg, GError **error)
            log_flush(change, error);
 }
 
-gboolean session_commit(Entry *entry, const char *node, const Cluster__CommitRequest *request,
+gboolean session_commit(RunnerHandle *handle, const char *node, const Cluster__CommitRequest *request,
                         Cluster__CommitResponse *response, GError **error)
 {
     if (!check_commits(request, error))
         return FALSE;
-    g_autoptr(View) view = change_for_node(entry, commit_all, &(Call){ node, request, response }, error);
+    g_autoptr(RunnerView) view = change_for_node(
+        handle, commit_all, &(Call){ .node = node, .request = request, .result = response }, error);
     response->took_snapshot =
         view && request->snapshot && snapshot_is_committed(view->runner, request->snapshot);
     if (error_is(*error, ERR_UNAVAILABLE))
-        log_seal_soon(entry);
+        log_archive_soon(handle);
     return view != NULL;
 }
 
-static gboolean drop(Change *change, void *arg, GError **error)
+static gboolean drop(RunnerChange *change, void *arg, GError **error)
 {
     const Call *call = arg;
     const Cluster__DropInputRequest *request = call->request;
@@ -215,14 +216,15 @@ static gboolean drop(Change *change, void *arg, GError **error)
            (inbox_end(change, request->input, "cancelled", error) && log_flush(change, error));
 }
 
-gboolean session_drop_input(Entry *entry, const char *node, const Cluster__DropInputRequest *request,
+gboolean session_drop_input(RunnerHandle *handle, const char *node, const Cluster__DropInputRequest *request,
                             GError **error)
 {
-    g_autoptr(View) view = change_for_node(entry, drop, &(Call){ node, request }, error);
+    g_autoptr(RunnerView) view =
+        change_for_node(handle, drop, &(Call){ .node = node, .request = request }, error);
     return view != NULL;
 }
 
-static gboolean log_input_in_hand(Change *change, void *arg, GError **error)
+static gboolean log_input_in_hand(RunnerChange *change, void *arg, GError **error)
 {
     const Call *call = arg;
     const Cluster__LogInputRequest *request = call->request;
@@ -232,14 +234,15 @@ static gboolean log_input_in_hand(Change *change, void *arg, GError **error)
            (note_turn(change, error) && log_flush(change, error));
 }
 
-gboolean session_log_input(Entry *entry, const char *node, const Cluster__LogInputRequest *request,
+gboolean session_log_input(RunnerHandle *handle, const char *node, const Cluster__LogInputRequest *request,
                            GError **error)
 {
-    g_autoptr(View) view = change_for_node(entry, log_input_in_hand, &(Call){ node, request }, error);
+    g_autoptr(RunnerView) view =
+        change_for_node(handle, log_input_in_hand, &(Call){ .node = node, .request = request }, error);
     return view != NULL;
 }
 
-static gboolean blame_input(Change *change, uint64_t input, const Cluster__EndSessionRequest *ending,
+static gboolean blame_input(RunnerChange *change, uint64_t input, const Cluster__EndSessionRequest *ending,
                             GError **error)
 {
     if (change->mailbox.front_cancelled)
@@ -252,7 +255,7 @@ static gboolean blame_input(Change *change, uint64_t input, const Cluster__EndSe
     return inbox_end(change, input, "set_aside", error);
 }
 
-static gboolean end(Change *change, void *arg, GError **error)
+static gboolean end(RunnerChange *change, void *arg, GError **error)
 {
     const Call *call = arg;
     const Cluster__EndSessionRequest *request = call->request;
@@ -284,9 +287,10 @@ gboolean session_check_texts(const char *cause, const char *output, GError **err
            fail(error, ERR_INVALID, "the cause and output of an exit are too long");
 }
 
-View *session_end(Entry *entry, const char *node, const Cluster__EndSessionRequest *request, GError **error)
+RunnerView *session_end(RunnerHandle *handle, const char *node, const Cluster__EndSessionRequest *request,
+                        GError **error)
 {
     return session_check_texts(request->cause, request->output, error)
-               ? change_for_node(entry, end, &(Call){ node, request }, error)
+               ? change_for_node(handle, end, &(Call){ .node = node, .request = request }, error)
                : NULL;
 }

@@ -2,10 +2,10 @@
 
 #include "common/base/log.h"
 #include "scheduler/core/spec.h"
-#include "scheduler/mailbox/parts.h"
-#include "scheduler/state/receipts.h"
-#include "scheduler/state/space.h"
-#include "scheduler/state/write_rate.h"
+#include "scheduler/mailbox/mailbox_internal.h"
+#include "scheduler/state/runners/receipts.h"
+#include "scheduler/state/tenants/space.h"
+#include "scheduler/state/tenants/write_rate.h"
 
 #define LIMIT_TIMERS 64
 #define SHOWN_BYTES 256
@@ -23,13 +23,15 @@ typedef struct {
     size_t count;
 } Timers;
 
-static gboolean load(const Region *region, const Stored__Runner *runner, Timers *timers, Arena *arena,
-                     GError **error)
+static gboolean load(const SchedulerContext *context, const Stored__Runner *runner, Timers *timers,
+                     Arena *arena, GError **error)
 {
     const char *folder = key_folder(arena, KEYS_TIMERS, runner);
     EtcdPage page;
-    if (!etcd_read(region->etcd, &(EtcdRange){ folder, etcd_prefix_end(arena, folder), LIMIT_TIMERS }, 1,
-                   arena, &page, error))
+    if (!etcd_read(
+            context->etcd,
+            &(EtcdRange){ .from = folder, .to = etcd_prefix_end(arena, folder), .limit = LIMIT_TIMERS }, 1,
+            arena, &page, error))
         return FALSE;
     for (timers->count = 0; timers->count < page.count; timers->count++) {
         const EtcdPair *pair = &page.pairs[timers->count];
@@ -51,14 +53,14 @@ static size_t find_earliest(const Timers *timers)
     return earliest;
 }
 
-static void update_due(Change *change, const Timers *timers)
+static void update_due(RunnerChange *change, const Timers *timers)
 {
     size_t earliest = find_earliest(timers);
     change->mailbox.due_us = earliest < timers->count ? timers->list[earliest]->due_us : 0;
 }
 
 /* One that is not due any more is deleted, with its blob. */
-static void save(Change *change, const Timers *timers, size_t place)
+static void save(RunnerChange *change, const Timers *timers, size_t place)
 {
     const Stored__Timer *timer = timers->list[place];
     const char *key =
@@ -88,15 +90,15 @@ typedef struct {
     Api__Timer *response;
 } Adding;
 
-static gboolean add(Change *change, void *arg, GError **error)
+static gboolean add(RunnerChange *change, void *arg, GError **error)
 {
     const Adding *adding = arg;
     const Api__CreateTimerRequest *request = adding->request;
-    Claim claim = { "timer", request->idempotency_key, request->data };
+    Claim claim = { .what = "timer", .key = request->idempotency_key, .data = request->data };
     const Stored__Receipt *receipt = NULL;
     Timers timers;
     if (!inbox_check_open(&change->runner, error) || !receipt_find(change, &claim, &receipt, error) ||
-        !load(change->region, &change->runner, &timers, change->arena, error))
+        !load(change->context, &change->runner, &timers, change->arena, error))
         return FALSE;
 
     Stored__Timer *timer = message_new(change->arena, &stored__timer__descriptor);
@@ -117,7 +119,7 @@ static gboolean add(Change *change, void *arg, GError **error)
     if (timers.count == LIMIT_TIMERS)
         return fail(error, ERR_EXHAUSTED, "runner \"%s\" has its limit of %d timers; delete one",
                     change->runner.name, LIMIT_TIMERS);
-    if (!space_check(change->region, change->runner.tenant, SPACE_FOR_WORK, error) ||
+    if (!space_check(change->context, change->runner.tenant, SPACE_FOR_WORK, error) ||
         !payloads_spill(change, &timer->payload, 1, error))
         return FALSE;
     timers.list[timers.count] = timer;
@@ -126,17 +128,19 @@ static gboolean add(Change *change, void *arg, GError **error)
     return receipt_add(change, &claim, timer->id, 0, error);
 }
 
-View *timer_add(Entry *entry, const Api__CreateTimerRequest *request, Api__Timer *response, GError **error)
+RunnerView *timer_add(RunnerHandle *handle, const Api__CreateTimerRequest *request, Api__Timer *response,
+                      GError **error)
 {
-    return spec_check_timer(request, error) ? entry_change(entry, add, &(Adding){ request, response }, error)
-                                            : NULL;
+    return spec_check_timer(request, error)
+               ? runner_change(handle, add, &(Adding){ .request = request, .response = response }, error)
+               : NULL;
 }
 
-static gboolean remove_one(Change *change, void *arg, GError **error)
+static gboolean remove_one(RunnerChange *change, void *arg, GError **error)
 {
     const uint64_t *id = arg;
     Timers timers;
-    if (!load(change->region, &change->runner, &timers, change->arena, error))
+    if (!load(change->context, &change->runner, &timers, change->arena, error))
         return FALSE;
     for (size_t i = 0; i < timers.count; i++) {
         if (timers.list[i]->id == *id) {
@@ -149,18 +153,18 @@ static gboolean remove_one(Change *change, void *arg, GError **error)
                 change->runner.name, *id);
 }
 
-View *timer_remove(Entry *entry, uint64_t id, GError **error)
+RunnerView *timer_remove(RunnerHandle *handle, uint64_t id, GError **error)
 {
-    return entry_change(entry, remove_one, &id, error);
+    return runner_change(handle, remove_one, &id, error);
 }
 
-gboolean timers_list(Region *region, const Stored__Runner *runner, Api__ListTimersResponse *response,
-                     Arena *arena, GError **error)
+gboolean timers_list(SchedulerContext *context, const Stored__Runner *runner,
+                     Api__ListTimersResponse *response, Arena *arena, GError **error)
 {
     g_autoptr(Arena) scratch = arena_new();
-    g_auto(Fetcher) fetcher = { region, runner };
+    g_auto(Fetcher) fetcher = { .context = context, .runner = runner };
     Timers timers;
-    if (!load(region, runner, &timers, scratch, error))
+    if (!load(context, runner, &timers, scratch, error))
         return FALSE;
     for (size_t i = 0; i < timers.count; i++) {
         Api__Timer timer = API__TIMER__INIT;
@@ -175,12 +179,12 @@ gboolean timers_list(Region *region, const Stored__Runner *runner, Api__ListTime
 
 /* ---- Firing */
 
-static gboolean fire_earliest(Change *change, void *unused, GError **error)
+static gboolean fire_earliest(RunnerChange *change, void *unused, GError **error)
 {
-    if (write_rate_wait_ms(change->region, change->runner.tenant) > LIMIT_WRITE_WAIT_MS)
+    if (write_rate_wait_ms(change->context, change->runner.tenant) > LIMIT_WRITE_WAIT_MS)
         return fail(error, ERR_EXHAUSTED, "its tenant is past its rate of writes to etcd");
     Timers timers;
-    if (!load(change->region, &change->runner, &timers, change->arena, error))
+    if (!load(change->context, &change->runner, &timers, change->arena, error))
         return FALSE;
     size_t place = find_earliest(&timers);
     int64_t now_us = g_get_real_time();
@@ -191,7 +195,7 @@ static gboolean fire_earliest(Change *change, void *unused, GError **error)
 
     Stored__Timer *timer = timers.list[place];
     if (inbox_has_ended(&change->mailbox, timer->input)) {
-        g_auto(Fetcher) fetcher = { change->region, &change->runner };
+        g_auto(Fetcher) fetcher = { .context = change->context, .runner = &change->runner };
         Binary data;
         if (!payload_fetch(&fetcher, timer->payload, change->arena, &data, error) ||
             !inbox_append(change, data, error))
@@ -204,7 +208,7 @@ static gboolean fire_earliest(Change *change, void *unused, GError **error)
     return TRUE;
 }
 
-static gboolean postpone(Change *change, void *unused, GError **error)
+static gboolean postpone(RunnerChange *change, void *unused, GError **error)
 {
     if (change->mailbox.due_us)
         change->mailbox.due_us = g_get_real_time() + POSTPONE_US;
@@ -212,7 +216,7 @@ static gboolean postpone(Change *change, void *unused, GError **error)
 }
 
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     FiredFunc fired;
     EtcdPage page;
 } Firing;
@@ -226,17 +230,18 @@ static gboolean fire(void *arg, size_t index, GError **error)
         etcd_decode(&firing->page.pairs[index], &stored__pointer__descriptor, arena, error);
     if (!pointer)
         return FALSE;
-    g_autoptr(Entry) entry = entry_open(firing->region, pointer->tenant, pointer->name);
-    g_autoptr(View) view = entry_change(entry, fire_earliest, NULL, &cause);
+    g_autoptr(RunnerHandle) handle =
+        runner_open(firing->context, pointer->tenant, pointer->name, SCOPE_ALL_RUNNERS);
+    g_autoptr(RunnerView) view = runner_change(handle, fire_earliest, NULL, &cause);
     if (view) {
-        firing->fired(entry, view);
+        firing->fired(handle, view);
         return TRUE;
     }
     if (error_is(cause, ERR_ELSEWHERE))
         return TRUE;
     if (!error_is(cause, ERR_NOT_FOUND))
-        log_runner(warning, entry->name, "fire a timer: %s", cause->message);
-    view = entry_change(entry, postpone, NULL, error);
+        log_runner(warning, handle->name, "fire a timer: %s", cause->message);
+    view = runner_change(handle, postpone, NULL, error);
     if (error_is(*error, ERR_NOT_FOUND))
         g_clear_error(error);
     return !*error;
@@ -247,14 +252,15 @@ static int64_t wait_ms(const EtcdPair *pair)
     return (g_ascii_strtoll(pair->key + strlen(KEYS_DUE), NULL, 10) - g_get_real_time() + 999) / 1000;
 }
 
-gboolean timers_fire(Region *region, int64_t horizon_ms, FiredFunc fired, GError **error)
+gboolean timers_fire(SchedulerContext *context, int64_t horizon_ms, FiredFunc fired, GError **error)
 {
     for (;;) {
         g_autoptr(Arena) arena = arena_new();
-        EtcdRange range = { KEYS_DUE, key_numbered(arena, KEYS_DUE, g_get_real_time() + horizon_ms * 1000),
-                            FIRED_PER_PAGE };
-        Firing firing = { region, fired };
-        if (!etcd_read(region->etcd, &range, 1, arena, &firing.page, error))
+        EtcdRange range = { .from = KEYS_DUE,
+                            .to = key_numbered(arena, KEYS_DUE, g_get_real_time() + horizon_ms * 1000),
+                            .limit = FIRED_PER_PAGE };
+        Firing firing = { .context = context, .fired = fired };
+        if (!etcd_read(context->etcd, &range, 1, arena, &firing.page, error))
             return FALSE;
         if (!firing.page.count)
             return TRUE;

@@ -1,16 +1,16 @@
 #include "scheduler/mailbox/transfer.h"
 
-#include "scheduler/mailbox/parts.h"
-#include "scheduler/state/receipts.h"
+#include "scheduler/mailbox/mailbox_internal.h"
+#include "scheduler/state/runners/receipts.h"
 
-#define PARCEL_BYTES MIB
+#define MOVE_BATCH_BYTES MIB
 /* A parcel is one transaction. */
-#define PARCEL_RECEIPTS 48
+#define MOVE_BATCH_RECEIPTS 48
 
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     const Stored__Runner *runner;
-    ParcelFunc send;
+    MoveBatchFunc send;
     void *arg;
     /* The one that is being filled. */
     Cluster__Parcel parcel;
@@ -26,9 +26,10 @@ static gboolean flush(Export *export, GError **error)
     return ok;
 }
 
-static gboolean export_log(Export *export, Entry *entry, uint64_t seq, uint64_t last_seq, GError **error)
+static gboolean export_log(Export *export, RunnerHandle *handle, uint64_t seq, uint64_t last_seq,
+                           GError **error)
 {
-    g_autoptr(LogReader) reader = log_reader_new(entry, export->runner->id, ~0U);
+    g_autoptr(LogReader) reader = log_reader_new(handle, export->runner->id, ~0U);
     while (seq <= last_seq) {
         Events found;
         if (!coro_check(error) || !log_read(reader, &seq, last_seq, &found, error))
@@ -36,7 +37,8 @@ static gboolean export_log(Export *export, Entry *entry, uint64_t seq, uint64_t 
         for (size_t i = 0; i < found.n_events; i++)
             message_append(export->arena, &export->parcel, events,
                            message_clone(export->arena, found.events[i]));
-        if ((seq > last_seq || protobuf_c_message_get_packed_size(&export->parcel.base) >= PARCEL_BYTES) &&
+        if ((seq > last_seq ||
+             protobuf_c_message_get_packed_size(&export->parcel.base) >= MOVE_BATCH_BYTES) &&
             !flush(export, error))
             return FALSE;
     }
@@ -50,7 +52,7 @@ static gboolean export_receipt(void *arg, const EtcdPair *pair, GError **error)
     item->name = arena_strdup(export->arena, strrchr(pair->key, '/') + 1);
     item->receipt = etcd_decode(pair, &stored__receipt__descriptor, export->arena, error);
     message_append(export->arena, &export->parcel, receipts, item);
-    return item->receipt && (export->parcel.n_receipts < PARCEL_RECEIPTS || flush(export, error));
+    return item->receipt && (export->parcel.n_receipts < MOVE_BATCH_RECEIPTS || flush(export, error));
 }
 
 /* After the first time, only a few are new. */
@@ -58,11 +60,11 @@ static gboolean export_receipts(Export *export, int64_t revision, GError **error
 {
     g_autoptr(Arena) arena = arena_new();
     const char *folder = key_folder(arena, KEYS_RECEIPTS, export->runner);
-    EtcdRange range = { folder, etcd_prefix_end(arena, folder), .changed_from = revision + 1 };
+    EtcdRange range = { .from = folder, .to = etcd_prefix_end(arena, folder), .changed_from = revision + 1 };
     EtcdPage page = { 0 };
     gboolean ok =
-        revision ? etcd_read(export->region->etcd, &range, 1, arena, &page, error)
-                 : etcd_scan(export->region->etcd, folder, &page.revision, export_receipt, export, error);
+        revision ? etcd_read(export->context->etcd, &range, 1, arena, &page, error)
+                 : etcd_scan(export->context->etcd, folder, &page.revision, export_receipt, export, error);
     for (size_t i = 0; ok && i < page.count; i++)
         ok = export_receipt(export, &page.pairs[i], error);
     export->parcel.receipts_revision = page.revision;
@@ -71,7 +73,7 @@ static gboolean export_receipts(Export *export, int64_t revision, GError **error
 
 static gboolean export_with_payload(Export *export, Stored__Payload **payload, GError **error)
 {
-    g_auto(Fetcher) fetcher = { export->region, export->runner };
+    g_auto(Fetcher) fetcher = { .context = export->context, .runner = export->runner };
     Binary data;
     if (!payload_fetch(&fetcher, *payload, export->arena, &data, error))
         return FALSE;
@@ -93,35 +95,41 @@ static gboolean export_timer(void *arg, const EtcdPair *pair, GError **error)
     return export->parcel.timer && export_with_payload(export, &export->parcel.timer->payload, error);
 }
 
-static gboolean export_rest(Export *export, Entry *entry, const View *view, GError **error)
+static gboolean export_rest(Export *export, RunnerHandle *handle, const RunnerView *view, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GByteArray) output = g_byte_array_new();
-    Etcd *etcd = export->region->etcd;
+    Etcd *etcd = export->context->etcd;
     if ((mailbox_pending(view->mailbox) &&
          !etcd_scan(etcd, key_folder(arena, KEYS_INPUTS, view->runner), NULL, export_input, export, error)) ||
         (view->mailbox->last_timer_id &&
          !etcd_scan(etcd, key_folder(arena, KEYS_TIMERS, view->runner), NULL, export_timer, export, error)) ||
-        !output_load(entry, view, output, error))
+        !output_load(handle, view, output, error))
         return FALSE;
     export->parcel.output = (Binary){ output->len, output->data };
     return !output->len || flush(export, error);
 }
 
-gboolean mailbox_export(Entry *entry, const View *view, const Cluster__ReadRunnerRequest *request,
-                        ParcelFunc send, void *arg, GError **error)
+gboolean mailbox_export(RunnerHandle *handle, const RunnerView *view,
+                        const Cluster__ReadRunnerRequest *request, MoveBatchFunc send, void *arg,
+                        GError **error)
 {
-    Export export = { entry->region, view->runner, send, arg, CLUSTER__PARCEL__INIT, arena_new() };
-    gboolean ok = export_log(&export, entry, request->last_seq + 1, view->mailbox->last_seq, error) &&
+    Export export = { .context = handle->context,
+                      .runner = view->runner,
+                      .send = send,
+                      .arg = arg,
+                      .parcel = CLUSTER__PARCEL__INIT,
+                      .arena = arena_new() };
+    gboolean ok = export_log(&export, handle, request->last_seq + 1, view->mailbox->last_seq, error) &&
                   export_receipts(&export, request->receipts_revision, error) &&
-                  (view->runner->state != STATE_MOVING || export_rest(&export, entry, view, error));
+                  (view->runner->state != STATE_MOVING || export_rest(&export, handle, view, error));
     arena_free(export.arena);
     return ok;
 }
 
 /* ---- The other side */
 
-static gboolean import_events(Change *change, const Cluster__Parcel *parcel, GError **error)
+static gboolean import_events(RunnerChange *change, const Cluster__Parcel *parcel, GError **error)
 {
     Stored__Mailbox *mailbox = &change->mailbox;
     Stored__EventBatch content = STORED__EVENT_BATCH__INIT;
@@ -143,7 +151,7 @@ static gboolean import_events(Change *change, const Cluster__Parcel *parcel, GEr
         message_append(change->arena, &content, events, event);
     }
     segment.last_seq = mailbox->sealed_seq = mailbox->last_seq;
-    if (!log_store_segment(change->region, &change->runner, &content, &segment, change->arena, error))
+    if (!log_store_segment(change->context, &change->runner, &content, &segment, change->arena, error))
         return FALSE;
     write_objects_note_stored(change->objects, segment.object);
     mailbox->sealed_bytes += segment.stored_bytes;
@@ -155,18 +163,18 @@ static gboolean import_events(Change *change, const Cluster__Parcel *parcel, GEr
 }
 
 /* Each gets a whole day again. */
-static gboolean import_receipts(Change *change, const Cluster__Parcel *parcel, GError **error)
+static gboolean import_receipts(RunnerChange *change, const Cluster__Parcel *parcel, GError **error)
 {
     const char *folder = key_folder(change->arena, KEYS_RECEIPTS, &change->runner);
-    int64_t lease = receipts_lease(change->region, FALSE, error);
+    int64_t lease = receipts_lease(change->context, FALSE, error);
     for (size_t i = 0; i < parcel->n_receipts; i++)
         txn_put(change->txn, arena_printf(change->arena, "%s%s", folder, parcel->receipts[i]->name),
                 parcel->receipts[i]->receipt, lease);
     return lease != 0;
 }
 
-static gboolean import_with_payload(Change *change, const char *prefix, uint64_t number, const void *record,
-                                    Stored__Payload **payload, GError **error)
+static gboolean import_with_payload(RunnerChange *change, const char *prefix, uint64_t number,
+                                    const void *record, Stored__Payload **payload, GError **error)
 {
     if (!payloads_spill(change, payload, 1, error))
         return FALSE;
@@ -176,7 +184,7 @@ static gboolean import_with_payload(Change *change, const char *prefix, uint64_t
     return TRUE;
 }
 
-gboolean mailbox_import(Change *change, const Cluster__Parcel *parcel, GError **error)
+gboolean mailbox_import(RunnerChange *change, const Cluster__Parcel *parcel, GError **error)
 {
     Stored__Input *input = parcel->input;
     Stored__Timer *timer = parcel->timer;
@@ -187,10 +195,10 @@ gboolean mailbox_import(Change *change, const Cluster__Parcel *parcel, GError **
            (!timer || import_with_payload(change, KEYS_TIMERS, timer->id, timer, &timer->payload, error)) &&
            (!parcel->output.len ||
             (change->runner.output =
-                 output_put(change->region, &change->runner, parcel->output, change->arena, error)));
+                 output_put(change->context, &change->runner, parcel->output, change->arena, error)));
 }
 
-gboolean mailbox_take_over(Change *change, const Stored__Mailbox *original, GError **error)
+gboolean mailbox_take_over(RunnerChange *change, const Stored__Mailbox *original, GError **error)
 {
     Stored__Mailbox own = change->mailbox;
     change->mailbox = *original;

@@ -4,13 +4,14 @@
 #include "scheduler/mailbox/mailbox.h"
 #include "torpor/cluster/v1/peer.pb-c.h"
 
-typedef gboolean (*ParcelFunc)(void *arg, const Cluster__Parcel *parcel, GError **error);
+typedef gboolean (*MoveBatchFunc)(void *arg, const Cluster__Parcel *parcel, GError **error);
 
 /* What the request says the other region lacks. Inputs and timers can still change until the runner is
  * sealed, so they are sent only then. */
-gboolean mailbox_export(Entry *entry, const View *view, const Cluster__ReadRunnerRequest *request,
-                        ParcelFunc send, void *arg, GError **error);
+gboolean mailbox_export(RunnerHandle *handle, const RunnerView *view,
+                        const Cluster__ReadRunnerRequest *request, MoveBatchFunc send, void *arg,
+                        GError **error);
 /* Adds such a parcel to an incoming runner, all of whose log is in segments. */
-gboolean mailbox_import(Change *change, const Cluster__Parcel *parcel, GError **error);
+gboolean mailbox_import(RunnerChange *change, const Cluster__Parcel *parcel, GError **error);
 /* Gives it the positions of the original, once all parcels are in. */
-gboolean mailbox_take_over(Change *change, const Stored__Mailbox *original, GError **error);
+gboolean mailbox_take_over(RunnerChange *change, const Stored__Mailbox *original, GError **error);

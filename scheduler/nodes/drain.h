@@ -1,8 +1,8 @@
 /* Carries out the drains that the nodes' records call for. A new sweeper goes on from those alone. */
 #pragma once
-#include "scheduler/state/region.h"
+#include "scheduler/state/context.h"
 
 #define DRAIN(name) API__DRAIN_STATE__DRAIN_STATE_##name
 
 /* Starts a coroutine for each that has none. `driven` is the set of their nodes' names, which it owns. */
-void drains_drive(Region *region, GHashTable *driven);
+void drains_drive(SchedulerContext *context, GHashTable *driven);

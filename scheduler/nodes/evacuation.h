@@ -1,22 +1,22 @@
 /* Takes one runner off a node that is being drained. All that it does can be done again from the start. */
 #pragma once
 #include "common/policy/load.h"
-#include "scheduler/state/entry.h"
+#include "scheduler/state/runners/handle.h"
 
 /* What the evacuations of one node share. */
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     const char *node;
     Semaphore slots;
     gboolean is_forcing;
     GHashTable *evacuations; /* By runner id. */
     uint32_t moved, hibernated, forced;
     Cond changed;
-} Exodus;
+} NodeDrain;
 
 typedef struct {
-    Exodus *exodus;
-    Entry *entry;
+    NodeDrain *node_drain;
+    RunnerHandle *handle;
     char *id;
     Coro *coro;
     char *blocker;     /* Why it is still there. */
@@ -28,10 +28,10 @@ typedef struct {
     gboolean is_over;
 } Evacuation;
 
-Evacuation *evacuation_start(Exodus *exodus, const char *tenant, const char *name, const char *id);
+Evacuation *evacuation_start(NodeDrain *node_drain, const char *tenant, const char *name, const char *id);
 /* Yields. */
 void evacuation_stop(Evacuation *evacuation);
 
 /* Yields. What the runner is busy with, or an empty string. With `only_look` it is left undisturbed. */
-const char *evacuation_settle(const Region *region, const Stored__Runner *runner, gboolean only_look,
-                              Arena *arena, GError **error);
+const char *evacuation_quiesce(const SchedulerContext *context, const Stored__Runner *runner,
+                               gboolean only_look, Arena *arena, GError **error);

@@ -1,9 +1,9 @@
 #include "scheduler/nodes/loss.h"
 
 #include "common/base/log.h"
-#include "scheduler/control/place.h"
-#include "scheduler/state/fleet.h"
-#include "scheduler/state/roster.h"
+#include "scheduler/control/reconciler/place.h"
+#include "scheduler/state/cluster/fleet.h"
+#include "scheduler/state/cluster/node_records.h"
 
 #define MARKED_AT_ONCE 16
 
@@ -14,9 +14,9 @@ typedef struct {
 } Suspect;
 
 typedef struct {
-    const Region *region;
+    const SchedulerContext *context;
     GArray *suspects;
-    gboolean has_witness;
+    gboolean has_healthy_peer;
 } Inquiry;
 
 static gboolean require_silence(NodeChange *change, const Suspect *suspect, GError **error)
@@ -36,30 +36,34 @@ static gboolean judge(void *arg, size_t index, GError **error)
 {
     const Inquiry *inquiry = arg;
     Suspect *suspect = &g_array_index(inquiry->suspects, Suspect, index);
-    if (!suspect->is_overdue && !inquiry->has_witness)
+    if (!suspect->is_overdue && !inquiry->has_healthy_peer)
         return TRUE;
     g_autoptr(GError) cause = NULL;
-    if (roster_change(inquiry->region, suspect->name, mark_lost, suspect, &cause))
+    if (node_record_change(inquiry->context, suspect->name, mark_lost, suspect, &cause))
         log_node(warning, suspect->name, "it is lost");
     return !cause || error_is(cause, ERR_ABORTED) || fail_with(error, cause);
 }
 
 /* With no witness, a node gets a second lease, counted from when the control plane was back. */
-gboolean loss_find(const Region *region, GError **error)
+gboolean loss_find(const SchedulerContext *context, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    g_autoptr(GArray) members = fleet_members(region->fleet);
+    g_autoptr(GArray) node_infos = fleet_nodes(context->fleet);
     g_autoptr(GArray) suspects = g_array_new(FALSE, FALSE, sizeof(Suspect));
-    int64_t lease_us = (int64_t)region->config->node_lease_ms * 1000;
-    for (guint i = 0; i < members->len; i++) {
-        const Member *member = &g_array_index(members, Member, i);
-        if (member->state != NODE_UNREACHABLE)
+    int64_t lease_us = (int64_t)context->config->node_lease_ms * 1000;
+    for (guint i = 0; i < node_infos->len; i++) {
+        const NodeInfo *node_info = &g_array_index(node_infos, NodeInfo, i);
+        if (node_info->state != NODE_UNREACHABLE)
             continue;
-        Suspect suspect = { arena_strdup(arena, member->record->name), member->revision,
-                            deadline_passed(MAX(member->silent_since, region->sweeper_since) + lease_us) };
+        Suspect suspect = { .name = arena_strdup(arena, node_info->record->name),
+                            .revision = node_info->revision,
+                            .is_overdue = deadline_passed(
+                                MAX(node_info->silent_since, context->sweeper_since) + lease_us) };
         g_array_append_val(suspects, suspect);
     }
-    Inquiry inquiry = { region, suspects, suspects->len && place_has_witness(region, NULL) };
+    Inquiry inquiry = { .context = context,
+                        .suspects = suspects,
+                        .has_healthy_peer = suspects->len && place_has_healthy_peer(context, NULL) };
     return parallel_for(suspects->len, MARKED_AT_ONCE, judge, &inquiry, error);
 }
 
@@ -69,18 +73,20 @@ static gboolean drop(NodeChange *change, void *suspect, GError **error)
     return require_silence(change, suspect, error);
 }
 
-gboolean loss_forget(const Region *region, GError **error)
+gboolean loss_forget(const SchedulerContext *context, GError **error)
 {
-    g_autoptr(GArray) members = fleet_members(region->fleet);
-    for (guint i = 0; i < members->len; i++) {
-        const Member *member = &g_array_index(members, Member, i);
-        if (!member->record->removed || member->state != NODE_LOST || member->placed.of[LOAD_RUNNERS])
+    g_autoptr(GArray) node_infos = fleet_nodes(context->fleet);
+    for (guint i = 0; i < node_infos->len; i++) {
+        const NodeInfo *node_info = &g_array_index(node_infos, NodeInfo, i);
+        if (!node_info->record->removed || node_info->state != NODE_LOST ||
+            node_info->placed.of[LOAD_RUNNERS])
             continue;
-        g_autofree char *name = g_strdup(member->record->name);
-        Suspect suspect = { name, member->revision };
+        g_autofree char *name = g_strdup(node_info->record->name);
+        Suspect suspect = { .name = name, .revision = node_info->revision };
         /* One at a time, since the members last only until the first yield. */
-        return roster_is_empty(region, name, error) ? roster_change(region, name, drop, &suspect, error)
-                                                    : !*error;
+        gboolean is_empty = FALSE;
+        return node_check_empty(context, name, &is_empty, error) &&
+               (!is_empty || node_record_change(context, name, drop, &suspect, error));
     }
     return TRUE;
 }

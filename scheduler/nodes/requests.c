@@ -2,12 +2,12 @@
 
 #include "common/base/text.h"
 #include "proto/limits.h"
-#include "scheduler/control/place.h"
+#include "scheduler/control/reconciler/place.h"
 #include "scheduler/nodes/drain.h"
 #include "scheduler/nodes/evacuation.h"
-#include "scheduler/state/enrolments.h"
-#include "scheduler/state/fleet.h"
-#include "scheduler/state/roster.h"
+#include "scheduler/state/cluster/enrolments.h"
+#include "scheduler/state/cluster/fleet.h"
+#include "scheduler/state/cluster/node_records.h"
 
 #define USUAL_PARALLEL 8
 #define SURVEYED_AT_ONCE 64
@@ -16,13 +16,13 @@
 #define ACTION(name) API__DRAIN_ACTION__DRAIN_ACTION_##name
 
 /* A later call to this scheduler sees the change. */
-static const Stored__Node *change_nodes(const Region *region, char *const *names, size_t count, NodeFunc func,
-                                        const void *arg, Arena *arena, GError **error)
+static const Stored__Node *change_nodes(const SchedulerContext *context, char *const *names, size_t count,
+                                        NodeFunc func, const void *arg, Arena *arena, GError **error)
 {
     int64_t revision = 0;
     const Stored__Node *records =
-        roster_change_all(region, names, count, func, (void *)arg, &revision, arena, error);
-    fleet_catch_up(region->fleet, revision);
+        node_records_change(context, names, count, func, (void *)arg, &revision, arena, error);
+    fleet_catch_up(context->fleet, revision);
     return records;
 }
 
@@ -31,14 +31,14 @@ static gboolean set_cordon(NodeChange *change, void *cordoned, GError **error)
     change->node.cordoned = *(gboolean *)cordoned;
     if (!change->node.cordoned)
         change->node.drain = NULL;
-    return roster_check_listed(change->before, change->node.name, error);
+    return node_record_check_listed(change->before, change->node.name, error);
 }
 
-const Stored__Node *node_cordon(const Region *region, char *name, gboolean cordoned, Arena *arena,
+const Stored__Node *node_cordon(const SchedulerContext *context, char *name, gboolean cordoned, Arena *arena,
                                 GError **error)
 {
     return name_check("node", name, error)
-               ? change_nodes(region, &name, 1, set_cordon, &cordoned, arena, error)
+               ? change_nodes(context, &name, 1, set_cordon, &cordoned, arena, error)
                : NULL;
 }
 
@@ -77,19 +77,19 @@ static gboolean begin_drain(NodeChange *change, void *arg, GError **error)
     drain->force = request->force;
     drain->parallel = request->parallel ? request->parallel : USUAL_PARALLEL;
     change->node.cordoned = TRUE;
-    return roster_check_listed(change->before, change->node.name, error);
+    return node_record_check_listed(change->before, change->node.name, error);
 }
 
-const Stored__Node *nodes_drain(const Region *region, const Api__DrainNodesRequest *request, Arena *arena,
-                                GError **error)
+const Stored__Node *nodes_drain(const SchedulerContext *context, const Api__DrainNodesRequest *request,
+                                Arena *arena, GError **error)
 {
     return check_drain(request, error)
-               ? change_nodes(region, request->names, request->n_names, begin_drain, request, arena, error)
+               ? change_nodes(context, request->names, request->n_names, begin_drain, request, arena, error)
                : NULL;
 }
 
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     GArray *runners;
     GPtrArray *drained; /* The names of the nodes. */
     Api__DrainStep **steps;
@@ -99,22 +99,24 @@ typedef struct {
 /* The drained nodes are not cordoned yet, so they are only made the last choice. */
 static gboolean has_destination(const Survey *survey, const Stored__Runner *runner)
 {
-    const char *node = place_choose(survey->region, runner, (Hints){ survey->drained }, survey->arena, NULL);
+    const char *node = place_suggest(survey->context, runner, (PlacementHints){ .failures = survey->drained },
+                                     survey->arena);
     return node && !g_ptr_array_find_with_equal_func(survey->drained, node, g_str_equal, NULL);
 }
 
 static gboolean survey_runner(void *arg, size_t index, GError **error)
 {
     const Survey *survey = arg;
-    const Active *active = &g_array_index(survey->runners, Active, index);
+    const ActiveRunner *active = &g_array_index(survey->runners, ActiveRunner, index);
     Api__DrainStep *step = survey->steps[index] = message_new(survey->arena, &api__drain_step__descriptor);
     step->node = (char *)active->node;
     step->runner = (char *)active->name;
     g_autoptr(GError) cause = NULL;
-    g_autoptr(Entry) entry = entry_open(survey->region, active->tenant, active->name);
-    g_autoptr(View) view = entry_read(entry, &cause);
+    g_autoptr(RunnerHandle) handle =
+        runner_open(survey->context, active->tenant, active->name, SCOPE_ALL_RUNNERS);
+    g_autoptr(RunnerView) view = runner_read(handle, &cause);
     const char *blocker = view && view->runner->state == STATE_RUNNING
-                              ? evacuation_settle(survey->region, view->runner, TRUE, survey->arena, &cause)
+                              ? evacuation_quiesce(survey->context, view->runner, TRUE, survey->arena, &cause)
                               : "";
     step->reason = arena_strdup(survey->arena, cause ? cause->message : blocker);
     if (error_is_transient(cause))
@@ -130,24 +132,24 @@ static gboolean survey_runner(void *arg, size_t index, GError **error)
 
 static int compare_names(const void *a, const void *b)
 {
-    return strcmp(((const Active *)a)->name, ((const Active *)b)->name);
+    return strcmp(((const ActiveRunner *)a)->name, ((const ActiveRunner *)b)->name);
 }
 
-const Stored__Node *nodes_plan_drain(Region *region, const Api__DrainNodesRequest *request,
+const Stored__Node *nodes_plan_drain(SchedulerContext *context, const Api__DrainNodesRequest *request,
                                      Api__DrainNodesResponse *response, Arena *arena, GError **error)
 {
     if (!check_drain(request, error))
         return NULL;
     Stored__Node *records = arena_array(arena, Stored__Node, request->n_names);
-    g_autoptr(GArray) runners = g_array_new(FALSE, FALSE, sizeof(Active));
+    g_autoptr(GArray) runners = g_array_new(FALSE, FALSE, sizeof(ActiveRunner));
     g_autoptr(GPtrArray) drained = g_ptr_array_new();
     for (size_t i = 0; i < request->n_names; i++) {
         g_ptr_array_add(drained, request->names[i]);
-        const Stored__Node *record = roster_read(region, request->names[i], arena, error);
+        const Stored__Node *record = node_record_read(context, request->names[i], arena, error);
         if (!record)
             return NULL;
         records[i] = *record;
-        g_autoptr(GArray) own = fleet_list_active(region->fleet, record->name, arena);
+        g_autoptr(GArray) own = fleet_list_active(context->fleet, record->name, arena);
         g_array_sort(own, compare_names);
         g_array_append_vals(runners, own->data, own->len);
     }
@@ -157,8 +159,14 @@ const Stored__Node *nodes_plan_drain(Region *region, const Api__DrainNodesReques
     }
     response->plan = arena_array(arena, Api__DrainStep *, runners->len);
     response->n_plan = runners->len;
+    g_autoptr(GError) ignored = NULL;
     parallel_for(runners->len, SURVEYED_AT_ONCE, survey_runner,
-                 &(Survey){ region, runners, drained, response->plan, arena }, NULL);
+                 &(Survey){ .context = context,
+                            .runners = runners,
+                            .drained = drained,
+                            .steps = response->plan,
+                            .arena = arena },
+                 &ignored);
     return records;
 }
 
@@ -170,7 +178,7 @@ static gboolean refuse_removal(const char *name, GError **error)
 }
 
 typedef struct {
-    const Region *region;
+    const SchedulerContext *context;
     gboolean was_empty;
 } Removal;
 
@@ -178,26 +186,28 @@ static gboolean mark_removed(NodeChange *change, void *arg, GError **error)
 {
     const Removal *removal = arg;
     Stored__Node *node = &change->node;
-    if (!roster_check_listed(change->before, node->name, error))
+    if (!node_record_check_listed(change->before, node->name, error))
         return FALSE;
     if (!node->lost && !(removal->was_empty && node->cordoned))
         return refuse_removal(node->name, error);
     node->removed = node->cordoned = TRUE;
     node->drain = NULL;
-    return enrolment_end(removal->region->etcd, change->txn, node->name, error);
+    return enrolment_end(removal->context->etcd, change->txn, node->name, error);
 }
 
-gboolean node_remove(const Region *region, char *name, uint32_t *recovered, GError **error)
+gboolean node_remove(const SchedulerContext *context, char *name, uint32_t *recovered, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     const Stored__Node *record =
-        name_check("node", name, error) ? roster_read(region, name, arena, error) : NULL;
+        name_check("node", name, error) ? node_record_read(context, name, arena, error) : NULL;
     if (!record)
         return FALSE;
-    *recovered = fleet_member(region->fleet, name).placed.of[LOAD_RUNNERS];
+    *recovered = fleet_node(context->fleet, name).placed.of[LOAD_RUNNERS];
     /* The cordon keeps it as it is found. */
-    gboolean is_empty =
-        !*recovered && node_cordon(region, name, TRUE, arena, error) && roster_is_empty(region, name, error);
-    return !*error &&
-           change_nodes(region, &name, 1, mark_removed, &(Removal){ region, is_empty }, arena, error);
+    gboolean is_empty = FALSE;
+    if (!*recovered && !(node_cordon(context, name, TRUE, arena, error) &&
+                         node_check_empty(context, name, &is_empty, error)))
+        return FALSE;
+    return change_nodes(context, &name, 1, mark_removed,
+                        &(Removal){ .context = context, .was_empty = is_empty }, arena, error) != NULL;
 }

@@ -1,21 +1,22 @@
 #include "scheduler/regions/adopt.h"
 
 #include "common/base/text.h"
+#include "scheduler/core/spec.h"
 #include "scheduler/regions/copies.h"
-#include "scheduler/regions/remote.h"
+#include "scheduler/regions/remote_store.h"
 #include "scheduler/secrets/secrets.h"
-#include "scheduler/state/access.h"
-#include "scheduler/state/catalog.h"
-#include "scheduler/state/codes.h"
-#include "scheduler/state/stamps.h"
-#include "scheduler/state/vaults.h"
+#include "scheduler/state/catalog/codes.h"
+#include "scheduler/state/catalog/templates.h"
+#include "scheduler/state/cluster/versions.h"
+#include "scheduler/state/encryption/vaults.h"
+#include "scheduler/state/tenants/access.h"
 
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     const char *key, *tenant;
     Arena *arena;
     Txn *txn;
-    Remote remote;
+    RemoteStore remote;
     Import image, seed;
 } Adoption;
 
@@ -23,7 +24,7 @@ static void adoption_clear(Adoption *adoption)
 {
     import_clear(&adoption->image);
     import_clear(&adoption->seed);
-    remote_clear(&adoption->remote);
+    remote_store_clear(&adoption->remote);
     txn_free(adoption->txn);
     arena_free(adoption->arena);
 }
@@ -33,7 +34,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Adoption, adoption_clear)
 
 static gboolean fit_tenant(Adoption *adoption, void *record, GError **error)
 {
-    stamps_follow_again(adoption->region, adoption->txn);
+    versions_follow_again(adoption->context, adoption->txn);
     return TRUE;
 }
 
@@ -43,7 +44,7 @@ static gboolean fit_secret(Adoption *adoption, void *record, GError **error)
     g_autoptr(GBytes) content =
         key_open(&adoption->remote.vault.key, binary_from_string(adoption->key), secret->sealed, error);
     secret->hold_until_us = 0;
-    return content && secret_seal(adoption->region, adoption->key, secret, binary_from_bytes(content),
+    return content && secret_seal(adoption->context, adoption->key, secret, binary_from_bytes(content),
                                   adoption->arena, error);
 }
 
@@ -54,8 +55,8 @@ static gboolean fit_image(Adoption *adoption, void *record, GError **error)
     ref.name = image->image->name;
     ref.id = image->id;
     ref.digest = image->image->digest;
-    gboolean ok = copy_image(adoption->region, &adoption->remote.vault, &ref, &adoption->image, adoption->txn,
-                             adoption->arena, error);
+    gboolean ok = copy_image(adoption->context, &adoption->remote.vault, &ref, &adoption->image,
+                             adoption->txn, adoption->arena, error);
     image->id = ref.id;
     return ok;
 }
@@ -68,7 +69,7 @@ static gboolean fit_template(Adoption *adoption, void *record, GError **error)
     const Vault *from = &adoption->remote.vault;
     int64_t revision = 0;
     const Stored__Template *own =
-        etcd_get_with_revision(adoption->region->etcd, adoption->key, &stored__template__descriptor,
+        etcd_get_with_revision(adoption->context->etcd, adoption->key, &stored__template__descriptor,
                                &revision, adoption->arena, error);
     if (*error)
         return FALSE;
@@ -82,12 +83,13 @@ static gboolean fit_template(Adoption *adoption, void *record, GError **error)
     Stored__Seed *seed = template->seed;
     if (seed && own->seed && g_str_equal(seed->source_map, own->seed->source_map))
         template->seed = own->seed;
-    else if (seed && !(copy_image(adoption->region, from, seed->snapshot->image, &adoption->image,
+    else if (seed && !(copy_image(adoption->context, from, seed->snapshot->image, &adoption->image,
                                   adoption->txn, adoption->arena, error) &&
-                       copy_seed(adoption->region, from, seed, &adoption->seed, adoption->txn,
+                       copy_seed(adoption->context, from, seed, &adoption->seed, adoption->txn,
                                  adoption->arena, error)))
         return FALSE;
-    return code_adopt(adoption->region, from, template->template_, &template->bundle, adoption->arena, error);
+    return code_adopt(adoption->context, from, template->template_, &template->bundle, adoption->arena,
+                      error);
 }
 
 /* A version never changes, so none replaces another. */
@@ -96,9 +98,9 @@ static gboolean take_code(Adoption *adoption, void *record, GError **error)
     Stored__Code *code = record;
     Api__Template spec = API__TEMPLATE__INIT;
     spec.code = code_reference(code->code, adoption->arena);
-    return code_adopt(adoption->region, &adoption->remote.vault, &spec, &code->bundle, adoption->arena,
+    return code_adopt(adoption->context, &adoption->remote.vault, &spec, &code->bundle, adoption->arena,
                       error) &&
-           code_adopt_verdict(adoption->region, adoption->tenant, spec.code, code, error);
+           code_adopt_rejection(adoption->context, adoption->tenant, spec.code, code, error);
 }
 
 typedef struct {
@@ -129,69 +131,80 @@ char *adopt_tenant_of(const char *key, Arena *arena)
     const Kind *kind = kind_of(key);
     const char *rest = kind ? key + strlen(kind->prefix) : "";
     char *tenant = arena_printf(arena, "%.*s", (int)strcspn(rest, "/"), rest);
-    return name_check("tenant", tenant, NULL) ? tenant : NULL;
+    return spec_is_name(tenant) ? tenant : NULL;
 }
 
 /* What is passed over is not offered again, so a picture that says so is checked against etcd. */
-static gboolean may_hold(const Adoption *adoption, GError **error)
+static gboolean check_may_hold(const Adoption *adoption, gboolean *may_hold, GError **error)
 {
-    const Region *region = adoption->region;
-    if (access_check_region(region->access, adoption->tenant, region->config->region, NULL))
+    const SchedulerContext *context = adoption->context;
+    *may_hold = access_allows_region(context->access, adoption->tenant, context->config->region);
+    if (*may_hold)
         return TRUE;
     const Stored__Tenant *record =
-        etcd_get(region->etcd, arena_printf(adoption->arena, KEYS_TENANTS "%s", adoption->tenant),
+        etcd_get(context->etcd, arena_printf(adoption->arena, KEYS_TENANTS "%s", adoption->tenant),
                  &stored__tenant__descriptor, adoption->arena, error);
-    return record && (!record->tenant->n_regions ||
-                      texts_have(record->tenant->regions, record->tenant->n_regions, region->config->region));
+    *may_hold =
+        record && (!record->tenant->n_regions ||
+                   texts_have(record->tenant->regions, record->tenant->n_regions, context->config->region));
+    return !*error;
 }
 
 static gboolean commit(const Adoption *adoption, const Stored__Stamp *stamp, const void *record,
                        GError **error)
 {
-    stamp_put(adoption->txn, adoption->key, stamp);
+    version_put(adoption->txn, adoption->key, stamp);
     if (record)
         txn_put(adoption->txn, adoption->key, record, 0);
     else
         txn_delete(adoption->txn, adoption->key, NULL);
     if (!record && g_str_has_prefix(adoption->key, KEYS_TEMPLATES) &&
-        !catalog_retire(adoption->region, adoption->txn, adoption->tenant, strrchr(adoption->key, '/') + 1,
+        !catalog_retire(adoption->context, adoption->txn, adoption->tenant, strrchr(adoption->key, '/') + 1,
                         error))
         return FALSE;
-    int64_t revision = txn_commit(adoption->txn, adoption->region->etcd, error);
+    int64_t revision = txn_commit(adoption->txn, adoption->context->etcd, error);
     if (g_str_has_prefix(adoption->key, KEYS_ACCESS) &&
-        (record || access_token(adoption->region->access, strrchr(adoption->key, '/') + 1)))
-        access_catch_up(adoption->region->access, revision);
+        (record || access_token(adoption->context->access, strrchr(adoption->key, '/') + 1)))
+        access_catch_up(adoption->context->access, revision);
     return revision != 0;
 }
 
-gboolean adopt_record(Region *region, Peer *peer, const char *key, const Stored__Stamp *stamp, GError **error)
+gboolean adopt_record(SchedulerContext *context, RemoteRegion *peer, const char *key,
+                      const Stored__Stamp *stamp, GError **error)
 {
-    g_auto(Adoption) adoption = { region, key, NULL, arena_new(), txn_new() };
+    g_auto(Adoption) adoption = {
+        .context = context, .key = key, .tenant = NULL, .arena = arena_new(), .txn = txn_new()
+    };
     Arena *arena = adoption.arena;
     const Kind *kind = kind_of(key);
     gboolean is_for_all = g_str_has_prefix(key, KEYS_ACCESS), is_code = g_str_has_prefix(key, KEYS_CODE);
-    if (!(adoption.tenant = adopt_tenant_of(key, arena)) || !(is_for_all || may_hold(&adoption, error)))
-        return !*error;
+    if (!(adoption.tenant = adopt_tenant_of(key, arena)))
+        return TRUE;
+    gboolean may_hold = is_for_all;
+    if (!may_hold && !check_may_hold(&adoption, &may_hold, error))
+        return FALSE;
+    if (!may_hold)
+        return TRUE;
     int64_t revision = 0;
     const Stored__Stamp *own =
         is_code ? NULL
-                : etcd_get_with_revision(region->etcd, stamp_key(key, arena), &stored__stamp__descriptor,
+                : etcd_get_with_revision(context->etcd, version_key(key, arena), &stored__stamp__descriptor,
                                          &revision, arena, error);
-    if (*error || !stamp_is_later(stamp, own))
+    if (*error || !version_is_later(stamp, own))
         return !*error;
-    txn_require(adoption.txn, stamp_key(key, arena), revision);
+    txn_require(adoption.txn, version_key(key, arena), revision);
 
     Cluster__GetSharedRequest request = CLUSTER__GET_SHARED_REQUEST__INIT;
     request.key = (char *)key;
-    const Cluster__Shared *shared = peer_call(peer, "GetShared", &request, 0, arena, error);
-    if (!shared || !shared->stamp || !stamp_is_later(shared->stamp, own))
+    const Cluster__Shared *shared = remote_region_call(peer, "GetShared", &request, 0, arena, error);
+    if (!shared || !shared->stamp || !version_is_later(shared->stamp, own))
         return shared != NULL;
     if (shared->stamp->is_deleted)
         return commit(&adoption, shared->stamp, NULL, error);
     void *record = record_decode(arena, kind->type, shared->record.data, shared->record.len, error);
     /* A tenant is known by its data key. */
-    return record && vaults_get(region->vaults, adoption.tenant, error) &&
-           (is_for_all || remote_open(&adoption.remote, peer, adoption.tenant, error)) &&
+    return record && vaults_get(context->vaults, adoption.tenant, error) &&
+           (is_for_all || remote_store_open(&adoption.remote, peer, adoption.tenant, error)) &&
            (!kind->fit || kind->fit(&adoption, record, error)) &&
            (is_code || commit(&adoption, shared->stamp, record, error));
 }

@@ -2,20 +2,21 @@
 
 #include "common/base/failpoint.h"
 #include "common/base/text.h"
-#include "scheduler/control/place.h"
-#include "scheduler/control/reconcile.h"
+#include "scheduler/control/reconciler/place.h"
+#include "scheduler/control/reconciler/reconcile.h"
 #include "scheduler/mailbox/transfer.h"
-#include "scheduler/nodes/ahead.h"
-#include "scheduler/regions/landing.h"
-#include "scheduler/regions/sharing.h"
-#include "scheduler/state/access.h"
-#include "scheduler/state/own_keys.h"
-#include "scheduler/state/quota.h"
-#include "scheduler/state/snapshots.h"
+#include "scheduler/nodes/precopy.h"
+#include "scheduler/regions/move_data.h"
+#include "scheduler/regions/move_round.h"
+#include "scheduler/regions/replication.h"
+#include "scheduler/state/encryption/own_keys.h"
+#include "scheduler/state/runners/snapshots.h"
+#include "scheduler/state/tenants/access.h"
+#include "scheduler/state/tenants/quota.h"
 
 typedef struct {
-    Landing landing; /* First. */
-    Peer *peer;
+    MoveRound move_round; /* First. */
+    RemoteRegion *peer;
     const char *key;
     Stored__Arrival *arrival;
     int64_t revision;               /* Of that. */
@@ -24,58 +25,25 @@ typedef struct {
 
 static void round_clear(Round *round)
 {
-    Landing *landing = &round->landing;
-    g_clear_pointer(&landing->view, view_release);
-    g_tree_unref(landing->snapshots);
-    g_ptr_array_unref(landing->held);
-    remote_clear(&landing->remote);
-    entry_release(landing->entry);
+    MoveRound *move_round = &round->move_round;
+    g_clear_pointer(&move_round->view, view_release);
+    g_tree_unref(move_round->snapshots);
+    g_ptr_array_unref(move_round->held);
+    remote_store_clear(&move_round->remote);
+    runner_close(move_round->handle);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Round, round_clear)
 
 /* ---- Changes of the copy */
 
-static gboolean is_copy_of(const Stored__Runner *runner, const char *move_id)
-{
-    return lifecycle_is_incoming(runner) && g_str_equal(runner->move->id, move_id);
-}
-
-typedef struct {
-    const Landing *landing;
-    ChangeFunc func;
-    void *arg;
-} Guarded;
-
-static gboolean in_turn(Change *change, void *arg, GError **error)
-{
-    const Guarded *guarded = arg;
-    const View *last = guarded->landing->view;
-    change->breaks_seal = TRUE;
-    if (!is_copy_of(&change->runner, guarded->landing->move_id) ||
-        (last && change->runner.epoch != last->runner->epoch))
-        return fail(error, ERR_ABORTED, "a later round of the move has begun, or it has ended");
-    return guarded->func(change, guarded->arg, error);
-}
-
-gboolean landing_change(Landing *landing, ChangeFunc func, void *arg, GError **error)
-{
-    View *view = entry_change(landing->entry, in_turn, &(Guarded){ landing, func, arg }, error);
-    if (error_is(*error, ERR_NOT_FOUND))
-        error_recode(error, ERR_ABORTED);
-    if (view && landing->view)
-        view_release(landing->view);
-    landing->view = view ? view : landing->view;
-    return view != NULL;
-}
-
-static gboolean take_turn(Change *change, void *unused, GError **error)
+static gboolean begin_round(RunnerChange *change, void *unused, GError **error)
 {
     change->runner.epoch++;
     return TRUE;
 }
 
 /* Makes the record that of the original, but for all that is about this region's nodes and store. */
-static void dress(Stored__Runner *runner, const Stored__Runner *original)
+static void copy_record(Stored__Runner *runner, const Stored__Runner *original)
 {
     Stored__Runner own = *runner;
     *runner = *original;
@@ -97,57 +65,56 @@ static void dress(Stored__Runner *runner, const Stored__Runner *original)
     runner->frozen = FALSE;
 }
 
-static gboolean check_welcome(Change *change, GError **error)
+static gboolean check_admission(RunnerChange *change, GError **error)
 {
-    const Region *region = change->region;
+    const SchedulerContext *context = change->context;
     const Stored__Runner *runner = &change->runner;
-    g_autoptr(GError) setback = NULL;
-    return access_check_region(region->access, runner->tenant, region->config->region, error) &&
-           access_check_pool(region->access, runner->tenant, runner->spec->pool, error) &&
-           quota_check_birth(change, error) &&
-           (place_choose(region, runner, (Hints){ 0 }, change->arena, &setback) ||
-            error_is(setback, ERR_EXHAUSTED) || fail(error, ERR_PRECONDITION, "%s", setback->message));
+    g_autoptr(GError) failure = NULL;
+    return access_check_region(context->access, runner->tenant, context->config->region, error) &&
+           access_check_pool(context->access, runner->tenant, runner->spec->pool, error) &&
+           quota_check_create(change, error) &&
+           (place_choose(context, runner, (PlacementHints){ 0 }, change->arena, &failure) ||
+            error_is(failure, ERR_EXHAUSTED) || fail(error, ERR_PRECONDITION, "%s", failure->message));
 }
 
-static gboolean begin_copy(Change *change, void *arg, GError **error)
+static gboolean begin_copy(RunnerChange *change, const Round *round, GError **error)
 {
-    const Round *round = arg;
     Stored__Runner *runner = &change->runner;
     runner->state = STATE_MOVING;
     runner->move = message_new(change->arena, &stored__move__descriptor);
-    runner->move->id = (char *)round->landing.move_id;
+    runner->move->id = (char *)round->move_round.move_id;
     runner->move->region = round->arrival->from_region;
     runner->move->is_incoming = TRUE;
-    dress(runner, round->landing.original);
+    copy_record(runner, round->move_round.original);
     txn_require(change->txn, round->key, 0);
     txn_put(change->txn, round->key, round->arrival, 0);
-    return check_welcome(change, error) && own_key_issue(change, error);
+    return check_admission(change, error) && own_key_issue(change, error);
 }
 
-static gboolean take_parcel(Change *change, void *arg, GError **error)
+static gboolean take_parcel(RunnerChange *change, void *arg, GError **error)
 {
     return mailbox_import(change, arg, error);
 }
 
-static gboolean end_round(Change *change, void *arg, GError **error)
+static gboolean end_round(RunnerChange *change, void *arg, GError **error)
 {
     const Round *round = arg;
     Stored__Runner *runner = &change->runner;
-    dress(runner, round->landing.original);
-    char *node = place_choose(change->region, runner, (Hints){ 0 }, change->arena, NULL);
+    copy_record(runner, round->move_round.original);
+    char *node = place_suggest(change->context, runner, (PlacementHints){ 0 }, change->arena);
     runner->next_node = node ? node : "";
     txn_put(change->txn, round->key, round->arrival, 0);
     return TRUE;
 }
 
-static gboolean accept_copy(Change *change, void *arg, GError **error)
+static gboolean accept_copy(RunnerChange *change, void *arg, GError **error)
 {
     const Round *round = arg;
-    const Stored__Runner *original = round->landing.original;
+    const Stored__Runner *original = round->move_round.original;
     Stored__Runner *runner = &change->runner;
-    dress(runner, original);
+    copy_record(runner, original);
     if (!mailbox_take_over(change, round->mailbox, error) ||
-        !lifecycle_apply(runner, &(Cause){ CAUSE_UNSEAL }, error))
+        !lifecycle_apply(runner, &(Trigger){ .kind = TRIGGER_UNLOCK_AFTER_MOVE }, error))
         return FALSE;
     runner->move = NULL;
     runner->epoch = original->epoch;
@@ -158,7 +125,7 @@ static gboolean accept_copy(Change *change, void *arg, GError **error)
     return TRUE;
 }
 
-static gboolean erase_copy(Change *change, void *arg, GError **error)
+static gboolean erase_copy(RunnerChange *change, void *arg, GError **error)
 {
     const Round *round = arg;
     snapshots_erase(change);
@@ -173,93 +140,95 @@ static gboolean erase_copy(Change *change, void *arg, GError **error)
 /* While the record has no verdict, there is a copy; and a verdict is written with the end of that. */
 static gboolean refuse(Round *round, const char *why, GError **error)
 {
-    round->arrival->refusal = arena_strdup(round->landing.arena, why);
-    if (round->revision || round->landing.view)
-        return landing_change(&round->landing, erase_copy, round, error);
+    round->arrival->refusal = arena_strdup(round->move_round.arena, why);
+    if (round->revision || round->move_round.view)
+        return move_round_change(&round->move_round, erase_copy, round, error);
     g_autoptr(Txn) txn = txn_new();
     txn_require(txn, round->key, 0);
     txn_put(txn, round->key, round->arrival, 0);
-    return txn_commit(txn, round->landing.entry->region->etcd, error) != 0;
+    return txn_commit(txn, round->move_round.handle->context->etcd, error) != 0;
 }
 
 /* The name may be held by the runner itself, which has just left this region, or by a copy that has yet to be
  * dropped. */
 static gboolean make_copy(Round *round, GError **error)
 {
-    Landing *landing = &round->landing;
-    if (landing->original->state == STATE_MOVING)
+    MoveRound *move_round = &round->move_round;
+    if (move_round->original->state == STATE_MOVING)
         return fail(error, ERR_PRECONDITION, "it has no copy of the runner");
     g_autoptr(GError) cause = NULL;
-    g_autoptr(View) holder = entry_read(landing->entry, &cause);
+    g_autoptr(RunnerView) holder = runner_read(move_round->handle, &cause);
     if (holder)
         return fail(error,
-                    holder->runner->move && g_str_equal(holder->runner->id, landing->original->id)
+                    holder->runner->move && g_str_equal(holder->runner->id, move_round->original->id)
                         ? ERR_ABORTED
                         : ERR_EXISTS,
-                    "it has a runner \"%s\" already", landing->entry->name);
+                    "it has a runner \"%s\" already", move_round->handle->name);
     if (!error_is(cause, ERR_NOT_FOUND))
         return fail_with(error, cause);
-    return (landing->view = entry_create(landing->entry, begin_copy, round, error)) != NULL;
+    g_autoptr(NewRunner) draft = new_runner_begin(move_round->handle);
+    return begin_copy(&draft->change, round, error) && (move_round->view = new_runner_commit(draft, error));
 }
 
 static gboolean take_parcels(Round *round, RpcCall *call, GError **error)
 {
-    Landing *landing = &round->landing;
-    for (gboolean ok = luggage_begin(landing, error); ok;) {
+    MoveRound *move_round = &round->move_round;
+    for (gboolean ok = move_data_begin(move_round, error); ok;) {
         g_autoptr(Arena) arena = arena_new();
         Cluster__Parcel *parcel = rpc_receive(call, arena, error);
         if (!parcel)
-            return !*error && luggage_end(landing, error);
-        ok = parcel->snapshot ? luggage_take_snapshot(landing, parcel->snapshot, error)
-                              : landing_change(landing, take_parcel, parcel, error);
+            return !*error && move_data_end(move_round, error);
+        ok = parcel->snapshot ? move_data_take_snapshot(move_round, parcel->snapshot, error)
+                              : move_round_change(move_round, take_parcel, parcel, error);
         round->arrival->receipts_revision = MAX(round->arrival->receipts_revision, parcel->receipts_revision);
     }
     return FALSE;
 }
 
-static void prepare_node(const Landing *landing)
+static void prepare_node(const MoveRound *move_round)
 {
-    const Stored__Runner *copy = landing->view->runner;
-    if (*copy->next_node && lifecycle_is_live(landing->original))
-        ahead_fetch(landing->entry->region, copy, copy->next_node);
+    const Stored__Runner *copy = move_round->view->runner;
+    if (*copy->next_node && lifecycle_is_live(move_round->original))
+        precopy_fetch(move_round->handle->context, copy, copy->next_node);
 }
 
 /* The turn is taken before the original is read, so what a round accepts was sealed while it had the turn. */
 static gboolean run_round(Round *round, const Cluster__ReceiveRequest *move, GError **error)
 {
-    Landing *landing = &round->landing;
-    if (round->revision ? !landing_change(landing, take_turn, NULL, error)
-                        : !sharing_fetch(landing->entry->region, round->peer, "", error))
+    MoveRound *move_round = &round->move_round;
+    if (round->revision ? !move_round_change(move_round, begin_round, NULL, error)
+                        : !replication_fetch(move_round->handle->context, round->peer, "", error))
         return FALSE;
     Cluster__ReadRunnerRequest request = CLUSTER__READ_RUNNER_REQUEST__INIT;
     request.move = (Cluster__ReceiveRequest *)move;
-    request.last_seq = landing->view ? landing->view->mailbox->last_seq : 0;
+    request.last_seq = move_round->view ? move_round->view->mailbox->last_seq : 0;
     request.receipts_revision = round->arrival->receipts_revision;
-    g_autoptr(RpcCall) call = peer_open(round->peer, "ReadRunner", &request);
-    const Cluster__Parcel *first = remote_open(&landing->remote, round->peer, move->tenant, error)
-                                       ? rpc_receive(call, landing->arena, error)
+    g_autoptr(RpcCall) call = remote_region_open(round->peer, "ReadRunner", &request);
+    const Cluster__Parcel *first = remote_store_open(&move_round->remote, round->peer, move->tenant, error)
+                                       ? rpc_receive(call, move_round->arena, error)
                                        : NULL;
     if (!first || !first->runner || !first->mailbox)
-        return !*error && fail(error, ERR_INTERNAL, "region %s has sent no runner", peer_name(round->peer));
-    landing->original = first->runner;
+        return !*error &&
+               fail(error, ERR_INTERNAL, "region %s has sent no runner", remote_region_name(round->peer));
+    move_round->original = first->runner;
     round->mailbox = first->mailbox;
     if (first->runner->version > FORMAT_VERSION)
         return fail(error, ERR_PRECONDITION,
                     "its schedulers are older than the runner's record; upgrade them");
-    if ((!landing->view && !make_copy(round, error)) || !take_parcels(round, call, error))
+    if ((!move_round->view && !make_copy(round, error)) || !take_parcels(round, call, error))
         return FALSE;
-    if (landing->original->state != STATE_MOVING) {
+    if (move_round->original->state != STATE_MOVING) {
         failpoint("move-copying");
-        if (landing_change(landing, end_round, round, error))
-            prepare_node(landing);
+        if (move_round_change(move_round, end_round, round, error))
+            prepare_node(move_round);
         return !*error;
     }
     failpoint("move-accepting");
     round->arrival->is_accepted = TRUE;
-    if (!(round->arrival->is_accepted = landing_change(landing, accept_copy, round, error)))
+    if (!(round->arrival->is_accepted = move_round_change(move_round, accept_copy, round, error)))
         return FALSE;
     failpoint("move-accepted");
-    reconcile_if_due(landing->entry, landing->view);
+    reconcile_if_due(move_round->handle, move_round->view);
     return TRUE;
 }
 
@@ -268,90 +237,93 @@ static int compare_ids(const void *a, const void *b)
     return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-static Round round_new(Region *region, const char *tenant, const char *name, const char *move_id,
+static Round round_new(SchedulerContext *context, const char *tenant, const char *name, const char *move_id,
                        Arena *arena)
 {
-    return (Round){ { entry_open(region, tenant, name), move_id, arena, .snapshots = g_tree_new(compare_ids),
-                      g_ptr_array_new() },
+    return (Round){ .move_round = { .handle = runner_open(context, tenant, name, SCOPE_ALL_RUNNERS),
+                                    .move_id = move_id,
+                                    .arena = arena,
+                                    .snapshots = g_tree_new(compare_ids),
+                                    .held = g_ptr_array_new() },
                     .key = arena_printf(arena, KEYS_ARRIVALS "%s", move_id) };
 }
 
-static gboolean has_verdict(const Stored__Arrival *arrival)
+static gboolean has_result(const Stored__Arrival *arrival)
 {
     return arrival->is_accepted || *arrival->refusal;
 }
 
 /* While the original runs, a snapshot that it has named may be collected before it is read. */
-static gboolean may_pass(const Round *round, const GError *cause)
+static gboolean is_retryable(const Round *round, const GError *cause)
 {
-    const Stored__Runner *original = round->landing.original;
+    const Stored__Runner *original = round->move_round.original;
     return !original || error_is_transient(cause) || error_is(cause, ERR_ABORTED) ||
            error_is(cause, ERR_CANCELLED) ||
            (error_is(cause, ERR_DAMAGED) && original->state != STATE_MOVING);
 }
 
-const Stored__Arrival *arrival_receive(Region *region, Peer *peer, const Cluster__ReceiveRequest *request,
-                                       Arena *arena, GError **error)
+const Stored__Arrival *arrival_receive(SchedulerContext *context, RemoteRegion *peer,
+                                       const Cluster__ReceiveRequest *request, Arena *arena, GError **error)
 {
     if (!name_check("tenant", request->tenant, error) || !name_check("runner", request->name, error) ||
         !name_check("move", request->move_id, error))
         return NULL;
-    g_auto(Round) round = round_new(region, request->tenant, request->name, request->move_id, arena);
+    g_auto(Round) round = round_new(context, request->tenant, request->name, request->move_id, arena);
     round.peer = peer;
-    round.arrival = etcd_get_with_revision(region->etcd, round.key, &stored__arrival__descriptor,
+    round.arrival = etcd_get_with_revision(context->etcd, round.key, &stored__arrival__descriptor,
                                            &round.revision, arena, error);
-    if (*error || (round.arrival && has_verdict(round.arrival)))
+    if (*error || (round.arrival && has_result(round.arrival)))
         return round.arrival;
     if (!round.arrival) {
         round.arrival = message_new(arena, &stored__arrival__descriptor);
         round.arrival->version = FORMAT_VERSION;
         round.arrival->tenant = request->tenant;
         round.arrival->name = request->name;
-        round.arrival->from_region = (char *)peer_name(peer);
+        round.arrival->from_region = (char *)remote_region_name(peer);
     }
     g_autoptr(GError) cause = NULL;
     if (run_round(&round, request, &cause))
         return round.arrival;
-    gboolean is_final = error_is(cause, ERR_DENIED) || !may_pass(&round, cause);
+    gboolean is_final = error_is(cause, ERR_DENIED) || !is_retryable(&round, cause);
     return (is_final ? refuse(&round, cause->message, error) : fail_with(error, cause)) ? round.arrival
                                                                                         : NULL;
 }
 
 /* ---- Afterwards */
 
-static gboolean has_ended_at_source(Region *region, const Stored__Arrival *arrival, const char *move_id,
-                                    Arena *arena)
+static gboolean has_ended_at_source(SchedulerContext *context, const Stored__Arrival *arrival,
+                                    const char *move_id, Arena *arena)
 {
-    Peer *peer = peers_find(region, arrival->from_region, NULL);
+    RemoteRegion *peer = remote_regions_lookup(context, arrival->from_region);
     g_autoptr(GError) silence = NULL;
     Cluster__LocateRequest request = CLUSTER__LOCATE_REQUEST__INIT;
     request.tenant = arrival->tenant;
     request.name = arrival->name;
     const Cluster__Location *location =
-        peer && !peer_is_silent(peer)
-            ? peer_call(peer, "Locate", &request, peer_patience_ms(peer), arena, &silence)
+        peer && !remote_region_is_silent(peer)
+            ? remote_region_call(peer, "Locate", &request, remote_region_timeout_ms(peer), arena, &silence)
             : NULL;
-    return location ? !g_str_equal(location->move_id, move_id) : !peer && !has_verdict(arrival);
+    return location ? !g_str_equal(location->move_id, move_id) : !peer && !has_result(arrival);
 }
 
-static gboolean tidy(void *region, const EtcdPair *pair, GError **error)
+static gboolean tidy(void *context, const EtcdPair *pair, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     const char *move_id = pair->key + strlen(KEYS_ARRIVALS);
     Stored__Arrival *arrival = etcd_decode(pair, &stored__arrival__descriptor, arena, error);
-    if (!arrival || !has_ended_at_source(region, arrival, move_id, arena))
+    if (!arrival || !has_ended_at_source(context, arrival, move_id, arena))
         return arrival != NULL;
-    g_auto(Round) round = round_new(region, arrival->tenant, arrival->name, move_id, arena);
+    g_auto(Round) round = round_new(context, arrival->tenant, arrival->name, move_id, arena);
     round.arrival = arrival;
     round.revision = pair->revision;
-    if (!has_verdict(arrival))
+    if (!has_result(arrival))
         return refuse(&round, "the move has been called off", error);
     g_autoptr(Txn) txn = txn_new();
     txn_delete(txn, pair->key, NULL);
-    return txn_commit(txn, round.landing.entry->region->etcd, error) != 0;
+    return txn_commit(txn, round.move_round.handle->context->etcd, error) != 0;
 }
 
-gboolean arrivals_tidy(Region *region, GError **error)
+gboolean arrivals_tidy(SchedulerContext *context, GError **error)
 {
-    return etcd_scan(region->etcd, KEYS_ARRIVALS, NULL, tidy, region, error);
+    return etcd_scan(context->etcd, KEYS_ARRIVALS, NULL, tidy, context, error);
 }

@@ -3,7 +3,7 @@
 #include "common/loop/sync.h"
 #include "common/store/layout.h"
 #include "proto/limits.h"
-#include "scheduler/state/images.h"
+#include "scheduler/state/catalog/images.h"
 #include "snapshot/snapshot.h"
 
 #define PARTS_AT_ONCE 3
@@ -32,23 +32,23 @@ static gboolean copy_part(void *copy, size_t index, GError **error)
     return part != NULL;
 }
 
-static gboolean begin(const Region *region, const Vault *from, Import *import, Txn *last, Arena *arena,
-                      GError **error)
+static gboolean begin(const SchedulerContext *context, const Vault *from, Import *import, Txn *last,
+                      Arena *arena, GError **error)
 {
     g_autoptr(Txn) first = txn_new();
-    if (!import_begin(import, region, from->tenant, NULL, first, arena, error))
+    if (!import_begin(import, context, from->tenant, NULL, first, arena, error))
         return FALSE;
     import_end(import, last);
     return TRUE;
 }
 
-gboolean copy_image(const Region *region, const Vault *from, Stored__ImageRef *image, Import *import,
-                    Txn *txn, Arena *arena, GError **error)
+gboolean copy_image(const SchedulerContext *context, const Vault *from, Stored__ImageRef *image,
+                    Import *import, Txn *txn, Arena *arena, GError **error)
 {
     if (!image || !*image->id)
         return TRUE;
     g_autoptr(GError) cause = NULL;
-    const Stored__ImageRef *own = image_find(region, from->tenant, image->name, txn, arena, &cause);
+    const Stored__ImageRef *own = image_find(context, from->tenant, image->name, txn, arena, &cause);
     if (own && g_str_equal(own->digest, image->digest)) {
         image->id = own->id;
         return TRUE;
@@ -56,8 +56,10 @@ gboolean copy_image(const Region *region, const Vault *from, Stored__ImageRef *i
     if (cause && !error_is(cause, ERR_NOT_FOUND))
         return fail_with(error, cause);
 
-    Copy copy = { from, arena_take(arena, layout_image(from->tenant, image->id)), import };
-    g_autoptr(GBytes) encoded = begin(region, from, import, txn, arena, error)
+    Copy copy = { .from = from,
+                  .folder = arena_take(arena, layout_image(from->tenant, image->id)),
+                  .import = import };
+    g_autoptr(GBytes) encoded = begin(context, from, import, txn, arena, error)
                                     ? copy_object(&copy, LAYOUT_MANIFEST, LIMIT_MANIFEST_BYTES, error)
                                     : NULL;
     const Stored__ImageManifest *manifest =
@@ -69,10 +71,10 @@ gboolean copy_image(const Region *region, const Vault *from, Stored__ImageRef *i
            fail_in(error, "copy the image \"%s\": ", image->name);
 }
 
-gboolean copy_seed(const Region *region, const Vault *from, Stored__Seed *seed, Import *import, Txn *txn,
-                   Arena *arena, GError **error)
+gboolean copy_seed(const SchedulerContext *context, const Vault *from, Stored__Seed *seed, Import *import,
+                   Txn *txn, Arena *arena, GError **error)
 {
-    if (!begin(region, from, import, txn, arena, error))
+    if (!begin(context, from, import, txn, arena, error))
         return FALSE;
     seed->id = import->id;
     seed->snapshot->ref =

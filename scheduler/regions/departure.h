@@ -6,9 +6,9 @@
 
 /* Records the wish, and waits. ERR_NOT_FOUND once the runner has left. If it is to be in this region, it is
  * returned. */
-View *departure_request(Entry *entry, const Api__MoveRunnerRequest *request, GError **error);
+RunnerView *departure_request(RunnerHandle *handle, const Api__MoveRunnerRequest *request, GError **error);
 /* For the sweeper: carries each move on, in the background. */
-gboolean departures_drive(Region *region, GError **error);
+gboolean departures_drive(SchedulerContext *context, GError **error);
 /* The answer to the destination's ReadRunner. */
-gboolean departure_send(Entry *entry, const Cluster__ReadRunnerRequest *request, ParcelFunc send, void *arg,
-                        GError **error);
+gboolean departure_send(RunnerHandle *handle, const Cluster__ReadRunnerRequest *request, MoveBatchFunc send,
+                        void *arg, GError **error);

@@ -2,17 +2,17 @@
 
 #include "proto/limits.h"
 #include "scheduler/core/rights.h"
-#include "scheduler/state/access.h"
-#include "scheduler/state/fleet.h"
+#include "scheduler/state/cluster/fleet.h"
+#include "scheduler/state/tenants/access.h"
 
 #define LIMIT_GUESSES 10000
 
-gboolean locate_here(Entry *entry, const Api__Token *token, Cluster__Location *location, Arena *arena,
+gboolean locate_here(RunnerHandle *handle, const Api__Token *token, Cluster__Location *location, Arena *arena,
                      GError **error)
 {
-    const Region *region = entry->region;
+    const SchedulerContext *context = handle->context;
     g_autoptr(GError) cause = NULL;
-    g_autoptr(View) view = entry_read(entry, &cause);
+    g_autoptr(RunnerView) view = runner_read(handle, &cause);
     if (!view && !error_is(cause, ERR_NOT_FOUND))
         return fail_with(error, cause);
     if (view && token && !rights_see(token, view->runner))
@@ -20,13 +20,13 @@ gboolean locate_here(Entry *entry, const Api__Token *token, Cluster__Location *l
     if (view) {
         const Stored__Move *move = view->runner->move;
         gboolean is_incoming = lifecycle_is_incoming(view->runner);
-        location->region = is_incoming ? arena_strdup(arena, move->region) : region->config->region;
+        location->region = is_incoming ? arena_strdup(arena, move->region) : context->config->region;
         location->move_id = move && !is_incoming ? arena_strdup(arena, move->id) : "";
         location->creation_key = is_incoming ? "" : arena_strdup(arena, view->runner->idempotency_key);
         return TRUE;
     }
     const Stored__Forwarding *forwarding =
-        etcd_get(region->etcd, key_named(arena, KEYS_FORWARDINGS, entry->tenant, entry->name),
+        etcd_get(context->etcd, key_named(arena, KEYS_FORWARDINGS, handle->tenant, handle->name),
                  &stored__forwarding__descriptor, arena, error);
     location->region = forwarding ? forwarding->region : "";
     return !*error;
@@ -35,19 +35,19 @@ gboolean locate_here(Entry *entry, const Api__Token *token, Cluster__Location *l
 /* The region that the one of that name leads to: itself, another, or an empty string. */
 static const char *ask(const Search *search, const char *name, Arena *arena, GError **error)
 {
-    const Region *region = search->entry->region;
+    const SchedulerContext *context = search->handle->context;
     Cluster__Location here = CLUSTER__LOCATION__INIT;
-    if (g_str_equal(name, region->config->region))
-        return locate_here(search->entry, search->token, &here, arena, error) ? here.region : NULL;
+    if (g_str_equal(name, context->config->region))
+        return locate_here(search->handle, search->token, &here, arena, error) ? here.region : NULL;
     Cluster__LocateRequest request = CLUSTER__LOCATE_REQUEST__INIT;
-    request.tenant = (char *)search->entry->tenant;
-    request.name = (char *)search->entry->name;
+    request.tenant = (char *)search->handle->tenant;
+    request.name = (char *)search->handle->name;
     request.token = (Api__Token *)search->token;
-    Peer *peer = peers_find(region, name, NULL);
+    RemoteRegion *peer = remote_regions_lookup(context, name);
     if (!peer)
         return "";
     const Cluster__Location *location =
-        peer_call(peer, "Locate", &request, peer_patience_ms(peer), arena, error);
+        remote_region_call(peer, "Locate", &request, remote_region_timeout_ms(peer), arena, error);
     return location ? location->region : NULL;
 }
 
@@ -68,44 +68,46 @@ typedef struct {
     Arena *arena;
     const char *found, *other;
     GError *silence;
-} Canvass;
+} RegionPoll;
 
-static gboolean canvass_one(void *arg, size_t index, GError **error)
+static gboolean ask_one_region(void *arg, size_t index, GError **error)
 {
-    Canvass *canvass = arg;
-    const Entry *entry = canvass->search->entry;
-    const char *name = peer_name(peers_at(entry->region, index));
+    RegionPoll *region_poll = arg;
+    const RunnerHandle *handle = region_poll->search->handle;
+    const char *name = remote_region_name(remote_regions_at(handle->context, index));
     g_autoptr(GError) cause = NULL;
-    const char *home = access_check_region(entry->region->access, entry->tenant, name, NULL)
-                           ? follow(canvass->search, name, canvass->arena, &cause)
+    const char *home = access_allows_region(handle->context->access, handle->tenant, name)
+                           ? follow(region_poll->search, name, region_poll->arena, &cause)
                            : "";
-    if (!home && !canvass->silence)
-        canvass->silence = g_steal_pointer(&cause);
-    if (home && *home && !g_str_equal(home, canvass->found))
-        *(*canvass->found ? &canvass->other : &canvass->found) = home;
+    if (!home && !region_poll->silence)
+        region_poll->silence = g_steal_pointer(&cause);
+    if (home && *home && !g_str_equal(home, region_poll->found))
+        *(*region_poll->found ? &region_poll->other : &region_poll->found) = home;
     return TRUE;
 }
 
-static const char *canvass_all(const Search *search, Arena *arena, GError **error)
+static const char *ask_all_regions(const Search *search, Arena *arena, GError **error)
 {
-    Canvass canvass = { search, arena, "" };
-    parallel_for(peers_count(search->entry->region), LIMIT_REGIONS, canvass_one, &canvass, NULL);
-    g_autoptr(GError) silence = canvass.silence;
-    const char *name = search->entry->name;
-    if (canvass.other)
+    RegionPoll region_poll = { .search = search, .arena = arena, .found = "" };
+    g_autoptr(GError) ignored = NULL;
+    parallel_for(remote_regions_count(search->handle->context), LIMIT_REGIONS, ask_one_region, &region_poll,
+                 &ignored);
+    g_autoptr(GError) silence = region_poll.silence;
+    const char *name = search->handle->name;
+    if (region_poll.other)
         error_set(error, ERR_PRECONDITION,
-                  "more than one region has a runner of that name; use %s/%s or %s/%s", canvass.found, name,
-                  canvass.other, name);
-    else if (!*canvass.found && silence)
+                  "more than one region has a runner of that name; use %s/%s or %s/%s", region_poll.found,
+                  name, region_poll.other, name);
+    else if (!*region_poll.found && silence)
         error_set(error, ERR_UNAVAILABLE, "no region that answers has a runner \"%s\"; %s", name,
                   silence->message);
-    return *error ? NULL : canvass.found;
+    return *error ? NULL : region_poll.found;
 }
 
 /* ---- Repeated creates */
 
 typedef struct {
-    const Region *region;
+    const SchedulerContext *context;
     Cluster__LocateRequest request;
     const char *key;
     const char *found;
@@ -115,24 +117,26 @@ typedef struct {
 static gboolean ask_for_creation(void *arg, size_t index, GError **error)
 {
     CreationSearch *search = arg;
-    Peer *peer = peers_at(search->region, index);
-    if (!access_check_region(search->region->access, search->request.tenant, peer_name(peer), NULL))
+    RemoteRegion *peer = remote_regions_at(search->context, index);
+    if (!access_allows_region(search->context->access, search->request.tenant, remote_region_name(peer)))
         return TRUE;
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) silence = NULL;
     const Cluster__Location *location =
-        peer_call(peer, "Locate", &search->request, peer_patience_ms(peer), arena, &silence);
+        remote_region_call(peer, "Locate", &search->request, remote_region_timeout_ms(peer), arena, &silence);
     if (location && g_str_equal(location->creation_key, search->key))
-        search->found = peer_name(peer);
+        search->found = remote_region_name(peer);
     return TRUE;
 }
 
-const char *locate_creation(const Region *region, const char *tenant, const char *name, const char *key)
+const char *locate_creation(const SchedulerContext *context, const char *tenant, const char *name,
+                            const char *key)
 {
-    CreationSearch search = { .region = region, .request = CLUSTER__LOCATE_REQUEST__INIT, .key = key };
+    CreationSearch search = { .context = context, .request = CLUSTER__LOCATE_REQUEST__INIT, .key = key };
     search.request.tenant = (char *)tenant;
     search.request.name = (char *)name;
-    parallel_for(peers_count(region), LIMIT_REGIONS, ask_for_creation, &search, NULL);
+    g_autoptr(GError) ignored = NULL;
+    parallel_for(remote_regions_count(context), LIMIT_REGIONS, ask_for_creation, &search, &ignored);
     return search.found;
 }
 
@@ -140,20 +144,20 @@ const char *locate_creation(const Region *region, const char *tenant, const char
 
 /* The entry that a guess holds on to hears when this region gets a runner of that name. */
 typedef struct {
-    Entry *entry;
-    Peer *home;
+    RunnerHandle *handle;
+    RemoteRegion *home;
 } Guess;
 
 static void free_guess(void *guess)
 {
-    entry_release(((Guess *)guess)->entry);
+    runner_close(((Guess *)guess)->handle);
     g_free(guess);
 }
 
 static char *guess_key(const Search *search)
 {
-    return g_strjoin("/", search->entry->tenant, search->token ? search->token->id : "", search->start,
-                     search->entry->name, NULL);
+    return g_strjoin("/", search->handle->tenant, search->token ? search->token->id : "", search->start,
+                     search->handle->name, NULL);
 }
 
 static GHashTable *guesses(void)
@@ -163,49 +167,53 @@ static GHashTable *guesses(void)
     return table;
 }
 
-static void remember(const Search *search, Peer *home)
+static void remember(const Search *search, RemoteRegion *home)
 {
     g_autofree char *key = guess_key(search);
     if (g_hash_table_size(guesses()) == LIMIT_GUESSES)
         g_hash_table_remove_all(guesses());
     if (home)
-        g_hash_table_insert(guesses(), g_steal_pointer(&key),
-                            g_memdup2(&(Guess){ entry_acquire(search->entry), home }, sizeof(Guess)));
+        g_hash_table_insert(
+            guesses(), g_steal_pointer(&key),
+            g_memdup2(&(Guess){ .handle = runner_open_for_background(search->handle), .home = home },
+                      sizeof(Guess)));
     else
         g_hash_table_remove(guesses(), key);
 }
 
-static gboolean guess(const Search *search, Peer **home)
+static gboolean guess(const Search *search, RemoteRegion **home)
 {
-    const Entry *entry = search->entry;
-    const Active *active = fleet_find_active(entry->region->fleet, entry->tenant, entry->name);
-    gboolean starts_here = !*search->start || g_str_equal(search->start, entry->region->config->region);
-    if (starts_here && active && !active->is_ephemeral &&
-        !(search->token && rights_are_narrow(search->token)))
+    const RunnerHandle *handle = search->handle;
+    const ActiveRunner *active = fleet_find_active(handle->context->fleet, handle->tenant, handle->name);
+    gboolean starts_here = !*search->start || g_str_equal(search->start, handle->context->config->region);
+    if (starts_here && active && !active->is_ephemeral && !(search->token && rights_are_bound(search->token)))
         return TRUE;
     g_autofree char *key = guess_key(search);
     const Guess *last = g_hash_table_lookup(guesses(), key);
-    Peer *peer = last ? last->home : starts_here ? NULL : peers_find(entry->region, search->start, NULL);
+    RemoteRegion *peer = last          ? last->home
+                         : starts_here ? NULL
+                                       : remote_regions_lookup(handle->context, search->start);
     g_autoptr(GError) cause = NULL;
-    g_autoptr(View) view = peer && starts_here ? entry_peek(search->entry, &cause) : NULL;
+    g_autoptr(RunnerView) view = peer && starts_here ? runner_peek(search->handle, &cause) : NULL;
     *home = !starts_here || error_is(cause, ERR_NOT_FOUND) ? peer : NULL;
     return *home != NULL;
 }
 
-gboolean locate(const Search *search, Peer **home, GError **error)
+gboolean locate(const Search *search, RemoteRegion **home, GError **error)
 {
-    const Region *region = search->entry->region;
+    const SchedulerContext *context = search->handle->context;
     *home = NULL;
     if (search->may_guess && guess(search, home))
         return TRUE;
     g_autoptr(Arena) arena = arena_new();
-    const char *found = follow(search, *search->start ? search->start : region->config->region, arena, error);
+    const char *found =
+        follow(search, *search->start ? search->start : context->config->region, arena, error);
     if (found && !*found && !*search->start)
-        found = canvass_all(search, arena, error);
-    if (found && !*found && *search->start && !g_str_equal(search->start, region->config->region))
-        return fail(error, ERR_NOT_FOUND, "there is no runner \"%s\" in region %s", search->entry->name,
+        found = ask_all_regions(search, arena, error);
+    if (found && !*found && *search->start && !g_str_equal(search->start, context->config->region))
+        return fail(error, ERR_NOT_FOUND, "there is no runner \"%s\" in region %s", search->handle->name,
                     search->start);
-    *home = found ? peers_find(region, found, NULL) : NULL;
+    *home = found ? remote_regions_lookup(context, found) : NULL;
     remember(search, *home);
     return found != NULL;
 }

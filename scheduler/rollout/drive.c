@@ -3,13 +3,13 @@
 #include "common/base/failpoint.h"
 #include "common/base/log.h"
 #include "scheduler/core/release.h"
+#include "scheduler/rollout/canary.h"
 #include "scheduler/rollout/rollout.h"
-#include "scheduler/rollout/throwaway.h"
 #include "scheduler/rollout/wave.h"
-#include "scheduler/state/fleet.h"
+#include "scheduler/state/cluster/fleet.h"
 
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     char *path, *tenant, *name;
     /* The names that this phase has yet to pick. They hold while the record is at that revision. */
     GQueue candidates;
@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     Drive *drive;
-    const Ledger *ledger;
+    const RolloutState *state;
     GQueue frozen, unreachable;
 } Search;
 
@@ -31,27 +31,27 @@ static GHashTable *drives;
 static gboolean consider(void *arg, const EtcdPair *pair, GError **error)
 {
     Search *search = arg;
-    const Ledger *ledger = search->ledger;
+    const RolloutState *state = search->state;
     g_autoptr(Arena) arena = arena_new();
     Stored__Runner *runner = etcd_decode(pair, &stored__runner__descriptor, arena, error);
-    if (!runner || !*runner->node || !g_str_equal(runner->spec->name, ledger->name))
+    if (!runner || !*runner->node || !g_str_equal(runner->spec->name, state->name))
         return runner != NULL;
-    ledger->rollout->status->pinned += runner->pinned;
-    gboolean is_in_reach = fleet_member(ledger->region->fleet, runner->node).state == NODE_READY;
+    state->rollout->status->pinned += runner->pinned;
+    gboolean is_in_reach = fleet_node(state->context->fleet, runner->node).state == NODE_READY;
     if (release_is_occupied(runner))
         runner->swap = NULL;
     GQueue *queue = runner->frozen ? &search->frozen : &search->drive->candidates;
-    if (release_follow(runner, ledger->template, ledger->rollout->status->start_time_us, arena))
+    if (release_follow(runner, state->template, state->rollout->status->start_time_us, arena))
         g_queue_push_head(is_in_reach ? queue : &search->unreachable, g_strdup(runner->name));
     return TRUE;
 }
 
-static gboolean find_candidates(Drive *drive, const Ledger *ledger, GError **error)
+static gboolean find_candidates(Drive *drive, const RolloutState *state, GError **error)
 {
     g_queue_clear_full(&drive->candidates, g_free);
-    ledger->rollout->status->pinned = 0;
-    Search search = { .drive = drive, .ledger = ledger };
-    gboolean ok = etcd_scan(drive->region->etcd, key_named(ledger->arena, KEYS_ACTIVE, ledger->tenant, ""),
+    state->rollout->status->pinned = 0;
+    Search search = { .drive = drive, .state = state };
+    gboolean ok = etcd_scan(drive->context->etcd, key_named(state->arena, KEYS_ACTIVE, state->tenant, ""),
                             NULL, consider, &search, error);
     while (search.frozen.length)
         g_queue_push_tail(&drive->candidates, g_queue_pop_head(&search.frozen));
@@ -60,54 +60,60 @@ static gboolean find_candidates(Drive *drive, const Ledger *ledger, GError **err
     return ok;
 }
 
-static void pick_wave(Drive *drive, const Ledger *ledger)
+static void pick_wave(Drive *drive, const RolloutState *state)
 {
-    Api__Rollout *status = ledger->rollout->status;
+    Api__Rollout *status = state->rollout->status;
     gboolean is_canary = status->state == ROLLOUT(ROLLING) && status->swapped < status->pace->canary;
     size_t size = is_canary ? status->pace->canary - status->swapped : status->pace->batch;
     status->remaining = drive->candidates.length;
-    while (drive->candidates.length && ledger->rollout->n_wave < size)
-        message_append(ledger->arena, ledger->rollout, wave,
-                       arena_take(ledger->arena, g_queue_pop_head(&drive->candidates)));
+    while (drive->candidates.length && state->rollout->n_wave < size)
+        message_append(state->arena, state->rollout, wave,
+                       arena_take(state->arena, g_queue_pop_head(&drive->candidates)));
 }
 
-/* FALSE with no error if the rollout has ended. */
-static gboolean take_step(Drive *drive, GError **error)
+/* Sets *has_ended if the rollout needs no further step. */
+static gboolean take_step(Drive *drive, gboolean *has_ended, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    Ledger ledger = { drive->region, arena, drive->tenant, drive->name };
-    if (!ledger_read(&ledger, error) || !ledger_is_going(&ledger))
+    RolloutState state = {
+        .context = drive->context, .arena = arena, .tenant = drive->tenant, .name = drive->name
+    };
+    if (!rollout_state_read(&state, error))
         return FALSE;
-    gboolean knows_candidates = ledger.rollout_revision == drive->revision;
+    *has_ended = !rollout_state_is_active(&state);
+    if (*has_ended)
+        return TRUE;
+    gboolean knows_candidates = state.rollout_revision == drive->revision;
     drive->revision = 0;
-    if (ledger.rollout->n_wave) {
-        if (!wave_run(&ledger, error))
+    if (state.rollout->n_wave) {
+        if (!wave_run(&state, error))
             return FALSE;
-    } else if (!knows_candidates && !(knows_candidates = find_candidates(drive, &ledger, error))) {
+    } else if (!knows_candidates && !(knows_candidates = find_candidates(drive, &state, error))) {
         return FALSE;
     } else if (drive->candidates.length) {
-        pick_wave(drive, &ledger);
-    } else if (ledger.template->open && !ledger.rollout->status->swapped) {
-        if (!throwaway_run(&ledger, error))
+        pick_wave(drive, &state);
+    } else if (state.template->open && !state.rollout->status->swapped) {
+        if (!canary_run(&state, error))
             return FALSE;
     } else {
-        (ledger.template->open ? ledger_settle : ledger_close)(&ledger);
+        (state.template->open ? rollout_state_promote : rollout_state_close)(&state);
     }
-    if (!ledger_write(&ledger, error))
+    if (!rollout_state_write(&state, error))
         return FALSE;
-    failpoint(ledger.template_has_changed ? "rollout-turned" : "rollout-stepped");
-    drive->revision = knows_candidates && !ledger.template_has_changed ? ledger.rollout_revision : 0;
+    failpoint(state.template_has_changed ? "rollout-turned" : "rollout-stepped");
+    drive->revision = knows_candidates && !state.template_has_changed ? state.rollout_revision : 0;
     return TRUE;
 }
 
 static void keep_driving(void *arg)
 {
     Drive *drive = arg;
-    for (gboolean goes_on = TRUE; goes_on && drive->region->is_sweeper;) {
+    for (gboolean goes_on = TRUE; goes_on && drive->context->is_sweeper;) {
         g_autoptr(GError) error = NULL;
         drive->is_wanted_again = FALSE;
-        goes_on =
-            take_step(drive, &error) || error_is(error, ERR_ABORTED) || (!error && drive->is_wanted_again);
+        gboolean has_ended = FALSE;
+        goes_on = take_step(drive, &has_ended, &error) ? !has_ended || drive->is_wanted_again
+                                                       : error_is(error, ERR_ABORTED);
         if (error && !goes_on && !error_is(error, ERR_NOT_FOUND))
             log_warning("roll out to %s: %s", drive->name, error->message);
     }
@@ -123,7 +129,7 @@ static void drive_free(void *arg)
     g_free(drive->name);
 }
 
-void rollout_drive(Region *region, const char *tenant, const char *template)
+void rollout_drive(SchedulerContext *context, const char *tenant, const char *template)
 {
     drives = drives ? drives : g_hash_table_new_full(g_str_hash, g_str_equal, NULL, drive_free);
     g_autofree char *path = g_strconcat(tenant, "/", template, NULL);
@@ -133,21 +139,24 @@ void rollout_drive(Region *region, const char *tenant, const char *template)
         return;
     }
     drive = g_new(Drive, 1);
-    *drive = (Drive){ region, g_steal_pointer(&path), g_strdup(tenant), g_strdup(template) };
+    *drive = (Drive){ .context = context,
+                      .path = g_steal_pointer(&path),
+                      .tenant = g_strdup(tenant),
+                      .name = g_strdup(template) };
     g_hash_table_insert(drives, drive->path, drive);
     coro_spawn(keep_driving, drive);
 }
 
-static gboolean drive_one(void *region, const EtcdPair *pair, GError **error)
+static gboolean drive_one(void *context, const EtcdPair *pair, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     const Stored__Pointer *pointer = etcd_decode(pair, &stored__pointer__descriptor, arena, error);
     if (pointer)
-        rollout_drive(region, pointer->tenant, pointer->name);
+        rollout_drive(context, pointer->tenant, pointer->name);
     return pointer != NULL;
 }
 
-gboolean rollouts_drive(Region *region, GError **error)
+gboolean rollouts_drive(SchedulerContext *context, GError **error)
 {
-    return etcd_scan(region->etcd, KEYS_ROLLING, NULL, drive_one, region, error);
+    return etcd_scan(context->etcd, KEYS_ROLLING, NULL, drive_one, context, error);
 }

@@ -8,16 +8,16 @@
  *
  * All calls yield, but for the last. */
 #pragma once
-#include "scheduler/state/region.h"
+#include "scheduler/state/context.h"
 
-Api__Rollout *rollout_start(Region *region, const char *tenant, const Api__StartRolloutRequest *request,
-                            Arena *arena, GError **error);
-Api__Rollout *rollout_get(Region *region, const char *tenant, const char *template, Arena *arena,
+Api__Rollout *rollout_start(SchedulerContext *context, const char *tenant,
+                            const Api__StartRolloutRequest *request, Arena *arena, GError **error);
+Api__Rollout *rollout_get(SchedulerContext *context, const char *tenant, const char *template, Arena *arena,
                           GError **error);
-Api__Rollout *rollout_undo(Region *region, const char *tenant, const Api__UndoRolloutRequest *request,
-                           Arena *arena, GError **error);
+Api__Rollout *rollout_undo(SchedulerContext *context, const char *tenant,
+                           const Api__UndoRolloutRequest *request, Arena *arena, GError **error);
 
 /* For the sweeper: sees that every rollout that has not ended is being driven. */
-gboolean rollouts_drive(Region *region, GError **error);
+gboolean rollouts_drive(SchedulerContext *context, GError **error);
 /* The same for one, in the background, if this scheduler is the sweeper. */
-void rollout_drive(Region *region, const char *tenant, const char *template);
+void rollout_drive(SchedulerContext *context, const char *tenant, const char *template);

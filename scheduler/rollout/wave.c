@@ -1,47 +1,48 @@
 #include "scheduler/rollout/wave.h"
 
 #include "common/base/failpoint.h"
-#include "scheduler/control/await.h"
+#include "scheduler/control/requests/await.h"
 #include "scheduler/core/release.h"
 #include "scheduler/rollout/failures.h"
-#include "scheduler/state/catalog.h"
+#include "scheduler/state/catalog/templates.h"
 
 #define RECHECK_MS 250
 #define PARALLEL_READS 16
 
 /* One that is not placed follows when it is. A rollout that has been taken back since begins no swap, as the
  * template is compared. */
-static gboolean follow(Change *change, void *arg, GError **error)
+static gboolean follow(RunnerChange *change, void *arg, GError **error)
 {
-    const Ledger *ledger = arg;
+    const RolloutState *state = arg;
     Stored__Runner *runner = &change->runner;
     const Stored__Template *template =
-        *runner->node && g_str_equal(runner->spec->name, ledger->name)
-            ? catalog_template_of(change->region, runner, change->txn, change->arena, error)
+        *runner->node && g_str_equal(runner->spec->name, state->name)
+            ? catalog_template_of(change->context, runner, change->txn, change->arena, error)
             : NULL;
     if (template)
-        release_follow(runner, template, ledger->rollout->status->start_time_us, change->arena);
+        release_follow(runner, template, state->rollout->status->start_time_us, change->arena);
     return !*error;
 }
 
-static gboolean is_swapping(const Entry *entry, const Stored__Runner *runner)
+static gboolean is_swapping(const RunnerHandle *handle, const Stored__Runner *runner)
 {
     return runner->swap && (runner->state == STATE_RUNNING || runner->state == STATE_STARTING) &&
-           node_is_ready(entry, runner);
+           node_is_ready(handle, runner);
 }
 
 static gboolean swap_member(void *arg, size_t index, GError **error)
 {
-    Ledger *ledger = arg;
+    RolloutState *state = arg;
     g_autoptr(GError) cause = NULL;
-    g_autoptr(Entry) entry = entry_open(ledger->region, ledger->tenant, ledger->rollout->wave[index]);
-    g_autoptr(View) view = entry_change(entry, follow, ledger, &cause);
-    for (int64_t look_at = deadline_in(RECHECK_MS); !cause && is_swapping(entry, view->runner);) {
+    g_autoptr(RunnerHandle) handle =
+        runner_open(state->context, state->tenant, state->rollout->wave[index], SCOPE_ALL_RUNNERS);
+    g_autoptr(RunnerView) view = runner_change(handle, follow, state, &cause);
+    for (int64_t look_at = deadline_in(RECHECK_MS); !cause && is_swapping(handle, view->runner);) {
         gboolean was_occupied = release_is_occupied(view->runner);
-        if (await_progress(entry, &view, &cause) && was_occupied && !release_is_occupied(view->runner))
-            view_replace(&view, entry_change(entry, follow, ledger, &cause));
+        if (await_progress(handle, &view, &cause) && was_occupied && !release_is_occupied(view->runner))
+            view_replace(&view, runner_change(handle, follow, state, &cause));
         if (!cause && deadline_passed(look_at)) {
-            if (!ledger_check_unchanged(ledger, error))
+            if (!rollout_state_check_unchanged(state, error))
                 return FALSE;
             look_at = deadline_in(4L * RECHECK_MS);
         }
@@ -49,9 +50,9 @@ static gboolean swap_member(void *arg, size_t index, GError **error)
     return !cause || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
 }
 
-static gboolean has_untried_code(const Ledger *ledger, const Stored__Runner *runner)
+static gboolean has_untried_code(const RolloutState *state, const Stored__Runner *runner)
 {
-    return runner->source_rollout == ledger->rollout->status->start_time_us && !runner->turn_score &&
+    return runner->source_rollout == state->rollout->status->start_time_us && !runner->turn_score &&
            !*runner->rollout_problem;
 }
 
@@ -59,36 +60,37 @@ static gboolean has_untried_code(const Ledger *ledger, const Stored__Runner *run
  * after `swap_timeout` does not fail at once, and is left to the later counts. */
 static gboolean await_first_turn(void *arg, size_t index, GError **error)
 {
-    const Ledger *ledger = arg;
+    const RolloutState *state = arg;
     g_autoptr(GError) cause = NULL;
-    g_autoptr(Entry) entry = entry_open(ledger->region, ledger->tenant, ledger->rollout->wave[index]);
-    g_autoptr(View) view = entry_read(entry, &cause);
+    g_autoptr(RunnerHandle) handle =
+        runner_open(state->context, state->tenant, state->rollout->wave[index], SCOPE_ALL_RUNNERS);
+    g_autoptr(RunnerView) view = runner_read(handle, &cause);
     int64_t deadline = view ? deadline_in((int64_t)view->runner->spec->swap_timeout_ms) : 0;
     while (view && !cause && !deadline_passed(deadline) && mailbox_pending(view->mailbox) &&
-           has_untried_code(ledger, view->runner))
-        if (entry_await(entry, &view, deadline_in(RECHECK_MS), &cause) &&
-            !ledger_check_unchanged(ledger, error))
+           has_untried_code(state, view->runner))
+        if (runner_await_change(handle, &view, deadline_in(RECHECK_MS), &cause) &&
+            !rollout_state_check_unchanged(state, error))
             return FALSE;
     return !cause || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
 }
 
-static gboolean pause_for(const Ledger *ledger, uint64_t ms, GError **error)
+static gboolean pause_for(const RolloutState *state, uint64_t ms, GError **error)
 {
     for (int64_t deadline = deadline_in((int64_t)ms); !deadline_passed(deadline);) {
         coro_park(MIN(deadline, deadline_in(RECHECK_MS)));
-        if (!ledger_check_unchanged(ledger, error))
+        if (!rollout_state_check_unchanged(state, error))
             return FALSE;
     }
     return TRUE;
 }
 
-static void count_forward(const Ledger *ledger, const Stored__Runner *runner)
+static void count_forward(const RolloutState *state, const Stored__Runner *runner)
 {
-    Api__Rollout *status = ledger->rollout->status;
+    Api__Rollout *status = state->rollout->status;
     gboolean has_tried = runner->tried_rollout == status->start_time_us;
     if (has_tried && *runner->rollout_problem) {
         status->failed++;
-        failures_list(ledger, runner->name, runner->rollout_problem);
+        failures_list(state, runner->name, runner->rollout_problem);
     } else if (runner->source_rollout == status->start_time_us) {
         status->swapped++;
     } else if (!has_tried && !runner->pinned) {
@@ -96,14 +98,14 @@ static void count_forward(const Ledger *ledger, const Stored__Runner *runner)
     }
 }
 
-static void count_back(const Ledger *ledger, const Stored__Runner *runner)
+static void count_back(const RolloutState *state, const Stored__Runner *runner)
 {
-    Api__Rollout *status = ledger->rollout->status;
+    Api__Rollout *status = state->rollout->status;
     if (runner->source_rollout == status->start_time_us) {
         status->deferred++;
     } else if (runner->failed_swap == runner->last_swap && g_str_equal(runner->spec->code, status->code)) {
         status->stuck++;
-        failures_list(ledger, runner->name, runner->swap_problem);
+        failures_list(state, runner->name, runner->swap_problem);
     } else {
         status->restored++;
     }
@@ -111,30 +113,30 @@ static void count_back(const Ledger *ledger, const Stored__Runner *runner)
 
 static gboolean count_member(void *arg, size_t index, GError **error)
 {
-    const Ledger *ledger = arg;
+    const RolloutState *state = arg;
     g_autoptr(GError) cause = NULL;
-    g_autoptr(Entry) entry = entry_open(ledger->region, ledger->tenant, ledger->rollout->wave[index]);
-    g_autoptr(View) view = entry_read(entry, &cause);
+    g_autoptr(RunnerHandle) handle =
+        runner_open(state->context, state->tenant, state->rollout->wave[index], SCOPE_ALL_RUNNERS);
+    g_autoptr(RunnerView) view = runner_read(handle, &cause);
     if (view)
-        (ledger->rollout->status->state == ROLLOUT(ROLLING) ? count_forward : count_back)(ledger,
-                                                                                          view->runner);
+        (state->rollout->status->state == ROLLOUT(ROLLING) ? count_forward : count_back)(state, view->runner);
     return view || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
 }
 
-gboolean wave_run(Ledger *ledger, GError **error)
+gboolean wave_run(RolloutState *state, GError **error)
 {
-    Api__Rollout *status = ledger->rollout->status;
-    size_t size = ledger->rollout->n_wave;
+    Api__Rollout *status = state->rollout->status;
+    size_t size = state->rollout->n_wave;
     gboolean is_forward = status->state == ROLLOUT(ROLLING),
              is_canary = status->swapped < status->pace->canary;
-    if (!parallel_for(size, size, swap_member, ledger, error))
+    if (!parallel_for(size, size, swap_member, state, error))
         return FALSE;
     failpoint("rollout-swapped");
-    if (!pause_for(ledger, is_forward ? status->pace->pause_ms : 0, error) ||
-        (is_forward && is_canary && !parallel_for(size, size, await_first_turn, ledger, error)) ||
-        !parallel_for(size, PARALLEL_READS, count_member, ledger, error))
+    if (!pause_for(state, is_forward ? status->pace->pause_ms : 0, error) ||
+        (is_forward && is_canary && !parallel_for(size, size, await_first_turn, state, error)) ||
+        !parallel_for(size, PARALLEL_READS, count_member, state, error))
         return FALSE;
-    ledger->rollout->n_wave = 0;
+    state->rollout->n_wave = 0;
     status->remaining -= MIN(status->remaining, size);
-    return !is_forward || failures_judge(ledger, is_canary, error);
+    return !is_forward || failures_judge(state, is_canary, error);
 }

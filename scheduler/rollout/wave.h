@@ -1,8 +1,8 @@
 /* The runners that a rollout swaps at once. They are in its record before any is touched, and each one's own
  * record says how it has fared, so any scheduler can go on with a wave. */
 #pragma once
-#include "scheduler/rollout/ledger.h"
+#include "scheduler/rollout/rollout_state.h"
 
 /* Yields until each runner has ended its swap or is out of reach, and then for the rollout's pause. It adds
  * the results to the ledger, which it may turn back. ERR_ABORTED if the rollout has changed meanwhile. */
-gboolean wave_run(Ledger *ledger, GError **error);
+gboolean wave_run(RolloutState *state, GError **error);

@@ -1,7 +1,8 @@
 #include "scheduler/secrets/budget.h"
 
 #include "common/base/text.h"
-#include "scheduler/state/vaults.h"
+#include "scheduler/state/encryption/vaults.h"
+#include "scheduler/state/retry.h"
 
 #define ACCOUNT_DIGITS 48
 #define PROOF_DIGITS 32
@@ -17,10 +18,10 @@ char *budget_account(const Stored__Runner *runner, const Api__Credential *creden
     return arena_printf(arena, "%.*s", ACCOUNT_DIGITS, digest);
 }
 
-char *budget_voucher(const Region *region, const char *tenant, const char *account, const char *node,
-                     Arena *arena, GError **error)
+char *budget_charge_token(const SchedulerContext *context, const char *tenant, const char *account,
+                          const char *node, Arena *arena, GError **error)
 {
-    const Vault *vault = vaults_get(region->vaults, tenant, error);
+    const Vault *vault = vaults_get(context->vaults, tenant, error);
     if (!vault)
         return NULL;
     const char *bare = arena_printf(arena, "%.*s", ACCOUNT_DIGITS, account);
@@ -30,11 +31,11 @@ char *budget_voucher(const Region *region, const char *tenant, const char *accou
 }
 
 /* If no period is running, the record has no lease and no tokens. */
-static Stored__Spending *read_spending(const Region *region, const char *key, int64_t *revision, Arena *arena,
-                                       GError **error)
+static Stored__Spending *read_spending(const SchedulerContext *context, const char *key, int64_t *revision,
+                                       Arena *arena, GError **error)
 {
     Stored__Spending *spending =
-        etcd_get_with_revision(region->etcd, key, &stored__spending__descriptor, revision, arena, error);
+        etcd_get_with_revision(context->etcd, key, &stored__spending__descriptor, revision, arena, error);
     if (!spending && !*error)
         return message_new(arena, &stored__spending__descriptor);
     if (spending && spending->end_time_us <= g_get_real_time()) {
@@ -44,13 +45,13 @@ static Stored__Spending *read_spending(const Region *region, const char *key, in
     return spending;
 }
 
-uint64_t budget_left(const Region *region, const char *tenant, const char *account,
+uint64_t budget_left(const SchedulerContext *context, const char *tenant, const char *account,
                      const Api__Credential *credential, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     int64_t revision = 0;
     const Stored__Spending *spending =
-        read_spending(region, key_named(arena, KEYS_BUDGETS, tenant, account), &revision, arena, error);
+        read_spending(context, key_named(arena, KEYS_BUDGETS, tenant, account), &revision, arena, error);
     if (!spending || spending->tokens < credential->budget->tokens)
         return spending ? credential->budget->tokens - spending->tokens : 0;
     g_autofree char *period = duration_format(credential->budget->per_ms),
@@ -60,58 +61,66 @@ uint64_t budget_left(const Region *region, const char *tenant, const char *accou
 }
 
 /* The lease only clears the record away, some time after its period. */
-static gboolean begin_period(const Region *region, Stored__Spending *spending,
+static gboolean begin_period(const SchedulerContext *context, Stored__Spending *spending,
                              const Cluster__ChargeRequest *charge, GError **error)
 {
     spending->version = FORMAT_VERSION;
     spending->tenant = charge->tenant;
     spending->end_time_us = g_get_real_time() + (int64_t)charge->per_ms * 1000;
-    return (spending->lease = etcd_lease_grant(region->etcd, (int64_t)charge->per_ms / 1000 + 600, error)) !=
+    return (spending->lease = etcd_lease_grant(context->etcd, (int64_t)charge->per_ms / 1000 + 600, error)) !=
            0;
 }
 
-static gboolean add_charge(const Region *region, const Cluster__ChargeRequest *charge, GError **error)
+typedef struct {
+    const SchedulerContext *context;
+    const Cluster__ChargeRequest *request;
+} Charge;
+
+static AttemptResult add_charge(void *arg, gboolean after_conflict, GError **error)
 {
+    const SchedulerContext *context = ((Charge *)arg)->context;
+    const Cluster__ChargeRequest *charge = ((Charge *)arg)->request;
     g_autoptr(Arena) arena = arena_new();
     const char *key = key_named(arena, KEYS_BUDGETS, charge->tenant,
                                 arena_printf(arena, "%.*s", ACCOUNT_DIGITS, charge->account));
     int64_t revision = 0;
-    Stored__Spending *spending = read_spending(region, key, &revision, arena, error);
+    Stored__Spending *spending = read_spending(context, key, &revision, arena, error);
     if (!spending)
-        return FALSE;
+        return ATTEMPT_FAILED;
     uint64_t charges[REMEMBERED_CHARGES] = { charge->id };
     size_t count = 1;
     for (size_t i = 0; i < spending->n_charges; i++) {
         if (spending->charges[i] == charge->id)
-            return TRUE;
+            return ATTEMPT_DONE;
         if (count < REMEMBERED_CHARGES)
             charges[count++] = spending->charges[i];
     }
-    if (!spending->lease && !begin_period(region, spending, charge, error))
-        return FALSE;
+    if (!spending->lease && !begin_period(context, spending, charge, error))
+        return ATTEMPT_FAILED;
     spending->charges = charges;
     spending->n_charges = count;
     spending->tokens += charge->tokens;
     g_autoptr(Txn) txn = txn_new();
     txn_require(txn, key, revision);
     txn_put(txn, key, spending, spending->lease);
-    return txn_commit(txn, region->etcd, error) != 0;
+    g_autoptr(GError) commit_error = NULL;
+    txn_commit(txn, context->etcd, &commit_error);
+    return attempt_result_of_commit(commit_error, error);
 }
 
-gboolean budget_charge(const Region *region, const char *node, const Cluster__ChargeRequest *charge,
-                       GError **error)
+gboolean budget_charge(const SchedulerContext *context, const char *node,
+                       const Cluster__ChargeRequest *charge, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    const char *voucher = name_check("tenant", charge->tenant, error)
-                              ? budget_voucher(region, charge->tenant, charge->account, node, arena, error)
-                              : NULL;
-    if (!voucher || !secret_equals(voucher, charge->account))
-        return voucher && fail(error, ERR_DENIED, "nothing has been lent to node %s on that account", node);
-    for (int attempt = 1; !add_charge(region, charge, error); attempt++) {
-        if (!error_is(*error, ERR_ABORTED) || attempt == ATTEMPTS)
-            return FALSE;
-        g_clear_error(error);
-        coro_sleep(g_random_int_range(0, attempt + 1));
-    }
-    return TRUE;
+    const char *charge_token =
+        name_check("tenant", charge->tenant, error)
+            ? budget_charge_token(context, charge->tenant, charge->account, node, arena, error)
+            : NULL;
+    if (!charge_token || !secret_equals(charge_token, charge->account))
+        return charge_token &&
+               fail(error, ERR_DENIED, "nothing has been lent to node %s on that account", node);
+    RetryPolicy policy = {
+        .kind = "a budget of tenant", .name = charge->tenant, .max_attempts = ATTEMPTS, .backs_off = TRUE
+    };
+    return read_modify_write(policy, add_charge, &(Charge){ .context = context, .request = charge }, error);
 }

@@ -11,7 +11,7 @@
 #define REQUEST_TIMEOUT_MS 15000
 #define CLAIM_US (17 * SECOND_US)
 #define PAUSE_AFTER_FAILURE_US (3 * SECOND_US)
-#define SAVE_PATIENCE_MS 60000
+#define SAVE_TIMEOUT_MS 60000
 /* If the server names no life. */
 #define USUAL_LIFE_S 600
 #define LONGEST_LIFE_S (24 * 3600)
@@ -37,7 +37,7 @@ static const char *vet(const void *reach, uint32_t address)
     return reach_vet(reach, address);
 }
 
-static HttpCall *post_refresh(const Region *region, const Api__OAuth2 *settings)
+static HttpCall *post_refresh(const SchedulerContext *context, const Api__OAuth2 *settings)
 {
     g_autofree char *basic = g_str_equal(settings->client_auth, "basic") ? basic_header(settings) : NULL;
     g_autoptr(GString) form = g_string_new("grant_type=refresh_token");
@@ -47,9 +47,13 @@ static HttpCall *post_refresh(const Region *region, const Api__OAuth2 *settings)
     add_field(form, "client_secret", basic ? "" : settings->client_secret);
     const char *headers[] = { "Content-Type: application/x-www-form-urlencoded", "Accept: application/json",
                               basic, NULL };
-    return http_send(region->outward,
-                     &(HttpRequest){ settings->token_url, headers, binary_from_string(form->str),
-                                     REQUEST_TIMEOUT_MS, 64 * KIB, vet, &region->reach });
+    return http_send(context->outward, &(HttpRequest){ .url = settings->token_url,
+                                                       .headers = headers,
+                                                       .body = binary_from_string(form->str),
+                                                       .timeout_ms = REQUEST_TIMEOUT_MS,
+                                                       .limit_bytes = 64 * KIB,
+                                                       .vet = vet,
+                                                       .vet_context = &context->reach });
 }
 
 /* A runner sees this message, so of the server's words it has only an error code of the standard's. */
@@ -76,10 +80,11 @@ static int64_t life_of(const json_t *answer)
     return (int64_t)((seconds > 0 ? MIN(seconds, LONGEST_LIFE_S) : USUAL_LIFE_S) * SECOND_US);
 }
 
-static gboolean trade(const Region *region, Stored__SecretContent *content, Arena *arena, GError **error)
+static gboolean trade(const SchedulerContext *context, Stored__SecretContent *content, Arena *arena,
+                      GError **error)
 {
     int64_t asked_us = g_get_real_time();
-    g_autoptr(HttpCall) call = post_refresh(region, content->oauth2);
+    g_autoptr(HttpCall) call = post_refresh(context, content->oauth2);
     g_autoptr(GBytes) body = http_read_all(call, error);
     if (!body)
         return FALSE;
@@ -99,11 +104,12 @@ static gboolean trade(const Region *region, Stored__SecretContent *content, Aren
 
 /* After another write: a claim that has followed ours, or our own whose answer was lost. A secret that has
  * been set anew, or renewed further, stays. */
-static gboolean rebase(Region *region, OpenSecret *secret, const char *traded, Arena *arena, GError **error)
+static gboolean rebase(SchedulerContext *context, OpenSecret *secret, const char *traded, Arena *arena,
+                       GError **error)
 {
     const Stored__Secret *record = secret->record;
     OpenSecret stored;
-    if (!secret_open(region, record->tenant, record->secret->name, record->secret->owner, &stored, arena,
+    if (!secret_open(context, record->tenant, record->secret->name, record->secret->owner, &stored, arena,
                      error))
         return FALSE;
     if (stored.record->secret->update_time_us != record->secret->update_time_us ||
@@ -115,13 +121,14 @@ static gboolean rebase(Region *region, OpenSecret *secret, const char *traded, A
 }
 
 /* The new refresh token may be the only one that works, so this goes on after the caller has gone. */
-static gboolean save(Region *region, OpenSecret *secret, const char *traded, Arena *arena, GError **error)
+static gboolean save(SchedulerContext *context, OpenSecret *secret, const char *traded, Arena *arena,
+                     GError **error)
 {
-    int64_t deadline = deadline_in(SAVE_PATIENCE_MS);
-    while (!secret_update(region, secret, error)) {
+    int64_t deadline = deadline_in(SAVE_TIMEOUT_MS);
+    while (!secret_update(context, secret, error)) {
         if (error_is(*error, ERR_ABORTED) && !deadline_passed(deadline)) {
             g_clear_error(error);
-            if (rebase(region, secret, traded, arena, error))
+            if (rebase(context, secret, traded, arena, error))
                 continue;
         }
         if (error_is(*error, ERR_ABORTED) || !error_is_transient(*error) || deadline_passed(deadline))
@@ -132,31 +139,31 @@ static gboolean save(Region *region, OpenSecret *secret, const char *traded, Are
     return TRUE;
 }
 
-static gboolean renew(Region *region, OpenSecret *secret, Arena *arena, GError **error)
+static gboolean renew(SchedulerContext *context, OpenSecret *secret, Arena *arena, GError **error)
 {
     Stored__Secret *record = secret->record;
     record->hold_until_us = g_get_real_time() + CLAIM_US;
     record->secret->problem = "";
-    if (!secret_update(region, secret, error))
+    if (!secret_update(context, secret, error))
         return FALSE;
     g_autoptr(GError) failure = NULL;
     const char *traded = secret->content->oauth2->refresh_token;
     record->hold_until_us = 0;
-    if (!trade(region, secret->content, arena, &failure)) {
+    if (!trade(context, secret->content, arena, &failure)) {
         record->secret->problem =
             arena_take(arena, text_printable(failure->message, strlen(failure->message)));
         log_warning("renew the secret %s: %s", record->secret->name, record->secret->problem);
         record->hold_until_us = g_get_real_time() + PAUSE_AFTER_FAILURE_US;
     }
-    return save(region, secret, traded, arena, error);
+    return save(context, secret, traded, arena, error);
 }
 
-gboolean oauth_freshen(Region *region, OpenSecret *secret, Arena *arena, GError **error)
+gboolean oauth_freshen(SchedulerContext *context, OpenSecret *secret, Arena *arena, GError **error)
 {
     const Stored__Secret *record = secret->record;
     int64_t now = g_get_real_time();
     if (now >= secret->content->renew_time_us && now >= record->hold_until_us &&
-        !renew(region, secret, arena, error))
+        !renew(context, secret, arena, error))
         return FALSE;
     if (now < secret->content->expire_time_us)
         return TRUE;

@@ -5,4 +5,4 @@
 
 /* Yields. Afterwards the secret's value is an access token that has not expired. ERR_ABORTED means that
  * another is renewing it: open it again. */
-gboolean oauth_freshen(Region *region, OpenSecret *secret, Arena *arena, GError **error);
+gboolean oauth_freshen(SchedulerContext *context, OpenSecret *secret, Arena *arena, GError **error);

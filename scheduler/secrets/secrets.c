@@ -5,8 +5,8 @@
 #include "proto/limits.h"
 #include "scheduler/core/spec.h"
 #include "scheduler/secrets/tokens.h"
-#include "scheduler/state/stamps.h"
-#include "scheduler/state/vaults.h"
+#include "scheduler/state/cluster/versions.h"
+#include "scheduler/state/encryption/vaults.h"
 
 #define KIND_OF(name) API__SECRET_KIND__SECRET_KIND_##name
 
@@ -56,10 +56,10 @@ static gboolean check_request(const Api__SetSecretRequest *request, GError **err
                                  check_value("the audience", request->audience, error);
 }
 
-gboolean secret_seal(const Region *region, const char *key, Stored__Secret *record, Binary content,
+gboolean secret_seal(const SchedulerContext *context, const char *key, Stored__Secret *record, Binary content,
                      Arena *arena, GError **error)
 {
-    const Vault *vault = vaults_get(region->vaults, record->tenant, error);
+    const Vault *vault = vaults_get(context->vaults, record->tenant, error);
     if (!vault)
         return FALSE;
     g_autoptr(GBytes) sealed = key_seal(&vault->key, binary_from_string(key), content);
@@ -69,23 +69,23 @@ gboolean secret_seal(const Region *region, const char *key, Stored__Secret *reco
 }
 
 /* `stamp` is NULL for a write that other regions need not hear of. */
-static gboolean write_secret(Region *region, OpenSecret *secret, const Stored__Stamp *stamp, Txn *txn,
-                             GError **error)
+static gboolean write_secret(SchedulerContext *context, OpenSecret *secret, const Stored__Stamp *stamp,
+                             Txn *txn, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GBytes) plain = message_encode(secret->content);
     Stored__Secret record = *secret->record;
-    if (!secret_seal(region, secret->key, &record, binary_from_bytes(plain), arena, error))
+    if (!secret_seal(context, secret->key, &record, binary_from_bytes(plain), arena, error))
         return FALSE;
     txn_put(txn, secret->key, &record, 0);
     if (stamp)
-        stamp_put(txn, secret->key, stamp);
-    int64_t revision = txn_commit(txn, region->etcd, error);
+        version_put(txn, secret->key, stamp);
+    int64_t revision = txn_commit(txn, context->etcd, error);
     secret->revision = revision ? revision : secret->revision;
     return revision != 0;
 }
 
-Api__Secret *secret_set(Region *region, const char *tenant, const Api__SetSecretRequest *request,
+Api__Secret *secret_set(SchedulerContext *context, const char *tenant, const Api__SetSecretRequest *request,
                         Arena *arena, GError **error)
 {
     const char *key = key_of(tenant, request->name, request->owner, arena, error);
@@ -108,33 +108,36 @@ Api__Secret *secret_set(Region *region, const char *tenant, const Api__SetSecret
     content.value = request->value;
     content.oauth2 = request->oauth2;
     g_autoptr(Txn) txn = txn_new();
-    const Stored__Stamp *stamp = stamp_next(region, key, arena, error);
-    return stamp && write_secret(region, &(OpenSecret){ key, 0, &record, &content }, stamp, txn, error)
+    const Stored__Stamp *stamp = version_next(context, key, arena, error);
+    return stamp && write_secret(
+                        context,
+                        &(OpenSecret){ .key = key, .revision = 0, .record = &record, .content = &content },
+                        stamp, txn, error)
                ? about
                : NULL;
 }
 
 /* Other regions get each new access token, with the refresh token that has come with it. */
-gboolean secret_update(Region *region, OpenSecret *secret, GError **error)
+gboolean secret_update(SchedulerContext *context, OpenSecret *secret, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(Txn) txn = txn_new();
     Stored__Stamp *stamp = NULL;
     if (!secret->record->hold_until_us)
-        stamp =
-            etcd_get(region->etcd, stamp_key(secret->key, arena), &stored__stamp__descriptor, arena, error);
+        stamp = etcd_get(context->etcd, version_key(secret->key, arena), &stored__stamp__descriptor, arena,
+                         error);
     if (stamp)
         stamp->upkeep_time_us = MAX(g_get_real_time(), stamp->upkeep_time_us + 1);
     txn_require(txn, secret->key, secret->revision);
-    return !*error && write_secret(region, secret, stamp, txn, error);
+    return !*error && write_secret(context, secret, stamp, txn, error);
 }
 
-static gboolean find(const Region *region, const char *tenant, const char *name, const char *owner,
+static gboolean find(const SchedulerContext *context, const char *tenant, const char *name, const char *owner,
                      OpenSecret *secret, Arena *arena, GError **error)
 {
     if (!(secret->key = key_of(tenant, name, owner, arena, error)))
         return FALSE;
-    secret->record = etcd_get_with_revision(region->etcd, secret->key, &stored__secret__descriptor,
+    secret->record = etcd_get_with_revision(context->etcd, secret->key, &stored__secret__descriptor,
                                             &secret->revision, arena, error);
     if (secret->record || *error)
         return secret->record != NULL;
@@ -144,11 +147,11 @@ static gboolean find(const Region *region, const char *tenant, const char *name,
                          "there is no secret \"%s\"; `torpor secret list` shows those that are set", name);
 }
 
-gboolean secret_open(Region *region, const char *tenant, const char *name, const char *owner,
+gboolean secret_open(SchedulerContext *context, const char *tenant, const char *name, const char *owner,
                      OpenSecret *secret, Arena *arena, GError **error)
 {
-    const Vault *vault = vaults_get(region->vaults, tenant, error);
-    if (!vault || !find(region, tenant, name, owner, secret, arena, error))
+    const Vault *vault = vaults_get(context->vaults, tenant, error);
+    if (!vault || !find(context, tenant, name, owner, secret, arena, error))
         return FALSE;
     g_autoptr(GBytes) plain =
         key_open(&vault->key, binary_from_string(secret->key), secret->record->sealed, error);
@@ -158,13 +161,13 @@ gboolean secret_open(Region *region, const char *tenant, const char *name, const
            fail_in(error, "secret \"%s\": ", name);
 }
 
-gboolean secret_delete(Region *region, const char *tenant, const char *name, const char *owner,
+gboolean secret_delete(SchedulerContext *context, const char *tenant, const char *name, const char *owner,
                        GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     OpenSecret secret;
-    if (!find(region, tenant, name, owner, &secret, arena, error))
+    if (!find(context, tenant, name, owner, &secret, arena, error))
         return FALSE;
     g_autoptr(Txn) txn = txn_new();
-    return stamp_write(region, txn, secret.key, NULL, error) && txn_commit(txn, region->etcd, error) != 0;
+    return version_write(context, txn, secret.key, NULL, error) && txn_commit(txn, context->etcd, error) != 0;
 }

@@ -5,20 +5,20 @@
 
 #define RUN_TOKEN_TYPE "torpor-run+jwt"
 
-static char *sign(const Region *region, const Stored__Runner *runner, const char *type, const char *audience,
-                  int64_t life_ms, Arena *arena)
+static char *sign(const SchedulerContext *context, const Stored__Runner *runner, const char *type,
+                  const char *audience, int64_t life_ms, Arena *arena)
 {
     json_int_t now_ms = g_get_real_time() / 1000;
     char *token = jwt_sign(
-        region->signing_key, type,
+        context->signing_key, type,
         json_pack("{ss ss ss sI sI ss ss ss ss ss sI}", "iss", "torpor", "aud", audience, "sub", runner->id,
                   "iat", now_ms / 1000, "exp", (now_ms + life_ms + 999) / 1000, "region",
-                  region->config->region, "tenant", runner->tenant, "owner", runner->owner, "template",
+                  context->config->region, "tenant", runner->tenant, "owner", runner->owner, "template",
                   runner->spec->name, "runner", runner->name, "epoch", (json_int_t)runner->epoch));
     return arena_take(arena, token);
 }
 
-Cluster__Grant *token_grant(const Region *region, const Stored__Runner *runner, Arena *arena)
+Cluster__Grant *token_grant(const SchedulerContext *context, const Stored__Runner *runner, Arena *arena)
 {
     Cluster__Grant *grant = message_new(arena, &cluster__grant__descriptor);
     grant->egress = runner->spec->egress;
@@ -26,17 +26,17 @@ Cluster__Grant *token_grant(const Region *region, const Stored__Runner *runner, 
     grant->egress_version = runner->egress_version;
     grant->credentials = allowance_changed_credentials(runner);
     if (allowance_spec(runner, arena)->n_credentials) {
-        grant->run_token_ms = region->config->run_token_ttl_ms;
+        grant->run_token_ms = context->config->run_token_ttl_ms;
         grant->run_token =
-            sign(region, runner, RUN_TOKEN_TYPE, RUN_TOKEN_AUDIENCE, (int64_t)grant->run_token_ms, arena);
+            sign(context, runner, RUN_TOKEN_TYPE, RUN_TOKEN_AUDIENCE, (int64_t)grant->run_token_ms, arena);
     }
     return grant;
 }
 
-gboolean token_check(const Region *region, const Stored__Runner *runner, const char *token, int64_t *left_ms,
-                     GError **error)
+gboolean token_check(const SchedulerContext *context, const Stored__Runner *runner, const char *token,
+                     int64_t *left_ms, GError **error)
 {
-    g_autoptr(json_t) claims = jwt_open(region->signing_key, RUN_TOKEN_TYPE, token);
+    g_autoptr(json_t) claims = jwt_open(context->signing_key, RUN_TOKEN_TYPE, token);
     const char *id = NULL;
     json_int_t epoch = 0, expiry_s = 0;
     if (json_unpack(claims, "{ss sI sI}", "sub", &id, "epoch", &epoch, "exp", &expiry_s) != 0)
@@ -51,8 +51,8 @@ gboolean token_check(const Region *region, const Stored__Runner *runner, const c
            fail(error, ERR_UNAUTHENTICATED, "the run token has expired; read $TORPOR_TOKEN_FILE again");
 }
 
-char *token_for_audience(const Region *region, const Stored__Runner *runner, const char *audience,
+char *token_for_audience(const SchedulerContext *context, const Stored__Runner *runner, const char *audience,
                          Arena *arena)
 {
-    return sign(region, runner, "JWT", audience, IDENTITY_TOKEN_MS, arena);
+    return sign(context, runner, "JWT", audience, IDENTITY_TOKEN_MS, arena);
 }

@@ -85,8 +85,10 @@ static const Version *version_at(const GArray *versions, int64_t revision)
 
 static EtcdPair pair_of(const char *key, const Version *version)
 {
-    return (EtcdPair){ key, version->value ? binary_from_bytes(version->value) : (Binary){ 0 },
-                       version->revision, version->writes };
+    return (EtcdPair){ .key = key,
+                       .value = version->value ? binary_from_bytes(version->value) : (Binary){ 0 },
+                       .revision = version->revision,
+                       .writes = version->writes };
 }
 
 static void clear_version(void *version)
@@ -134,7 +136,7 @@ static int compare_revisions(const void *a, const void *b)
 
 static Etcd__Page *read_range(const Etcd__Range *range, Arena *arena)
 {
-    Span span = { range->key, range->range_end };
+    Span span = { .from = range->key, .to = range->range_end };
     g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(EtcdPair));
     guint limit = range->limit ? range->limit : G_MAXINT;
     for_each_key(at, span)
@@ -166,7 +168,7 @@ static void put(const Etcd__Put *request)
 
 static void delete_range(const Etcd__Delete *request)
 {
-    Span span = { request->key, request->range_end };
+    Span span = { .from = request->key, .to = request->range_end };
     for_each_key(at, span)
     {
         if (version_at(g_tree_node_value(at), INT64_MAX))
@@ -271,7 +273,10 @@ Etcd__LeaseTerms *database_grant(const Etcd__GrantRequest *request, Arena *arena
 {
     static int64_t last_id;
     Lease *lease = g_new(Lease, 1);
-    *lease = (Lease){ ++last_id, request->seconds, 0, g_ptr_array_new_with_free_func(g_free) };
+    *lease = (Lease){ .id = ++last_id,
+                      .seconds = request->seconds,
+                      .expiry = 0,
+                      .keys = g_ptr_array_new_with_free_func(g_free) };
     g_tree_insert(database.leases, &lease->id, lease);
     return renew(lease, arena);
 }
@@ -332,7 +337,7 @@ Etcd__WatchResponse *database_tell(const Etcd__WatchStart *watch, const EtcdPair
 {
     Etcd__WatchResponse *response = message_new(arena, &etcd__watch_response__descriptor);
     for (const EtcdPair *change = changes; change < changes + count; change++) {
-        if (!span_has((Span){ watch->key, watch->range_end }, change->key))
+        if (!span_has((Span){ .from = watch->key, .to = watch->range_end }, change->key))
             continue;
         Etcd__Event *event = message_new(arena, &etcd__event__descriptor);
         event->pair = describe(change, arena);
@@ -348,7 +353,7 @@ Etcd__WatchResponse *database_catch_up(const Etcd__WatchStart *watch, Arena *are
         response->canceled = TRUE;
         return response;
     }
-    Span span = { watch->key, watch->range_end };
+    Span span = { .from = watch->key, .to = watch->range_end };
     g_autoptr(GArray) missed = g_array_new(FALSE, FALSE, sizeof(EtcdPair));
     for_each_key(at, span)
     {
@@ -365,7 +370,7 @@ Etcd__WatchResponse *database_catch_up(const Etcd__WatchStart *watch, Arena *are
 size_t database_count(const char *prefix, size_t *versions)
 {
     g_autoptr(Arena) arena = arena_new();
-    Span span = { prefix, etcd_prefix_end(arena, prefix) };
+    Span span = { .from = prefix, .to = etcd_prefix_end(arena, prefix) };
     size_t count = *versions = 0;
     for_each_key(at, span)
     {

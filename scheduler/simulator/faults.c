@@ -2,7 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/crypto/pki.h"
-#include "scheduler/server/scheduler.h"
+#include "scheduler/server/startup/scheduler.h"
 #include "scheduler/simulator/services.h"
 #include "scheduler/simulator/users.h"
 
@@ -31,8 +31,9 @@ static void run_scheduler(void *slot)
     config->etcd = message_new(arena, &config__etcd__descriptor);
     message_append(arena, config->etcd, endpoints, ETCD_ADDRESS);
     Scheduler *scheduler = arena_alloc(arena, sizeof *scheduler);
-    *scheduler =
-        (Scheduler){ { config, .store = services.store }, { .cert = PKI_SCHEDULER_NAME }, USERS_TOKEN };
+    *scheduler = (Scheduler){ .context = { .config = config, .store = services.store },
+                              .tls = { .cert = PKI_SCHEDULER_NAME },
+                              .admin_token = USERS_TOKEN };
     Key master;
     key_init(&master, (Binary){ KEY_BYTES, arena_alloc(arena, KEY_BYTES) });
     GError *error = NULL;

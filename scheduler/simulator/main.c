@@ -12,7 +12,7 @@
 #define LIMIT_NODES 2000
 #define LIMIT_SECONDS 3600
 /* For everything to come to rest after the storm. */
-#define PATIENCE_MS 300000
+#define TIMEOUT_MS 300000
 #define TIDYING_MS 120000
 #define KEYS_PER_RUNNER 12
 #define OTHER_KEYS 20
@@ -31,7 +31,7 @@ gboolean __wrap_fence_admits(const Stored__Runner *runner, uint64_t epoch, const
 
 static void await_rest(void)
 {
-    for (int64_t deadline = deadline_in(PATIENCE_MS);; coro_sleep(1000)) {
+    for (int64_t deadline = deadline_in(TIMEOUT_MS);; coro_sleep(1000)) {
         g_autofree char *unrest = observer_find_unrest();
         if (!unrest && users_are_done())
             return;
@@ -60,7 +60,8 @@ static void direct(void *unused)
     schedulers_start();
     world.is_stormy = TRUE;
     for (int i = 0; i < options.nodes; i++) {
-        machines[i] = machine_new(g_strdup_printf("node-%d", i + 1), (Load){ { 3, 0, between(2, 4) * GIB } });
+        machines[i] =
+            machine_new(g_strdup_printf("node-%d", i + 1), (Load){ .of = { 3, 0, between(2, 4) * GIB } });
         g_hash_table_insert(by_name, machines[i]->name, machines[i]);
         machine_boot(machines[i]);
     }

@@ -53,7 +53,8 @@ Mark mark_read(Binary data)
 static Copy copy_of(const EtcdPair *pair, const MessageType *type)
 {
     Arena *arena = arena_new();
-    return (Copy){ arena, etcd_decode(pair, type, arena, NULL) };
+    g_autoptr(GError) ignored = NULL;
+    return (Copy){ .arena = arena, .record = etcd_decode(pair, type, arena, &ignored) };
 }
 
 static const Stored__Runner *runner_of(const Life *life)
@@ -145,8 +146,8 @@ static void see_runner(const EtcdPair *pair)
     if (!life) {
         life = g_new(Life, 1);
         *life = (Life){ .inputs = g_ptr_array_new(),
-                        g_array_new(FALSE, FALSE, sizeof(guint)),
-                        g_array_new(FALSE, FALSE, sizeof(uint64_t)) };
+                        .log = g_array_new(FALSE, FALSE, sizeof(guint)),
+                        .done_seqs = g_array_new(FALSE, FALSE, sizeof(uint64_t)) };
         g_hash_table_insert(seen.lives, g_strdup(runner->id), life);
         g_hash_table_insert(seen.by_key, g_strdup(pair->key), life);
     }
@@ -190,7 +191,8 @@ static void see_node(const EtcdPair *pair)
 static void see_input(const EtcdPair *pair)
 {
     g_autoptr(Arena) arena = arena_new();
-    const Stored__Input *input = etcd_decode(pair, &stored__input__descriptor, arena, NULL);
+    g_autoptr(GError) ignored = NULL;
+    const Stored__Input *input = etcd_decode(pair, &stored__input__descriptor, arena, &ignored);
     Life *life = life_at(pair->key);
     char *data = g_strndup((char *)input->payload->data.data, input->payload->data.len);
     g_ptr_array_add(life->inputs, data);
@@ -219,7 +221,8 @@ static void check_mark(Life *life, Mark mark)
 static void see_batch(const EtcdPair *pair)
 {
     g_autoptr(Arena) arena = arena_new();
-    const Stored__EventBatch *batch = etcd_decode(pair, &stored__event_batch__descriptor, arena, NULL);
+    g_autoptr(GError) ignored = NULL;
+    const Stored__EventBatch *batch = etcd_decode(pair, &stored__event_batch__descriptor, arena, &ignored);
     Life *life = life_at(pair->key);
     const char *name = runner_of(life)->name;
     for (size_t i = 0; i < batch->n_events; i++) {

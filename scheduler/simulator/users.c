@@ -20,8 +20,11 @@ static struct {
 static RpcChannel *connect_to_api(void)
 {
     static char *const endpoints[SCHEDULERS] = { "api-1", "api-2", "api-3" };
-    return rpc_channel_new(&(RpcChannelOptions){ &api__torpor__descriptor, endpoints, SCHEDULERS,
-                                                 &(RpcTls){ .cert = "" }, .token = USERS_TOKEN });
+    return rpc_channel_new(&(RpcChannelOptions){ .service = &api__torpor__descriptor,
+                                                 .endpoints = endpoints,
+                                                 .endpoint_count = SCHEDULERS,
+                                                 .tls = &(RpcTls){ .cert = "" },
+                                                 .token = USERS_TOKEN });
 }
 
 /* Repeats a call until it has an answer, which may be a refusal. */
@@ -36,7 +39,7 @@ static void *insist(RpcChannel *channel, const char *method, const void *request
     }
 }
 
-static void *demand(RpcChannel *channel, const char *method, const void *request, Arena *arena)
+static void *call_until_answered(RpcChannel *channel, const char *method, const void *request, Arena *arena)
 {
     g_autoptr(GError) error = NULL;
     void *response = insist(channel, method, request, arena, &error);
@@ -53,7 +56,7 @@ static void send_message(RpcChannel *channel, const Api__Runner *runner, Arena *
     request.name = runner->name;
     request.idempotency_key = arena_printf(arena, "%s/%u", runner->name, ++count);
     request.data = binary_from_string(request.idempotency_key);
-    const Api__SendResponse *response = demand(channel, "Send", &request, arena);
+    const Api__SendResponse *response = call_until_answered(channel, "Send", &request, arena);
     observer_see_receipt(runner->id, response->input, request.idempotency_key);
 }
 
@@ -68,7 +71,7 @@ static gboolean act(RpcChannel *channel, const Api__Runner *runner)
     hibernate.name = wake.name = delete.name = runner->name;
     delete.id = runner->id;
     if (chance(0.03))
-        return !demand(channel, "DeleteRunnerInstance", &delete, arena);
+        return !call_until_answered(channel, "DeleteRunnerInstance", &delete, arena);
     if (chance(0.1))
         rpc_call(channel, "HibernateRunner", &hibernate, between(1, 2000), arena, &ignored);
     else if (chance(0.1))
@@ -92,7 +95,7 @@ static void run_application(void *unused)
         }
         request.name = request.idempotency_key = arena_printf(users.arena, "runner-%u", ++count);
         request.template_ = templates[chance(0.2)];
-        runner = demand(channel, "CreateRunnerInstance", &request, users.arena);
+        runner = call_until_answered(channel, "CreateRunnerInstance", &request, users.arena);
     }
     if (runner)
         g_ptr_array_add(users.survivors, (void *)runner);
@@ -120,7 +123,8 @@ static gboolean read_log(void *unused, size_t index, GError **error)
 
 size_t users_read_logs(void)
 {
-    parallel_for(users.survivors->len, 16, read_log, NULL, NULL);
+    g_autoptr(GError) ignored = NULL;
+    parallel_for(users.survivors->len, 16, read_log, NULL, &ignored);
     return users.survivors->len;
 }
 
@@ -208,7 +212,7 @@ void users_start(Machine *const *machines, size_t machine_count, size_t applicat
         template->resources = message_new(users.arena, &api__resources__descriptor);
         template->resources->memory_bytes = (i + 1) * GIB;
         message_append(users.arena, template, command, "model");
-        demand(users.channel, "ApplyTemplate", &request, users.arena);
+        call_until_answered(users.channel, "ApplyTemplate", &request, users.arena);
     }
     for (size_t i = 0; i < applications + operators; i++)
         coro_spawn(i < applications ? run_application : run_operator, NULL);

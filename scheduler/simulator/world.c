@@ -78,7 +78,7 @@ void world_run(void)
 
 Process *process_new(const char *name)
 {
-    return g_memdup2(&(Process){ name }, sizeof(Process));
+    return g_memdup2(&(Process){ .name = name }, sizeof(Process));
 }
 
 void world_spawn(Process *process, LoopFunc func, void *arg)

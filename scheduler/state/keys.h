@@ -6,9 +6,9 @@
 #include "torpor/stored/v1/records.pb-c.h"
 
 /* Each followed by TENANT/NAME. The first two share a prefix, so that one watch has both. */
-#define KEYS_ENTRIES "torpor/runners/"
-#define KEYS_RUNNERS KEYS_ENTRIES "record/"
-#define KEYS_MAILBOXES KEYS_ENTRIES "mailbox/"
+#define KEYS_RUNNER_STATE "torpor/runners/"
+#define KEYS_RUNNERS KEYS_RUNNER_STATE "record/"
+#define KEYS_MAILBOXES KEYS_RUNNER_STATE "mailbox/"
 #define KEYS_ACTIVE "torpor/active/"
 #define KEYS_TEMPLATES "torpor/templates/"
 #define KEYS_RETIRED "torpor/retired/"
@@ -24,7 +24,7 @@
 #define KEYS_AUDIT_RECEIPTS "torpor/audit/receipts/"
 #define KEYS_QUOTAS "torpor/quotas/" /* The name is that of a counter; see quota.c. */
 #define KEYS_FAILED "torpor/failed/"
-#define KEYS_SEALED "torpor/moves/sealed/"
+#define KEYS_LOCKED_FOR_MOVE "torpor/moves/sealed/"
 #define KEYS_DEPARTURES "torpor/moves/out/"
 #define KEYS_FORWARDINGS "torpor/moves/gone/"
 #define KEYS_ACCESS "torpor/access/"
@@ -41,8 +41,8 @@
 #define KEYS_SEGMENTS "torpor/segments/"
 #define KEYS_SNAPSHOTS "torpor/snapshots/"
 #define KEYS_MEMBERS "torpor/members/"
-#define KEYS_LITTER "torpor/litter/"
-#define KEYS_TRASH "torpor/trash/" /* Litter of a deleted runner, which is more urgent. */
+#define KEYS_GC_PENDING "torpor/litter/"
+#define KEYS_GC_URGENT "torpor/trash/" /* Litter of a deleted runner, which is more urgent. */
 
 /* Each followed by NAME. */
 #define KEYS_FLEET "torpor/nodes/"
@@ -62,8 +62,8 @@
 #define KEYS_LEFT "torpor/left/"           /* NODE/TENANT/ID. */
 #define KEYS_REMOVALS "torpor/removals/"   /* NODE/ID. */
 #define KEYS_ARRIVALS "torpor/moves/in/"   /* The id of the move. */
-#define KEYS_STAMPS "torpor/stamps/"       /* LANE/, then the key of the record. */
-#define KEYS_LANES "torpor/lanes/"         /* LANE. */
+#define KEYS_VERSIONS "torpor/stamps/"     /* LANE/, then the key of the record. */
+#define KEYS_STREAMS "torpor/lanes/"       /* LANE. */
 #define KEYS_CURSORS "torpor/cursors/"     /* REGION/LANE. */
 #define KEYS_LIFECYCLE "torpor/lifecycle/" /* TIME-, then a runner's id or a node's name. */
 #define KEYS_KEYRINGS "torpor/keyrings/"   /* The digest of a scheduler's name and address. */

@@ -1,9 +1,9 @@
 #include "scheduler/storage/bundles.h"
 
 #include "common/store/layout.h"
-#include "scheduler/state/codes.h"
-#include "scheduler/state/stamps.h"
-#include "scheduler/state/vaults.h"
+#include "scheduler/state/catalog/codes.h"
+#include "scheduler/state/cluster/versions.h"
+#include "scheduler/state/encryption/vaults.h"
 
 typedef struct {
     const char *key;
@@ -12,7 +12,7 @@ typedef struct {
 } Version;
 
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     const char *tenant;
     Arena *arena;
     GArray *versions; /* In the order of their keys. */
@@ -23,8 +23,9 @@ typedef struct {
 static gboolean add_version(void *arg, const EtcdPair *pair, GError **error)
 {
     const Sweep *sweep = arg;
-    Version version = { arena_strdup(sweep->arena, pair->key), pair->revision,
-                        etcd_decode(pair, &stored__code__descriptor, sweep->arena, error) };
+    Version version = { .key = arena_strdup(sweep->arena, pair->key),
+                        .revision = pair->revision,
+                        .record = etcd_decode(pair, &stored__code__descriptor, sweep->arena, error) };
     g_array_append_val(sweep->versions, version);
     return version.record != NULL;
 }
@@ -75,21 +76,21 @@ static gboolean mark_runner(void *used, const EtcdPair *pair, GError **error)
 static gboolean scan(const Sweep *sweep, const char *prefix, int64_t *revision, EtcdPairFunc func, void *arg,
                      GError **error)
 {
-    return etcd_scan(sweep->region->etcd, key_named(sweep->arena, prefix, sweep->tenant, ""), revision, func,
+    return etcd_scan(sweep->context->etcd, key_named(sweep->arena, prefix, sweep->tenant, ""), revision, func,
                      arg, error);
 }
 
 static gboolean has_expired(const Sweep *sweep, int64_t time_us)
 {
-    return (g_get_real_time() - time_us) / 1000 > (int64_t)sweep->region->config->code_retention_ms;
+    return (g_get_real_time() - time_us) / 1000 > (int64_t)sweep->context->config->code_retention_ms;
 }
 
 static gboolean delete_version(const Sweep *sweep, const Version *version, GError **error)
 {
     g_autoptr(Txn) txn = txn_new();
     txn_require(txn, version->key, version->revision);
-    stamp_forget(txn, version->key);
-    return txn_commit(txn, sweep->region->etcd, error) != 0;
+    version_forget(txn, version->key);
+    return txn_commit(txn, sweep->context->etcd, error) != 0;
 }
 
 /* The newest version of a name keeps its number from being given again, and the newest that has not been
@@ -115,7 +116,7 @@ static gboolean judge(const Sweep *sweep, guint index, GError **error)
     g_autoptr(GError) cause = NULL;
     if (is_kept_by_name(sweep, index) ||
         g_hash_table_contains(sweep->used, code_reference(code, sweep->arena)))
-        code_touch(sweep->region, version->key, version->revision, version->record, &cause);
+        code_touch(sweep->context, version->key, version->revision, version->record, &cause);
     else if (has_expired(sweep, version->record->use_time_us) && delete_version(sweep, version, &cause))
         return TRUE;
     g_hash_table_add(sweep->kept, layout_code(sweep->tenant, version->record->bundle));
@@ -129,23 +130,25 @@ static gboolean delete_object(const Sweep *sweep, const StoreItem *item, Api__Co
     if (g_hash_table_contains(sweep->kept, item->key) || !has_expired(sweep, code_upload_time_us(item->key)))
         return TRUE;
     g_autoptr(GError) cause = NULL;
-    const Vault *vault = vaults_get(sweep->region->vaults, sweep->tenant, error);
+    const Vault *vault = vaults_get(sweep->context->vaults, sweep->tenant, error);
     if (!vault || !object_check_key(vault, item, &cause))
         return vault && (!error_is_transient(cause) || fail_with(error, cause));
     tally->deleted_objects++;
     tally->deleted_bytes += item->size_bytes;
-    return store_delete(sweep->region->store, item->key, error);
+    return store_delete(sweep->context->store, item->key, error);
 }
 
-gboolean bundles_collect(Region *region, const char *tenant, Api__CollectGarbageResponse *tally,
+gboolean bundles_collect(SchedulerContext *context, const char *tenant, Api__CollectGarbageResponse *tally,
                          GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GArray) versions = g_array_new(FALSE, FALSE, sizeof(Version));
     g_autoptr(GHashTable) used = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GHashTable) kept = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    Sweep sweep = { region, tenant, arena, versions, used, kept };
-    g_autoptr(GArray) objects = store_list(region->store, arena_take(arena, layout_code(tenant, "")), error);
+    Sweep sweep = {
+        .context = context, .tenant = tenant, .arena = arena, .versions = versions, .used = used, .kept = kept
+    };
+    g_autoptr(GArray) objects = store_list(context->store, arena_take(arena, layout_code(tenant, "")), error);
     int64_t revision = 0;
     gboolean ok = objects && scan(&sweep, KEYS_CODE, &revision, add_version, &sweep, error) &&
                   scan(&sweep, KEYS_TEMPLATES, &revision, mark_template, used, error) &&
@@ -158,13 +161,13 @@ gboolean bundles_collect(Region *region, const char *tenant, Api__CollectGarbage
     return ok;
 }
 
-static gboolean collect_tenant(void *region, const EtcdPair *pair, GError **error)
+static gboolean collect_tenant(void *context, const EtcdPair *pair, GError **error)
 {
-    return bundles_collect(region, pair->key + strlen(KEYS_DATA_KEYS),
+    return bundles_collect(context, pair->key + strlen(KEYS_DATA_KEYS),
                            &(Api__CollectGarbageResponse)API__COLLECT_GARBAGE_RESPONSE__INIT, error);
 }
 
-gboolean bundles_collect_all(Region *region, GError **error)
+gboolean bundles_collect_all(SchedulerContext *context, GError **error)
 {
-    return etcd_scan(region->etcd, KEYS_DATA_KEYS, NULL, collect_tenant, region, error);
+    return etcd_scan(context->etcd, KEYS_DATA_KEYS, NULL, collect_tenant, context, error);
 }

@@ -1,9 +1,9 @@
 /* Deletes the versions of code that nothing has used for `code_retention`, and then their bundles. The newest
  * version of each name stays. Both calls yield. */
 #pragma once
-#include "scheduler/state/region.h"
+#include "scheduler/state/context.h"
 
-gboolean bundles_collect(Region *region, const char *tenant, Api__CollectGarbageResponse *tally,
+gboolean bundles_collect(SchedulerContext *context, const char *tenant, Api__CollectGarbageResponse *tally,
                          GError **error);
 /* For every tenant. */
-gboolean bundles_collect_all(Region *region, GError **error);
+gboolean bundles_collect_all(SchedulerContext *context, GError **error);

@@ -2,12 +2,12 @@
 #include "scheduler/storage/check.h"
 
 #include "scheduler/mailbox/mailbox.h"
-#include "scheduler/state/vaults.h"
+#include "scheduler/state/encryption/vaults.h"
 #include "scheduler/storage/family.h"
 #include "snapshot/snapshot.h"
 
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     const Vault *vault;
     CheckedFunc report;
     void *arg;
@@ -34,7 +34,7 @@ static Family *read_again(const Check *check, const GError *cause, GError **erro
 {
     if (cause && !error_is(cause, ERR_DAMAGED))
         g_propagate_error(error, g_error_copy(cause));
-    return error_is(cause, ERR_DAMAGED) ? family_read(check->region, check->vault->tenant, check->id, error)
+    return error_is(cause, ERR_DAMAGED) ? family_read(check->context, check->vault->tenant, check->id, error)
                                         : NULL;
 }
 
@@ -62,8 +62,8 @@ static gboolean check_segment(void *arg, const EtcdPair *pair, GError **error)
     if (!runner)
         return segment != NULL;
     check->tally.segments++;
-    if (!log_load_segment(check->region, runner, segment, arena, &cause) &&
-        !etcd_get(check->region->etcd, pair->key, &stored__segment__descriptor, arena, error))
+    if (!log_load_segment(check->context, runner, segment, arena, &cause) &&
+        !etcd_get(check->context->etcd, pair->key, &stored__segment__descriptor, arena, error))
         return !*error; /* It has been merged into a later one. */
     g_autoptr(Family) now = read_again(check, cause, error);
     const Stored__Runner *reader = now ? family_find_reader(now, writer, segment->first_seq) : NULL;
@@ -79,7 +79,7 @@ static gboolean check_family(void *arg, const EtcdPair *member, GError **error)
         return TRUE;
     g_free(check->id);
     check->id = g_strdup(id);
-    g_autoptr(Family) family = family_read(check->region, tenant, id, error);
+    g_autoptr(Family) family = family_read(check->context, tenant, id, error);
     g_autoptr(GHashTable) sound =
         g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
     check->family = family;
@@ -87,17 +87,21 @@ static gboolean check_family(void *arg, const EtcdPair *member, GError **error)
         if (!check_snapshot(check, &g_array_index(family->roots, Root, i), sound, error))
             return FALSE;
     return family &&
-           etcd_scan(check->region->etcd, key_in_family(arena, KEYS_SEGMENTS, tenant, id, ""), NULL,
+           etcd_scan(check->context->etcd, key_in_family(arena, KEYS_SEGMENTS, tenant, id, ""), NULL,
                      check_segment, check, error) &&
            check->report(check->arg, &check->tally, error);
 }
 
-gboolean check_store(Region *region, const char *tenant, CheckedFunc report, void *arg, GError **error)
+gboolean store_check_tenant(SchedulerContext *context, const char *tenant, CheckedFunc report, void *arg,
+                            GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    Check check = { region, vaults_get(region->vaults, tenant, error), report, arg,
-                    API__CHECK_STORE_RESPONSE__INIT };
-    gboolean ok = check.vault && etcd_scan(region->etcd, key_named(arena, KEYS_MEMBERS, tenant, ""), NULL,
+    Check check = { .context = context,
+                    .vault = vaults_get(context->vaults, tenant, error),
+                    .report = report,
+                    .arg = arg,
+                    .tally = API__CHECK_STORE_RESPONSE__INIT };
+    gboolean ok = check.vault && etcd_scan(context->etcd, key_named(arena, KEYS_MEMBERS, tenant, ""), NULL,
                                            check_family, &check, error);
     g_free(check.id);
     return ok;

@@ -5,20 +5,20 @@
 #include "common/loop/sync.h"
 #include "common/store/layout.h"
 #include "scheduler/core/lifecycle.h"
-#include "scheduler/state/continuity.h"
-#include "scheduler/state/strays.h"
-#include "scheduler/state/vaults.h"
+#include "scheduler/state/cluster/continuity.h"
+#include "scheduler/state/encryption/vaults.h"
+#include "scheduler/state/runners/strays.h"
 #include "scheduler/storage/bundles.h"
 #include "scheduler/storage/family.h"
-#include "scheduler/storage/originals.h"
+#include "scheduler/storage/image_gc.h"
 #include "snapshot/snapshot.h"
 
 /* Lets most writes to the store that were under way at a deletion come to their end. */
-#define TRASH_AGE_US (2L * G_USEC_PER_SEC)
+#define URGENT_AGE_US (2L * G_USEC_PER_SEC)
 #define PARALLEL_MAPS 8
 
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     const char *tenant, *id;
     /* Set if only the store tells of the family, which may then be another cluster's. */
     gboolean is_stray;
@@ -59,7 +59,7 @@ static gboolean delete_unneeded(const Collection *collection, GArray *items, GEr
         else
             bytes += item->size_bytes;
     }
-    if (!check_own(collection, items, error) || !store_delete_items(collection->region->store, items, error))
+    if (!check_own(collection, items, error) || !store_delete_items(collection->context->store, items, error))
         return FALSE;
     collection->tally->deleted_objects += items->len;
     collection->tally->deleted_bytes += bytes;
@@ -112,21 +112,21 @@ static gboolean mark_segment(void *arg, const EtcdPair *pair, GError **error)
 static gboolean trim_log(const Collection *collection, const char *folder, const char *runner_id,
                          GError **error)
 {
-    const Region *region = collection->region;
+    const SchedulerContext *context = collection->context;
     g_autoptr(Arena) arena = arena_new();
     const char *keys = key_in_family(arena, KEYS_SEGMENTS, collection->tenant, collection->id, runner_id);
-    Trimming trimming = { collection, runner_id };
-    g_autoptr(GArray) items = store_list(region->store, folder, error);
-    if (!items || !etcd_scan(region->etcd, keys, NULL, mark_segment, &trimming, error))
+    Trimming trimming = { .collection = collection, .runner_id = runner_id };
+    g_autoptr(GArray) items = store_list(context->store, folder, error);
+    if (!items || !etcd_scan(context->etcd, keys, NULL, mark_segment, &trimming, error))
         return FALSE;
     g_autoptr(Txn) txn = txn_new();
     txn_delete(txn, key_numbered(arena, keys, trimming.kept_seq + 1), etcd_prefix_end(arena, keys));
-    return txn_commit(txn, region->etcd, error) && delete_unneeded(collection, items, error);
+    return txn_commit(txn, context->etcd, error) && delete_unneeded(collection, items, error);
 }
 
 static gboolean delete_stray_blobs(const Collection *collection, const Stored__Runner *runner, GError **error)
 {
-    g_autoptr(GArray) items = strays_list_blobs(collection->region, runner, error);
+    g_autoptr(GArray) items = strays_list_blobs(collection->context, runner, error);
     return items && delete_unneeded(collection, items, error);
 }
 
@@ -134,19 +134,19 @@ static gboolean delete_stray_blobs(const Collection *collection, const Stored__R
  * over, and a snapshot that is committed later can need no other than those that are marked. */
 static gboolean collect_family(Collection collection, GError **error)
 {
-    Store *store = collection.region->store;
+    Store *store = collection.context->store;
     g_autofree char *disks = layout_family(collection.tenant, LAYOUT_DISKS, collection.id),
                     *logs = layout_family(collection.tenant, LAYOUT_LOGS, collection.id);
     g_autoptr(GArray) objects =
-        continuity_check_store(collection.region, error) ? store_list(store, disks, error) : NULL;
+        continuity_check_store(collection.context, error) ? store_list(store, disks, error) : NULL;
     g_autoptr(GArray) folders = objects ? store_list_folders(store, logs, error) : NULL;
     failpoint("collect-listed");
     g_autoptr(Family) family =
-        folders ? family_read(collection.region, collection.tenant, collection.id, error) : NULL;
+        folders ? family_read(collection.context, collection.tenant, collection.id, error) : NULL;
     g_autoptr(GHashTable) needed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     collection.family = family;
     collection.needed = needed;
-    collection.vault = family ? vaults_get(collection.region->vaults, collection.tenant, error) : NULL;
+    collection.vault = family ? vaults_get(collection.context->vaults, collection.tenant, error) : NULL;
     if (!collection.vault || !mark_disks(&collection, error))
         return FALSE;
     failpoint("collect-marked");
@@ -167,7 +167,7 @@ static gboolean collect_family(Collection collection, GError **error)
 /* ---- Led by litter */
 
 typedef struct {
-    Region *region;
+    SchedulerContext *context;
     const char *prefix;
     int64_t age_us;
     /* The last collection, which covers the litter that is older than its start. */
@@ -176,17 +176,17 @@ typedef struct {
 } Round;
 
 /* A late write of a deleted runner is found by a second collection. */
-static gboolean take_away(const Round *round, const EtcdPair *pair, const Stored__Litter *litter,
+static gboolean take_away(const Round *round, const EtcdPair *pair, const Stored__Litter *gc_mark,
                           GError **error)
 {
     g_autoptr(Txn) txn = txn_new();
-    g_autofree char *again = g_strconcat(KEYS_LITTER, pair->key + strlen(round->prefix), NULL);
+    g_autofree char *again = g_strconcat(KEYS_GC_PENDING, pair->key + strlen(round->prefix), NULL);
     txn_require(txn, pair->key, pair->revision);
     txn_delete(txn, pair->key, NULL);
     if (!g_str_equal(again, pair->key))
-        txn_put(txn, again, litter, 0);
+        txn_put(txn, again, gc_mark, 0);
     g_autoptr(GError) cause = NULL;
-    return txn_commit(txn, round->region->etcd, &cause) || error_is(cause, ERR_ABORTED) ||
+    return txn_commit(txn, round->context->etcd, &cause) || error_is(cause, ERR_ABORTED) ||
            fail_with(error, cause);
 }
 
@@ -195,63 +195,69 @@ static gboolean pick_up(void *arg, const EtcdPair *pair, GError **error)
 {
     Round *round = arg;
     g_autoptr(Arena) arena = arena_new();
-    const Stored__Litter *litter = etcd_decode(pair, &stored__litter__descriptor, arena, error);
-    if (!litter || g_get_real_time() - litter->time_us < round->age_us)
-        return litter != NULL;
-    if (g_strcmp0(litter->family, round->family) != 0 || pair->revision > round->revision) {
+    const Stored__Litter *gc_mark = etcd_decode(pair, &stored__litter__descriptor, arena, error);
+    if (!gc_mark || g_get_real_time() - gc_mark->time_us < round->age_us)
+        return gc_mark != NULL;
+    if (g_strcmp0(gc_mark->family, round->family) != 0 || pair->revision > round->revision) {
         g_autoptr(GError) cause = NULL;
         EtcdPage now;
         Api__CollectGarbageResponse tally = API__COLLECT_GARBAGE_RESPONSE__INIT;
-        if (!etcd_read(round->region->etcd, &(EtcdRange){ pair->key }, 1, arena, &now, error))
+        if (!etcd_read(round->context->etcd, &(EtcdRange){ .from = pair->key }, 1, arena, &now, error))
             return FALSE;
-        if (!collect_family((Collection){ round->region, litter->tenant, litter->family, FALSE, &tally },
+        if (!collect_family((Collection){ .context = round->context,
+                                          .tenant = gc_mark->tenant,
+                                          .id = gc_mark->family,
+                                          .is_stray = FALSE,
+                                          .tally = &tally },
                             &cause)) {
             if (!error_is(cause, ERR_DAMAGED))
                 return fail_with(error, cause);
             log_warning("collect garbage: %s", cause->message);
         }
         g_free(round->family);
-        round->family = g_strdup(litter->family);
+        round->family = g_strdup(gc_mark->family);
         round->revision = now.revision;
     }
-    return take_away(round, pair, litter, error);
+    return take_away(round, pair, gc_mark, error);
 }
 
 static gboolean make_round(Round round, GError **error)
 {
-    gboolean ok = etcd_scan(round.region->etcd, round.prefix, NULL, pick_up, &round, error);
+    gboolean ok = etcd_scan(round.context->etcd, round.prefix, NULL, pick_up, &round, error);
     g_free(round.family);
     return ok;
 }
 
-gboolean collect_trash(Region *region, GError **error)
+gboolean collect_urgent(SchedulerContext *context, GError **error)
 {
-    return make_round((Round){ region, KEYS_TRASH, TRASH_AGE_US }, error);
+    return make_round((Round){ .context = context, .prefix = KEYS_GC_URGENT, .age_us = URGENT_AGE_US },
+                      error);
 }
 
-gboolean collect_litter(Region *region, GError **error)
+gboolean collect_pending(SchedulerContext *context, GError **error)
 {
-    return make_round((Round){ region, KEYS_LITTER }, error);
+    return make_round((Round){ .context = context, .prefix = KEYS_GC_PENDING }, error);
 }
 
 /* ---- Led by the store */
 
-static gboolean list_families(Region *region, const char *tenant, const char *area, GHashTable *ids,
-                              Arena *arena, GError **error)
+static gboolean list_families(SchedulerContext *context, const char *tenant, const char *area,
+                              GHashTable *ids, Arena *arena, GError **error)
 {
     g_autofree char *prefix = layout_family(tenant, area, "");
-    g_autoptr(GArray) folders = store_list_folders(region->store, prefix, error);
+    g_autoptr(GArray) folders = store_list_folders(context->store, prefix, error);
     for (guint i = 0; folders && i < folders->len; i++)
         g_hash_table_add(ids, path_part(g_array_index(folders, StoreItem, i).key, prefix, 0, arena));
     return folders != NULL;
 }
 
-gboolean collect_all(Region *region, const char *tenant, CollectedFunc report, void *arg, GError **error)
+gboolean collect_all(SchedulerContext *context, const char *tenant, CollectedFunc report, void *arg,
+                     GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GHashTable) ids = g_hash_table_new(g_str_hash, g_str_equal);
-    if (!list_families(region, tenant, LAYOUT_DISKS, ids, arena, error) ||
-        !list_families(region, tenant, LAYOUT_LOGS, ids, arena, error))
+    if (!list_families(context, tenant, LAYOUT_DISKS, ids, arena, error) ||
+        !list_families(context, tenant, LAYOUT_LOGS, ids, arena, error))
         return FALSE;
     Api__CollectGarbageResponse tally = API__COLLECT_GARBAGE_RESPONSE__INIT;
     GHashTableIter iterator;
@@ -259,10 +265,16 @@ gboolean collect_all(Region *region, const char *tenant, CollectedFunc report, v
     for (void *id; g_hash_table_iter_next(&iterator, &id, NULL);) {
         g_autoptr(GError) cause = NULL;
         /* Another collector may have deleted a map between the reading of etcd and that of the map. */
-        if (!collect_family((Collection){ region, tenant, id, TRUE, &tally }, &cause) &&
+        if (!collect_family(
+                (Collection){
+                    .context = context, .tenant = tenant, .id = id, .is_stray = TRUE, .tally = &tally },
+                &cause) &&
             error_is(cause, ERR_DAMAGED)) {
             g_clear_error(&cause);
-            collect_family((Collection){ region, tenant, id, TRUE, &tally }, &cause);
+            collect_family(
+                (Collection){
+                    .context = context, .tenant = tenant, .id = id, .is_stray = TRUE, .tally = &tally },
+                &cause);
         }
         if (error_is_transient(cause))
             return fail_with(error, cause);
@@ -272,6 +284,6 @@ gboolean collect_all(Region *region, const char *tenant, CollectedFunc report, v
             return FALSE;
     }
     tally.n_problems = 0;
-    return bundles_collect(region, tenant, &tally, error) &&
-           originals_collect(region, tenant, &tally, error) && report(arg, &tally, error);
+    return bundles_collect(context, tenant, &tally, error) &&
+           image_gc_collect(context, tenant, &tally, error) && report(arg, &tally, error);
 }

@@ -5,7 +5,7 @@
 #define PARALLEL_READS 16
 
 typedef struct {
-    const Region *region;
+    const SchedulerContext *context;
     Family *family;
     int64_t revision;
     GPtrArray *members;
@@ -20,7 +20,7 @@ char *path_part(const char *path, const char *prefix, guint place, Arena *arena)
 static void add_root(Family *family, const Stored__Runner *runner, const Stored__Snapshot *snapshot)
 {
     if (snapshot && snapshot->ref)
-        g_array_append_val(family->roots, ((Root){ runner, snapshot }));
+        g_array_append_val(family->roots, ((Root){ .runner = runner, .snapshot = snapshot }));
 }
 
 static gboolean note_member(void *arg, const EtcdPair *pair, GError **error)
@@ -36,10 +36,10 @@ static gboolean read_member(void *arg, size_t index, GError **error)
     const Reading *reading = arg;
     const Stored__Pointer *member = reading->members->pdata[index];
     g_autoptr(Arena) arena = arena_new();
-    EtcdRange range = { key_named(arena, KEYS_RUNNERS, member->tenant, member->name),
+    EtcdRange range = { .from = key_named(arena, KEYS_RUNNERS, member->tenant, member->name),
                         .revision = reading->revision };
     EtcdPage page;
-    if (!etcd_read(reading->region->etcd, &range, 1, arena, &page, error))
+    if (!etcd_read(reading->context->etcd, &range, 1, arena, &page, error))
         return FALSE;
     if (!page.count)
         return fail(error, ERR_DAMAGED, "%s is missing from etcd", range.from);
@@ -65,18 +65,19 @@ static gboolean read_snapshot(void *arg, const EtcdPair *pair, GError **error)
     return snapshot != NULL;
 }
 
-Family *family_read(const Region *region, const char *tenant, const char *id, GError **error)
+Family *family_read(const SchedulerContext *context, const char *tenant, const char *id, GError **error)
 {
     g_autoptr(Family) family = g_new(Family, 1);
-    *family = (Family){ arena_new(), g_hash_table_new(g_str_hash, g_str_equal),
-                        g_array_new(FALSE, FALSE, sizeof(Root)) };
+    *family = (Family){ .arena = arena_new(),
+                        .runners = g_hash_table_new(g_str_hash, g_str_equal),
+                        .roots = g_array_new(FALSE, FALSE, sizeof(Root)) };
     g_autoptr(GPtrArray) members = g_ptr_array_new();
-    Reading reading = { region, family, 0, members };
+    Reading reading = { .context = context, .family = family, .revision = 0, .members = members };
     const char *member_keys = key_in_family(family->arena, KEYS_MEMBERS, tenant, id, ""),
                *snapshot_keys = key_in_family(family->arena, KEYS_SNAPSHOTS, tenant, id, "");
-    gboolean ok = etcd_scan(region->etcd, member_keys, &reading.revision, note_member, &reading, error) &&
+    gboolean ok = etcd_scan(context->etcd, member_keys, &reading.revision, note_member, &reading, error) &&
                   parallel_for(members->len, PARALLEL_READS, read_member, &reading, error) &&
-                  etcd_scan(region->etcd, snapshot_keys, &reading.revision, read_snapshot, &reading, error);
+                  etcd_scan(context->etcd, snapshot_keys, &reading.revision, read_snapshot, &reading, error);
     return ok ? g_steal_pointer(&family) : NULL;
 }
 

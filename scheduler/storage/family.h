@@ -1,6 +1,6 @@
 /* What etcd holds of a runner and all its forks, at one moment. */
 #pragma once
-#include "scheduler/state/region.h"
+#include "scheduler/state/context.h"
 
 typedef struct {
     const Stored__Runner *runner;
@@ -14,7 +14,7 @@ typedef struct {
 } Family;
 
 /* Yields. */
-Family *family_read(const Region *region, const char *tenant, const char *id, GError **error);
+Family *family_read(const SchedulerContext *context, const char *tenant, const char *id, GError **error);
 void family_free(Family *family);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Family, family_free)
 

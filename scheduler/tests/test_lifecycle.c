@@ -13,34 +13,41 @@ static Stored__Runner runner_in(Api__RunnerState state, char *node)
     return runner;
 }
 
-static void find(Stored__Runner *runner, CauseKind kind)
+static void find(Stored__Runner *runner, TriggerKind kind)
 {
     static Stored__Snapshot snapshot = STORED__SNAPSHOT__INIT;
-    assert_ok(lifecycle_apply(
-        runner, &(Cause){ kind, runner->epoch, runner->hibernation, "n", NULL, &snapshot }, &error));
+    assert_ok(lifecycle_apply(runner,
+                              &(Trigger){ .kind = kind,
+                                          .epoch = runner->epoch,
+                                          .hibernation = runner->hibernation,
+                                          .node = "n",
+                                          .problem = NULL,
+                                          .snapshot = &snapshot },
+                              &error));
 }
 
 static void test_each_placement_raises_the_epoch(void **state)
 {
     Stored__Runner runner = runner_in(STATE_STARTING, "");
-    find(&runner, CAUSE_PLACED);
-    find(&runner, CAUSE_UNPLACED);
-    find(&runner, CAUSE_PLACED);
+    find(&runner, TRIGGER_PLACED);
+    find(&runner, TRIGGER_UNPLACED);
+    find(&runner, TRIGGER_PLACED);
     assert_int_equal(runner.epoch, 5);
-    assert_fails(lifecycle_apply(&runner, &(Cause){ CAUSE_STARTED, 4 }, &error), ERR_ABORTED, "moved on");
-    find(&runner, CAUSE_STARTED);
+    assert_fails(lifecycle_apply(&runner, &(Trigger){ .kind = TRIGGER_STARTED, .epoch = 4 }, &error),
+                 ERR_ABORTED, "moved on");
+    find(&runner, TRIGGER_STARTED);
     assert_int_equal(runner.state, STATE_RUNNING);
 }
 
 static void test_an_abandoned_upload_cannot_commit(void **state)
 {
     Stored__Runner runner = runner_in(STATE_RUNNING, "n");
-    find(&runner, CAUSE_HIBERNATE);
-    Cause late = { CAUSE_UPLOADED, runner.epoch, runner.hibernation };
-    find(&runner, CAUSE_UPLOAD_FAILED);
-    find(&runner, CAUSE_HIBERNATE);
+    find(&runner, TRIGGER_HIBERNATE);
+    Trigger late = { .kind = TRIGGER_UPLOADED, .epoch = runner.epoch, .hibernation = runner.hibernation };
+    find(&runner, TRIGGER_UPLOAD_FAILED);
+    find(&runner, TRIGGER_HIBERNATE);
     assert_fails(lifecycle_apply(&runner, &late, &error), ERR_ABORTED, "moved on");
-    find(&runner, CAUSE_UPLOADED);
+    find(&runner, TRIGGER_UPLOADED);
     assert_int_equal(runner.state, STATE_HIBERNATED);
     assert_string_equal(runner.last_node, "n");
 }
@@ -48,9 +55,9 @@ static void test_an_abandoned_upload_cannot_commit(void **state)
 static void test_a_wake_in_mid_hibernation_is_kept(void **state)
 {
     Stored__Runner runner = runner_in(STATE_RUNNING, "n");
-    find(&runner, CAUSE_HIBERNATE);
-    find(&runner, CAUSE_WAKE);
-    find(&runner, CAUSE_UPLOADED);
+    find(&runner, TRIGGER_HIBERNATE);
+    find(&runner, TRIGGER_WAKE);
+    find(&runner, TRIGGER_UPLOADED);
     assert_int_equal(lifecycle_next(&runner, FALSE, FALSE), STEP_WAKE);
 }
 
@@ -60,24 +67,24 @@ static void test_only_work_takes_a_runner_from_a_lost_node(void **state)
     assert_int_equal(lifecycle_next(&runner, FALSE, TRUE), STEP_NONE);
     assert_int_equal(lifecycle_next(&runner, TRUE, FALSE), STEP_NONE);
     assert_int_equal(lifecycle_next(&runner, TRUE, TRUE), STEP_RECOVER);
-    find(&runner, CAUSE_LOST);
+    find(&runner, TRIGGER_LOST);
     assert_int_equal(runner.start_reason, STORED__START_REASON__START_REASON_RECOVERED);
 }
 
 static void test_a_caller_takes_over_an_idle_hibernation(void **state)
 {
     Stored__Runner runner = runner_in(STATE_RUNNING, "n");
-    find(&runner, CAUSE_IDLE);
+    find(&runner, TRIGGER_IDLE);
     assert_true(runner.state == STATE_HIBERNATING && runner.only_if_idle);
-    find(&runner, CAUSE_HIBERNATE);
+    find(&runner, TRIGGER_HIBERNATE);
     assert_true(runner.hibernation == 1 && !runner.only_if_idle);
 }
 
 static void test_a_rewind_ends_the_instance_and_wakes_only_what_was_awake(void **state)
 {
     Stored__Runner awake = runner_in(STATE_RUNNING, "n"), asleep = runner_in(STATE_HIBERNATED, "");
-    find(&awake, CAUSE_REWIND);
-    find(&asleep, CAUSE_REWIND);
+    find(&awake, TRIGGER_REWIND);
+    find(&asleep, TRIGGER_REWIND);
     assert_false(lifecycle_is_live(&awake));
     assert_int_equal(lifecycle_next(&awake, FALSE, FALSE), STEP_WAKE);
     assert_int_equal(lifecycle_next(&asleep, FALSE, FALSE), STEP_NONE);
@@ -90,23 +97,24 @@ static void test_one_that_leaves_is_sealed_before_an_input_can_wake_it(void **st
     move.region = "b";
     move.is_leaving = TRUE;
     runner.move = &move;
-    find(&runner, CAUSE_HIBERNATE);
-    find(&runner, CAUSE_WAKE);
-    find(&runner, CAUSE_UPLOADED);
-    assert_fails(lifecycle_apply(&runner, &(Cause){ CAUSE_WAKE }, &error), ERR_ELSEWHERE, "to region b");
-    find(&runner, CAUSE_UNSEAL);
+    find(&runner, TRIGGER_HIBERNATE);
+    find(&runner, TRIGGER_WAKE);
+    find(&runner, TRIGGER_UPLOADED);
+    assert_fails(lifecycle_apply(&runner, &(Trigger){ .kind = TRIGGER_WAKE }, &error), ERR_ELSEWHERE,
+                 "to region b");
+    find(&runner, TRIGGER_UNLOCK_AFTER_MOVE);
     assert_int_equal(lifecycle_next(&runner, FALSE, FALSE), STEP_WAKE);
 }
 
 static void check_settles(Stored__Runner runner)
 {
-    static const CauseKind success[] = { [STEP_WAKE] = CAUSE_WAKE,
-                                         [STEP_PLACE] = CAUSE_PLACED,
-                                         [STEP_START] = CAUSE_STARTED,
-                                         [STEP_SNAPSHOT] = CAUSE_UPLOADED };
+    static const TriggerKind success[] = { [STEP_WAKE] = TRIGGER_WAKE,
+                                           [STEP_PLACE] = TRIGGER_PLACED,
+                                           [STEP_START] = TRIGGER_STARTED,
+                                           [STEP_SNAPSHOT] = TRIGGER_UPLOADED };
     runner.move = runner.state == STATE_MOVING ? runner.move : NULL;
     if (runner.move)
-        find(&runner, CAUSE_UNSEAL);
+        find(&runner, TRIGGER_UNLOCK_AFTER_MOVE);
     for (int steps = 0;; steps++) {
         Step step = lifecycle_next(&runner, TRUE, FALSE);
         if (step == STEP_NONE || step == STEP_DESTROY)
@@ -116,7 +124,7 @@ static void check_settles(Stored__Runner runner)
     }
     assert_true(runner.state == STATE_RUNNING || runner.state == STATE_FAILED ||
                 runner.state == STATE_DELETING);
-    find(&runner, CAUSE_DELETE);
+    find(&runner, TRIGGER_DELETE);
     assert_int_equal(lifecycle_next(&runner, FALSE, TRUE), STEP_DESTROY);
 }
 
@@ -130,9 +138,11 @@ static void test_no_history_leads_to_a_stuck_state(void **state)
         runner.move = &move;
         for (int i = 0; i < 60 && runner.state != STATE_DELETING; i++) {
             Stored__Runner before = runner;
-            Cause cause = { g_rand_int_range(random, 0, CAUSE_COUNT),
-                            runner.epoch - (g_rand_int(random) % 8 == 0), runner.hibernation, "n" };
-            if (!lifecycle_apply(&runner, &cause, NULL))
+            Trigger trigger = { .kind = g_rand_int_range(random, 0, TRIGGER_COUNT),
+                                .epoch = runner.epoch - (g_rand_int(random) % 8 == 0),
+                                .hibernation = runner.hibernation,
+                                .node = "n" };
+            if (!lifecycle_apply(&runner, &trigger, NULL))
                 assert_true(runner.state == before.state && runner.node == before.node &&
                             runner.epoch == before.epoch);
             assert_true(runner.epoch == before.epoch + (*runner.node && !*before.node));
@@ -141,7 +151,7 @@ static void test_no_history_leads_to_a_stuck_state(void **state)
             assert_true(runner.state != STATE_MOVING ||
                         (!*runner.node && !lifecycle_is_active(&runner, TRUE)));
             assert_true(before.state != STATE_MOVING || runner.state == STATE_MOVING ||
-                        cause.kind == CAUSE_UNSEAL);
+                        trigger.kind == TRIGGER_UNLOCK_AFTER_MOVE);
             check_settles(runner);
         }
     }

@@ -19,9 +19,9 @@ static Candidate new_node(char *name, char *pool, uint64_t runners)
     Stored__Node *record = message_new(testing_arena(), &stored__node__descriptor);
     record->name = name;
     record->pool = pool;
-    record->limit = load_describe((Load){ { 10 } }, testing_arena());
-    record->capacity = load_describe((Load){ { 10, 8000, 64 * GIB } }, testing_arena());
-    return (Candidate){ record, TRUE, { { runners } } };
+    record->limit = load_describe((Load){ .of = { 10 } }, testing_arena());
+    record->capacity = load_describe((Load){ .of = { 10, 8000, 64 * GIB } }, testing_arena());
+    return (Candidate){ .record = record, .ready = TRUE, .placed = { .of = { runners } } };
 }
 
 static Stored__Node *edit(const Candidate *node)

@@ -13,7 +13,8 @@ typedef struct {
 static int set_up(void **state)
 {
     World *world = *state = g_new(World, 1);
-    *world = (World){ arena_new(), STORED__TEMPLATE__INIT, STORED__RUNNER__INIT };
+    *world =
+        (World){ .arena = arena_new(), .template = STORED__TEMPLATE__INIT, .runner = STORED__RUNNER__INIT };
     Api__Template *spec = world->template.template_ = message_new(world->arena, &api__template__descriptor);
     spec->name = "t";
     spec->code = world->template.bundle = world->runner.bundle = "c@1";

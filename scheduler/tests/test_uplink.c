@@ -2,15 +2,15 @@
 #include "common/crypto/pki.h"
 #include "common/testing/testing.h"
 #include "scheduler/etcd/mirror.h"
-#include "scheduler/server/uplink.h"
-#include "scheduler/state/entry.h"
-#include "scheduler/state/fleet.h"
+#include "scheduler/server/internal_api/uplink.h"
+#include "scheduler/state/cluster/fleet.h"
+#include "scheduler/state/runners/handle.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
 #define NODE "node-1"
 
 static const Config__Scheduler config = CONFIG__SCHEDULER__INIT;
-static Region region = { &config };
+static SchedulerContext context = { .config = &config };
 static Mirror nodes, actives;
 static RpcChannel *channel;
 
@@ -31,8 +31,8 @@ gboolean __wrap_etcd_read(Etcd *etcd, const EtcdRange *ranges, size_t count, Are
     for (size_t i = 0; i < count; i++) {
         g_autoptr(GBytes) value =
             message_encode(g_str_has_prefix(ranges[i].from, KEYS_RUNNERS) ? &runner.base : &mailbox.base);
-        EtcdPair pair = { ranges[i].from, binary_keep(arena, value), 1 };
-        pages[i] = (EtcdPage){ arena_copy(arena, &pair, sizeof pair), 1, .revision = 1 };
+        EtcdPair pair = { .key = ranges[i].from, .value = binary_keep(arena, value), .revision = 1 };
+        pages[i] = (EtcdPage){ .pairs = arena_copy(arena, &pair, sizeof pair), .count = 1, .revision = 1 };
     }
     return TRUE;
 }
@@ -68,17 +68,23 @@ static void serve(void)
     static RpcTls tls;
     if (channel)
         return;
-    entries_follow(&region);
-    region.fleet = fleet_follow(NULL, NULL);
+    runner_handles_follow(&context);
+    context.fleet = fleet_follow(NULL, NULL);
     assert_ok(pki_make_authority(testing_path("ca"), "ca", &error));
     assert_ok(pki_issue(testing_path("ca"), testing_path("own"), "own", "IP:127.0.0.1", &error));
     assert_ok(rpc_tls_load(&tls, testing_arena(), testing_path("ca.crt"), testing_path("own.crt"),
                            testing_path("own.key"), &error));
-    RpcServerOptions options = { "127.0.0.1:0", &tls,    TRUE,        &cluster__uplink__descriptor,
-                                 uplink_routes, &region, authenticate };
+    RpcServerOptions options = { .address = "127.0.0.1:0",
+                                 .tls = &tls,
+                                 .mutual = TRUE,
+                                 .service = &cluster__uplink__descriptor,
+                                 .routes = uplink_routes,
+                                 .context = &context,
+                                 .authenticate = authenticate };
     char *endpoint =
         arena_printf(testing_arena(), "127.0.0.1:%d", rpc_server_port(rpc_serve(&options, NULL)));
-    channel = rpc_channel_new(&(RpcChannelOptions){ &cluster__uplink__descriptor, &endpoint, 1, &tls });
+    channel = rpc_channel_new(&(RpcChannelOptions){
+        .service = &cluster__uplink__descriptor, .endpoints = &endpoint, .endpoint_count = 1, .tls = &tls });
 }
 
 static RpcCall *watch(void)
@@ -108,9 +114,9 @@ static void test_awake_runners_leave_room_for_heartbeats(void **state)
         served = is_served(watches[i], &refusal) ? &watches[i] : served;
     }
 
-    Cluster__HeartbeatRequest beat = CLUSTER__HEARTBEAT_REQUEST__INIT;
-    beat.lease = 1;
-    assert_ok(rpc_call(channel, "Heartbeat", &beat, 0, testing_arena(), &error));
+    Cluster__HeartbeatRequest heartbeat = CLUSTER__HEARTBEAT_REQUEST__INIT;
+    heartbeat.lease = 1;
+    assert_ok(rpc_call(channel, "Heartbeat", &heartbeat, 0, testing_arena(), &error));
     g_autoptr(RpcCall) extra = watch();
     assert_fails(is_served(extra, &error), ERR_UNAVAILABLE, "awake runners");
 
@@ -124,14 +130,15 @@ static void test_awake_runners_leave_room_for_heartbeats(void **state)
 
     for (size_t i = 0; i < RPC_LIMIT_CALLS; i++)
         rpc_call_free(watches[i]);
-    while (g_hash_table_size(region.entries) && coro_sleep(10))
+    while (g_hash_table_size(context.runner_caches) && coro_sleep(10))
         assert_false(deadline_passed(deadline));
 }
 
 static void mirror_record(const Mirror *mirror, const char *key, const void *record)
 {
     g_autoptr(GBytes) value = message_encode(record);
-    mirror->changed(mirror->context, &(EtcdPair){ key, binary_keep(testing_arena(), value), 1 });
+    mirror->changed(mirror->context,
+                    &(EtcdPair){ .key = key, .value = binary_keep(testing_arena(), value), .revision = 1 });
 }
 
 static uint64_t digest_after(Cluster__HeartbeatRequest request)

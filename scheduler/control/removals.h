@@ -1,9 +1,0 @@
-/* A node deletes a disk that has unstored work only on an order that names the runner. If the node is away
- * when its runner is deleted, the order waits in etcd. */
-#pragma once
-#include "scheduler/state/entry.h"
-
-/* Adds the order to the change that erases a placed runner. */
-void removal_add(Change *change);
-/* For the sweeper. Yields. Delivers the orders whose nodes are back. */
-gboolean removals_deliver(Region *region, GError **error);

@@ -1,0 +1,11 @@
+/* Keeps a node's lease, and tells it which of its instances still stand. */
+#pragma once
+#include "scheduler/state/context.h"
+#include "torpor/cluster/v1/cluster.pb-c.h"
+
+/* Yields. The response borrows from the request and the arena. */
+gboolean heartbeat_answer(SchedulerContext *context, const char *node,
+                          const Cluster__HeartbeatRequest *request, Cluster__HeartbeatResponse *response,
+                          Arena *arena, GError **error);
+
+gboolean instance_check(const Cluster__Instance *instance, GError **error);

@@ -1,0 +1,25 @@
+/* A scheduler, but for where its settings come from. It lives as long as the process. */
+#pragma once
+#include "common/crypto/keyring.h"
+#include "common/crypto/pki.h"
+#include "common/rpc/rpc.h"
+#include "scheduler/state/context.h"
+
+typedef struct {
+    SchedulerContext context; /* First, since handlers are given this as a Region. */
+    RpcTls tls;
+    char *admin_token;
+    RpcServer *api, *uplink;
+    Identity authority; /* Empty if the config has none. */
+    /* rpc_peer_certificate(), or NULL where calls have no TLS. */
+    const char *(*peer_certificate)(RpcCall *call);
+    const Keyring *keyring; /* What `master_key_file` has, for the start; NULL if there is no file. */
+    struct Enrolments *enrolments;
+} Scheduler;
+
+/* Checks the settings, and fills in every default. */
+gboolean scheduler_complete_config(Config__Scheduler *config, GError **error);
+/* Yields until it serves, however long etcd is away. Of the region, the config, the store and the way out
+ * must be set. */
+gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error);
+gboolean scheduler_is_healthy(void *scheduler);

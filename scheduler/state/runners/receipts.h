@@ -1,0 +1,21 @@
+/* A receipt is a key that stops a repeat of what has been done. */
+#pragma once
+#include "scheduler/state/runners/handle.h"
+
+/* Yields. A lease that lasts at least a day, or if it is brief 10 minutes; or zero. */
+int64_t receipts_lease(SchedulerContext *context, gboolean is_brief, GError **error);
+
+/* The idempotency key of a call for a runner. With an empty one, nothing is found or added. */
+typedef struct {
+    const char *what; /* The kind of thing that the call makes. */
+    const char *key;
+    Binary data;
+    gboolean is_brief;
+} Claim;
+
+/* Both yield. *found stays NULL if the key is new, and it is ERR_EXISTS if it was used with other data. */
+gboolean receipt_find(const RunnerChange *change, const Claim *claim, const Stored__Receipt **found,
+                      GError **error);
+/* The change then fails unless the key is new. */
+gboolean receipt_add(RunnerChange *change, const Claim *claim, uint64_t number, uint64_t from_seq,
+                     GError **error);
