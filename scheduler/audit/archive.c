@@ -7,12 +7,12 @@ typedef struct {
     Stored__AuditSegment segment;
     Span span;
     size_t bytes;
-    Tail tail; /* As last read. */
+    Tail tail; /* The tail as it was last read. */
 } Draft;
 
 typedef gboolean (*TenantFunc)(SchedulerContext *context, const char *tenant, GError **error);
 
-/* Goes on past a failure, and returns the first. */
+/* Calls `func` for every tenant, even after a failure, and returns the first failure. */
 static gboolean for_each_tenant(SchedulerContext *context, TenantFunc func, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
@@ -40,7 +40,8 @@ static gboolean commit_head(const SchedulerContext *context, const char *tenant,
     return txn_commit(txn, context->etcd, error) != 0;
 }
 
-/* Deletes from etcd what earlier sweeps have sealed, and tells up to where that is, and if more is there. */
+/* Deletes from etcd the batches that earlier sweeps have archived. It reports how far those reach, and
+ * whether more remain. */
 static gboolean trim(const SchedulerContext *context, const char *tenant, int64_t *sealed, gboolean *more,
                      GError **error)
 {
@@ -104,7 +105,7 @@ static gboolean is_due(const SchedulerContext *context, const Draft *draft)
             g_get_real_time() - draft->span.oldest_us >= (int64_t)context->config->seal_age_ms * 1000);
 }
 
-/* With the store away, senders are held back before etcd fills. */
+/* While the store is unreachable, senders are held back so that etcd does not fill. */
 static gboolean store_draft(SchedulerContext *context, const char *tenant, Draft *draft, Arena *arena,
                             GError **error)
 {

@@ -8,13 +8,13 @@
 
 /* A segment's name says what it spans, so the store is its own index. */
 typedef struct {
-    int64_t first, last; /* Revisions. */
+    int64_t first, last; /* The etcd revisions of its first and last batch. */
     int64_t oldest_us, newest_us;
 } Span;
 
 char *span_name(const char *tenant, Span span, Arena *arena);
 gboolean span_parse(const char *name, Span *span);
-/* Sorted. */
+/* Lists the names of a tenant's segments, sorted. */
 GStrv segments_list(const SchedulerContext *context, const char *tenant, GError **error);
 
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
     EtcdPage page;
 } Tail;
 
-/* The head, and at the same moment the first batches in etcd after a revision. */
+/* Reads the tenant's head record and, at the same revision, the first batches in etcd that follow `after`. */
 gboolean tail_read(const SchedulerContext *context, const char *tenant, int64_t after, Tail *tail,
                    Arena *arena, GError **error);
 Stored__AuditBatch *tail_batch(const EtcdPair *pair, Arena *arena, GError **error);

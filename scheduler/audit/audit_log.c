@@ -12,7 +12,7 @@
 #define GATHERED_AT_ONCE 256
 
 /* Each batch has a transaction, and so a revision, to itself. A sender repeats only its last batch, perhaps
- * long after that has been sealed, so each has one receipt. */
+ * long after that batch was archived, so one receipt for each sender is enough. */
 gboolean audit_log_append(SchedulerContext *context, const Stored__AuditBatch *batch, GError **error)
 {
     int64_t lease = name_check("tenant", batch->tenant, error) && name_check("batch", batch->id, error)
@@ -51,7 +51,7 @@ static gboolean flush_node(void *arg, size_t index, GError **error)
 {
     const Gathering *gathering = arg;
     g_autoptr(Arena) arena = arena_new();
-    g_autoptr(GError) ignored = NULL; /* What it has comes later. */
+    g_autoptr(GError) ignored = NULL; /* A node that does not answer sends its events later. */
     fleet_call(gathering->context->fleet, gathering->nodes->pdata[index], "FlushAudit",
                &(Cluster__Empty)CLUSTER__EMPTY__INIT, GATHER_TIMEOUT_MS, arena, &ignored);
     return TRUE;

@@ -3,9 +3,9 @@
 #pragma once
 #include "scheduler/state/context.h"
 
-/* ERR_EXHAUSTED while too much is waiting for the store. */
+/* Appends a batch. ERR_EXHAUSTED while too many batches are waiting to be archived. */
 gboolean audit_log_append(SchedulerContext *context, const Stored__AuditBatch *batch, GError **error);
-/* The same for a node's batch, without what it says of runners that have not been there. */
+/* Appends a node's batch, leaving out the events and usage of runners that have not been on that node. */
 gboolean audit_log_append_from(SchedulerContext *context, const char *node, Stored__AuditBatch *batch,
                                GError **error);
 
@@ -17,16 +17,19 @@ typedef gboolean (*BatchFunc)(void *arg, const Stored__AuditBatch *batch, GError
  * times. */
 gboolean audit_log_read(SchedulerContext *context, const char *tenant, const Api__AuditFilter *filter,
                         int64_t *cursor, BatchFunc func, void *arg, GError **error);
+/* Whether an event or a usage record with these fields passes the filter. */
 gboolean filter_matches(const Api__AuditFilter *filter, int64_t time_us, const char *runner,
                         const char *runner_id, const char *owner);
 
-/* Of Api__Usage in the arena, by time and then by name. */
+/* Sums the usage that the request selects. Returns Api__Usage in the arena, sorted by time and then by name.
+ */
 GPtrArray *audit_log_sum_usage(SchedulerContext *context, const char *tenant,
                                const Api__GetUsageRequest *request, Arena *arena, GError **error);
 
-/* For the sweeper, over all tenants: moves batches to the store, and deletes what is past the retention. */
+/* For the sweeper: moves every tenant's batches from etcd to the store. */
 gboolean audit_log_archive(SchedulerContext *context, GError **error);
+/* For the sweeper: deletes every tenant's segments that are past the retention. */
 gboolean audit_log_expire(SchedulerContext *context, GError **error);
-/* For the sweeper too: ends the say of nodes on runners that had left them by *revision, once they have
- * reported all. It moves that revision to the present. */
+/* For the sweeper: stops accepting a node's events about the runners that had left it by *revision, once the
+ * node has sent all that it holds. Sets *revision to the present. */
 gboolean audit_log_close_departed(SchedulerContext *context, int64_t *revision, GError **error);

@@ -1,4 +1,4 @@
-/* A node's word counts only for its own runners. */
+/* Accepts a node's audit events only for runners that are on that node, or have just left it. */
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "scheduler/audit/audit_log.h"
@@ -13,7 +13,7 @@
 typedef struct {
     SchedulerContext *context;
     const char *node, *tenant;
-    GHashTable *known_runners; /* By ID/NAME. */
+    GHashTable *known_runners; /* Whether each runner, by ID/NAME, is the node's. */
 } NodeBatch;
 
 /* Sets *is_own to whether the runner is on the reporting node, or has just left it. */
@@ -116,8 +116,8 @@ static gboolean delete_key(void *arg, size_t index, GError **error)
            fail_with(error, cause);
 }
 
-/* A node that is away keeps its say until it is back, or removed. One that has just come back may still be
- * ending them. */
+/* An unreachable node may still report on its former runners, until it is back or removed. A node that has
+ * just come back may still be stopping them. */
 static gboolean close_node(void *nodes, size_t index, GError **error)
 {
     Departed *departed = ((GPtrArray *)nodes)->pdata[index];

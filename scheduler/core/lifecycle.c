@@ -2,7 +2,7 @@
 
 #include "common/base/message.h"
 
-/* An empty cell refuses the cause. */
+/* An empty cell refuses the trigger. */
 static const Api__RunnerState next_state[STATE_DELETING + 1][TRIGGER_COUNT] = {
     [STATE_STARTING][TRIGGER_WAKE] = STATE_STARTING,
     [STATE_STARTING][TRIGGER_PLACED] = STATE_STARTING,
@@ -45,7 +45,7 @@ static const Api__RunnerState next_state[STATE_DELETING + 1][TRIGGER_COUNT] = {
     [STATE_DELETING][TRIGGER_DELETE] = STATE_DELETING,
 };
 
-static gboolean finding_is_current(const Stored__Runner *runner, const Trigger *trigger)
+static gboolean trigger_is_current(const Stored__Runner *runner, const Trigger *trigger)
 {
     if (trigger->epoch != runner->epoch || trigger->hibernation != runner->hibernation)
         return FALSE;
@@ -59,7 +59,7 @@ static gboolean check(const Stored__Runner *runner, const Trigger *trigger, GErr
     gboolean allowed =
         (size_t)runner->state < G_N_ELEMENTS(next_state) && next_state[runner->state][trigger->kind];
     if (trigger->kind >= TRIGGER_PLACED)
-        return (allowed && finding_is_current(runner, trigger)) ||
+        return (allowed && trigger_is_current(runner, trigger)) ||
                fail(error, ERR_ABORTED, "the runner has moved on");
     if (trigger->kind == TRIGGER_LOCK_FOR_MOVE && *runner->node)
         return fail(error, ERR_ABORTED, "the runner is on a node");
@@ -159,7 +159,8 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Trigger *trigger, GError 
     if (trigger->problem)
         runner->problem = (char *)trigger->problem;
     runner->state = next_state[runner->state][trigger->kind];
-    /* One that has hibernated in order to leave is sealed at once, or the next input would wake it here. */
+    /* A runner that has hibernated in order to move is locked at once, or the next input would wake it here.
+     */
     if (runner->state == STATE_HIBERNATED && runner->move && runner->move->is_leaving &&
         trigger->kind != TRIGGER_UNLOCK_AFTER_MOVE)
         runner->state = STATE_MOVING;
@@ -169,7 +170,7 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Trigger *trigger, GError 
 Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean node_is_lost)
 {
     gboolean has_work = has_inputs || runner->wake_wanted;
-    /* With no work it waits for its node, which may yet come back with the newer disk. */
+    /* A runner with no work waits for its node, which may yet come back with the newer disk. */
     if (lifecycle_is_live(runner) && node_is_lost)
         return has_work ? STEP_RECOVER : STEP_NONE;
     switch (runner->state) {

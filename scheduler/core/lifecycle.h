@@ -11,24 +11,24 @@
 #define STATE_FAILED API__RUNNER_STATE__RUNNER_STATE_FAILED
 #define STATE_DELETING API__RUNNER_STATE__RUNNER_STATE_DELETING
 
-/* Starts the problem of a runner that no further node would help. */
+/* The beginning of the `problem` of a runner that more nodes would not help. */
 #define QUOTA_PROBLEM "its tenant is at its quota of"
 
 typedef enum {
     /* What callers ask for. */
-    TRIGGER_WAKE, /* On `node`, if that is set. */
+    TRIGGER_WAKE, /* Wakes it on `node`, if that is set. */
     TRIGGER_HIBERNATE,
     TRIGGER_REWIND,
     TRIGGER_DELETE,
-    TRIGGER_LOCK_FOR_MOVE,     /* For the handover to another region. It must be on no node. */
-    TRIGGER_UNLOCK_AFTER_MOVE, /* This region owns it: again, or from now on. */
-    /* What the reconciler or a node finds. These hold for one epoch and one hibernation. */
-    TRIGGER_PLACED,   /* On `node`. */
+    TRIGGER_LOCK_FOR_MOVE,     /* Locks it for the handover to another region. It must be on no node. */
+    TRIGGER_UNLOCK_AFTER_MOVE, /* This region owns it, again or from now on. */
+    /* What the reconciler or a node has found. Each holds for one epoch and one hibernation. */
+    TRIGGER_PLACED,   /* It has been placed on `node`. */
     TRIGGER_UNPLACED, /* No node has taken it, because of `problem`. */
     TRIGGER_STARTED,
     TRIGGER_START_FAILED,
     TRIGGER_IDLE,
-    TRIGGER_UPLOADED, /* As `snapshot`. */
+    TRIGGER_UPLOADED, /* Its disk has been stored as `snapshot`. */
     TRIGGER_UPLOAD_FAILED,
     TRIGGER_LOST, /* The instance is gone, with its disk. */
     TRIGGER_COUNT,
@@ -39,7 +39,8 @@ typedef struct {
     uint64_t epoch, hibernation;
     const char *node, *problem;
     const Stored__Snapshot *snapshot;
-    gboolean spares_input; /* For TRIGGER_HIBERNATE: the node calls it off if an input is in hand. */
+    /* For TRIGGER_HIBERNATE: the node calls the hibernation off if the runner is handling an input. */
+    gboolean spares_input;
 } Trigger;
 
 typedef enum {
@@ -53,14 +54,15 @@ typedef enum {
     STEP_DESTROY,
 } Step;
 
-/* The record borrows from the cause. A finding that is out of date is ERR_ABORTED. */
+/* Moves the record to its next state. The record borrows from the trigger. A trigger for an earlier epoch or
+ * hibernation is ERR_ABORTED. */
 gboolean lifecycle_apply(Stored__Runner *runner, const Trigger *trigger, GError **error);
 /* What the reconciler has to do next. */
 Step lifecycle_next(const Stored__Runner *runner, gboolean has_inputs, gboolean node_is_lost);
 
 /* Fails for an ephemeral runner. `what` is what cannot be done to it: "hibernate". */
 gboolean lifecycle_check_not_ephemeral(const Stored__Runner *runner, const char *what, GError **error);
-/* ERR_ELSEWHERE if it is sealed. */
+/* ERR_ELSEWHERE if the runner is locked for a move. */
 gboolean lifecycle_check_here(const Stored__Runner *runner, GError **error);
 /* Whether it is a copy that a move is filling, of a runner that another region owns. */
 gboolean lifecycle_is_incoming(const Stored__Runner *runner);
@@ -70,5 +72,5 @@ gboolean lifecycle_has_gone_back(const Stored__Runner *runner);
 gboolean lifecycle_is_live(const Stored__Runner *runner);
 /* Whether it waits for a node, and none has taken it. */
 gboolean lifecycle_is_unplaceable(const Stored__Runner *runner);
-/* Whether it holds a node or waits for the reconciler. All others cost a scheduler nothing. */
+/* Whether the runner is on a node or waits for the reconciler. All other runners cost a scheduler nothing. */
 gboolean lifecycle_is_active(const Stored__Runner *runner, gboolean has_inputs);

@@ -1,6 +1,6 @@
 #include "scheduler/core/placement.h"
 
-/* How far a node gets, in the order in which that is checked. */
+/* The checks that a node must pass, in order. A node's value is the first that it fails. */
 typedef enum {
     FIT_OTHER_POOL,
     FIT_OTHER_LABELS,
@@ -14,7 +14,7 @@ typedef enum {
 
 typedef struct {
     Fit fit;
-    unsigned lacking; /* As from load_excess(). */
+    unsigned lacking; /* The resources that it lacks, as load_excess() returns them. */
     const Stored__Node *unhealthy;
 } Assessment;
 
@@ -90,7 +90,7 @@ static gboolean check_node(const Api__Template *spec, const Candidate *node, GEr
     }
 }
 
-/* `nearest` is of the nodes that have got furthest. */
+/* Explains why no node fits, by the node that has passed the most checks. */
 static void explain(const Api__Template *spec, Assessment nearest, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
@@ -116,13 +116,13 @@ static void explain(const Api__Template *spec, Assessment nearest, GError **erro
 typedef struct {
     uint32_t failures;
     gboolean has_problem;
-    int nearness; /* Of the runner's disk. */
+    int nearness; /* How much of the runner's disk the node has. */
     double share;
     guint lot;
 } Rank;
 
-/* A runner that a drain displaces leans towards the nodes that have had their turn, so that it moves once
- * while a fleet is patched. The lot spreads a burst, although each choice sees the same loads. */
+/* A runner that a drain displaces prefers nodes that were drained lately, so that it moves only once while a
+ * fleet is patched. A random part spreads a burst of placements that all see the same loads. */
 static Rank rank(const Stored__Runner *runner, const Candidate *node, gboolean is_displaced)
 {
     const Stored__Node *record = node->record;

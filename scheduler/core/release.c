@@ -4,7 +4,7 @@
 #include "scheduler/core/allowance.h"
 #include "scheduler/core/spec.h"
 
-/* Fewer than set an input aside. */
+/* This is fewer exits than it takes to set an input aside. */
 #define EXITS_TO_REVERT 3
 /* So many failed inputs in a row outweigh any number of handled ones before them. */
 #define BEST_TURN_SCORE 3
@@ -150,7 +150,7 @@ static Stored__Release *with_env(const Stored__Release *release, const Api__Temp
     return copy;
 }
 
-/* Or NULL. */
+/* Returns the swap that the template's rollouts call for, or NULL. */
 static Stored__Swap *find_due(const Stored__Runner *runner, const Stored__Template *template, int64_t rollout,
                               gboolean at_start, Arena *arena)
 {

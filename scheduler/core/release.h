@@ -11,10 +11,11 @@ Stored__Release *release_of(const Api__Template *spec, const char *bundle, Arena
 /* The runner's whole spec, as it would be with the release. */
 Api__Template *release_spec(const Stored__Runner *runner, const Stored__Release *release, Arena *arena);
 
-/* For a caller's swap, which replaces any that is under way. Returns its id, or zero if the runner has that
- * release already. `template` may be NULL. */
+/* Begins a client's swap, which replaces any that is under way. Returns its id, or zero if the runner has
+ * that release already. `template` may be NULL. */
 uint64_t release_ask(Stored__Runner *runner, const Stored__Template *template, Stored__Release *release,
                      gboolean pin, Arena *arena);
+/* Sets whether rollouts leave the runner's code alone. */
 void release_pin(Stored__Runner *runner, gboolean pinned);
 
 /* Whether it has a swap under way that rollouts must wait for. */
@@ -30,8 +31,10 @@ void release_follow_at_start(Stored__Runner *runner, const Stored__Template *tem
  * that code, and follows no other rollout. */
 void release_make_canary(Stored__Runner *runner, const Stored__Target *target, Arena *arena);
 
-/* These end the swap that is under way. With `is_retryable`, a rollout's is tried again at the next wake. */
+/* Ends the swap that is under way as a success. */
 void release_accept(Stored__Runner *runner, Arena *arena);
+/* Ends the swap that is under way as a failure. With `is_retryable`, a rollout's swap is tried again at the
+ * next wake. */
 void release_reject(Stored__Runner *runner, char *problem, gboolean is_retryable);
 
 /* For an input that the process has finished. `failure` is NULL if it was handled. A rollout has failed on
@@ -39,5 +42,6 @@ void release_reject(Stored__Runner *runner, char *problem, gboolean is_retryable
 void release_note_turn(Stored__Runner *runner, const char *failure, Arena *arena);
 /* For an exit of the process. TRUE if the runner is on its way back to its earlier code. */
 gboolean release_note_exit(Stored__Runner *runner, const char *cause, Arena *arena);
-/* After a commit it stays: the earlier code may not understand the state any more. */
+/* Notes a commit. After it the runner keeps its code, since the earlier code may not understand the new
+ * state. */
 void release_note_commit(Stored__Runner *runner);

@@ -3,26 +3,28 @@
 #include "common/base/error.h"
 #include "torpor/stored/v1/records.pb-c.h"
 
-/* Its admins run the cluster. */
+/* The admins of this tenant run the cluster. */
 #define FIRST_TENANT "default"
 
-/* A token has one or more of these, and a call needs any of its own. */
+/* A token has one or more of these roles, and a call needs any one of the roles that it lists. */
 typedef enum {
     AS_ADMIN = 1 << 0,
     AS_OPERATOR = 1 << 1,
     AS_APP = 1 << 2,
     AS_AUDITOR = 1 << 3,
     AS_CLUSTER_ADMIN = 1 << 4,
-    UNAUTHENTICATED = 1 << 5, /* It needs no token. */
+    UNAUTHENTICATED = 1 << 5, /* The call needs no token. */
 } Role;
 
+/* The token's roles, as a set of Role. */
 unsigned rights_of(const Api__Token *token);
-/* Whether it is bound to an owner or to templates. */
+/* Whether the token is bound to an owner or to templates. */
 gboolean rights_are_bound(const Api__Token *token);
+/* Whether the token may use the template. */
 gboolean rights_have_template(const Api__Token *token, const char *template_name);
-/* Whether it can see a runner of its tenant. For the token, no other exists. */
+/* Whether the token can see this runner of its tenant. To the token, no other runners exist. */
 gboolean rights_see(const Api__Token *token, const Stored__Runner *runner);
-/* Gives *owner the token's, if it is empty. ERR_DENIED if it is another. */
+/* Sets an empty *owner to the token's owner. ERR_DENIED if the token is bound to another owner. */
 gboolean rights_resolve_owner(const Api__Token *token, char **owner, GError **error);
 
 /* Which runners a lookup may find. Whoever opens a runner by its name has to state one. */
@@ -35,5 +37,7 @@ typedef struct {
 /* The scope of the scheduler's own work, and of the calls of nodes and of other regions. */
 #define SCOPE_ALL_RUNNERS ((AccessScope){ .sees_all = TRUE })
 
+/* ERR_INVALID unless a new token's fields are valid, and suit its role. */
 gboolean rights_check_token(const Api__Token *token, uint64_t ttl_ms, GError **error);
+/* ERR_INVALID unless a tenant's settings are valid. */
 gboolean rights_check_tenant(const Api__Tenant *tenant, GError **error);

@@ -113,7 +113,7 @@ static gboolean check_env(const Api__Template *template, GError **error)
     return TRUE;
 }
 
-/* Appends the rules in their one spelling, but for those that the list or `except` has. */
+/* Appends the rules in their canonical spelling, except those that the list or `except` has already. */
 static gboolean add_rules(GPtrArray *list, char *const *texts, size_t count, GPtrArray *except, Arena *arena,
                           GError **error)
 {
@@ -298,8 +298,8 @@ gboolean spec_check_runner(const Stored__Runner *runner, GError **error)
            check_fit(runner->spec, runner->owner, error);
 }
 
-/* What the template has gained or lost since is applied to the runner's own rules. If they would pass their
- * limit, only the losses are. */
+/* Applies to the runner's own rules what its template has gained or lost since the last time. If the rules
+ * would pass their limit, only the losses are applied. */
 static void take_rules(Stored__Runner *runner, const Api__Template *template, Arena *arena)
 {
     Api__UpdateEgressRequest change = API__UPDATE_EGRESS_REQUEST__INIT;

@@ -5,23 +5,23 @@
 
 /* Checks a template, and fills in every default. */
 gboolean spec_complete(Api__Template *template, Arena *arena, GError **error);
-/* *version is zero if the reference has none. */
+/* Splits NAME@VERSION, and returns the name. *version is zero if the reference has none. */
 char *spec_parse_code(const char *reference, uint64_t *version, Arena *arena, GError **error);
 
-/* For a new runner. It borrows the label, which replaces one of the same key. */
+/* Gives a new runner a label, which replaces any of the same key. The runner borrows the strings. */
 gboolean spec_put_label(Stored__Runner *runner, char *key, char *value, Arena *arena, GError **error);
 gboolean spec_check_runner(const Stored__Runner *runner, GError **error);
 
 /* Gives a runner what it takes from its template whenever it is placed. It edits nothing that the runner
  * points to, and borrows from the template. */
 void spec_take_settings(Stored__Runner *runner, const Api__Template *template, Arena *arena);
-/* The rules and the credentials alone. */
+/* Gives a runner only the egress rules and the credentials of its template. */
 void spec_take_access(Stored__Runner *runner, const Api__Template *template, Arena *arena);
 
 gboolean spec_check_payload(Binary data, GError **error);
 gboolean spec_check_timer(const Api__CreateTimerRequest *request, GError **error);
 gboolean spec_check_start(const Api__ExecStart *start, GError **error);
-/* USER or USER:GROUP, or empty. */
+/* Accepts USER, USER:GROUP or an empty string. */
 gboolean spec_check_user(const char *user, GError **error);
 gboolean spec_check_image(const Api__Image *image, GError **error);
 gboolean spec_check_key(const char *idempotency_key, GError **error);

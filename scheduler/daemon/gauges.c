@@ -23,14 +23,14 @@ static void collect_nodes(const Fleet *fleet)
                             .name = "torpor_nodes",
                             .help = "Nodes.",
                             .labels = { "pool", "state" } },
-                  placed = { METRIC_GAUGE,
-                             "torpor_pool_placed",
-                             "What the runners on its nodes ask for.",
-                             { "pool", "resource" } },
-                  capacity = { METRIC_GAUGE,
-                               "torpor_pool_capacity",
-                               "The limits of its nodes that take runners, or else what they have.",
-                               { "pool", "resource" } };
+                  placed = { .type = METRIC_GAUGE,
+                             .name = "torpor_pool_placed",
+                             .help = "What the runners on its nodes ask for.",
+                             .labels = { "pool", "resource" } },
+                  capacity = { .type = METRIC_GAUGE,
+                               .name = "torpor_pool_capacity",
+                               .help = "The limits of its nodes that take runners, or else what they have.",
+                               .labels = { "pool", "resource" } };
     g_autoptr(GArray) node_infos = fleet_nodes(fleet);
     for (guint i = 0; i < node_infos->len; i++) {
         const NodeInfo *node_info = &g_array_index(node_infos, NodeInfo, i);

@@ -1,8 +1,8 @@
-/* A scheduler's health, and its picture of the fleet as metrics. */
+/* Serves a scheduler's health check, and its cache of the fleet as metrics. */
 #pragma once
 #include "scheduler/server/startup/scheduler.h"
 
-/* `which` is static. */
+/* Publishes when a certificate expires. `which` must be a static string. */
 void gauges_note_certificate(const char *which, int64_t expire_time_us);
-/* It may come before the scheduler's start. */
+/* Starts serving. It may be called before scheduler_start(). */
 gboolean scheduler_gauges_serve(Scheduler *scheduler, GError **error);

@@ -1,4 +1,5 @@
-/* Moves the tail of a log from etcd into segments: the object first, then one transaction that swaps them. */
+/* Archives the tail of a log from etcd into segments in the store. The object is stored first, and then one
+ * transaction replaces the tail by it. */
 #include "common/base/log.h"
 #include "scheduler/etcd/upkeep.h"
 #include "scheduler/mailbox/mailbox_internal.h"
@@ -58,7 +59,7 @@ static gboolean gather(SchedulerContext *context, Archiving *archiving, GError *
                               archiving->arena, batches, error))
             return FALSE;
         if (!batches->len)
-            return fail(error, ERR_ABORTED, "another scheduler has sealed it");
+            return fail(error, ERR_ABORTED, "another scheduler has archived it");
         for (guint i = 0; i < batches->len && !is_complete(archiving); i++)
             if (!add_batch(archiving, batches->pdata[i], &fetcher, error))
                 return FALSE;
@@ -77,9 +78,9 @@ static void prepend(Archiving *archiving, const Stored__EventBatch *earlier)
     content->n_events += earlier->n_events;
 }
 
-/* A log that trickles would leave a record in etcd for each sealing. So a segment takes in the small ones
- * before it that are not much larger than itself, which rewrites an event only a few times. One that cannot
- * be read stays as it is. */
+/* A log that grows slowly would leave a record in etcd each time it is archived. So a segment takes in the
+ * small ones before it that are not much larger than itself, which rewrites an event only a few times. A
+ * segment that cannot be read stays as it is. */
 static void merge_earlier(SchedulerContext *context, Archiving *archiving)
 {
     Stored__Segment *segment = &archiving->segment;
@@ -144,7 +145,7 @@ static gboolean swap_for_segment(RunnerChange *change, void *arg, GError **error
     Arena *arena = change->arena;
     if (!g_str_equal(change->runner.id, archiving->view->runner->id) ||
         change->mailbox.sealed_seq != archiving->view->mailbox->sealed_seq)
-        return fail(error, ERR_ABORTED, "another scheduler has sealed it");
+        return fail(error, ERR_ABORTED, "another scheduler has archived it");
     if (archiving->merged->len && change->mailbox.shared_seq >= segment->first_seq)
         return fail(error, ERR_ABORTED, "the runner has been forked");
     const char *batches = key_folder(arena, KEYS_BATCHES, &change->runner);
@@ -158,7 +159,7 @@ static gboolean swap_for_segment(RunnerChange *change, void *arg, GError **error
     }
     give_up_blobs(change, archiving);
     txn_put(change->txn, key_numbered(arena, segments, segment->last_seq), segment, 0);
-    change->allowed_while_moving = TRUE; /* The log reads the same. */
+    change->allowed_while_moving = TRUE; /* Archiving does not change what the log says. */
     change->mailbox.sealed_seq = segment->last_seq;
     change->mailbox.tail_bytes -= archiving->bytes;
     change->mailbox.sealed_bytes += segment->stored_bytes;
@@ -236,7 +237,7 @@ static void archive_tail(void *arg)
     if (view)
         archive_through(handle, view, view->mailbox->last_seq, &error);
     if (error && !error_is(error, ERR_ABORTED) && !error_is(error, ERR_NOT_FOUND)) {
-        log_runner(warning, handle->name, "seal the log: %s", error->message);
+        log_runner(warning, handle->name, "archive the log: %s", error->message);
         coro_sleep(PAUSE_AFTER_FAILURE_MS);
     }
     handle->jobs->archiving = FALSE;
@@ -250,7 +251,7 @@ void log_archive_soon(RunnerHandle *handle)
     }
 }
 
-/* Reads only the oldest batch of each tail, and seals one tail at a time. */
+/* Reads only the oldest batch of each tail, and archives one tail at a time. */
 gboolean log_archive_old_tails(SchedulerContext *context, GError **error)
 {
     int64_t old_us = g_get_real_time() - (int64_t)context->config->seal_age_ms * 1000;

@@ -222,7 +222,7 @@ static gboolean cancel_input(RunnerChange *change, void *arg, GError **error)
 
     cancelling->response->input = number;
     cancelling->response->from_seq = mailbox->last_seq + 1;
-    /* Only the node knows whether a process has the front in hand. */
+    /* Only the node knows whether a process is handling the first input. */
     if (number == front && lifecycle_is_live(&change->runner)) {
         mailbox->front_cancelled = TRUE;
         return TRUE;

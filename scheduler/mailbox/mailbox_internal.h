@@ -33,7 +33,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Fetcher, fetcher_clear)
 /* ---- append.c */
 
 void log_append(RunnerChange *change, Api__EventKind kind, uint64_t input, Stored__Payload *payload);
-/* Takes the JSON. */
+/* Appends an event whose payload is JSON. Takes the JSON. */
 void log_append_json(RunnerChange *change, Api__EventKind kind, uint64_t input, json_t *json);
 /* Yields. Adds what was appended to the transaction: once, at the end of a change. */
 gboolean log_flush(RunnerChange *change, GError **error);
@@ -42,13 +42,14 @@ size_t log_event_bytes(const Stored__Event *event);
 
 /* ---- read.c */
 
-/* Yields. The tail's batches from the one that has `seq`; none if that has been sealed. */
+/* Yields. Reads the tail's batches from the one that has `seq`. There are none if that batch has been
+ * archived. */
 gboolean log_read_batches(SchedulerContext *context, const Stored__Runner *runner, uint64_t seq, Arena *arena,
                           GPtrArray *batches, GError **error);
 
 /* ---- archive.c */
 
-/* Yields. Sets the segment's object, and the size of that. */
+/* Yields. Stores the events, and sets the segment's object name and size. */
 gboolean log_store_segment(const SchedulerContext *context, const Stored__Runner *runner,
                            const Stored__EventBatch *content, Stored__Segment *segment, Arena *arena,
                            GError **error);
@@ -65,11 +66,11 @@ gboolean inbox_has_ended(const Stored__Mailbox *mailbox, uint64_t number);
 /* Whether the runner takes inputs at all. */
 gboolean inbox_check_open(const Stored__Runner *runner, GError **error);
 
-/* The rest yield. This one also records that the runner has to wake, if it has. */
+/* Yields. Appends an input, and records that the runner has to wake if it is asleep. */
 gboolean inbox_append(RunnerChange *change, Binary data, GError **error);
-/* Appends the `input` event of the front, unless that is in the log. */
+/* Yields. Appends the `input` event of the first pending input, unless the log has it. */
 gboolean inbox_log_front(RunnerChange *change, GError **error);
-/* Ends a pending input with its `done` event. */
+/* Yields. Ends a pending input with its `done` event. */
 gboolean inbox_end(RunnerChange *change, uint64_t number, const char *status, GError **error);
-/* Takes the JSON of that. */
+/* Yields. Ends a pending input with a `done` event of this JSON, which it takes. */
 gboolean inbox_end_with(RunnerChange *change, uint64_t number, json_t *taken, GError **error);

@@ -32,7 +32,7 @@ char *payload_object_name(Arena *arena, const Stored__Runner *runner, const char
     return arena_printf(arena, "%s%s.%s", folder, random, kind);
 }
 
-/* What stays in etcd of an ephemeral runner is under its key too. */
+/* The payloads of an ephemeral runner that stay in etcd are encrypted with its own key too. */
 static gboolean seal_all(const RunnerChange *change, Stored__Payload **payloads, size_t count, GError **error)
 {
     g_auto(Vault) vault = { 0 };

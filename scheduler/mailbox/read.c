@@ -209,8 +209,8 @@ gboolean log_read(LogReader *reader, uint64_t *next_seq, uint64_t last_seq, Even
         return TRUE;
     if (!error_is(cause, ERR_DAMAGED))
         return fail_with(error, cause);
-    /* Sealing removes the blobs and segments that it has copied, and deleting removes all. Each is final, so
-     * look once more. */
+    /* Archiving removes the blobs and segments that it has copied, and deleting the runner removes all.
+     * Neither is ever undone, so one more try is enough. */
     return load(reader, *next_seq, TRUE, error) && collect(reader, next_seq, last_seq, events, error);
 }
 

@@ -5,7 +5,7 @@
 #include "scheduler/state/tenants/space.h"
 
 #define CRASHES_TO_SET_ASIDE 5
-/* With the store away no tail can be sealed, so runners are held back before etcd fills. */
+/* While the store is unreachable no tail can be archived, so runners are held back before etcd fills. */
 #define LIMIT_TAIL_BYTES (32 * MIB)
 #define LIMIT_REQUEST_EVENTS (2 * LIMIT_COMMIT_EVENTS)
 #define LIMIT_EXIT_TEXT_BYTES (32 * KIB)
@@ -115,7 +115,7 @@ static gboolean is_front(const Stored__Mailbox *mailbox, uint64_t input)
     return mailbox_pending(mailbox) && input == mailbox->ended_input + 1;
 }
 
-/* For the front of the inbox, once a process is known to have it in hand. */
+/* Notes the start of a turn, once a process is known to be handling the first pending input. */
 static gboolean note_turn(RunnerChange *change, GError **error)
 {
     change->mailbox.interrupted_input = 0;

@@ -11,7 +11,7 @@
 #define SHOWN_BYTES 256
 #define FIRED_PER_PAGE 256
 #define FIRED_AT_ONCE 32
-/* After a failure, such as a full inbox. */
+/* How long a timer is postponed after a failure, such as a full inbox. */
 #define POSTPONE_US (5L * G_USEC_PER_SEC)
 /* One sweep fires the timers of all tenants, so it waits for none. A tenant whose writes are this far behind
  * has its timers postponed. */
@@ -42,7 +42,7 @@ static gboolean load(const SchedulerContext *context, const Stored__Runner *runn
     return TRUE;
 }
 
-/* The place of the one that is due first, or the count. */
+/* The index of the timer that is due first, or the count if there is none. */
 static size_t find_earliest(const Timers *timers)
 {
     size_t earliest = timers->count;

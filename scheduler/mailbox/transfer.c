@@ -4,7 +4,7 @@
 #include "scheduler/state/runners/receipts.h"
 
 #define MOVE_BATCH_BYTES MIB
-/* A parcel is one transaction. */
+/* Each batch that a move sends is written in one transaction, which limits its size. */
 #define MOVE_BATCH_RECEIPTS 48
 
 typedef struct {
@@ -12,7 +12,7 @@ typedef struct {
     const Stored__Runner *runner;
     MoveBatchFunc send;
     void *arg;
-    /* The one that is being filled. */
+    /* The batch that is being filled. */
     Cluster__Parcel parcel;
     Arena *arena;
 } Export;
@@ -55,7 +55,7 @@ static gboolean export_receipt(void *arg, const EtcdPair *pair, GError **error)
     return item->receipt && (export->parcel.n_receipts < MOVE_BATCH_RECEIPTS || flush(export, error));
 }
 
-/* After the first time, only a few are new. */
+/* After the first round of a move, only a few receipts are new. */
 static gboolean export_receipts(Export *export, int64_t revision, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
@@ -162,7 +162,7 @@ static gboolean import_events(RunnerChange *change, const Cluster__Parcel *parce
     return TRUE;
 }
 
-/* Each gets a whole day again. */
+/* Each imported receipt lasts a whole day again. */
 static gboolean import_receipts(RunnerChange *change, const Cluster__Parcel *parcel, GError **error)
 {
     const char *folder = key_folder(change->arena, KEYS_RECEIPTS, &change->runner);

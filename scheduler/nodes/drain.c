@@ -15,7 +15,7 @@
 typedef struct {
     NodeDrain node_drain;
     GHashTable *driven;
-    Api__Drain terms; /* Without its blockers. */
+    Api__Drain terms; /* The drain's settings, without its blockers. */
     int64_t report_at;
 } Driver;
 
@@ -54,7 +54,7 @@ static int compare_evacuations(const void *a, const void *b)
 }
 
 /* Returns whether force has failed on all that remain. */
-static gboolean take_stock(const NodeDrain *node_drain, Api__Drain *drain, Arena *arena)
+static gboolean count_remaining(const NodeDrain *node_drain, Api__Drain *drain, Arena *arena)
 {
     g_autoptr(GList) evacuations =
         g_list_sort(g_hash_table_get_values(node_drain->evacuations), compare_evacuations);
@@ -101,7 +101,7 @@ static gboolean report(NodeChange *change, void *arg, GError **error)
     return TRUE;
 }
 
-/* FALSE once there is no more to do on these terms. */
+/* Takes one step. Returns FALSE once the drain has ended, or its settings have been replaced. */
 static gboolean advance(Driver *driver)
 {
     NodeDrain *node_drain = &driver->node_drain;
@@ -111,7 +111,7 @@ static gboolean advance(Driver *driver)
     gboolean is_late = g_get_real_time() >= drain.deadline_time_us;
     node_drain->is_forcing = is_late && drain.force;
     start_evacuations(node_drain);
-    gboolean is_stuck = take_stock(node_drain, &drain, arena);
+    gboolean is_stuck = count_remaining(node_drain, &drain, arena);
     gboolean is_drained = FALSE;
     if (!drain.remaining && check_drained(node_drain, &is_drained, arena, &trouble) && is_drained)
         drain.state = DRAIN(DRAINED);

@@ -4,5 +4,6 @@
 
 #define DRAIN(name) API__DRAIN_STATE__DRAIN_STATE_##name
 
-/* Starts a coroutine for each that has none. `driven` is the set of their nodes' names, which it owns. */
+/* Starts a coroutine for each drain that has none. `driven` is the set of the names of their nodes, and owns
+ * those names. */
 void drains_drive(SchedulerContext *context, GHashTable *driven);

@@ -36,7 +36,7 @@ const char *evacuation_quiesce(const SchedulerContext *context, const Stored__Ru
 
 /* ---- Copying ahead */
 
-/* The others that have a destination count there, until the picture has them on some other node. */
+/* The others that have a destination count there, until the cache has them on some other node. */
 static GHashTable *sum_promises(const NodeDrain *node_drain, Arena *arena)
 {
     GHashTable *promised = g_hash_table_new(g_str_hash, g_str_equal);
@@ -111,11 +111,11 @@ typedef struct {
     const Stored__Runner *seen;
     char *destination;
     gboolean by_force, wakes;
-} Order;
+} SwapCall;
 
 static gboolean order_out(RunnerChange *change, void *arg, GError **error)
 {
-    const Order *order = arg;
+    const SwapCall *order = arg;
     Stored__Runner *runner = &change->runner;
     if (!g_str_equal(runner->id, order->seen->id) || runner->epoch != order->seen->epoch ||
         runner->state != STATE_RUNNING || (runner->swap && !order->by_force))
@@ -128,7 +128,7 @@ static gboolean order_out(RunnerChange *change, void *arg, GError **error)
            (!order->wakes || lifecycle_apply(runner, &(Trigger){ .kind = TRIGGER_WAKE }, error));
 }
 
-static gboolean check_settled(Evacuation *evacuation, const Stored__Runner *runner, GError **error)
+static gboolean check_quiesced(Evacuation *evacuation, const Stored__Runner *runner, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     const char *blocker = evacuation_quiesce(evacuation->node_drain->context, runner, FALSE, arena, error);
@@ -136,19 +136,19 @@ static gboolean check_settled(Evacuation *evacuation, const Stored__Runner *runn
     return blocker && (!*blocker || fail(error, ERR_ABORTED, "%s", blocker));
 }
 
-/* One that would sleep anyway is left asleep, as is one for which no room can be made. */
+/* A runner that would sleep anyway is left asleep, as is one for which no node can make room. */
 static gboolean ask_to_leave(Evacuation *evacuation, RunnerView **view, GError **error)
 {
     const NodeDrain *node_drain = evacuation->node_drain;
     const Stored__Runner *runner = (*view)->runner;
     g_autoptr(Arena) arena = arena_new();
-    if (!check_settled(evacuation, runner, error) && !(evacuation->was_busy && node_drain->is_forcing))
+    if (!check_quiesced(evacuation, runner, error) && !(evacuation->was_busy && node_drain->is_forcing))
         return FALSE;
     g_clear_error(error);
     evacuation->was_forced = evacuation->was_busy;
-    Order order = { .seen = runner,
-                    .destination = evacuation->destination,
-                    .by_force = evacuation->was_forced };
+    SwapCall order = { .seen = runner,
+                       .destination = evacuation->destination,
+                       .by_force = evacuation->was_forced };
     if (order.by_force || runner->spec->idle->hibernate_ms == NEVER_MS) {
         order.destination =
             order.destination ? order.destination : place_make_room(node_drain->context, runner, arena);
@@ -183,14 +183,14 @@ static void count_departure(const Evacuation *evacuation, const RunnerView *befo
     node_drain->forced += evacuation->was_forced;
 }
 
-/* A busy runner is watched without a slot, or its pauses would pass while it waits for one. It takes one only
- * to leave, or to be copied again. */
+/* A busy runner is watched without a slot, or its pauses would pass while it waits for one. It takes a slot
+ * only to leave, or to be copied again. While it is busy, this fails. */
 static gboolean is_ready_to_leave(Evacuation *evacuation, GError **error)
 {
     g_autoptr(RunnerView) view = runner_peek(evacuation->handle, error);
     if (!view || !is_there(evacuation, view->runner) || view->runner->state != STATE_RUNNING)
         return view != NULL;
-    if (check_settled(evacuation, view->runner, error)) {
+    if (check_quiesced(evacuation, view->runner, error)) {
         evacuation->copy_at = deadline_in(COPY_AGAIN_MS);
         return TRUE;
     }
@@ -202,7 +202,7 @@ static gboolean is_ready_to_leave(Evacuation *evacuation, GError **error)
     return FALSE;
 }
 
-static gboolean outlast(Evacuation *evacuation, GError **error)
+static gboolean delete_if_forced(Evacuation *evacuation, GError **error)
 {
     if (!evacuation->node_drain->is_forcing)
         return fail(error, ERR_ABORTED, EVACUATION_OF_EPHEMERAL);
@@ -212,7 +212,7 @@ static gboolean outlast(Evacuation *evacuation, GError **error)
     return TRUE;
 }
 
-/* TRUE once it has left. ERR_ABORTED is for what force or patience overcomes. */
+/* Succeeds once the runner has left. ERR_ABORTED stands for an obstacle that waiting or force overcomes. */
 static gboolean attempt(Evacuation *evacuation, GError **error)
 {
     if (evacuation->was_busy && !evacuation->node_drain->is_forcing && !is_ready_to_leave(evacuation, error))
@@ -225,7 +225,7 @@ static gboolean attempt(Evacuation *evacuation, GError **error)
     if (!check_node(evacuation, error))
         return FALSE;
     if (first->runner->spec->ephemeral)
-        return outlast(evacuation, error);
+        return delete_if_forced(evacuation, error);
     if (first->runner->state == STATE_RUNNING &&
         ((deadline_passed(evacuation->copy_at) && !precopy(evacuation, first->runner, error)) ||
          !ask_to_leave(evacuation, &view, error)))

@@ -19,8 +19,8 @@ typedef struct {
     RunnerHandle *handle;
     char *id;
     Coro *coro;
-    char *blocker;     /* Why it is still there. */
-    char *destination; /* Or NULL. */
+    char *blocker;     /* Why the runner is still on the node. */
+    char *destination; /* The node that it is to move to, or NULL. */
     Load load;
     int64_t copy_at;
     gboolean was_busy, was_forced;
@@ -29,9 +29,10 @@ typedef struct {
 } Evacuation;
 
 Evacuation *evacuation_start(NodeDrain *node_drain, const char *tenant, const char *name, const char *id);
-/* Yields. */
+/* Yields until the evacuation has stopped, and frees it. */
 void evacuation_stop(Evacuation *evacuation);
 
-/* Yields. What the runner is busy with, or an empty string. With `only_look` it is left undisturbed. */
+/* Yields. Asks the node to quiesce the runner, and returns what the runner is busy with, or an empty string.
+ * With `only_look` the runner is left undisturbed. */
 const char *evacuation_quiesce(const SchedulerContext *context, const Stored__Runner *runner,
                                gboolean only_look, Arena *arena, GError **error);

@@ -44,8 +44,9 @@ static gboolean judge(void *arg, size_t index, GError **error)
     return !cause || error_is(cause, ERR_ABORTED) || fail_with(error, cause);
 }
 
-/* With no witness, a node gets a second lease, counted from when the control plane was back. */
-gboolean loss_find(const SchedulerContext *context, GError **error)
+/* If no healthy node shows that the control plane was reachable, a silent node gets a second lease, counted
+ * from when the control plane came back. */
+gboolean loss_find(SchedulerContext *context, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GArray) node_infos = fleet_nodes(context->fleet);
@@ -73,7 +74,7 @@ static gboolean drop(NodeChange *change, void *suspect, GError **error)
     return require_silence(change, suspect, error);
 }
 
-gboolean loss_forget(const SchedulerContext *context, GError **error)
+gboolean loss_forget(SchedulerContext *context, GError **error)
 {
     g_autoptr(GArray) node_infos = fleet_nodes(context->fleet);
     for (guint i = 0; i < node_infos->len; i++) {
@@ -83,7 +84,7 @@ gboolean loss_forget(const SchedulerContext *context, GError **error)
             continue;
         g_autofree char *name = g_strdup(node_info->record->name);
         Suspect suspect = { .name = name, .revision = node_info->revision };
-        /* One at a time, since the members last only until the first yield. */
+        /* One node at a time, since the cached records last only until the first yield. */
         gboolean is_empty = FALSE;
         return node_check_empty(context, name, &is_empty, error) &&
                (!is_empty || node_record_change(context, name, drop, &suspect, error));

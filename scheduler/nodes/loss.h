@@ -1,7 +1,8 @@
-/* Tells a node that is gone from a control plane that was. */
+/* Distinguishes a dead node from an outage of the control plane. */
 #pragma once
 #include "scheduler/state/context.h"
 
-/* Both yield. The first marks the nodes that are lost; the second drops the records of removed ones. */
-gboolean loss_find(const SchedulerContext *context, GError **error);
-gboolean loss_forget(const SchedulerContext *context, GError **error);
+/* Yields. Marks the nodes that are lost. */
+gboolean loss_find(SchedulerContext *context, GError **error);
+/* Yields. Drops the records of removed nodes. */
+gboolean loss_forget(SchedulerContext *context, GError **error);

@@ -11,7 +11,7 @@
 
 #define USUAL_PARALLEL 8
 #define SURVEYED_AT_ONCE 64
-/* Of a plan, to stay within gRPC's 4 MiB. */
+/* The limit on the steps of a plan, to stay within gRPC's 4 MiB. */
 #define LIMIT_STEPS 10000
 #define ACTION(name) API__DRAIN_ACTION__DRAIN_ACTION_##name
 
@@ -203,7 +203,7 @@ gboolean node_remove(const SchedulerContext *context, char *name, uint32_t *reco
     if (!record)
         return FALSE;
     *recovered = fleet_node(context->fleet, name).placed.of[LOAD_RUNNERS];
-    /* The cordon keeps it as it is found. */
+    /* The cordon keeps new runners off the node while it is checked. */
     gboolean is_empty = FALSE;
     if (!*recovered && !(node_cordon(context, name, TRUE, arena, error) &&
                          node_check_empty(context, name, &is_empty, error)))

@@ -134,7 +134,7 @@ char *adopt_tenant_of(const char *key, Arena *arena)
     return spec_is_name(tenant) ? tenant : NULL;
 }
 
-/* What is passed over is not offered again, so a picture that says so is checked against etcd. */
+/* A record that is skipped is not offered again. So when the cache says to skip one, etcd is asked too. */
 static gboolean check_may_hold(const Adoption *adoption, gboolean *may_hold, GError **error)
 {
     const SchedulerContext *context = adoption->context;

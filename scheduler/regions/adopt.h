@@ -1,4 +1,4 @@
-/* Takes over one record that another region shares, with the objects that it needs. */
+/* Stores one record that another region replicates, with the objects that it needs. */
 #pragma once
 #include "scheduler/regions/remote_regions.h"
 
@@ -6,5 +6,5 @@
 gboolean adopt_record(SchedulerContext *context, RemoteRegion *peer, const char *key,
                       const Stored__Stamp *stamp, GError **error);
 
-/* Whose the record is, or NULL unless that is the key of one that is shared. */
+/* The tenant of the record under this key, or NULL if such records are not replicated. */
 char *adopt_tenant_of(const char *key, Arena *arena);

@@ -19,7 +19,7 @@ typedef struct {
     RemoteRegion *peer;
     const char *key;
     Stored__Arrival *arrival;
-    int64_t revision;               /* Of that. */
+    int64_t revision;               /* The revision of the arrival's record. */
     const Stored__Mailbox *mailbox; /* The original's. */
 } Round;
 
@@ -42,7 +42,8 @@ static gboolean begin_round(RunnerChange *change, void *unused, GError **error)
     return TRUE;
 }
 
-/* Makes the record that of the original, but for all that is about this region's nodes and store. */
+/* Makes the copy's record equal to the original's, except for the fields about this region's nodes and store.
+ */
 static void copy_record(Stored__Runner *runner, const Stored__Runner *original)
 {
     Stored__Runner own = *runner;
@@ -91,7 +92,7 @@ static gboolean begin_copy(RunnerChange *change, const Round *round, GError **er
     return check_admission(change, error) && own_key_issue(change, error);
 }
 
-static gboolean take_parcel(RunnerChange *change, void *arg, GError **error)
+static gboolean import_batch(RunnerChange *change, void *arg, GError **error)
 {
     return mailbox_import(change, arg, error);
 }
@@ -137,7 +138,8 @@ static gboolean erase_copy(RunnerChange *change, void *arg, GError **error)
 
 /* ---- A round */
 
-/* While the record has no verdict, there is a copy; and a verdict is written with the end of that. */
+/* The copy exists for as long as the arrival has no result, so a refusal is written together with the copy's
+ * deletion. */
 static gboolean refuse(Round *round, const char *why, GError **error)
 {
     round->arrival->refusal = arena_strdup(round->move_round.arena, why);
@@ -170,7 +172,7 @@ static gboolean make_copy(Round *round, GError **error)
     return begin_copy(&draft->change, round, error) && (move_round->view = new_runner_commit(draft, error));
 }
 
-static gboolean take_parcels(Round *round, RpcCall *call, GError **error)
+static gboolean import_batches(Round *round, RpcCall *call, GError **error)
 {
     MoveRound *move_round = &round->move_round;
     for (gboolean ok = move_data_begin(move_round, error); ok;) {
@@ -179,7 +181,7 @@ static gboolean take_parcels(Round *round, RpcCall *call, GError **error)
         if (!parcel)
             return !*error && move_data_end(move_round, error);
         ok = parcel->snapshot ? move_data_take_snapshot(move_round, parcel->snapshot, error)
-                              : move_round_change(move_round, take_parcel, parcel, error);
+                              : move_round_change(move_round, import_batch, parcel, error);
         round->arrival->receipts_revision = MAX(round->arrival->receipts_revision, parcel->receipts_revision);
     }
     return FALSE;
@@ -192,7 +194,8 @@ static void prepare_node(const MoveRound *move_round)
         precopy_fetch(move_round->handle->context, copy, copy->next_node);
 }
 
-/* The turn is taken before the original is read, so what a round accepts was sealed while it had the turn. */
+/* The round begins before the original is read. So an original that a round accepts was locked for the move
+ * while that round was the latest. */
 static gboolean run_round(Round *round, const Cluster__ReceiveRequest *move, GError **error)
 {
     MoveRound *move_round = &round->move_round;
@@ -215,7 +218,7 @@ static gboolean run_round(Round *round, const Cluster__ReceiveRequest *move, GEr
     if (first->runner->version > FORMAT_VERSION)
         return fail(error, ERR_PRECONDITION,
                     "its schedulers are older than the runner's record; upgrade them");
-    if ((!move_round->view && !make_copy(round, error)) || !take_parcels(round, call, error))
+    if ((!move_round->view && !make_copy(round, error)) || !import_batches(round, call, error))
         return FALSE;
     if (move_round->original->state != STATE_MOVING) {
         failpoint("move-copying");

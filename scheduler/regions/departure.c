@@ -24,9 +24,9 @@
 
 typedef struct {
     RunnerHandle *handle;
-    char *id; /* Of the move that the counts are for. */
+    char *id; /* The id of the move that the counts are for. */
     int rounds, failures;
-    int64_t copy_at; /* While it waits for the runner's work: when to copy ahead again. */
+    int64_t copy_at; /* While the move waits for the runner's work: when to copy the disk again. */
     const char *problem;
 } Departure;
 
@@ -38,7 +38,7 @@ static gboolean check_current(const RunnerChange *change, const Departure *depar
            fail(error, ERR_ABORTED, "the move has ended");
 }
 
-/* A move that the first release has begun has no terms, and does not wait. */
+/* A move that the first release of Torpor began has no deadline, and does not wait. */
 static gboolean is_forced(const Stored__Move *move)
 {
     return !move->patience || deadline_terms_force_now(move->patience);
@@ -85,7 +85,8 @@ static gboolean note_blocker(RunnerChange *change, void *arg, GError **error)
     return TRUE;
 }
 
-/* It is refused for a sealed runner, unless the change breaks the seal. */
+/* Calls the move off. For a runner that is locked for the move, this is refused unless the change is
+ * `allowed_while_moving`. */
 static gboolean stay(RunnerChange *change, const char *problem, GError **error)
 {
     if (change->runner.state == STATE_MOVING &&
@@ -101,7 +102,7 @@ static gboolean give_up(RunnerChange *change, void *departure, GError **error)
     return check_current(change, departure, error) && stay(change, ((Departure *)departure)->problem, error);
 }
 
-/* For a refusal. */
+/* Unlocks the runner after the destination has refused it. */
 static gboolean take_back(RunnerChange *change, void *departure, GError **error)
 {
     change->allowed_while_moving = TRUE;
@@ -138,7 +139,7 @@ static gboolean apply(Departure *departure, RunnerChangeFunc func, const char *p
 
 /* ---- Steps */
 
-/* A verdict ends the move. */
+/* Has the destination run a round of copying. If that accepts or refuses the runner, the move ends. */
 static gboolean have_copied(Departure *departure, RemoteRegion *peer, const Stored__Runner *runner,
                             gboolean *has_ended, GError **error)
 {
@@ -304,7 +305,7 @@ static gboolean call_off(RunnerChange *change, void *arg, GError **error)
 }
 
 /* A second request for the same move changes its terms. */
-static gboolean note_wish(RunnerChange *change, void *arg, GError **error)
+static gboolean record_request(RunnerChange *change, void *arg, GError **error)
 {
     const Api__MoveRunnerRequest *request = arg;
     Stored__Runner *runner = &change->runner;
@@ -366,7 +367,7 @@ RunnerView *departure_request(RunnerHandle *handle, const Api__MoveRunnerRequest
     g_autoptr(RunnerView) view = peer ? runner_read(handle, error) : NULL;
     if (!view || !access_check_region(context->access, handle->tenant, request->to_region, error) ||
         !(view->runner->move || remote_region_probe(peer, remote_region_timeout_ms(peer), error)) ||
-        !view_replace(&view, runner_change(handle, note_wish, (void *)request, error)))
+        !view_replace(&view, runner_change(handle, record_request, (void *)request, error)))
         return NULL;
     failpoint("move-wished");
     if (context->is_sweeper)

@@ -32,7 +32,7 @@ gboolean locate_here(RunnerHandle *handle, const Api__Token *token, Cluster__Loc
     return !*error;
 }
 
-/* The region that the one of that name leads to: itself, another, or an empty string. */
+/* Asks one region where the runner is. The answer is that region, another, or an empty string. */
 static const char *ask(const Search *search, const char *name, Arena *arena, GError **error)
 {
     const SchedulerContext *context = search->handle->context;
@@ -142,7 +142,7 @@ const char *locate_creation(const SchedulerContext *context, const char *tenant,
 
 /* ---- Guesses */
 
-/* The entry that a guess holds on to hears when this region gets a runner of that name. */
+/* A guess keeps a handle open, so that it learns when this region gets a runner of that name. */
 typedef struct {
     RunnerHandle *handle;
     RemoteRegion *home;

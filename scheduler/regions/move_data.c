@@ -11,17 +11,17 @@ typedef struct {
     const MoveRound *move_round;
     Stored__ImageRef *image;
     Import import;
-    Txn *holds; /* What keeps the image until then. */
+    Txn *holds; /* The conditions that keep the image from the garbage collector until the write. */
     Stored__Snapshot *snapshot;
     gboolean is_next_image, is_newest;
-} Piece;
+} ImageWrite;
 
-static void piece_clear(Piece *piece)
+static void image_write_clear(ImageWrite *image_write)
 {
-    import_clear(&piece->import);
-    txn_free(piece->holds);
+    import_clear(&image_write->import);
+    txn_free(image_write->holds);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Piece, piece_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ImageWrite, image_write_clear)
 
 static gboolean share_image(Stored__ImageRef *image, const Stored__ImageRef *own)
 {
@@ -30,11 +30,11 @@ static gboolean share_image(Stored__ImageRef *image, const Stored__ImageRef *own
     return is_same;
 }
 
-static gboolean bring_image(Piece *piece, GError **error)
+static gboolean bring_image(ImageWrite *image_write, GError **error)
 {
-    const MoveRound *move_round = piece->move_round;
+    const MoveRound *move_round = image_write->move_round;
     const Stored__Runner *copy = move_round->view->runner;
-    Stored__ImageRef *image = piece->image;
+    Stored__ImageRef *image = image_write->image;
     gboolean is_here = !image || share_image(image, copy->image) || share_image(image, copy->next_image) ||
                        (copy->snapshot && share_image(image, copy->snapshot->image));
     for (guint i = 0; !is_here && i < move_round->held->len; i++) {
@@ -42,22 +42,23 @@ static gboolean bring_image(Piece *piece, GError **error)
         is_here = held->manual && share_image(image, held->image);
     }
     return is_here || copy_image(move_round->handle->context, &move_round->remote.vault, image,
-                                 &piece->import, piece->holds, move_round->arena, error);
+                                 &image_write->import, image_write->holds, move_round->arena, error);
 }
 
-static gboolean put_piece(RunnerChange *change, void *arg, GError **error)
+static gboolean put_image_write(RunnerChange *change, void *arg, GError **error)
 {
-    const Piece *piece = arg;
+    const ImageWrite *image_write = arg;
     if (change->after_conflict)
         return fail(error, ERR_ABORTED, "an image has changed meanwhile");
-    txn_include(change->txn, piece->holds);
-    if (piece->is_newest)
-        change->runner.snapshot = piece->snapshot;
-    else if (piece->snapshot)
-        txn_put(change->txn, key_of_snapshot(change->arena, &change->runner, piece->snapshot->id),
-                piece->snapshot, 0);
+    txn_include(change->txn, image_write->holds);
+    if (image_write->is_newest)
+        change->runner.snapshot = image_write->snapshot;
+    else if (image_write->snapshot)
+        txn_put(change->txn, key_of_snapshot(change->arena, &change->runner, image_write->snapshot->id),
+                image_write->snapshot, 0);
     else
-        *(piece->is_next_image ? &change->runner.next_image : &change->runner.image) = piece->image;
+        *(image_write->is_next_image ? &change->runner.next_image : &change->runner.image) =
+            image_write->image;
     return TRUE;
 }
 
@@ -68,10 +69,11 @@ static gboolean take_image(MoveRound *move_round, Stored__ImageRef *image, gbool
     if (image && own ? g_str_equal(image->digest, own->digest) && g_str_equal(image->name, own->name)
                      : image == own)
         return TRUE;
-    g_auto(Piece) piece = {
+    g_auto(ImageWrite) image_write = {
         .move_round = move_round, .image = image, .holds = txn_new(), .is_next_image = is_next
     };
-    return bring_image(&piece, error) && move_round_change(move_round, put_piece, &piece, error);
+    return bring_image(&image_write, error) &&
+           move_round_change(move_round, put_image_write, &image_write, error);
 }
 
 static gboolean take_release(const MoveRound *move_round, Stored__Release *release, GError **error)
@@ -111,7 +113,8 @@ gboolean move_data_begin(MoveRound *move_round, GError **error)
            take_image(move_round, original->next_image, TRUE, error);
 }
 
-/* It shares chunks with the latest one that is here. All of the copy's objects are under its open upload. */
+/* The copy of a disk shares chunks with the latest snapshot that is here. All of the copy's objects are under
+ * its open upload. */
 static gboolean bring_disk(const MoveRound *move_round, Stored__Snapshot *snapshot, GError **error)
 {
     const Stored__Snapshot *nearest = NULL;
@@ -137,19 +140,19 @@ static gboolean bring_disk(const MoveRound *move_round, Stored__Snapshot *snapsh
 
 static gboolean take(MoveRound *move_round, Stored__Snapshot *snapshot, gboolean is_newest, GError **error)
 {
-    g_auto(Piece) piece = { .move_round = move_round,
-                            .image = snapshot->image,
-                            .holds = txn_new(),
-                            .snapshot = snapshot,
-                            .is_newest = is_newest };
-    if (!bring_disk(move_round, snapshot, error) || !bring_image(&piece, error) ||
-        !move_round_change(move_round, put_piece, &piece, error))
+    g_auto(ImageWrite) image_write = { .move_round = move_round,
+                                       .image = snapshot->image,
+                                       .holds = txn_new(),
+                                       .snapshot = snapshot,
+                                       .is_newest = is_newest };
+    if (!bring_disk(move_round, snapshot, error) || !bring_image(&image_write, error) ||
+        !move_round_change(move_round, put_image_write, &image_write, error))
         return FALSE;
     g_ptr_array_add(move_round->held, snapshot);
     return TRUE;
 }
 
-/* A manual one never changes. */
+/* A manual snapshot never changes, so it is copied only once. */
 gboolean move_data_take_snapshot(MoveRound *move_round, Stored__Snapshot *snapshot, GError **error)
 {
     return g_tree_remove(move_round->snapshots, &snapshot->id) ||

@@ -8,11 +8,11 @@ typedef struct {
     const char *move_id;
     Arena *arena;
     RemoteStore remote;
-    /* As the source has it, but for its code, which is this region's. */
+    /* The runner as the source has it, except that its code is this region's. */
     Stored__Runner *original;
     /* The copy. Its epoch counts the rounds, and only the last one to begin can write. */
     RunnerView *view;
-    GTree *snapshots; /* The copy's manual ones that the source has not named in this round, by id. */
+    GTree *snapshots; /* The copy's manual snapshots that the source has not named in this round, by id. */
     GPtrArray *held;  /* Every snapshot that the copy has had in this round. */
 } MoveRound;
 

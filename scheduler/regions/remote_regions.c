@@ -15,7 +15,7 @@
 struct RemoteRegion {
     const Config__Peer *config;
     const char *here;
-    RpcChannel *own, *api; /* For the two services. */
+    RpcChannel *own, *api; /* The channels for the Peer service and for the public API. */
     gboolean is_silent;
 };
 

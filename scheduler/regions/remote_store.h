@@ -3,17 +3,17 @@
 #include "common/store/backend.h"
 #include "scheduler/regions/remote_regions.h"
 
-/* It can only be read, and must stay where it is. */
+/* The store is read-only. The struct must not be moved once it is open. */
 typedef struct {
     Store store; /* First. */
     RemoteRegion *peer;
     Vault vault;
 } RemoteStore;
 
-/* Yields. */
+/* Yields. Fetches the tenant's data key from the other region. */
 gboolean remote_store_open(RemoteStore *remote, RemoteRegion *peer, const char *tenant, GError **error);
 void remote_store_clear(RemoteStore *remote);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RemoteStore, remote_store_clear)
 
-/* Yields. The other side: the handler of ReadObject. */
+/* Yields. Serves ReadObject, through which another region reads this region's store. */
 gboolean remote_store_serve(const SchedulerContext *context, RpcCall *call, GError **error);

@@ -13,7 +13,7 @@
 /* A pass from the start finds what could not be read, and what a restored backup has hidden. */
 #define START_OVER_US G_TIME_SPAN_DAY
 
-/* Who may be where comes first. */
+/* The access stream comes first, since it says which tenant may be in which region. */
 static const char *const streams[] = { STREAM_ACCESS, STREAM_SECRETS, STREAM_CATALOG };
 
 /* ---- Fetching */
@@ -80,7 +80,7 @@ typedef struct {
     const char *stream;
     /* Passes are counted as they begin and as they end. */
     uint64_t wanted, begun, ended;
-    GError *error; /* Of the last. */
+    GError *error; /* The error of the last pass. */
     Cond asked, passed;
 } Follower;
 
@@ -182,7 +182,7 @@ void replication_announce(const SchedulerContext *context, const char *stream, G
 
 /* ---- Serving */
 
-/* A transaction has one stamp at most, so a page ends with a whole revision. */
+/* A transaction has one replication version at most, so a page ends with a whole revision. */
 gboolean replication_read_versions(const SchedulerContext *context, const Cluster__ReadStampsRequest *request,
                                    Cluster__ReadStampsResponse *response, Arena *arena, GError **error)
 {

@@ -17,7 +17,7 @@ typedef struct {
     RunnerHandle *handle;
     gboolean has_ended;
     Cond ended;
-    GError *error; /* Of Torpor's own, after which the step is taken again. */
+    GError *error; /* A failure of Torpor's own, after which the step is taken again. */
     /* Why the code has not passed, or NULL. */
     char *problem;
     gboolean blames_code;

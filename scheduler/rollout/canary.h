@@ -7,6 +7,6 @@
 #pragma once
 #include "scheduler/rollout/rollout_state.h"
 
-/* Yields until the runner has tried the code and is deleted, and then settles the ledger or turns it back.
- * ERR_ABORTED if the rollout has changed meanwhile, or the runner has been deleted by someone else. */
+/* Yields until the runner has tried the code and is deleted, and then promotes the rollout or rolls it back.
+ * ERR_ABORTED if the rollout has changed meanwhile, or someone else has deleted the runner. */
 gboolean canary_run(RolloutState *state, GError **error);

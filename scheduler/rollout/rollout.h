@@ -19,5 +19,5 @@ Api__Rollout *rollout_undo(SchedulerContext *context, const char *tenant,
 
 /* For the sweeper: sees that every rollout that has not ended is being driven. */
 gboolean rollouts_drive(SchedulerContext *context, GError **error);
-/* The same for one, in the background, if this scheduler is the sweeper. */
+/* Drives one rollout in the background, if this scheduler is the sweeper. */
 void rollout_drive(SchedulerContext *context, const char *tenant, const char *template);

@@ -47,8 +47,8 @@ gboolean rollout_state_is_active(const RolloutState *state)
     return state->rollout && !state->rollout->status->end_time_us;
 }
 
-/* Other regions hear of the verdict at the rollout's end, since the write that changes it may have the
- * template's stamp. */
+/* Other regions learn whether the code was rejected only at the rollout's end. A transaction may have one
+ * replication version, and the write that decides the rejection may need it for the template. */
 static gboolean write_rejection(const RolloutState *state, Txn *txn, GError **error)
 {
     const Api__Rollout *status = state->rollout->status;

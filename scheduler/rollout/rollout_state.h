@@ -13,7 +13,7 @@ typedef struct {
     int64_t template_revision, rollout_revision;
     gboolean template_has_changed;
     gboolean code_has_changed;      /* Other regions get the template's code, and nothing of its rollouts. */
-    gboolean rejection_has_changed; /* The rollout has just settled on its code, or taken that back. */
+    gboolean rejection_has_changed; /* The rollout has just promoted its code, or rejected it. */
 } RolloutState;
 
 /* Yields. The first four fields must be set. ERR_NOT_FOUND if there is no such template. */
@@ -23,9 +23,12 @@ gboolean rollout_state_check_unchanged(const RolloutState *state, GError **error
 /* Yields. ERR_ABORTED if either record has changed. */
 gboolean rollout_state_write(RolloutState *state, GError **error);
 
+/* Whether the template has a rollout that has not ended. */
 gboolean rollout_state_is_active(const RolloutState *state);
-/* The changes of phase. */
+/* Makes the rollout's code that of the template, so that every runner takes it when it is placed. */
 void rollout_state_promote(RolloutState *state);
-/* With `rejects_code`, the name alone no longer stands for the rollout's version. */
+/* Begins to take runners back to their earlier code. With `rejects_code`, the code's name alone no longer
+ * stands for the rollout's version. */
 void rollout_state_roll_back(RolloutState *state, char *problem, gboolean rejects_code);
+/* Ends the rollout, as complete or as rolled back. */
 void rollout_state_close(RolloutState *state);

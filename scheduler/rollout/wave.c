@@ -9,8 +9,8 @@
 #define RECHECK_MS 250
 #define PARALLEL_READS 16
 
-/* One that is not placed follows when it is. A rollout that has been taken back since begins no swap, as the
- * template is compared. */
+/* A runner that is not placed follows the rollout when it is placed. A rollout that has been undone meanwhile
+ * begins no swap, since the write compares the template. */
 static gboolean follow(RunnerChange *change, void *arg, GError **error)
 {
     const RolloutState *state = arg;

@@ -3,6 +3,7 @@
 #pragma once
 #include "scheduler/rollout/rollout_state.h"
 
-/* Yields until each runner has ended its swap or is out of reach, and then for the rollout's pause. It adds
- * the results to the ledger, which it may turn back. ERR_ABORTED if the rollout has changed meanwhile. */
+/* Yields until each runner has ended its swap or is unreachable, and then for the rollout's pause. It adds
+ * the results to the state, and may roll the rollout back. ERR_ABORTED if the rollout has changed meanwhile.
+ */
 gboolean wave_run(RolloutState *state, GError **error);

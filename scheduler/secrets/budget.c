@@ -117,8 +117,7 @@ gboolean budget_charge(const SchedulerContext *context, const char *node,
             ? budget_charge_token(context, charge->tenant, charge->account, node, arena, error)
             : NULL;
     if (!charge_token || !secret_equals(charge_token, charge->account))
-        return charge_token &&
-               fail(error, ERR_DENIED, "nothing has been lent to node %s on that account", node);
+        return charge_token && fail(error, ERR_DENIED, "node %s was given no secret of that account", node);
     RetryPolicy policy = {
         .kind = "a budget of tenant", .name = charge->tenant, .max_attempts = ATTEMPTS, .backs_off = TRUE
     };

@@ -12,7 +12,7 @@
 #define CLAIM_US (17 * SECOND_US)
 #define PAUSE_AFTER_FAILURE_US (3 * SECOND_US)
 #define SAVE_TIMEOUT_MS 60000
-/* If the server names no life. */
+/* The life of an access token whose server names none. */
 #define USUAL_LIFE_S 600
 #define LONGEST_LIFE_S (24 * 3600)
 
@@ -32,7 +32,7 @@ static char *basic_header(const Api__OAuth2 *settings)
     return g_strconcat("Authorization: Basic ", encoded, NULL);
 }
 
-static const char *vet(const void *reach, uint32_t address)
+static const char *check_address(const void *reach, uint32_t address)
 {
     return reach_vet(reach, address);
 }
@@ -52,11 +52,12 @@ static HttpCall *post_refresh(const SchedulerContext *context, const Api__OAuth2
                                                        .body = binary_from_string(form->str),
                                                        .timeout_ms = REQUEST_TIMEOUT_MS,
                                                        .limit_bytes = 64 * KIB,
-                                                       .vet = vet,
+                                                       .vet = check_address,
                                                        .vet_context = &context->reach });
 }
 
-/* A runner sees this message, so of the server's words it has only an error code of the standard's. */
+/* A runner sees this message, so it repeats nothing from the server but an error code that the standard
+ * defines. */
 static gboolean fail_refused(const json_t *answer, long status, GError **error)
 {
     static const char *const codes[] = { "invalid_request",
@@ -102,8 +103,8 @@ static gboolean trade(const SchedulerContext *context, Stored__SecretContent *co
     return TRUE;
 }
 
-/* After another write: a claim that has followed ours, or our own whose answer was lost. A secret that has
- * been set anew, or renewed further, stays. */
+/* Reads the secret again after another write, which may be a later claim or our own write whose answer was
+ * lost. A secret that has been set anew, or renewed further, is left alone. */
 static gboolean rebase(SchedulerContext *context, OpenSecret *secret, const char *traded, Arena *arena,
                        GError **error)
 {

@@ -32,8 +32,8 @@ static gboolean open_fresh(SchedulerContext *context, const Stored__Runner *runn
     }
 }
 
-/* The bridge holds requests against the credential that it knows, so it gets the secret only while the runner
- * has a credential that allows at least as much. */
+/* The bridge checks requests against the credential that it knows. So it gets the secret only while the
+ * runner has a credential that allows at least as much. */
 static const Api__Credential *find_credential(const Stored__Runner *runner,
                                               const Cluster__BorrowRequest *request, Arena *arena,
                                               GError **error)
@@ -66,7 +66,7 @@ Cluster__Loan *secret_lease_issue(SchedulerContext *context, const Stored__Runne
     Cluster__Loan *lease = message_new(arena, &cluster__loan__descriptor);
     if (credential->budget) {
         lease->account = budget_account(runner, credential, arena);
-        valid_ms = 0; /* Others draw on it too, so each request asks. */
+        valid_ms = 0; /* Other runners draw on the budget too, so the bridge asks for each request. */
     }
     OpenSecret secret;
     if ((credential->budget &&

@@ -1,4 +1,4 @@
-/* Lends a bridge the secret of one of a runner's credentials. */
+/* Gives a bridge the secret of one of a runner's credentials, for a limited time. */
 #pragma once
 #include "scheduler/state/context.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"

@@ -68,7 +68,7 @@ gboolean secret_seal(const SchedulerContext *context, const char *key, Stored__S
     return TRUE;
 }
 
-/* `stamp` is NULL for a write that other regions need not hear of. */
+/* `stamp` is the replication version, or NULL for a write that other regions need not learn of. */
 static gboolean write_secret(SchedulerContext *context, OpenSecret *secret, const Stored__Stamp *stamp,
                              Txn *txn, GError **error)
 {

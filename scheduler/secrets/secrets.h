@@ -14,11 +14,11 @@ typedef struct {
     Stored__SecretContent *content;
 } OpenSecret;
 
-/* `owner` is empty for the tenant's own. */
+/* Reads and decrypts a secret. `owner` is empty for a secret of the tenant's own. */
 gboolean secret_open(SchedulerContext *context, const char *tenant, const char *name, const char *owner,
                      OpenSecret *secret, Arena *arena, GError **error);
-/* Writes it back, and moves its revision on. ERR_ABORTED if another write came first. */
+/* Writes an open secret back, and updates its revision. ERR_ABORTED if another write came first. */
 gboolean secret_update(SchedulerContext *context, OpenSecret *secret, GError **error);
-/* Gives a record, which is to be under that key, an encoded SecretContent. */
+/* Encrypts an encoded SecretContent into the record that is to be stored under `key`. */
 gboolean secret_seal(const SchedulerContext *context, const char *key, Stored__Secret *record, Binary content,
                      Arena *arena, GError **error);

@@ -6,11 +6,12 @@
 #define RUN_TOKEN_AUDIENCE "torpor-bridge"
 #define IDENTITY_TOKEN_MS (300 * 1000L)
 
-/* It borrows from the record. */
+/* What the runner's bridge may reach, with its run token. The result borrows from the record. */
 Cluster__Grant *token_grant(const SchedulerContext *context, const Stored__Runner *runner, Arena *arena);
 /* ERR_UNAUTHENTICATED unless it is a run token of the runner's present epoch. It sets how long that is good
  * for. */
 gboolean token_check(const SchedulerContext *context, const Stored__Runner *runner, const char *token,
                      int64_t *left_ms, GError **error);
+/* Signs an identity token that names the runner to that audience. */
 char *token_for_audience(const SchedulerContext *context, const Stored__Runner *runner, const char *audience,
                          Arena *arena);

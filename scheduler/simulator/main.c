@@ -20,7 +20,7 @@
 static struct {
     int seed, nodes, runners, seconds;
     gboolean is_unfenced, checks_size;
-} options = { 1, 10, 0, 120 };
+} options = { .seed = 1, .nodes = 10, .seconds = 120 };
 
 typeof(fence_admits) __real_fence_admits, __wrap_fence_admits;
 

@@ -39,7 +39,7 @@ static void *insist(RpcChannel *channel, const char *method, const void *request
     }
 }
 
-static void *call_until_answered(RpcChannel *channel, const char *method, const void *request, Arena *arena)
+static void *call_or_fail(RpcChannel *channel, const char *method, const void *request, Arena *arena)
 {
     g_autoptr(GError) error = NULL;
     void *response = insist(channel, method, request, arena, &error);
@@ -56,7 +56,7 @@ static void send_message(RpcChannel *channel, const Api__Runner *runner, Arena *
     request.name = runner->name;
     request.idempotency_key = arena_printf(arena, "%s/%u", runner->name, ++count);
     request.data = binary_from_string(request.idempotency_key);
-    const Api__SendResponse *response = call_until_answered(channel, "Send", &request, arena);
+    const Api__SendResponse *response = call_or_fail(channel, "Send", &request, arena);
     observer_see_receipt(runner->id, response->input, request.idempotency_key);
 }
 
@@ -71,7 +71,7 @@ static gboolean act(RpcChannel *channel, const Api__Runner *runner)
     hibernate.name = wake.name = delete.name = runner->name;
     delete.id = runner->id;
     if (chance(0.03))
-        return !call_until_answered(channel, "DeleteRunnerInstance", &delete, arena);
+        return !call_or_fail(channel, "DeleteRunnerInstance", &delete, arena);
     if (chance(0.1))
         rpc_call(channel, "HibernateRunner", &hibernate, between(1, 2000), arena, &ignored);
     else if (chance(0.1))
@@ -95,7 +95,7 @@ static void run_application(void *unused)
         }
         request.name = request.idempotency_key = arena_printf(users.arena, "runner-%u", ++count);
         request.template_ = templates[chance(0.2)];
-        runner = call_until_answered(channel, "CreateRunnerInstance", &request, users.arena);
+        runner = call_or_fail(channel, "CreateRunnerInstance", &request, users.arena);
     }
     if (runner)
         g_ptr_array_add(users.survivors, (void *)runner);
@@ -203,8 +203,12 @@ static void run_operator(void *unused)
 
 void users_start(Machine *const *machines, size_t machine_count, size_t applications, size_t operators)
 {
-    users = (typeof(users)){ connect_to_api(),         machines,          machine_count,
-                             applications + operators, g_ptr_array_new(), arena_new() };
+    users = (typeof(users)){ .channel = connect_to_api(),
+                             .machines = machines,
+                             .machine_count = machine_count,
+                             .busy = applications + operators,
+                             .survivors = g_ptr_array_new(),
+                             .arena = arena_new() };
     for (size_t i = 0; i < G_N_ELEMENTS(templates); i++) {
         Api__ApplyTemplateRequest request = API__APPLY_TEMPLATE_REQUEST__INIT;
         Api__Template *template = request.template_ = message_new(users.arena, &api__template__descriptor);
@@ -212,7 +216,7 @@ void users_start(Machine *const *machines, size_t machine_count, size_t applicat
         template->resources = message_new(users.arena, &api__resources__descriptor);
         template->resources->memory_bytes = (i + 1) * GIB;
         message_append(users.arena, template, command, "model");
-        call_until_answered(users.channel, "ApplyTemplate", &request, users.arena);
+        call_or_fail(users.channel, "ApplyTemplate", &request, users.arena);
     }
     for (size_t i = 0; i < applications + operators; i++)
         coro_spawn(i < applications ? run_application : run_operator, NULL);

@@ -91,7 +91,7 @@ void world_spawn(Process *process, LoopFunc func, void *arg)
 
 void world_at(int64_t time, Process *process, LoopFunc func, void *arg)
 {
-    enqueue(g_memdup2(&(struct event){ NULL, arg, func, process }, sizeof(struct event)),
+    enqueue(g_memdup2(&(struct event){ .arg = arg, .once = func, .process = process }, sizeof(struct event)),
             MAX(time, world.now));
 }
 
@@ -106,7 +106,8 @@ struct event *event_new(struct event_base *base, evutil_socket_t fd, short event
                         void *arg)
 {
     g_assert(fd < 0);
-    return g_memdup2(&(struct event){ callback, arg, NULL, world.current }, sizeof(struct event));
+    return g_memdup2(&(struct event){ .callback = callback, .arg = arg, .process = world.current },
+                     sizeof(struct event));
 }
 
 int event_add(struct event *event, const struct timeval *timeout)

@@ -27,9 +27,9 @@ typedef struct {
     struct RemoteRegions *remote_regions;
     const struct JwtKey *signing_key;
     struct Outbox *outbox;     /* For the audit events of the API. */
-    HttpClient *outward;       /* To tenants' servers, */
-    Reach reach;               /* which must be within this. */
-    GHashTable *runner_caches; /* Those in use, by TENANT/NAME. */
+    HttpClient *outward;       /* The client for calls to tenants' servers. */
+    Reach reach;               /* The addresses that those calls may reach. */
+    GHashTable *runner_caches; /* What the open handles of each runner share, by TENANT/NAME. */
     gboolean is_sweeper;       /* See sweeper.h. */
     int64_t sweeper_since;     /* On the monotonic clock. */
     ReceiptLease receipt_leases[2];

@@ -5,7 +5,8 @@
 #include "common/base/arena.h"
 #include "torpor/stored/v1/records.pb-c.h"
 
-/* Each followed by TENANT/NAME. The first two share a prefix, so that one watch has both. */
+/* Each followed by TENANT/NAME. A runner's record and its mailbox share a prefix, so that one watch has both.
+ */
 #define KEYS_RUNNER_STATE "torpor/runners/"
 #define KEYS_RUNNERS KEYS_RUNNER_STATE "record/"
 #define KEYS_MAILBOXES KEYS_RUNNER_STATE "mailbox/"
@@ -42,7 +43,9 @@
 #define KEYS_SNAPSHOTS "torpor/snapshots/"
 #define KEYS_MEMBERS "torpor/members/"
 #define KEYS_GC_PENDING "torpor/litter/"
-#define KEYS_GC_URGENT "torpor/trash/" /* Litter of a deleted runner, which is more urgent. */
+#define KEYS_GC_URGENT                                                                                       \
+    "torpor/trash/" /* Marks the family of a deleted runner, which is collected sooner.                      \
+                     */
 
 /* Each followed by NAME. */
 #define KEYS_FLEET "torpor/nodes/"
@@ -58,13 +61,13 @@
 #define KEYS_AUDIT_FULL "torpor/audit/full/"
 
 #define KEYS_DUE "torpor/due/"             /* TIME/TENANT/NAME. */
-#define KEYS_EXPIRY "torpor/expiry/"       /* The same. */
+#define KEYS_EXPIRY "torpor/expiry/"       /* TIME/TENANT/NAME. */
 #define KEYS_LEFT "torpor/left/"           /* NODE/TENANT/ID. */
 #define KEYS_REMOVALS "torpor/removals/"   /* NODE/ID. */
 #define KEYS_ARRIVALS "torpor/moves/in/"   /* The id of the move. */
-#define KEYS_VERSIONS "torpor/stamps/"     /* LANE/, then the key of the record. */
-#define KEYS_STREAMS "torpor/lanes/"       /* LANE. */
-#define KEYS_CURSORS "torpor/cursors/"     /* REGION/LANE. */
+#define KEYS_VERSIONS "torpor/stamps/"     /* STREAM/, then the key of the record. */
+#define KEYS_STREAMS "torpor/lanes/"       /* STREAM. */
+#define KEYS_CURSORS "torpor/cursors/"     /* REGION/STREAM. */
 #define KEYS_LIFECYCLE "torpor/lifecycle/" /* TIME-, then a runner's id or a node's name. */
 #define KEYS_KEYRINGS "torpor/keyrings/"   /* The digest of a scheduler's name and address. */
 #define KEY_LIFECYCLE_TRIM KEYS_LIFECYCLE "trim"
@@ -105,7 +108,7 @@ static inline char *key_of_snapshot(Arena *arena, const Stored__Runner *runner, 
     return key_numbered(arena, key_of_member(arena, KEYS_SNAPSHOTS, runner), id);
 }
 
-/* The folder of the pointers to the runners on which a rollout has failed. */
+/* The folder of the index keys to the runners on which a rollout has failed. */
 static inline char *key_of_failures(Arena *arena, const char *tenant, const char *template, int64_t rollout)
 {
     return arena_printf(arena, KEYS_ROLLOUT_FAILURES "%s/%s/%020" PRId64 "/", tenant, template, rollout);

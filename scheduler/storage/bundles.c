@@ -94,7 +94,7 @@ static gboolean delete_version(const Sweep *sweep, const Version *version, GErro
 }
 
 /* The newest version of a name keeps its number from being given again, and the newest that has not been
- * taken back is what the name alone stands for. */
+ * rejected is what the name alone stands for. */
 static gboolean is_kept_by_name(const Sweep *sweep, guint index)
 {
     const Api__Code *code = g_array_index(sweep->versions, Version, index).record->code;

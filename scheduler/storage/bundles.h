@@ -5,5 +5,5 @@
 
 gboolean bundles_collect(SchedulerContext *context, const char *tenant, Api__CollectGarbageResponse *tally,
                          GError **error);
-/* For every tenant. */
+/* Collects the code of every tenant. */
 gboolean bundles_collect_all(SchedulerContext *context, GError **error);

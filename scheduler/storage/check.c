@@ -1,4 +1,4 @@
-/* The collector may run meanwhile, so what fails is damage only if it is still needed afterwards. */
+/* The garbage collector may run meanwhile, so what fails is damage only if it is still needed afterwards. */
 #include "scheduler/storage/check.h"
 
 #include "scheduler/mailbox/mailbox.h"

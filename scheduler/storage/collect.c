@@ -164,13 +164,13 @@ static gboolean collect_family(Collection collection, GError **error)
     return TRUE;
 }
 
-/* ---- Led by litter */
+/* ---- Led by GC marks */
 
 typedef struct {
     SchedulerContext *context;
     const char *prefix;
     int64_t age_us;
-    /* The last collection, which covers the litter that is older than its start. */
+    /* The last collection, which covers the GC marks that is older than its start. */
     char *family;
     int64_t revision;
 } Round;

@@ -3,8 +3,9 @@
 #pragma once
 #include "scheduler/state/context.h"
 
-/* For the families that have lost a runner, and for those that have dropped a snapshot. */
+/* Collects the families that have lost a runner. */
 gboolean collect_urgent(SchedulerContext *context, GError **error);
+/* Collects the families that have dropped a snapshot. */
 gboolean collect_pending(SchedulerContext *context, GError **error);
 
 /* For every family that the tenant has objects of, and for its code and images. `report` is called after

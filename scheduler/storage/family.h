@@ -13,7 +13,7 @@ typedef struct {
     GArray *roots;       /* Every snapshot that must restore. */
 } Family;
 
-/* Yields. */
+/* Yields. Reads the family with this id. */
 Family *family_read(const SchedulerContext *context, const char *tenant, const char *id, GError **error);
 void family_free(Family *family);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Family, family_free)

@@ -4,5 +4,5 @@
 
 gboolean image_gc_collect(SchedulerContext *context, const char *tenant, Api__CollectGarbageResponse *tally,
                           GError **error);
-/* For every tenant. */
+/* Collects the images of every tenant. */
 gboolean image_gc_collect_all(SchedulerContext *context, GError **error);

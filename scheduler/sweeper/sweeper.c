@@ -36,7 +36,9 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    gboolean (*run)(Sweeper *sweeper, GError **error);
+    /* A sweep sets `run`, or `run_with_state` if it remembers something between its runs. */
+    gboolean (*run)(SchedulerContext *context, GError **error);
+    gboolean (*run_with_state)(Sweeper *sweeper, GError **error);
     int64_t interval_ms;
     Sweeper *sweeper;
     Cond *prompt;       /* If set, its broadcast ends the interval. */
@@ -91,64 +93,28 @@ static void keep_campaigning(void *arg)
     } while (coro_sleep(ELECTION_MS));
 }
 
-static gboolean find_lost_nodes(Sweeper *sweeper, GError **error)
-{
-    return loss_find(sweeper->context, error);
-}
-
-static gboolean forget_nodes(Sweeper *sweeper, GError **error)
-{
-    return loss_forget(sweeper->context, error);
-}
-
 static gboolean drive_drains(Sweeper *sweeper, GError **error)
 {
     drains_drive(sweeper->context, sweeper->drains);
     return TRUE;
 }
 
-static gboolean trim_lifecycle(Sweeper *sweeper, GError **error)
+static gboolean trim_lifecycle(SchedulerContext *context, GError **error)
 {
-    return lifecycle_log_trim(sweeper->context->lifecycle_log,
-                              sweeper->context->config->keep_lifecycle_events, error);
+    return lifecycle_log_trim(context->lifecycle_log, context->config->keep_lifecycle_events, error);
 }
 
-static gboolean drive_runners(Sweeper *sweeper, GError **error)
+static gboolean drive_runners(SchedulerContext *context, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    g_autoptr(GArray) runners = fleet_list_needing_reconcile(sweeper->context->fleet, arena);
+    g_autoptr(GArray) runners = fleet_list_needing_reconcile(context->fleet, arena);
     for (guint i = 0; i < runners->len; i++) {
         const ActiveRunner *runner = &g_array_index(runners, ActiveRunner, i);
         g_autoptr(RunnerHandle) handle =
-            runner_open(sweeper->context, runner->tenant, runner->name, SCOPE_ALL_RUNNERS);
+            runner_open(context, runner->tenant, runner->name, SCOPE_ALL_RUNNERS);
         reconcile_soon(handle);
     }
     return TRUE;
-}
-
-static gboolean deliver_removals(Sweeper *sweeper, GError **error)
-{
-    return removals_deliver(sweeper->context, error);
-}
-
-static gboolean record_revision(Sweeper *sweeper, GError **error)
-{
-    return continuity_record(sweeper->context, error);
-}
-
-static gboolean archive_logs(Sweeper *sweeper, GError **error)
-{
-    return log_archive_old_tails(sweeper->context, error);
-}
-
-static gboolean archive_audit(Sweeper *sweeper, GError **error)
-{
-    return audit_log_archive(sweeper->context, error);
-}
-
-static gboolean expire_audit(Sweeper *sweeper, GError **error)
-{
-    return audit_log_expire(sweeper->context, error);
 }
 
 static gboolean close_departed(Sweeper *sweeper, GError **error)
@@ -156,59 +122,14 @@ static gboolean close_departed(Sweeper *sweeper, GError **error)
     return audit_log_close_departed(sweeper->context, &sweeper->departed_revision, error);
 }
 
-static gboolean sweep_urgent_garbage(Sweeper *sweeper, GError **error)
-{
-    return collect_urgent(sweeper->context, error);
-}
-
-static gboolean sweep_pending_garbage(Sweeper *sweeper, GError **error)
-{
-    return collect_pending(sweeper->context, error);
-}
-
-static gboolean collect_code(Sweeper *sweeper, GError **error)
-{
-    return bundles_collect_all(sweeper->context, error);
-}
-
-static gboolean collect_images(Sweeper *sweeper, GError **error)
-{
-    return image_gc_collect_all(sweeper->context, error);
-}
-
-static gboolean drive_rollouts(Sweeper *sweeper, GError **error)
-{
-    return rollouts_drive(sweeper->context, error);
-}
-
 static gboolean update_allowances(Sweeper *sweeper, GError **error)
 {
     return allowances_update(sweeper->allowances, error);
 }
 
-static gboolean fire_timers(Sweeper *sweeper, GError **error)
+static gboolean fire_timers(SchedulerContext *context, GError **error)
 {
-    return timers_fire(sweeper->context, TICK_MS, reconcile_if_due, error);
-}
-
-static gboolean expire_runners(Sweeper *sweeper, GError **error)
-{
-    return runners_expire(sweeper->context, error);
-}
-
-static gboolean collect_tokens(Sweeper *sweeper, GError **error)
-{
-    return api_tokens_collect(sweeper->context, error);
-}
-
-static gboolean drive_moves(Sweeper *sweeper, GError **error)
-{
-    return departures_drive(sweeper->context, error);
-}
-
-static gboolean tidy_moves(Sweeper *sweeper, GError **error)
-{
-    return arrivals_tidy(sweeper->context, error);
+    return timers_fire(context, TICK_MS, reconcile_if_due, error);
 }
 
 /* Keeps one interval of history, for watches and for lists in progress. */
@@ -235,13 +156,16 @@ static int64_t last_tick_within(int64_t interval_ms)
 static void keep_sweeping(void *arg)
 {
     const Sweep *sweep = arg;
-    const SchedulerContext *context = sweep->sweeper->context;
+    SchedulerContext *context = sweep->sweeper->context;
     Lookout *lookout = sweep->prefix ? lookout_start(context->etcd, sweep->prefix) : NULL;
     for (Cond never = { 0 };;) {
         cond_wait(sweep->prompt ? sweep->prompt : &never, last_tick_within(sweep->interval_ms));
+        if (!context->is_sweeper || (lookout && !lookout_sees_keys(lookout)))
+            continue;
         g_autoptr(GError) error = NULL;
-        if (context->is_sweeper && (!lookout || lookout_sees_keys(lookout)) &&
-            !sweep->run(sweep->sweeper, &error) && !error_is(error, ERR_ABORTED))
+        gboolean ok =
+            sweep->run ? sweep->run(context, &error) : sweep->run_with_state(sweep->sweeper, &error);
+        if (!ok && !error_is(error, ERR_ABORTED))
             log_warning("%s: %s", sweep->name, error->message);
     }
 }
@@ -254,49 +178,54 @@ void sweeper_start(SchedulerContext *context)
     sweeper->allowances = allowances_follow(context);
     const Sweep sweeps[] = {
         { .name = "find lost nodes",
-          .run = find_lost_nodes,
+          .run = loss_find,
           .interval_ms = TICK_MS,
           .prompt = fleet_alarm(context->fleet) },
         { .name = "drive runners",
           .run = drive_runners,
           .interval_ms = 2000,
           .prompt = fleet_alarm(context->fleet) },
-        { .name = "deliver removals", .run = deliver_removals, .interval_ms = 1000, .prefix = KEYS_REMOVALS },
-        { .name = "note etcd's revision in the store", .run = record_revision, .interval_ms = 30000 },
-        { .name = "drive drains", .run = drive_drains, .interval_ms = TICK_MS },
-        { .name = "forget removed nodes", .run = forget_nodes, .interval_ms = 1000 },
+        { .name = "deliver removals", .run = removals_deliver, .interval_ms = 1000, .prefix = KEYS_REMOVALS },
+        { .name = "note etcd's revision in the store", .run = continuity_record, .interval_ms = 30000 },
+        { .name = "drive drains", .run_with_state = drive_drains, .interval_ms = TICK_MS },
+        { .name = "forget removed nodes", .run = loss_forget, .interval_ms = 1000 },
         { .name = "trim lifecycle events", .run = trim_lifecycle, .interval_ms = 5000 },
-        { .name = "seal logs",
-          .run = archive_logs,
+        { .name = "archive logs",
+          .run = log_archive_old_tails,
           .interval_ms = MAX((int64_t)context->config->seal_age_ms / 2, 500) },
         { .name = "seal audit events",
-          .run = archive_audit,
+          .run = audit_log_archive,
           .interval_ms = CLAMP((int64_t)context->config->seal_age_ms / 2, 500, 5000) },
         { .name = "expire audit events",
-          .run = expire_audit,
+          .run = audit_log_expire,
           .interval_ms = CLAMP((int64_t)context->config->audit_retention_ms / 4, 500, 600000) },
-        { .name = "hear nodes out", .run = close_departed, .interval_ms = 3000, .prefix = KEYS_LEFT },
-        { .name = "empty the trash",
-          .run = sweep_urgent_garbage,
+        { .name = "collect the last audit events of runners that left a node",
+          .run_with_state = close_departed,
+          .interval_ms = 3000,
+          .prefix = KEYS_LEFT },
+        { .name = "collect the garbage of deleted runners",
+          .run = collect_urgent,
           .interval_ms = 2000,
           .prefix = KEYS_GC_URGENT },
         { .name = "collect garbage",
-          .run = sweep_pending_garbage,
+          .run = collect_pending,
           .interval_ms = (int64_t)context->config->gc_interval_ms },
         { .name = "collect code",
-          .run = collect_code,
+          .run = bundles_collect_all,
           .interval_ms = MIN((int64_t)context->config->code_retention_ms / 4, 3600000) },
-        { .name = "collect images", .run = collect_images, .interval_ms = HOUR_MS },
-        { .name = "drive rollouts", .run = drive_rollouts, .interval_ms = 500, .prefix = KEYS_ROLLING },
-        { .name = "apply changed rules and credentials", .run = update_allowances, .interval_ms = TICK_MS },
+        { .name = "collect images", .run = image_gc_collect_all, .interval_ms = HOUR_MS },
+        { .name = "drive rollouts", .run = rollouts_drive, .interval_ms = 500, .prefix = KEYS_ROLLING },
+        { .name = "apply changed rules and credentials",
+          .run_with_state = update_allowances,
+          .interval_ms = TICK_MS },
         { .name = "fire timers", .run = fire_timers, .interval_ms = TICK_MS, .prefix = KEYS_DUE },
-        { .name = "expire runners", .run = expire_runners, .interval_ms = 1000, .prefix = KEYS_EXPIRY },
-        { .name = "forget expired tokens", .run = collect_tokens, .interval_ms = HOUR_MS },
-        { .name = "drive moves", .run = drive_moves, .interval_ms = TICK_MS, .prefix = KEYS_DEPARTURES },
+        { .name = "expire runners", .run = runners_expire, .interval_ms = 1000, .prefix = KEYS_EXPIRY },
+        { .name = "forget expired tokens", .run = api_tokens_collect, .interval_ms = HOUR_MS },
+        { .name = "drive moves", .run = departures_drive, .interval_ms = TICK_MS, .prefix = KEYS_DEPARTURES },
         { .name = "tidy after moves",
-          .run = tidy_moves,
+          .run = arrivals_tidy,
           .interval_ms = remote_regions_count(context) ? 2000 : 10000 },
-        { .name = "compact etcd", .run = compact, .interval_ms = 30000 },
+        { .name = "compact etcd", .run_with_state = compact, .interval_ms = 30000 },
     };
     coro_spawn(keep_campaigning, sweeper);
     for (size_t i = 0; i < G_N_ELEMENTS(sweeps); i++) {

@@ -71,7 +71,7 @@ gboolean node_stop_runner(const SchedulerContext *context, const Stored__Runner 
     return !error;
 }
 
-/* A node that has no lease passes nothing, and gets its next lease only together with the new rules. */
+/* A node without a lease lets no traffic pass, and gets its next lease only together with the new rules. */
 gboolean node_push_egress(const SchedulerContext *context, const Stored__Runner *runner, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();

@@ -4,7 +4,7 @@
 #include "scheduler/state/cluster/fleet.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
-/* For how long after its drain a node counts as having had its turn. */
+/* For this long after its drain, a node counts as unlikely to be drained again. */
 #define FRESH_US (6 * G_TIME_SPAN_HOUR)
 #define NODES_ASKED 4
 #define ASK_TIMEOUT_MS 1000
@@ -70,38 +70,39 @@ static gboolean suits(const NodeInfo *node_info, const Api__Template *spec)
 typedef struct {
     char *name;
     double order;
-} Prospect;
+} RankedNode;
 
-static int compare_prospects(const void *a, const void *b)
+static int compare_ranks(const void *a, const void *b)
 {
-    double difference = ((const Prospect *)a)->order - ((const Prospect *)b)->order;
+    double difference = ((const RankedNode *)a)->order - ((const RankedNode *)b)->order;
     return (difference > 0) - (difference < 0);
 }
 
-/* Only a node knows of idle runners that are not frozen, so all get their turn, by lot. */
+/* Only a node knows which of its runners are idle but not frozen, so the nodes are asked in a partly random
+ * order. */
 char *place_make_room(const SchedulerContext *context, const Stored__Runner *runner, Arena *arena)
 {
     g_autoptr(GArray) node_infos = fleet_nodes(context->fleet);
-    g_autoptr(GArray) prospects = g_array_new(FALSE, FALSE, sizeof(Prospect));
+    g_autoptr(GArray) ranked_nodes = g_array_new(FALSE, FALSE, sizeof(RankedNode));
     for (guint i = 0; i < node_infos->len; i++) {
         const NodeInfo *node_info = &g_array_index(node_infos, NodeInfo, i);
         const char *name = node_info->record->name;
         if (!suits(node_info, runner->spec) ||
             (*runner->wanted_node && !g_str_equal(runner->wanted_node, name)))
             continue;
-        Prospect prospect = { .name = arena_strdup(arena, name), .order = g_random_double() };
-        prospect.order -= g_str_equal(name, runner->next_node)   ? 4
-                          : g_str_equal(name, runner->last_node) ? 2
-                          : node_info->frozen                    ? 0.5
-                                                                 : 0;
-        g_array_append_val(prospects, prospect);
+        RankedNode ranked = { .name = arena_strdup(arena, name), .order = g_random_double() };
+        ranked.order -= g_str_equal(name, runner->next_node)   ? 4
+                        : g_str_equal(name, runner->last_node) ? 2
+                        : node_info->frozen                    ? 0.5
+                                                               : 0;
+        g_array_append_val(ranked_nodes, ranked);
     }
-    g_array_sort(prospects, compare_prospects);
-    for (guint i = 0; i < MIN(prospects->len, NODES_ASKED); i++) {
+    g_array_sort(ranked_nodes, compare_ranks);
+    for (guint i = 0; i < MIN(ranked_nodes->len, NODES_ASKED); i++) {
         g_autoptr(GError) refusal = NULL;
-        if (fleet_call(context->fleet, g_array_index(prospects, Prospect, i).name, "MakeRoom",
+        if (fleet_call(context->fleet, g_array_index(ranked_nodes, RankedNode, i).name, "MakeRoom",
                        runner->spec->resources, ASK_TIMEOUT_MS, arena, &refusal))
-            return g_array_index(prospects, Prospect, i).name;
+            return g_array_index(ranked_nodes, RankedNode, i).name;
     }
     return NULL;
 }

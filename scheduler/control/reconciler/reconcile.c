@@ -35,7 +35,8 @@ static gboolean record(RunnerHandle *handle, const Stored__Runner *runner, Trigg
     return view != NULL;
 }
 
-/* What may pass, or be different on another node, is tried again; then this fails, for a pause. */
+/* A retryable failure leaves the runner unplaced and returns an error, so that the reconciler pauses before
+ * it tries again. Any other failure fails the runner. */
 static gboolean record_failure(const Work *work, const Stored__Runner *runner, gboolean is_retryable,
                                const GError *failure, GError **error)
 {
@@ -69,7 +70,7 @@ static gboolean try_placing(RunnerChange *change, void *arg, GError **error)
         return FALSE;
     if (!access_check_pool(change->context->access, runner->tenant, runner->spec->pool, &placing->failure) ||
         !quota_check_waking(change, &placing->failure))
-        error_recode(&placing->failure, ERR_DENIED); /* To make room on a node would not help. */
+        error_recode(&placing->failure, ERR_DENIED); /* Making room on a node would not help. */
     else if (place_runner(change, (PlacementHints){ .failures = placing->work->failures }, &placing->failure))
         return rebase_at_start(change, error);
     placing->wanting = message_clone(placing->arena, runner);
@@ -77,7 +78,8 @@ static gboolean try_placing(RunnerChange *change, void *arg, GError **error)
     return TRUE;
 }
 
-/* The same node is asked again, or each in turn would hibernate runners while the first is at it. */
+/* Asks the same node again. Otherwise one node after another would hibernate runners while the first is still
+ * at it. */
 static void make_room(Work *work, Stored__Runner *runner, Arena *arena)
 {
     runner->next_node = *work->room_maker ? work->room_maker : runner->next_node;

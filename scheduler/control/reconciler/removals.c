@@ -4,7 +4,7 @@
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
 #define STOP_TIMEOUT_MS 30000
-/* A node that is away for longer sets the disk aside, and deletes it in time. */
+/* A node that is unreachable for longer than this sets the disk aside, and deletes it later by itself. */
 #define KEPT_US (30 * G_TIME_SPAN_DAY)
 
 void removal_add(RunnerChange *change)

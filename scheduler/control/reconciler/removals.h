@@ -1,5 +1,5 @@
-/* A node deletes a disk that has unstored work only on an order that names the runner. If the node is away
- * when its runner is deleted, the order waits in etcd. */
+/* A node deletes a disk that has unstored work only on an order that names the runner. If the node is
+ * unreachable when its runner is deleted, the order waits in etcd. */
 #pragma once
 #include "scheduler/state/runners/handle.h"
 

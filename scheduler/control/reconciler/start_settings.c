@@ -7,7 +7,8 @@
 #include "scheduler/state/catalog/templates.h"
 #include "scheduler/state/runners/snapshots.h"
 
-/* A rollout changes the template before its last look at the placed runners, so none can slip between. */
+/* A rollout changes the template before its last look at the placed runners, and this write compares the
+ * template. So no runner misses the rollout. */
 gboolean swap_follow_at_start(RunnerChange *change, GError **error)
 {
     const Stored__Template *template =

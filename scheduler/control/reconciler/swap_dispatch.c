@@ -34,45 +34,46 @@ typedef struct {
     Cluster__SwapRunnerRequest request;
     gboolean has_ended;
     GError *error;
-} Order;
+} SwapCall;
 
-static void place_order(void *arg)
+static void call_node(void *arg)
 {
-    Order *order = arg;
+    SwapCall *swap_call = arg;
     g_autoptr(Arena) arena = arena_new();
-    fleet_call(order->handle->context->fleet, order->node, "SwapRunner", &order->request, TRANSFER_TIMEOUT_MS,
-               arena, &order->error);
-    order->has_ended = TRUE;
-    cond_broadcast(order->handle->changed);
+    fleet_call(swap_call->handle->context->fleet, swap_call->node, "SwapRunner", &swap_call->request,
+               TRANSFER_TIMEOUT_MS, arena, &swap_call->error);
+    swap_call->has_ended = TRUE;
+    cond_broadcast(swap_call->handle->changed);
 }
 
-static gboolean still_stands(const Order *order, const Stored__Runner *runner)
+static gboolean is_still_wanted(const SwapCall *swap_call, const Stored__Runner *runner)
 {
-    const Stored__Swap *ordered = order->request.plan->swap;
+    const Stored__Swap *ordered = swap_call->request.plan->swap;
     return swap_is_under_way(runner, ordered->id) && runner->state == STATE_RUNNING &&
-           runner->epoch == order->request.instance->epoch &&
+           runner->epoch == swap_call->request.instance->epoch &&
            !(runner->swap->patience && message_differs(ordered->patience, runner->swap->patience));
 }
 
-/* An order that no longer stands is cancelled, so that nothing waits for its check. */
+/* A call for a swap that has been replaced is cancelled, so that nothing waits for the node to check that
+ * code. */
 gboolean swap_dispatch(RunnerHandle *handle, const RunnerView *view, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    Order order = { .handle = handle,
-                    .node = view->runner->node,
-                    .request = CLUSTER__SWAP_RUNNER_REQUEST__INIT };
-    order.request.instance = instance_of(view->runner, arena);
-    if (!(order.request.plan = swap_plan_of(handle->context, view, arena, error)))
+    SwapCall swap_call = { .handle = handle,
+                           .node = view->runner->node,
+                           .request = CLUSTER__SWAP_RUNNER_REQUEST__INIT };
+    swap_call.request.instance = instance_of(view->runner, arena);
+    if (!(swap_call.request.plan = swap_plan_of(handle->context, view, arena, error)))
         return FALSE;
-    Coro *caller = coro_start(place_order, &order);
+    Coro *caller = coro_start(call_node, &swap_call);
     g_autoptr(RunnerView) now = g_rc_box_acquire((RunnerView *)view);
-    while (!order.has_ended && still_stands(&order, now->runner) &&
+    while (!swap_call.has_ended && is_still_wanted(&swap_call, now->runner) &&
            runner_await_change(handle, &now, deadline_in(RECHECK_MS), error))
         ;
     coro_stop(caller);
-    g_autoptr(GError) cause = order.error;
-    if (*error || !still_stands(&order, now->runner))
+    g_autoptr(GError) cause = swap_call.error;
+    if (*error || !is_still_wanted(&swap_call, now->runner))
         return !*error;
-    /* The node may have told another scheduler. */
+    /* The node may have reported the swap's end to another scheduler, so the runner is read again. */
     return (!cause || fail_with(error, cause)) && view_replace(&now, runner_read(handle, error));
 }

@@ -12,7 +12,7 @@ typedef struct {
     int64_t node_revision;
 } Transition;
 
-/* Only a commit shows that a process has heard why it started. */
+/* Only a commit shows that a process has learned why it was started. */
 static gboolean has_unreported_start_reason(const RunnerChange *change)
 {
     const Stored__Runner *runner = change->before->runner;

@@ -29,8 +29,8 @@ gboolean instance_check(const Cluster__Instance *instance, GError **error)
     return name_check("tenant", instance->tenant, error) && name_check("runner", instance->name, error);
 }
 
-/* A removed node stays so, even if its record has gone, until its agent starts again. One that returns before
- * its runners have all been given up keeps the rest. */
+/* A removed node stays removed, even if its record has gone, until its agent starts again. A node that
+ * returns before all its runners have been recovered keeps the rest. */
 static void update_removed(const Heartbeat *heartbeat, NodeChange *change)
 {
     Stored__Node *node = &change->node;
@@ -42,7 +42,7 @@ static void update_removed(const Heartbeat *heartbeat, NodeChange *change)
 }
 
 /* Writing the record also stops any recovery that is about to rely on the node's loss. */
-static gboolean take_in(NodeChange *change, void *arg, GError **error)
+static gboolean register_node(NodeChange *change, void *arg, GError **error)
 {
     const Heartbeat *heartbeat = arg;
     const Stored__Node *told = heartbeat->request->node;
@@ -69,8 +69,8 @@ static gboolean take_in(NodeChange *change, void *arg, GError **error)
     return !change->after_conflict || fail(error, ERR_UNAVAILABLE, "another write for the node came first");
 }
 
-/* A key keeps its first lease. If a request that arrives late gave it another, the node would go on renewing
- * one that no longer keeps it alive. */
+/* The node's key keeps its first lease. If a late request gave it another, the node would go on renewing a
+ * lease that no longer keeps it alive. */
 static gboolean obtain_lease(Heartbeat *heartbeat, GError **error)
 {
     Etcd *etcd = heartbeat->context->etcd;
@@ -87,11 +87,11 @@ static gboolean obtain_lease(Heartbeat *heartbeat, GError **error)
     return !*error;
 }
 
-static gboolean enlist(Heartbeat *heartbeat, GError **error)
+static gboolean lease_and_register(Heartbeat *heartbeat, GError **error)
 {
     const Stored__Node *told = heartbeat->request->node;
     if (!name_check("pool", told->pool, error) || !obtain_lease(heartbeat, error) ||
-        !node_record_change(heartbeat->context, heartbeat->node, take_in, heartbeat, error))
+        !node_record_change(heartbeat->context, heartbeat->node, register_node, heartbeat, error))
         return FALSE;
     log_node(info, heartbeat->node, "it is ready");
     return TRUE;
@@ -104,7 +104,8 @@ static gboolean keep_lease(Heartbeat *heartbeat, GError **error)
     if (heartbeat->request->lease &&
         etcd_lease_renew(heartbeat->context->etcd, heartbeat->request->lease, &cause))
         return TRUE;
-    return !cause || error_is(cause, ERR_NOT_FOUND) ? enlist(heartbeat, error) : fail_with(error, cause);
+    return !cause || error_is(cause, ERR_NOT_FOUND) ? lease_and_register(heartbeat, error)
+                                                    : fail_with(error, cause);
 }
 
 static gboolean take_health(NodeChange *change, void *health, GError **error)
@@ -135,8 +136,8 @@ static gboolean read_runner(RunnerHandle *handle, const char *id, RunnerView **v
     return !cause || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
 }
 
-/* The mirror lags. Under an unbroken lease that only delays the end of an instance that is fenced off; after
- * a break the node is about to thaw what stands, so etcd is asked. */
+/* The cache lags. While the node's lease is unbroken, that only delays the end of an instance that is fenced
+ * off anyway. After a break the node is about to thaw its instances, so etcd is asked. */
 static gboolean is_as_mirrored(const Heartbeat *heartbeat, const Cluster__Instance *instance)
 {
     const ActiveRunner *active =
@@ -156,9 +157,10 @@ static gboolean are_all_as_mirrored(const Heartbeat *heartbeat)
            fleet_node(heartbeat->context->fleet, heartbeat->node).placed.of[LOAD_RUNNERS];
 }
 
-/* `runner` is NULL if etcd does not have it. After a restore, the node's epochs may be from another history.
- */
-static void call_stale(const Heartbeat *heartbeat, Cluster__Instance *instance, const Stored__Runner *runner)
+/* Tells the node that the instance is stale. `runner` is NULL if etcd does not have it. After a restore of
+ * etcd, the node's epochs may be from another history. */
+static void report_stale(const Heartbeat *heartbeat, Cluster__Instance *instance,
+                         const Stored__Runner *runner)
 {
     const Stored__Identity *seen = heartbeat->request->identity;
     message_append(heartbeat->arena, heartbeat->response, stale, instance);
@@ -183,7 +185,7 @@ static gboolean check_listed(void *arg, size_t index, GError **error)
     if (!read_runner(handle, instance->id, &view, error))
         return FALSE;
     if (!view || !fence_admits(view->runner, instance->epoch, heartbeat->node))
-        call_stale(heartbeat, instance, view ? view->runner : NULL);
+        report_stale(heartbeat, instance, view ? view->runner : NULL);
     else if (view->runner->egress_version > instance->egress_version && lifecycle_is_live(view->runner))
         message_append(heartbeat->arena, heartbeat->response, outdated, instance);
     return TRUE;

@@ -41,7 +41,7 @@ static gboolean record_failure(RunnerChange *change, const Cluster__EndSwapReque
                                 *report->output ? "\n" : "",
                                 tail_of(report->output, LIMIT_ERROR_OUTPUT_BYTES)),
                    report->may_pass);
-    /* A caller hears of its own check. */
+    /* When the check before a manual swap fails, the caller gets the error, so the log needs no event. */
     return (swap->kind == SWAP_KIND(MANUAL) && !report->has_begun) ||
            log_write_system(change,
                             json_pack("{ss ss ss ss ss}", "event", "swap_failed", "from",

@@ -6,7 +6,7 @@
 
 /* How long a caller waits for a runner that no node takes. */
 #define TIMEOUT_MS 10000
-/* A change of a node's state wakes no one. */
+/* A change of a node's state does not wake those who wait for a runner, so they look again this often. */
 #define RECHECK_MS 250
 
 gboolean node_is_ready(const RunnerHandle *handle, const Stored__Runner *runner)

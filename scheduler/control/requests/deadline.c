@@ -53,7 +53,7 @@ gboolean await_input_end(RunnerHandle *handle, RunnerView **view, const Stored__
                         " in hand at the deadline; allow more time, cancel "
                         "the input, or interrupt it with --force",
                         handle->name, (*view)->mailbox->ended_input + 1);
-        /* The node has waited a moment itself, unless it has refused. */
+        /* The node has waited a moment before it answered, unless it refused the call. */
         if (!(cause ? await_progress(handle, view, error) : runner_await_change(handle, view, 0, error)))
             return FALSE;
     }

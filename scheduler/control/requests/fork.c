@@ -16,7 +16,7 @@ typedef struct {
     const Api__ForkRunnerRequest *request;
 } Forking;
 
-/* Whatever is chosen, the fork lands only while the collector has to keep it. */
+/* Whichever snapshot is chosen, the fork commits only while the garbage collector has to keep it. */
 static const Stored__Snapshot *choose_snapshot(RunnerChange *change, const Stored__Runner *parent,
                                                int64_t revision, uint64_t id, GError **error)
 {
@@ -88,7 +88,7 @@ static gboolean fill_fork(RunnerChange *change, void *arg, GError **error)
     if (!view_replace(&view, log_share(forking->parent, parent->id, snapshot->log_seq, error)))
         return FALSE;
 
-    /* Its inputs are numbered on from those in the log that it inherits. */
+    /* The fork's inputs are numbered on from those in the log that it inherits. */
     change->mailbox.last_input = change->mailbox.ended_input = view->mailbox->last_input;
     Stored__Snapshot *first = message_clone(change->arena, snapshot);
     first->upload = 0;

@@ -2,5 +2,6 @@
 #pragma once
 #include "scheduler/state/runners/handle.h"
 
-/* Yields. What is stored of an earlier sandbox, then what the present one has. */
+/* Yields. Fills `output` with what is stored of an earlier sandbox, followed by what the present one has
+ * printed. */
 RunnerView *output_gather(RunnerHandle *handle, GByteArray *output, GError **error);

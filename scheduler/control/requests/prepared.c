@@ -7,7 +7,7 @@
 #include "scheduler/state/runners/snapshots.h"
 #include "snapshot/snapshot.h"
 
-/* A seed that still has the original's ref. The transaction lands only while that is kept. */
+/* A seed that still has the original's ref. The transaction commits only while that is kept. */
 static Stored__Seed *find_original(SchedulerContext *context, const char *tenant, AccessScope scope,
                                    const char *reference, Txn *txn, Arena *arena, GError **error)
 {

@@ -15,62 +15,64 @@ typedef struct {
     const Stored__Patience *deadline_terms;
     char *digest;
     Arena *arena;
-} Wish;
+} RebaseRequest;
 
-static gboolean record_wish(RunnerChange *change, void *arg, GError **error)
+static gboolean record_request(RunnerChange *change, void *arg, GError **error)
 {
-    Wish *wish = arg;
+    RebaseRequest *rebase = arg;
     Stored__Runner *runner = &change->runner;
     Stored__ImageRef *image =
         check_not_deleting(runner, error) && lifecycle_check_not_ephemeral(runner, "be rebased", error)
-            ? image_find(change->context, runner->tenant, wish->name, change->txn, change->arena, error)
+            ? image_find(change->context, runner->tenant, rebase->name, change->txn, change->arena, error)
             : NULL;
     if (!image)
         return FALSE;
-    wish->digest = arena_strdup(wish->arena, image->digest);
+    rebase->digest = arena_strdup(rebase->arena, image->digest);
     gboolean is_same = g_str_equal(image->digest, image_digest(runner->image));
     runner->next_image = is_same ? NULL : image;
-    runner->image = is_same ? image : runner->image; /* Its objects may be sounder. */
+    runner->image = is_same ? image : runner->image; /* The new import may have mended damaged objects. */
     return is_same || snapshot_check_room(runner, error);
 }
 
-/* If the caller has only gone away, a hibernation that has begun goes on, and the rebase with it. */
-static gboolean drop_wish(RunnerChange *change, void *arg, GError **error)
+/* If the caller has only gone away, a hibernation that has begun goes on, and so does the rebase. */
+static gboolean drop_request(RunnerChange *change, void *arg, GError **error)
 {
     if (coro_cancelled() && change->runner.state != STATE_RUNNING)
         return TRUE;
-    if (change->runner.next_image && g_str_equal(change->runner.next_image->digest, ((Wish *)arg)->digest))
+    if (change->runner.next_image &&
+        g_str_equal(change->runner.next_image->digest, ((RebaseRequest *)arg)->digest))
         change->runner.next_image = NULL;
     return TRUE;
 }
 
-/* If it cannot hibernate, it goes on as it is. */
-static gboolean leave_old_image(RunnerHandle *handle, const Stored__Runner *runner, Wish *wish,
+/* A runner that cannot hibernate goes on with its old image. */
+static gboolean leave_old_image(RunnerHandle *handle, const Stored__Runner *runner, RebaseRequest *rebase,
                                 GError **error)
 {
     if (!runner->next_image || !*runner->node)
         return TRUE;
-    g_autoptr(RunnerView) view = runner_hibernate(handle, wish->deadline_terms, error);
+    g_autoptr(RunnerView) view = runner_hibernate(handle, rebase->deadline_terms, error);
     g_autoptr(GError) unused = NULL;
-    g_autoptr(RunnerView) unchanged = view ? NULL : runner_change(handle, drop_wish, wish, &unused);
+    g_autoptr(RunnerView) unchanged = view ? NULL : runner_change(handle, drop_request, rebase, &unused);
     return view != NULL;
 }
 
 RunnerView *rebase_runner(RunnerHandle *handle, const Api__RebaseRunnerRequest *request,
                           Api__RebaseRunnerResponse **resets, Arena *arena, GError **error)
 {
-    Wish wish = { .name = request->image,
-                  .deadline_terms = deadline_terms_new(request->force, request->deadline_ms, arena, error),
-                  .arena = arena };
+    RebaseRequest rebase = { .name = request->image,
+                             .deadline_terms =
+                                 deadline_terms_new(request->force, request->deadline_ms, arena, error),
+                             .arena = arena };
     g_autoptr(RunnerView) view =
-        wish.deadline_terms ? runner_change(handle, record_wish, &wish, error) : NULL;
-    if (!view || !leave_old_image(handle, view->runner, &wish, error))
+        rebase.deadline_terms ? runner_change(handle, record_request, &rebase, error) : NULL;
+    if (!view || !leave_old_image(handle, view->runner, &rebase, error))
         return NULL;
     for (int64_t delay_ms = 5; coro_check(error) && view_replace(&view, runner_wake(handle, "", error));
          coro_back_off(&delay_ms, 250)) {
         const Stored__Runner *runner = view->runner;
-        if (!g_str_equal(image_digest(runner->image), wish.digest)) {
-            error_set(error, ERR_ABORTED, "runner \"%s\" was not rebased: another call came between",
+        if (!g_str_equal(image_digest(runner->image), rebase.digest)) {
+            error_set(error, ERR_ABORTED, "runner \"%s\" was not rebased: another call changed it meanwhile",
                       handle->name);
             break;
         }

@@ -15,8 +15,10 @@
 typedef struct {
     const Api__RewindRunnerRequest *request;
     gboolean is_repeat;
-    uint64_t stored_epoch;                 /* Of the instance whose disk has just been stored, or zero. */
-    const Cluster__Settlement *settlement; /* With the processes that the rewind ends, or NULL. */
+    /* The epoch of the instance whose disk has just been stored, or zero. */
+    uint64_t stored_epoch;
+    /* The node's list of the processes that the rewind ends, or NULL. */
+    const Cluster__Settlement *settlement;
 } Rewinding;
 
 static Claim claim_of(const Api__RewindRunnerRequest *request, Arena *arena)
@@ -70,7 +72,7 @@ static gboolean go_back(RunnerChange *change, void *arg, GError **error)
            receipt_add(change, &claim, snapshot->id, 0, error);
 }
 
-/* A node that is away cannot store the disk, so it sets that aside when it is back. */
+/* An unreachable node cannot store the disk, so it sets the disk aside when it is back. */
 static gboolean store_present(RunnerHandle *handle, const Stored__Runner *runner, Rewinding *rewinding,
                               Arena *arena, GError **error)
 {

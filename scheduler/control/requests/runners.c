@@ -84,14 +84,14 @@ static gboolean hibernate_once(RunnerHandle *handle, RunnerView **view,
     const Stored__Runner *runner = (*view)->runner;
     gboolean has_left = runner->epoch != begun->runner->epoch || !*runner->node;
     if (runner->stored_hibernation >= begun->runner->hibernation) {
-        /* The reconciler does this too, but the caller is to find the processes gone. */
+        /* The reconciler stops the instance too, but the processes must be gone when this call returns. */
         node_stop_runner(handle->context, begun->runner, begun->runner->node, FALSE);
         *is_done = TRUE;
         return TRUE;
     }
     return (!has_left && !*runner->problem) ||
            fail(error, ERR_ABORTED, "runner \"%s\" did not hibernate: %s", handle->name,
-                *runner->problem ? runner->problem : "another call came between");
+                *runner->problem ? runner->problem : "another call changed it meanwhile");
 }
 
 RunnerView *runner_hibernate(RunnerHandle *handle, const Stored__Patience *deadline_terms, GError **error)
@@ -118,7 +118,7 @@ gboolean runner_delete(RunnerHandle *handle, const char *id, GError **error)
                                        : NULL;
     if (!view)
         return (error_is(cause, ERR_NOT_FOUND) && (*id || found)) || fail_with(error, cause);
-    /* Not left to the reconciler, which may be waiting for a node. */
+    /* This is not left to the reconciler, which may be waiting for a node. */
     return reconcile_destroy(handle, view->runner, error);
 }
 

@@ -1,15 +1,16 @@
-/* What callers ask of a runner. Each call records the intent, and yields until the reconciler has carried it
- * out. If the caller goes away, the work goes on. */
+/* Wakes, hibernates and deletes runners for clients. Each call records the request, and yields until the
+ * reconciler has carried it out. If the caller goes away, the work goes on. */
 #pragma once
 #include "scheduler/state/runners/handle.h"
 
-/* Returns when it is running on a node that is ready. `node` may be empty. */
+/* Returns when the runner is running on a ready node. `node` names that node, or is empty. */
 RunnerView *runner_wake(RunnerHandle *handle, const char *node, GError **error);
-/* The same, but a frozen one is thawed too. */
+/* Wakes the runner as runner_wake() does, and also thaws it if it is frozen. */
 RunnerView *runner_thaw(RunnerHandle *handle, const char *node, GError **error);
-/* The intent is recorded only once the input in hand has ended. */
+/* Waits for the runner's current input to end, and then hibernates the runner. */
 RunnerView *runner_hibernate(RunnerHandle *handle, const Stored__Patience *deadline_terms, GError **error);
-/* `id` may be empty. */
+/* Deletes the runner. Unless `id` is empty, only the runner with that id is deleted, and it is no error if
+ * that is gone. */
 gboolean runner_delete(RunnerHandle *handle, const char *id, GError **error);
-/* For the sweeper: deletes those that have reached their `ttl`. */
+/* For the sweeper: deletes the runners that have reached their `ttl`. */
 gboolean runners_expire(SchedulerContext *context, GError **error);

@@ -12,7 +12,7 @@
 typedef struct {
     const Api__SwapRunnerRequest *request;
     uint64_t swap; /* Zero if none is needed. */
-} Asking;
+} SwapRequest;
 
 static gboolean check_has_code(const Stored__Runner *runner, GError **error)
 {
@@ -23,11 +23,11 @@ static gboolean check_has_code(const Stored__Runner *runner, GError **error)
 
 static gboolean ask(RunnerChange *change, void *arg, GError **error)
 {
-    Asking *asking = arg;
+    SwapRequest *swap_call = arg;
     Stored__Runner *runner = &change->runner;
     if (!check_has_code(runner, error))
         return FALSE;
-    if (runner->pinned && !asking->request->pin)
+    if (runner->pinned && !swap_call->request->pin)
         return fail(error, ERR_PRECONDITION,
                     "runner \"%s\" is pinned to %s; unpin it, or pin it to the new code", runner->name,
                     runner->spec->code);
@@ -35,37 +35,37 @@ static gboolean ask(RunnerChange *change, void *arg, GError **error)
         catalog_template_of(change->context, runner, NULL, change->arena, error);
     Stored__Release *release = release_of(template ? template->template_ : runner->spec, "", change->arena);
     if (*error ||
-        !code_find(change->context, runner->tenant, asking->request->code, release, change->arena, error))
+        !code_find(change->context, runner->tenant, swap_call->request->code, release, change->arena, error))
         return FALSE;
     Stored__Patience *deadline_terms =
-        deadline_terms_new(asking->request->force, asking->request->deadline_ms, change->arena, error);
+        deadline_terms_new(swap_call->request->force, swap_call->request->deadline_ms, change->arena, error);
     if (!deadline_terms)
         return FALSE;
-    asking->swap = release_ask(runner, template, release, asking->request->pin, change->arena);
-    if (asking->swap) {
+    swap_call->swap = release_ask(runner, template, release, swap_call->request->pin, change->arena);
+    if (swap_call->swap) {
         runner->swap = arena_copy(change->arena, runner->swap, sizeof *runner->swap);
         runner->swap->patience = deadline_terms;
     }
-    return !asking->swap || runner->state != STATE_FAILED ||
+    return !swap_call->swap || runner->state != STATE_FAILED ||
            lifecycle_apply(runner, &(Trigger){ .kind = TRIGGER_WAKE }, error);
 }
 
 RunnerView *swap_request(RunnerHandle *handle, const Api__SwapRunnerRequest *request, GError **error)
 {
-    Asking asking = { .request = request };
-    g_autoptr(RunnerView) view = runner_change(handle, ask, &asking, error);
+    SwapRequest swap_call = { .request = request };
+    g_autoptr(RunnerView) view = runner_change(handle, ask, &swap_call, error);
     failpoint("swap-asked");
-    while (view && swap_is_under_way(view->runner, asking.swap))
+    while (view && swap_is_under_way(view->runner, swap_call.swap))
         if (!await_running(handle, &view, error) ||
-            (swap_is_under_way(view->runner, asking.swap) && !await_progress(handle, &view, error)))
+            (swap_is_under_way(view->runner, swap_call.swap) && !await_progress(handle, &view, error)))
             return NULL;
-    if (!view || !asking.swap || view->runner->done_swap == asking.swap)
+    if (!view || !swap_call.swap || view->runner->done_swap == swap_call.swap)
         return g_steal_pointer(&view);
-    if (view->runner->failed_swap == asking.swap && *view->runner->swap_problem)
+    if (view->runner->failed_swap == swap_call.swap && *view->runner->swap_problem)
         error_set(error, ERR_PRECONDITION, "runner \"%s\" stays on %s. %s", handle->name,
                   view->runner->spec->code, view->runner->swap_problem);
     else
-        error_set(error, ERR_ABORTED, "another swap of runner \"%s\" has come between", handle->name);
+        error_set(error, ERR_ABORTED, "another swap of runner \"%s\" has replaced this one", handle->name);
     return NULL;
 }
 

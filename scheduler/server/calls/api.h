@@ -1,11 +1,12 @@
-/* The handlers of the public API. Their context is the Region, and their caller is a tenant. */
+/* The handlers of the public API, and what they share. Each gets the SchedulerContext, and rpc_caller() is
+ * the tenant. */
 #pragma once
 #include "common/rpc/rpc.h"
 #include "scheduler/core/rights.h"
 #include "scheduler/state/runners/handle.h"
 #include "torpor/cluster/v1/peer.pb-c.h"
 
-/* Whom the admin token stands for. */
+/* The tenant and the caller that the admin token stands for. */
 #define ADMIN_TENANT FIRST_TENANT
 #define ADMIN_CALLER "admin"
 
@@ -141,27 +142,28 @@ Api__Runner *api_describe_runner(const SchedulerContext *context, const Stored__
  * handler can pass on the result of a call that has failed. */
 gboolean api_reply_with_runner(RpcCall *call, const SchedulerContext *context, RunnerView *taken);
 
-/* What the gate has found out about a call. */
+/* What authentication and routing have found out about a call. */
 typedef struct {
     Cluster__Caller caller; /* It has a region only if another scheduler has forwarded the call. */
-    void *request;          /* The first, if there are several. */
+    void *request;          /* The request, or the first of a stream. */
     AccessScope scope;    /* Which runners the caller may find. The router sets it before any handler runs. */
-    gboolean skips_audit; /* It is to have no audit event here. */
+    gboolean skips_audit; /* The call is to get no audit event from this scheduler, or has got one. */
     gboolean is_counted;  /* See call_limits.h. */
 } CallContext;
 
 CallContext *api_call_context(RpcCall *call);
 #define api_token(call) ((const Api__Token *)api_call_context(call)->caller.token)
 
-/* call_audit.c: these add to the call's audit event. */
+/* The api_note functions, in call_audit.c, add to the call's audit event. */
 void api_note_target(RpcCall *call, const char *target, const char *owner);
 void api_note_name(RpcCall *call, const char *runner_name);
 void api_note_runner(RpcCall *call, const Stored__Runner *runner);
-/* `label` may be NULL. */
+/* Adds words to the event's detail. `label` may be NULL. */
 void api_note_words(RpcCall *call, const char *label, char *const *words, size_t count);
 void api_note_number(RpcCall *call, const char *label, uint64_t number);
-/* Records it now, for a stream that may last. */
+/* Records the event now, for a stream that may stay open for long. */
 void api_note_begun(RpcCall *call, const SchedulerContext *context);
+/* Records the event of a call that has ended, unless it needs none. */
 void api_finished(RpcCall *call, void *context, const GError *error);
 
 /* api.c */
@@ -173,7 +175,8 @@ RunnerHandle *api_open_runner(RpcCall *call, SchedulerContext *context, const ch
 RunnerHandle *api_open_name_unscoped(RpcCall *call, SchedulerContext *context, const char *name,
                                      GError **error);
 
-/* As rpc_receive(), for a call that has a turn: one that stands still is cancelled, and so gives that up. */
+/* As rpc_receive(), for a call that holds a transfer slot. A call that sends nothing for a minute is
+ * cancelled, which frees the slot. */
 void *api_receive_promptly(RpcCall *call, Arena *arena, GError **error);
 
 /* pages.c */
@@ -183,15 +186,16 @@ typedef struct {
     char *next_token;
 } Listing;
 
-/* With one more record, still well inside gRPC's 4 MiB. */
+/* A page ends past this size. With one more record, it is still well inside gRPC's 4 MiB. */
 #define LIMIT_PAGE_BYTES (2 << 20)
-/* Sorts before every name. */
+/* The page token that follows a list's built-in item. It sorts before every name. */
 #define TOKEN_AFTER_BUILT_IN "!"
 
 uint32_t api_page_size(uint32_t requested);
-/* Both yield. One page of the records in a folder, or of the caller's under a prefix. */
+/* Yields. Reads one page of the records in a folder of etcd. */
 gboolean api_list_folder(RpcCall *call, const SchedulerContext *context, const char *folder,
                          const MessageType *type, uint32_t page_size, const char *token, Listing *listing,
                          GError **error);
+/* Yields. Reads one page of the caller's tenant's records under a prefix. */
 gboolean api_list(RpcCall *call, const SchedulerContext *context, const char *prefix, const MessageType *type,
                   uint32_t page_size, const char *token, Listing *listing, GError **error);

@@ -43,7 +43,7 @@ static char *authenticate_peer(RpcCall *call, void *context, GError **error)
     return call_limits_enter(call, context, error) ? g_strdup(caller->token->tenant) : NULL;
 }
 
-/* An open call, which ends when its token does. */
+/* An open call, which is cancelled when its token expires or is revoked. */
 typedef struct {
     GList link;
     const char *token_id;

@@ -7,8 +7,8 @@
 
 #define LIMIT_TEXT_BYTES 256
 #define LIMIT_DETAIL_BYTES 2048
-/* Anyone can send calls that have no valid token. Of those, one in this time is kept, with the number it
- * stands for. */
+/* Anyone can send calls without a valid token. One such call is audited in this time, with the count of those
+ * that were not. */
 #define UNAUTHENTICATED_GAP_MS 100
 
 typedef struct {

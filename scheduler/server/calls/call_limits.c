@@ -9,7 +9,7 @@
 
 #define UNAUTHENTICATED_PER_SECOND 100
 #define UNAUTHENTICATED_AT_ONCE 200
-/* About what a call adds to etcd beside its request: a record, a stamp and an audit event. */
+/* About what a call adds to etcd beside its request: a record, a replication version and an audit event. */
 #define CALL_OVERHEAD_BYTES 1024
 
 static uint32_t open_calls;

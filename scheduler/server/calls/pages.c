@@ -1,5 +1,5 @@
 /* Pages of lists. A page token is the end of the last key. Whatever it holds, the range stays inside the
- * folder. A bound caller may not see that record, so its page tokens are sealed. */
+ * folder. A bound token may not see the record under that key, so its page tokens are encrypted. */
 #include "scheduler/server/calls/api.h"
 #include "scheduler/state/encryption/vaults.h"
 
@@ -13,7 +13,7 @@ uint32_t api_page_size(uint32_t requested)
     return requested ? MIN(requested, LIMIT_PAGE_SIZE) : USUAL_PAGE_SIZE;
 }
 
-/* In these two, the vault is NULL unless the token is a sealed one. */
+/* `vault` is NULL unless the page token is to be encrypted. */
 static char *write_token(const Vault *vault, const char *key_end, Arena *arena)
 {
     if (!vault)
@@ -23,7 +23,7 @@ static char *write_token(const Vault *vault, const char *key_end, Arena *arena)
     return arena_take(arena, g_base64_encode(g_bytes_get_data(sealed, NULL), g_bytes_get_size(sealed)));
 }
 
-/* NULL if no list has returned it. */
+/* Returns NULL for a page token that no list has returned. `vault` is NULL unless it is encrypted. */
 static const char *read_token(const Vault *vault, const char *token, Arena *arena)
 {
     if (strlen(token) > LIMIT_TOKEN_BYTES)

@@ -5,7 +5,7 @@
 typedef struct {
     RpcCall *client, *onward;
     gboolean (*send)(RpcCall *onward, const void *request, GError **error);
-    const void *first; /* If set, it is sent before them. */
+    const void *first; /* If set, this request is sent first. */
     /* The rest is the pump's. */
     gboolean has_received;
     Coro *handler, *coro;

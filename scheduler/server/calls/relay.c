@@ -13,7 +13,7 @@ typedef struct {
     RpcCall *client, *node;
     const RelayOptions *options;
     RunnerHandle *handle;
-    const Cluster__VisitResponse *answer; /* The first. */
+    const Cluster__VisitResponse *answer; /* The node's first response. */
 } Relay;
 
 /* ERR_ABORTED if the node has certainly done nothing. */
@@ -41,7 +41,7 @@ static gboolean open_on_node(Relay *relay, const Stored__Runner *runner, GError 
     return fail_in(error, "node %s: ", runner->node);
 }
 
-/* Saves a read of etcd. The picture may be a moment old, but a node does nothing for an instance that has
+/* Saves a read of etcd. The cache may be a moment old, but a node does nothing for an instance that has
  * ended. */
 static gboolean open_where_last_seen(Relay *relay, GError **error)
 {
@@ -49,7 +49,8 @@ static gboolean open_where_last_seen(Relay *relay, GError **error)
     g_autoptr(Arena) arena = arena_new();
     const ActiveRunner *active = fleet_find_active(handle->context->fleet, handle->tenant, handle->name);
     const char *id = handle->scope.runner_id;
-    /* It does not tell enough to judge whether a token that may not see every runner sees this one. */
+    /* The cache does not hold enough to judge whether a bound token sees this runner, or any token an
+     * ephemeral one. */
     if (!active || active->state != STATE_RUNNING || active->is_ephemeral ||
         (!handle->scope.sees_all && rights_are_bound(handle->scope.token)) ||
         (*id && !g_str_equal(id, active->id)))

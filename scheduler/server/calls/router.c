@@ -39,7 +39,7 @@ void *router_ask(RpcCall *call, RemoteRegion *peer, const char *method, const vo
     return response;
 }
 
-/* It is audited where it is served. */
+/* A forwarded call is audited by the region that serves it. */
 static gboolean forward(Route *route, RemoteRegion *peer, GError **error)
 {
     gboolean is_streamed = route->operation->traits & STREAMED;
@@ -129,7 +129,7 @@ static gboolean serve_for_peer(Route *route, const Search *search, GError **erro
 
 static gboolean serve_at_home(Route *route, Search *search, GError **error)
 {
-    /* A stream may be spent before a wrong guess shows. */
+    /* A stream may have been read past its first request before a wrong guess shows. */
     search->may_guess = !(route->operation->traits & STREAMED);
     for (int64_t deadline = FOREVER, attempts = 0;; search->may_guess = FALSE) {
         RemoteRegion *home = NULL;

@@ -1,4 +1,4 @@
-/* The disks that nodes have set aside. Only the nodes know of them. */
+/* The RPCs for the disks that nodes have set aside. Only the nodes know of those disks. */
 #include "common/base/text.h"
 #include "scheduler/control/requests/create.h"
 #include "scheduler/control/requests/snapshots.h"

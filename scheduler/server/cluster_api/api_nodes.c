@@ -5,7 +5,7 @@
 #include "scheduler/state/cluster/fleet.h"
 #include "scheduler/state/cluster/node_records.h"
 
-/* It borrows from the record, which may be newer than the picture's. */
+/* The result borrows from the record, which may be newer than the cached one. */
 static Api__Node *describe(const SchedulerContext *context, const Stored__Node *record, Arena *arena)
 {
     NodeInfo node_info = fleet_node(context->fleet, record->name);

@@ -88,7 +88,7 @@ static gboolean receive(RpcCall *call, void *context, GError **error)
     return arrival && rpc_reply(call, arrival);
 }
 
-static gboolean send_parcel(void *call, const Cluster__Parcel *parcel, GError **error)
+static gboolean send_move_batch(void *call, const Cluster__Parcel *parcel, GError **error)
 {
     return rpc_send(call, parcel, error);
 }
@@ -103,7 +103,7 @@ static gboolean read_runner(RpcCall *call, void *context, GError **error)
         return FALSE;
     g_autoptr(RunnerHandle) handle =
         runner_open(context, request->move->tenant, request->move->name, SCOPE_ALL_RUNNERS);
-    return departure_send(handle, request, send_parcel, call, error);
+    return departure_send(handle, request, send_move_batch, call, error);
 }
 
 const RpcRoute peering_routes[] = {

@@ -1,4 +1,4 @@
-/* The Peer service: what the schedulers of other regions call. Its context is the Region. */
+/* The Peer service, which the schedulers of other regions call. Its handlers get the SchedulerContext. */
 #pragma once
 #include "common/rpc/rpc.h"
 

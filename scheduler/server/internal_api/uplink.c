@@ -19,7 +19,8 @@
 
 static const Cluster__Empty empty = CLUSTER__EMPTY__INIT;
 
-static RunnerHandle *open_entry(SchedulerContext *context, const Cluster__Instance *instance, GError **error)
+static RunnerHandle *open_instance(SchedulerContext *context, const Cluster__Instance *instance,
+                                   GError **error)
 {
     return instance_check(instance, error)
                ? runner_open(context, instance->tenant, instance->name, SCOPE_ALL_RUNNERS)
@@ -91,7 +92,7 @@ static gboolean begin_session(RpcCall *call, void *context, GError **error)
     Cluster__Live live = CLUSTER__LIVE__INIT;
     Cluster__BeginSessionResponse response = CLUSTER__BEGIN_SESSION_RESPONSE__INIT;
     response.live = &live;
-    g_autoptr(RunnerHandle) handle = open_entry(context, instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, instance, error);
     g_autoptr(RunnerView) before = handle ? await_live(handle, rpc_caller(call), instance, error) : NULL;
     g_autoptr(RunnerView) view =
         before ? session_begin(handle, rpc_caller(call), request, &live, error) : NULL;
@@ -119,7 +120,7 @@ static gboolean follow_inbox(RpcCall *call, void *context, GError **error)
 {
     const Cluster__Instance *instance = ((Cluster__WatchInboxRequest *)rpc_request(call))->instance;
     Cluster__InboxFront sent = CLUSTER__INBOX_FRONT__INIT;
-    g_autoptr(RunnerHandle) handle = open_entry(context, instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, instance, error);
     g_autoptr(RunnerView) view = handle ? await_live(handle, rpc_caller(call), instance, error) : NULL;
     while (view && session_check(view->runner, rpc_caller(call), instance, error) &&
            send_front(call, context, view, &sent, error))
@@ -148,7 +149,7 @@ static gboolean commit(RpcCall *call, void *context, GError **error)
     Cluster__CommitResponse response = CLUSTER__COMMIT_RESPONSE__INIT;
     response.seqs = seqs;
     response.n_seqs = request->n_commits;
-    g_autoptr(RunnerHandle) handle = open_entry(context, request->instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, request->instance, error);
     return handle && session_commit(handle, rpc_caller(call), request, &response, error) &&
            rpc_reply(call, &response);
 }
@@ -156,21 +157,21 @@ static gboolean commit(RpcCall *call, void *context, GError **error)
 static gboolean drop_input(RpcCall *call, void *context, GError **error)
 {
     const Cluster__DropInputRequest *request = rpc_request(call);
-    g_autoptr(RunnerHandle) handle = open_entry(context, request->instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, request->instance, error);
     return handle && session_drop_input(handle, rpc_caller(call), request, error) && rpc_reply(call, &empty);
 }
 
 static gboolean log_input(RpcCall *call, void *context, GError **error)
 {
     const Cluster__LogInputRequest *request = rpc_request(call);
-    g_autoptr(RunnerHandle) handle = open_entry(context, request->instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, request->instance, error);
     return handle && session_log_input(handle, rpc_caller(call), request, error) && rpc_reply(call, &empty);
 }
 
 static gboolean end_session(RpcCall *call, void *context, GError **error)
 {
     const Cluster__EndSessionRequest *request = rpc_request(call);
-    g_autoptr(RunnerHandle) handle = open_entry(context, request->instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, request->instance, error);
     g_autoptr(RunnerView) view = handle ? session_end(handle, rpc_caller(call), request, error) : NULL;
     if (view)
         reconcile_if_due(handle, view);
@@ -180,7 +181,7 @@ static gboolean end_session(RpcCall *call, void *context, GError **error)
 static gboolean begin_swap(RpcCall *call, void *context, GError **error)
 {
     const Cluster__Instance *instance = rpc_request(call);
-    g_autoptr(RunnerHandle) handle = open_entry(context, instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, instance, error);
     g_autoptr(RunnerView) live = handle ? await_live(handle, rpc_caller(call), instance, error) : NULL;
     const Cluster__SwapPlan *plan =
         live ? swap_begin(handle, rpc_caller(call), instance, rpc_arena(call), error) : NULL;
@@ -190,7 +191,7 @@ static gboolean begin_swap(RpcCall *call, void *context, GError **error)
 static gboolean end_swap(RpcCall *call, void *context, GError **error)
 {
     const Cluster__EndSwapRequest *request = rpc_request(call);
-    g_autoptr(RunnerHandle) handle = open_entry(context, request->instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, request->instance, error);
     return handle && swap_end(handle, rpc_caller(call), request, error) ? rpc_reply(call, &empty)
                                                                         : gone_is_aborted(error);
 }
@@ -198,7 +199,7 @@ static gboolean end_swap(RpcCall *call, void *context, GError **error)
 static gboolean keep_output(RpcCall *call, void *context, GError **error)
 {
     const Cluster__KeepOutputRequest *request = rpc_request(call);
-    g_autoptr(RunnerHandle) handle = open_entry(context, request->instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, request->instance, error);
     return handle && output_store(handle, rpc_caller(call), request, error) ? rpc_reply(call, &empty)
                                                                             : gone_is_aborted(error);
 }
@@ -206,7 +207,7 @@ static gboolean keep_output(RpcCall *call, void *context, GError **error)
 static gboolean open_upload(RpcCall *call, void *context, GError **error)
 {
     const Cluster__OpenUploadRequest *request = rpc_request(call);
-    g_autoptr(RunnerHandle) handle = open_entry(context, request->instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, request->instance, error);
     const Cluster__Upload *upload =
         handle ? report_upload(handle, rpc_caller(call), request, rpc_arena(call), error) : NULL;
     return upload ? rpc_reply(call, upload) : gone_is_aborted(error);
@@ -215,7 +216,7 @@ static gboolean open_upload(RpcCall *call, void *context, GError **error)
 static gboolean commit_snapshot(RpcCall *call, void *context, GError **error)
 {
     const Cluster__CommitSnapshotRequest *request = rpc_request(call);
-    g_autoptr(RunnerHandle) handle = open_entry(context, request->instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, request->instance, error);
     return handle && report_snapshot(handle, rpc_caller(call), request, error) ? rpc_reply(call, &empty)
                                                                                : gone_is_aborted(error);
 }
@@ -223,7 +224,7 @@ static gboolean commit_snapshot(RpcCall *call, void *context, GError **error)
 static gboolean note_idleness(RpcCall *call, void *context, GError **error)
 {
     const Cluster__IdleReport *report = rpc_request(call);
-    g_autoptr(RunnerHandle) handle = open_entry(context, report->instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, report->instance, error);
     return handle && report_idle(handle, rpc_caller(call), report, error) ? rpc_reply(call, &empty)
                                                                           : gone_is_aborted(error);
 }
@@ -231,7 +232,7 @@ static gboolean note_idleness(RpcCall *call, void *context, GError **error)
 static gboolean note_repair(RpcCall *call, void *context, GError **error)
 {
     const Cluster__RepairReport *report = rpc_request(call);
-    g_autoptr(RunnerHandle) handle = open_entry(context, report->instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, report->instance, error);
     return handle && report_repair(handle, rpc_caller(call), report, error) ? rpc_reply(call, &empty)
                                                                             : gone_is_aborted(error);
 }
@@ -239,7 +240,7 @@ static gboolean note_repair(RpcCall *call, void *context, GError **error)
 static RunnerView *read_live(RpcCall *call, SchedulerContext *context, const Cluster__Instance *instance,
                              GError **error)
 {
-    g_autoptr(RunnerHandle) handle = open_entry(context, instance, error);
+    g_autoptr(RunnerHandle) handle = open_instance(context, instance, error);
     return handle ? await_live(handle, rpc_caller(call), instance, error) : NULL;
 }
 

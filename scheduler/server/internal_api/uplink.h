@@ -1,4 +1,5 @@
-/* The handlers of the Uplink service. Their context is the Region, and their caller is a node. */
+/* The Uplink service, which nodes call. Its handlers get the SchedulerContext, and rpc_caller() is the node's
+ * name. */
 #pragma once
 #include "common/rpc/rpc.h"
 

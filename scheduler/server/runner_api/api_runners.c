@@ -220,7 +220,7 @@ static gboolean list_local_runners(RpcCall *call, const SchedulerContext *contex
     return TRUE;
 }
 
-/* The first in the order of names that comes after this one, or NULL. */
+/* The region that follows `name` in the order of names, or NULL. */
 static const char *region_after(const SchedulerContext *context, const char *name)
 {
     const char *next = strcmp(context->config->region, name) > 0 ? context->config->region : NULL;

@@ -6,7 +6,8 @@
 #include "scheduler/state/context.h"
 
 typedef struct {
-    SchedulerContext context; /* First, since handlers are given this as a Region. */
+    /* This comes first, since handlers are given the Scheduler as a SchedulerContext. */
+    SchedulerContext context;
     RpcTls tls;
     char *admin_token;
     RpcServer *api, *uplink;
@@ -19,7 +20,7 @@ typedef struct {
 
 /* Checks the settings, and fills in every default. */
 gboolean scheduler_complete_config(Config__Scheduler *config, GError **error);
-/* Yields until it serves, however long etcd is away. Of the region, the config, the store and the way out
- * must be set. */
+/* Yields until the scheduler serves, however long etcd is unreachable. The context's `config`, `store`,
+ * `outward` and `reach` must be set. */
 gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error);
 gboolean scheduler_is_healthy(void *scheduler);

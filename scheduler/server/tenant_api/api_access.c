@@ -12,7 +12,8 @@ static gboolean runs_cluster(RpcCall *call)
     return rights_of(api_token(call)) & AS_CLUSTER_ADMIN;
 }
 
-/* NULL if it is another than the caller may act for. */
+/* The tenant that the request names, or else the caller's. It fails if the caller may not act for that
+ * tenant. */
 static char *tenant_of(RpcCall *call, char *named, GError **error)
 {
     char *own = api_token(call)->tenant;

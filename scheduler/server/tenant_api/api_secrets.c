@@ -3,7 +3,7 @@
 #include "scheduler/secrets/secrets.h"
 #include "scheduler/server/calls/api.h"
 
-/* An app keeps its users' secrets, and not the tenant's. */
+/* An app manages the secrets of its users, but not those of the tenant. */
 static gboolean accept_secret(RpcCall *call, const char *name, char **owner, GError **error)
 {
     gboolean is_own = rights_resolve_owner(api_token(call), owner, error);

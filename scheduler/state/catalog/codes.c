@@ -55,7 +55,7 @@ static Stored__Code *use_version(const SchedulerContext *context, const char *fo
     return NULL;
 }
 
-static gboolean note_standing(void *version, const EtcdPair *pair, GError **error)
+static gboolean note_accepted(void *version, const EtcdPair *pair, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     const Stored__Code *record = etcd_decode(pair, &stored__code__descriptor, arena, error);
@@ -64,15 +64,15 @@ static gboolean note_standing(void *version, const EtcdPair *pair, GError **erro
     return record != NULL;
 }
 
-/* The newest version that has not been taken back. NULL with no error if the name has no version at all. */
-static Stored__Code *use_standing(const SchedulerContext *context, const char *folder, Arena *arena,
-                                  GError **error)
+/* The newest version that has not been rejected. NULL with no error if the name has no version at all. */
+static Stored__Code *use_newest_accepted(const SchedulerContext *context, const char *folder, Arena *arena,
+                                         GError **error)
 {
     Stored__Code *newest = use_version(context, folder, 0, arena, error);
     if (!newest || !newest->code->taken_back)
         return newest;
     uint64_t standing = 0;
-    if (!etcd_scan(context->etcd, folder, NULL, note_standing, &standing, error))
+    if (!etcd_scan(context->etcd, folder, NULL, note_accepted, &standing, error))
         return NULL;
     if (standing)
         return use_version(context, folder, standing, arena, error);
@@ -92,7 +92,7 @@ gboolean code_find(const SchedulerContext *context, const char *tenant, const ch
         return FALSE;
     const char *folder = code_folder(arena, tenant, name);
     const Stored__Code *record = version ? use_version(context, folder, version, arena, error)
-                                         : use_standing(context, folder, arena, error);
+                                         : use_newest_accepted(context, folder, arena, error);
     if (!record)
         return !*error && fail(error, ERR_NOT_FOUND, "there is no code \"%s\"; push it first", reference);
     release->spec->code = code_reference(record->code, arena);
@@ -100,7 +100,7 @@ gboolean code_find(const SchedulerContext *context, const char *tenant, const ch
     return TRUE;
 }
 
-/* ---- Verdicts */
+/* ---- Rejection by a rollout */
 
 typedef struct {
     const char *key;
@@ -226,7 +226,7 @@ static gboolean add_version(const SchedulerContext *context, Stored__Code *recor
     return version_write(context, txn, key, record, error) && txn_commit(txn, context->etcd, error) != 0;
 }
 
-/* It has no stamp, since the other regions get it from the one that has pushed it. */
+/* It gets no replication version, since the other regions fetch it from the region that it was pushed to. */
 static gboolean add_exact(const SchedulerContext *context, const Stored__Code *record, Arena *arena,
                           GError **error)
 {

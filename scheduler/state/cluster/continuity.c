@@ -121,8 +121,8 @@ static gboolean claim_store(const SchedulerContext *context, const InEtcd *etcd,
     return write_etcd(context, etcd, identity, error);
 }
 
-/* Takes one step, and sets `is_checked` if that was the last. The store is read before the etcd that it is
- * held against, so a later write to either never looks like a mismatch. */
+/* Takes one step of the check, and sets `is_checked` if that was the last. The store is read before the etcd
+ * that it is compared with, so a later write to either never looks like a mismatch. */
 static gboolean check_once(SchedulerContext *context, GError **error)
 {
     Continuity *continuity = context->continuity;
@@ -282,7 +282,7 @@ gboolean continuity_check_node(SchedulerContext *context, const Stored__Identity
     const Stored__Identity *present = read_again(context, arena, error);
     if (!present || !identity_is_later(seen, present))
         return present != NULL;
-    /* A restore whose store is away has not begun its generation yet. */
+    /* A restore whose store is unreachable has not begun its generation yet. */
     if (context->config->hold_deletions && !context->continuity->is_checked)
         return fail(error, ERR_UNAVAILABLE, "the restore waits for the store");
     if (seen->generation > present->generation)

@@ -130,7 +130,8 @@ char *enrolment_invite(Etcd *etcd, const char *node, int64_t expire_time_us, gbo
     return token.lease && commit(txn, etcd, error) ? g_steal_pointer(&secret) : NULL;
 }
 
-/* One answer for every fault, so that a stranger learns nothing about names. */
+/* Every fault gets the same answer, so that an unauthenticated caller learns nothing about the names of
+ * nodes. */
 static Stored__JoinToken *read_token(Etcd *etcd, const char *node, const char *secret, const char *public_key,
                                      int64_t *revision, Arena *arena, GError **error)
 {

@@ -7,7 +7,8 @@ typedef struct Enrolments Enrolments;
 
 /* Yields until it has them all. It lives as long as the process, and lags etcd by the time of a watch. */
 Enrolments *enrolments_follow(Etcd *etcd);
-/* For a certificate that TLS has verified, maybe long ago. */
+/* Checks that a certificate has the node's enrolled key. TLS has verified the certificate, but perhaps long
+ * ago. */
 gboolean enrolments_admit(Enrolments *enrolments, const char *node, const char *certificate, GError **error);
 
 /* The rest yield. */

@@ -10,17 +10,17 @@
 /* What is known under a node's name. */
 typedef struct {
     NodeInfo info;
-    Arena *arena;   /* Of the record. */
-    GQueue runners; /* Those that are placed on it. */
+    Arena *arena;   /* Holds the record. */
+    GQueue runners; /* The runners that are placed on it. */
     gboolean is_alive;
-    char *address; /* Of the channel. */
+    char *address; /* The address to which the channel connects. */
     RpcChannel *channel;
 } Node;
 
 typedef struct {
     Arena *arena;
     ActiveRunner active;
-    const Node *node; /* Or NULL. */
+    const Node *node; /* The node that it is placed on, or NULL. */
     GList on_node;
 } Runner;
 
@@ -35,7 +35,7 @@ struct Fleet {
 
 /* ---- Nodes */
 
-static void hang_up(Node *node, const char *why)
+static void close_channel(Node *node, const char *why)
 {
     if (node->channel)
         rpc_channel_abort(node->channel, why);
@@ -46,7 +46,7 @@ static void hang_up(Node *node, const char *why)
 static void free_node(void *arg)
 {
     g_autofree Node *node = arg;
-    hang_up(node, "the node is gone");
+    close_channel(node, "the node is gone");
     g_clear_pointer(&node->arena, arena_free);
 }
 
@@ -104,7 +104,7 @@ static void change_node(void *arg, const EtcdPair *pair)
     }
     gboolean is_lost = node->info.record && node->info.record->lost;
     if (is_lost)
-        hang_up(node, "the node is lost");
+        close_channel(node, "the node is lost");
     if (is_lost || !pair->value.len)
         cond_broadcast(&fleet->alarm);
     drop_if_empty(fleet, name, node);
@@ -326,7 +326,7 @@ static RpcChannel *channel_to(Fleet *fleet, const char *name, GError **error)
     }
     if (g_strcmp0(node->address, node->info.record->address) != 0) {
         g_autofree char *server_name = g_strconcat(name, PKI_NODE_SUFFIX, NULL);
-        hang_up(node, "the node has another address now");
+        close_channel(node, "the node has another address now");
         node->address = g_strdup(node->info.record->address);
         node->channel = rpc_channel_new(&(RpcChannelOptions){ .service = &cluster__node__descriptor,
                                                               .endpoints = &node->address,

@@ -1,4 +1,4 @@
-/* This scheduler's picture of the nodes and of the active runners. It lags etcd by the time that a watch
+/* This scheduler's cache of the nodes and of the active runners. It lags etcd by the time that a watch
  * takes, and what it returns lasts until the next yield. */
 #pragma once
 #include "common/loop/sync.h"
@@ -19,7 +19,7 @@ typedef struct {
     int64_t silent_since; /* When this scheduler saw its lease end, on the monotonic clock. */
     Load placed;
     uint32_t frozen;
-    uint64_t digest; /* Of the ids, epochs and egress versions of its runners. Zero for none. */
+    uint64_t digest; /* A digest of the ids, epochs and egress versions of its runners. Zero for none. */
 } NodeInfo;
 
 typedef struct {
@@ -35,32 +35,34 @@ typedef struct {
     gboolean is_ephemeral;
 } ActiveRunner;
 
-/* Yields until the picture is complete. */
+/* Yields until the cache is complete. */
 Fleet *fleet_follow(Etcd *etcd, const RpcTls *tls);
 
 /* For an unknown node the record is NULL, and the state is NODE_UNREACHABLE. */
 NodeInfo fleet_node(const Fleet *fleet, const char *name);
-/* Of Member, by name. */
+/* Returns the NodeInfo of every node, sorted by name. */
 GArray *fleet_nodes(const Fleet *fleet);
 /* Is broadcast when a node's lease ends, and when it is found lost. */
 Cond *fleet_alarm(Fleet *fleet);
-/* Yields, for a bounded time, until the picture has a write of a node's record. */
+/* Yields, for a bounded time, until the cache has the write of a node's record at that revision. */
 void fleet_catch_up(const Fleet *fleet, int64_t revision);
 
-/* Yields, for a bounded time, until the picture has a write of an active runner. FALSE if it does not. */
+/* Yields, for a bounded time, until the cache has the write of an active runner at that revision. Returns
+ * whether it has. */
 gboolean fleet_catch_up_runners(const Fleet *fleet, int64_t revision);
-/* Or NULL. */
+/* Returns NULL if no runner of that name is active. */
 const ActiveRunner *fleet_find_active(const Fleet *fleet, const char *tenant, const char *name);
-/* Of its runners that are on nodes. */
+/* The sum of what the tenant's placed runners ask for. */
 Load fleet_tenant_load(const Fleet *fleet, const char *tenant);
-/* Copies, which last as long as the arena, of those on `node`, or of all if that is NULL. */
+/* Copies into the arena the active runners on `node`, or all if that is NULL. */
 GArray *fleet_list_active(const Fleet *fleet, const char *node, Arena *arena);
-/* The same of those that are not simply running, or whose node is lost. */
+/* Copies into the arena the active runners that are not simply running, or whose node is lost. */
 GArray *fleet_list_needing_reconcile(const Fleet *fleet, Arena *arena);
 
-/* Calls of the Node service. The first yields. They fail when the node is found lost. */
+/* Yields. Makes a unary call of the Node service, which fails when the node is found lost. */
 void *fleet_call(Fleet *fleet, const char *node, const char *method, const void *request, int64_t timeout_ms,
                  Arena *arena, GError **error);
+/* Opens a streaming call of the Node service, which fails when the node is found lost. */
 RpcCall *fleet_open(Fleet *fleet, const char *node, const char *method, GError **error);
 /* After ERR_UNAVAILABLE: the next call connects afresh, and does not wait out gRPC's back-off. */
 void fleet_disconnect(Fleet *fleet, const char *node);

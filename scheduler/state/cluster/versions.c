@@ -33,7 +33,7 @@ gboolean version_is_later(const Stored__Stamp *stamp, const Stored__Stamp *other
     return order ? order > 0 : stamp->upkeep_time_us > other->upkeep_time_us;
 }
 
-/* The lane's own key tells those who ask, at little cost, whether there is anything new. */
+/* The stream's own key tells other regions, at little cost, whether anything is new. */
 void version_put(Txn *txn, const char *key, const Stored__Stamp *stamp)
 {
     g_autoptr(Arena) arena = arena_new();

@@ -6,7 +6,7 @@
 
 #define READ_EVERY_MS 1000
 #define LEASE_S 10
-/* For the others to read their files. */
+/* How long to wait for the other schedulers to read their key files. */
 #define TIMEOUT_MS (3 * READ_EVERY_MS)
 #define POLL_MS 100
 

@@ -19,7 +19,7 @@ gboolean own_key_issue(RunnerChange *change, GError **error)
     return TRUE;
 }
 
-/* Its objects name the tenant's key, by which the collector knows them for this cluster's. */
+/* Its objects name the tenant's key, by which the garbage collector knows them for this cluster's. */
 gboolean own_key_open(const SchedulerContext *context, const Stored__Runner *runner, Vault *vault,
                       GError **error)
 {

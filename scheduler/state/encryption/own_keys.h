@@ -1,5 +1,5 @@
-/* An ephemeral runner's log is under a key of its own. That is only in its record, and goes with it. Both
- * yield. */
+/* An ephemeral runner's log is encrypted with a key of its own. That key is only in the runner's record, and
+ * is deleted with it. Both calls yield. */
 #pragma once
 #include "scheduler/state/runners/handle.h"
 

@@ -16,7 +16,7 @@ struct Vaults {
 typedef struct {
     const Key *master;
     int64_t revision;
-} Reign;
+} CurrentMasterKey;
 
 Vaults *vaults_new(Etcd *etcd, Store *store, const Key *master)
 {
@@ -48,10 +48,10 @@ static GBytes *unwrap(const Vaults *vaults, const char *master_key_id, const cha
 
 /* ERR_UNAVAILABLE if another write came first. Returns the revision. */
 static int64_t commit(const Vaults *vaults, const char *key_name, int64_t revision, const void *record,
-                      Reign reign, GError **error)
+                      CurrentMasterKey current, GError **error)
 {
     g_autoptr(Txn) txn = txn_new();
-    txn_require(txn, KEY_SIGNING, reign.revision);
+    txn_require(txn, KEY_SIGNING, current.revision);
     txn_require(txn, key_name, revision);
     txn_put(txn, key_name, record, 0);
     int64_t made = txn_commit(txn, vaults->etcd, error);
@@ -62,30 +62,30 @@ static int64_t commit(const Vaults *vaults, const char *key_name, int64_t revisi
 
 /* ---- Loading */
 
-static gboolean find_reign(const Vaults *vaults, Reign *reign, GError **error)
+static gboolean find_current_master_key(const Vaults *vaults, CurrentMasterKey *current, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     const Stored__SigningKey *record = etcd_get_with_revision(
-        vaults->etcd, KEY_SIGNING, &stored__signing_key__descriptor, &reign->revision, arena, error);
+        vaults->etcd, KEY_SIGNING, &stored__signing_key__descriptor, &current->revision, arena, error);
     if (*error)
         return FALSE;
-    reign->master = record ? master_keys_find(vaults->master_keys, record->master_key_id, error)
-                           : master_keys_newest(vaults->master_keys);
-    return reign->master != NULL;
+    current->master = record ? master_keys_find(vaults->master_keys, record->master_key_id, error)
+                             : master_keys_newest(vaults->master_keys);
+    return current->master != NULL;
 }
 
 typedef void *(*DraftFunc)(const Key *master, const char *purpose, Arena *arena);
 
 /* Returns what etcd has, which is a new record unless another scheduler was first. */
-static void *settle(const Vaults *vaults, const char *key_name, const MessageType *type, DraftFunc draft,
-                    const char *purpose, Arena *arena, GError **error)
+static void *read_or_create(const Vaults *vaults, const char *key_name, const MessageType *type,
+                            DraftFunc draft, const char *purpose, Arena *arena, GError **error)
 {
     void *record = etcd_get(vaults->etcd, key_name, type, arena, error);
-    Reign reign = { 0 };
-    for (int attempt = 0; !record && !*error && find_reign(vaults, &reign, error); attempt++) {
+    CurrentMasterKey current = { 0 };
+    for (int attempt = 0; !record && !*error && find_current_master_key(vaults, &current, error); attempt++) {
         g_autoptr(GError) cause = NULL;
-        record = draft(reign.master, purpose, arena);
-        if (commit(vaults, key_name, 0, record, reign, &cause))
+        record = draft(current.master, purpose, arena);
+        if (commit(vaults, key_name, 0, record, current, &cause))
             break;
         record = etcd_get(vaults->etcd, key_name, type, arena, error);
         if (!record && !*error && attempt) /* The first may have met a rotation. */
@@ -122,7 +122,7 @@ static gboolean load(Vaults *vaults, const char *tenant, Key *key, GError **erro
     g_autoptr(Arena) arena = arena_new();
     const char *key_name = arena_printf(arena, KEYS_DATA_KEYS "%s", tenant);
     const Stored__DataKey *record =
-        settle(vaults, key_name, &stored__data_key__descriptor, draft_data_key, tenant, arena, error);
+        read_or_create(vaults, key_name, &stored__data_key__descriptor, draft_data_key, tenant, arena, error);
     g_autoptr(GBytes) secret =
         record ? unwrap(vaults, record->master_key_id, tenant, record->wrapped, error) : NULL;
     return secret &&
@@ -132,8 +132,8 @@ static gboolean load(Vaults *vaults, const char *tenant, Key *key, GError **erro
 const JwtKey *vaults_load_signing_key(Vaults *vaults, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    const Stored__SigningKey *record = settle(vaults, KEY_SIGNING, &stored__signing_key__descriptor,
-                                              draft_signing_key, KEY_SIGNING, arena, error);
+    const Stored__SigningKey *record = read_or_create(vaults, KEY_SIGNING, &stored__signing_key__descriptor,
+                                                      draft_signing_key, KEY_SIGNING, arena, error);
     g_autoptr(GBytes) der =
         record ? unwrap(vaults, record->master_key_id, KEY_SIGNING, record->wrapped, error) : NULL;
     return der ? jwt_key_load(binary_from_bytes(der), error) : NULL;
@@ -162,7 +162,7 @@ static gboolean check_data_key(void *master_keys, const EtcdPair *pair, GError *
 
 gboolean vaults_check(Vaults *vaults, GError **error)
 {
-    return find_reign(vaults, &(Reign){ 0 }, error) &&
+    return find_current_master_key(vaults, &(CurrentMasterKey){ 0 }, error) &&
            etcd_scan(vaults->etcd, KEYS_DATA_KEYS, NULL, check_data_key, vaults->master_keys, error);
 }
 
@@ -170,7 +170,7 @@ gboolean vaults_check(Vaults *vaults, GError **error)
 
 typedef struct {
     const Vaults *vaults;
-    Reign reign;
+    CurrentMasterKey current;
     uint32_t rewrapped;
 } Rotation;
 
@@ -180,25 +180,25 @@ static gboolean rewrap(Rotation *rotation, const char *purpose, char **master_ke
     g_autoptr(GBytes) secret = unwrap(rotation->vaults, *master_key_id, purpose, *wrapped, error);
     if (!secret)
         return FALSE;
-    *master_key_id = (char *)rotation->reign.master->id;
-    *wrapped = wrap(rotation->reign.master, purpose, binary_from_bytes(secret), arena);
+    *master_key_id = (char *)rotation->current.master->id;
+    *wrapped = wrap(rotation->current.master, purpose, binary_from_bytes(secret), arena);
     rotation->rewrapped++;
     return TRUE;
 }
 
-static gboolean begin_reign(Rotation *rotation, GError **error)
+static gboolean record_master_key(Rotation *rotation, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    Reign *reign = &rotation->reign;
+    CurrentMasterKey *current = &rotation->current;
     Stored__SigningKey *record =
         etcd_get_with_revision(rotation->vaults->etcd, KEY_SIGNING, &stored__signing_key__descriptor,
-                               &reign->revision, arena, error);
+                               &current->revision, arena, error);
     if (!record)
         return !*error && fail(error, ERR_DAMAGED, KEY_SIGNING " has vanished from etcd");
-    return g_str_equal(record->master_key_id, reign->master->id) ||
+    return g_str_equal(record->master_key_id, current->master->id) ||
            (rewrap(rotation, KEY_SIGNING, &record->master_key_id, &record->wrapped, arena, error) &&
-            (reign->revision =
-                 commit(rotation->vaults, KEY_SIGNING, reign->revision, record, *reign, error)));
+            (current->revision =
+                 commit(rotation->vaults, KEY_SIGNING, current->revision, record, *current, error)));
 }
 
 static gboolean rotate_data_key(void *arg, const EtcdPair *pair, GError **error)
@@ -207,20 +207,20 @@ static gboolean rotate_data_key(void *arg, const EtcdPair *pair, GError **error)
     g_autoptr(Arena) arena = arena_new();
     const char *tenant = pair->key + strlen(KEYS_DATA_KEYS);
     Stored__DataKey *record = etcd_decode(pair, &stored__data_key__descriptor, arena, error);
-    if (!record || g_str_equal(record->master_key_id, rotation->reign.master->id))
+    if (!record || g_str_equal(record->master_key_id, rotation->current.master->id))
         return record != NULL;
     return (rewrap(rotation, tenant, &record->master_key_id, &record->wrapped, arena, error) &&
-            commit(rotation->vaults, pair->key, pair->revision, record, rotation->reign, error)) ||
+            commit(rotation->vaults, pair->key, pair->revision, record, rotation->current, error)) ||
            fail_in(error, "the key of tenant %s: ", tenant);
 }
 
 const char *vaults_rotate(Vaults *vaults, uint32_t *rewrapped, GError **error)
 {
     Rotation rotation = { .vaults = vaults,
-                          .reign = { .master = master_keys_agree(vaults->master_keys, error) } };
-    if (!rotation.reign.master || !begin_reign(&rotation, error) ||
+                          .current = { .master = master_keys_agree(vaults->master_keys, error) } };
+    if (!rotation.current.master || !record_master_key(&rotation, error) ||
         !etcd_scan(vaults->etcd, KEYS_DATA_KEYS, NULL, rotate_data_key, &rotation, error))
         return NULL;
     *rewrapped = rotation.rewrapped;
-    return rotation.reign.master->id;
+    return rotation.current.master->id;
 }

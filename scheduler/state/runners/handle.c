@@ -19,7 +19,7 @@ typedef struct RunnerCache {
     const char *path, *runner_key, *mailbox_key, *active_key;
     RunnerView *view;
     int64_t revision;  /* The view was true at this revision of etcd. */
-    int64_t announced; /* The watch has told of a change at this one. */
+    int64_t announced; /* The watch has reported a change at this revision. */
     gboolean doubtful; /* A write has ended with no answer. */
     Lock writing;
     Cond changed;
@@ -140,7 +140,8 @@ static gboolean is_stale(const Cache *cache)
     return !cache->view || cache->doubtful || cache->announced > cache->revision;
 }
 
-/* Takes the view. One that is no different leaves the old in place, so views can be compared by address. */
+/* Takes the view. If it is no different, the old view stays in place, so that views can be compared by
+ * address. */
 static void install(RunnerHandle *handle, RunnerView *view, int64_t revision)
 {
     Cache *cache = handle->cache;
@@ -194,7 +195,7 @@ static RunnerView *view_in_scope(const RunnerHandle *handle, GError **error)
     return NULL;
 }
 
-/* The watch does not wake anyone during a write, whose own echo it mostly is. */
+/* During a write, the watch wakes no one, since what it reports is mostly that write. */
 typedef RunnerHandle Writing;
 
 static Writing *writing_begin(RunnerHandle *handle)

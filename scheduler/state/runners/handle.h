@@ -1,6 +1,6 @@
-/* One runner's name in etcd, with the record and the mailbox under it. Every write for a runner goes through
- * here, and lands only if neither has changed since it was read; that is what compares the epoch, the session
- * and the log's next position. Calls that take an error yield. */
+/* Reads and writes one runner in etcd: its record and its mailbox. Every write for a runner goes through
+ * here, and commits only if neither has changed since it was read. That one condition is what protects the
+ * epoch, the session and the log's next position. Calls that take an error yield. */
 #pragma once
 #include "common/loop/sync.h"
 #include "scheduler/core/lifecycle.h"
@@ -8,7 +8,7 @@
 #include "scheduler/state/context.h"
 #include "scheduler/state/runners/strays.h"
 
-/* Both at one moment. Counted, and never changed. */
+/* A runner's record and mailbox at one moment. A view is reference-counted, and never changes. */
 typedef struct {
     const Stored__Runner *runner; /* NULL if the name is free. */
     const Stored__Mailbox *mailbox;
@@ -44,22 +44,21 @@ void runner_handles_follow(SchedulerContext *context);
 
 /* The names must be valid. The runner need not exist. What the scope points to must outlast the handle. */
 RunnerHandle *runner_open(SchedulerContext *context, const char *tenant, const char *name, AccessScope scope);
-/* Opens the same name with SCOPE_ALL_RUNNERS, for the scheduler's own work that may outlast a client's call.
- */
+/* Opens the same name with SCOPE_ALL_RUNNERS, for the scheduler's own work, which may outlast a call. */
 RunnerHandle *runner_open_for_background(const RunnerHandle *handle);
 void runner_close(RunnerHandle *handle);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(RunnerHandle, runner_close)
 
-/* All three are ERR_NOT_FOUND unless a runner has the name. */
-/* Has every write that was acknowledged before the call. */
+/* These three calls are ERR_NOT_FOUND unless a runner within the handle's scope has the name. */
+/* Reads from etcd. The view has every write that was acknowledged before the call. */
 RunnerView *runner_read(RunnerHandle *handle, GError **error);
-/* May lag behind other schedulers' writes, by the time that a watch takes. */
+/* Reads from the cache, which may lag behind other schedulers' writes by the time that a watch takes. */
 RunnerView *runner_peek(RunnerHandle *handle, GError **error);
 /* Replaces *view with a newer one of the same runner, waiting for that until the deadline or a broadcast. */
 gboolean runner_await_change(RunnerHandle *handle, RunnerView **view, int64_t deadline, GError **error);
 
-/* A write in the making. `runner` and `mailbox` are shallow copies: replace what they point to, never edit
- * it. */
+/* A write in progress. `runner` and `mailbox` are shallow copies: replace what they point to, and never edit
+ * that. */
 typedef struct {
     SchedulerContext *context;
     const RunnerView *before;
@@ -75,9 +74,11 @@ typedef struct {
     WriteObjects *objects;
 } RunnerChange;
 
-/* May yield, and is called again if another write came first. It must not use the entry. */
+/* Edits the change. It may yield, and is called again if another write came first. It must not use a handle
+ * of the same runner. */
 typedef gboolean (*RunnerChangeFunc)(RunnerChange *change, void *arg, GError **error);
-/* Returns the result. A refusal, or a change of nothing, also rests on the newest state. */
+/* Runs `func`, commits its change, and returns the new view. A refusal, or a change of nothing, also rests on
+ * the newest state in etcd. */
 RunnerView *runner_change(RunnerHandle *handle, RunnerChangeFunc func, void *arg, GError **error);
 
 /* The write that creates a runner. Until it is freed, this scheduler makes no other write under the name. */

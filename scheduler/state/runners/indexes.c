@@ -12,7 +12,7 @@ static char *member_key(const Stored__Runner *runner, const Stored__Mailbox *mai
     return key_of_member(arena, KEYS_MEMBERS, runner);
 }
 
-/* Nothing falls due while a runner is sealed. */
+/* Nothing falls due while a runner is locked for a move. */
 static char *timed_key(const char *prefix, int64_t time_us, const Stored__Runner *runner, Arena *arena)
 {
     return time_us && runner->state != STATE_MOVING

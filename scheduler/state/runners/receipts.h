@@ -1,4 +1,4 @@
-/* A receipt is a key that stops a repeat of what has been done. */
+/* A receipt is a key in etcd that keeps a repeated request from being carried out twice. */
 #pragma once
 #include "scheduler/state/runners/handle.h"
 
@@ -13,9 +13,10 @@ typedef struct {
     gboolean is_brief;
 } Claim;
 
-/* Both yield. *found stays NULL if the key is new, and it is ERR_EXISTS if it was used with other data. */
+/* Yields. Looks for the claim's receipt. *found stays NULL if the key is new. ERR_EXISTS if it was used with
+ * other data. */
 gboolean receipt_find(const RunnerChange *change, const Claim *claim, const Stored__Receipt **found,
                       GError **error);
-/* The change then fails unless the key is new. */
+/* Yields. Adds the write of a receipt. The change then commits only if the key is new. */
 gboolean receipt_add(RunnerChange *change, const Claim *claim, uint64_t number, uint64_t from_seq,
                      GError **error);

@@ -99,7 +99,7 @@ gboolean snapshot_is_committed(const Stored__Runner *runner, const Stored__Snaps
     return uploaded->upload && snapshot_newest(runner)->upload == uploaded->upload;
 }
 
-/* One that is no different must not push out an older one. */
+/* A snapshot that is no different from the newest must not push out an older one. */
 static gboolean renew_newest(RunnerChange *change, const Stored__Snapshot *uploaded)
 {
     const Stored__Runner *runner = &change->runner;

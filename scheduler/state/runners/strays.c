@@ -47,7 +47,7 @@ static gboolean cross_off_segment(void *names, const EtcdPair *pair, GError **er
 }
 
 /* Removes from a set the names that the runner's records have, at one revision. If the runner is gone, it
- * removes all: the collector then sees to its folder. */
+ * removes all: the garbage collector then sees to its folder. */
 static gboolean cross_off_named(const SchedulerContext *context, const Stored__Runner *runner,
                                 GHashTable *names, GError **error)
 {
@@ -74,7 +74,7 @@ static gboolean cross_off_named(const SchedulerContext *context, const Stored__R
 }
 
 /* Every write for a runner requires its mailbox to be unchanged. So once that has been written again, by this
- * or by another, no write that was begun earlier can land. */
+ * or by another, no write that was begun earlier can commit. */
 static gboolean fence_earlier_writes(const SchedulerContext *context, const Stored__Runner *runner,
                                      GError **error)
 {

@@ -1,5 +1,5 @@
 /* An object of a runner's log or inbox is stored before the transaction that names it. If that transaction
- * does not land, the object is a stray, and this deletes it. */
+ * does not commit, the object is a stray, and this deletes it. */
 #pragma once
 #include "scheduler/state/context.h"
 
@@ -12,7 +12,7 @@ typedef enum {
 /* From the error of a commit or of runner_change(), which is NULL after a success. */
 WriteOutcome write_outcome_of(const GError *error);
 
-/* The objects that depend on one attempt at a write. Begin with `region` and `runner` alone. */
+/* The objects that depend on one attempt at a write. Set only `context` and `runner` to begin with. */
 typedef struct {
     SchedulerContext *context;
     const Stored__Runner *runner;

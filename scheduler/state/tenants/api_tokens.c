@@ -12,7 +12,7 @@
 #define SECRET_BYTES 32
 #define USUAL_TTL_MS (90 * 86400000ULL)
 #define LIMIT_TOKENS 10000
-/* For so long, its user is told that it has expired. */
+/* For this long after a token expires, its user is told so. */
 #define KEPT_EXPIRED_US G_TIME_SPAN_DAY
 /* Another scheduler may have issued it a moment ago. */
 #define WATCH_LAG_MS 200
@@ -120,7 +120,7 @@ gboolean api_token_revoke(const SchedulerContext *context, const Api__Token *tok
     return write_record(context, token, NULL, error);
 }
 
-gboolean api_tokens_collect(const SchedulerContext *context, GError **error)
+gboolean api_tokens_collect(SchedulerContext *context, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GList) tokens = access_tokens(context->access);

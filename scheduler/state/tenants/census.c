@@ -28,7 +28,7 @@ static const char *const prefixes[] = {
     KEYS_BUDGETS,
     KEYS_TOKENS,
     KEYS_AUDIT_TAIL,
-    /* The stamp of a deleted record stays. */
+    /* The replication version of a deleted record stays. */
     KEYS_VERSIONS STREAM_SECRETS "/" KEYS_SECRETS,
     KEYS_VERSIONS STREAM_CATALOG "/" KEYS_TEMPLATES,
     KEYS_VERSIONS STREAM_CATALOG "/" KEYS_IMAGES,

@@ -1,10 +1,10 @@
-/* What each tenant takes of this scheduler. */
+/* Counts what each tenant uses of this scheduler. */
 #pragma once
 #include "common/loop/sync.h"
 #include "common/policy/rate_limiter.h"
 #include "scheduler/state/context.h"
 
-/* Pushes take turns, and so do imports, since they are held in memory. */
+/* Pushes of code and imports of images are held in memory, so only a few of each run at once. */
 typedef enum {
     TRANSFER_PUSH,
     TRANSFER_IMPORT,
@@ -31,7 +31,7 @@ typedef struct {
 
 typedef struct TenantCounterTable TenantCounterTable;
 
-/* Both results live as long as the process. */
+/* The table, and each tenant's counters in it, live as long as the process. */
 TenantCounterTable *tenant_counters_new(void);
 TenantCounters *tenant_counters_of(const SchedulerContext *context, const char *tenant);
 
@@ -39,7 +39,7 @@ typedef struct {
     Permit *own, *shared;
 } TransferSlot;
 
-/* Yields. Clear the turn after a failure too. No tenant gets all of the turns. */
+/* Yields until a slot is free. Clear the slot after a failure too. No tenant gets all of the slots. */
 gboolean transfer_slot_take(TransferSlot *slot, const SchedulerContext *context, const char *tenant,
                             TransferKind kind, GError **error);
 void transfer_slot_clear(TransferSlot *slot);

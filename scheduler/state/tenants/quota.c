@@ -1,6 +1,7 @@
-/* Each birth, and each placement, puts a counter key of the tenant, and etcd counts those puts. A check reads
- * that count, and works out how many more runners would fit beside its own. Its transaction then requires
- * that no more than so many have been counted since. So schedulers conflict only when the limit is close. */
+/* Each create, and each placement, puts a counter key of the tenant, and etcd counts those puts. A check
+ * reads that count, and works out how many more runners would fit beside its own. Its transaction then
+ * requires that no more than so many have been counted since. So schedulers conflict only when the limit is
+ * close. */
 #include "scheduler/state/tenants/quota.h"
 
 #include "scheduler/state/cluster/fleet.h"
@@ -84,7 +85,7 @@ static Load read_limit(const Api__LoadLimit *limit)
                    } };
 }
 
-/* The tenant's load with this runner. The picture may still have the runner where it was before. */
+/* The tenant's load with this runner. The cache may still have the runner where it was before. */
 static Load load_with(const RunnerChange *change)
 {
     const Stored__Runner *runner = &change->runner;
@@ -128,7 +129,7 @@ typedef struct {
     int64_t largest_revision, largest_time_us;
 } Tally;
 
-/* On return, this scheduler's picture of the fleet has every placement that the tally counts. */
+/* On return, this scheduler's cache of the fleet has every placement that the tally counts. */
 static gboolean read_tally(const RunnerChange *change, Tally *tally, GError **error)
 {
     EtcdRange ranges[] = { { .from = quota_key(change, "placements") },

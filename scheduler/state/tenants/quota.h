@@ -3,12 +3,12 @@
 #pragma once
 #include "scheduler/state/runners/handle.h"
 
-/* Whether the tenant may have one more runner. */
+/* Checks that the tenant may have one more runner. */
 gboolean quota_check_create(RunnerChange *change, GError **error);
-/* Whether the tenant may have this runner on a node. */
+/* Checks that the tenant may have this runner on a node. */
 gboolean quota_check_waking(RunnerChange *change, GError **error);
-/* Yields. Close to a limit, the creates of a tenant would conflict with each other, so there they take turns.
- * Elsewhere the result is NULL. */
+/* Yields. Close to a limit, a tenant's creates would conflict with each other, so this takes a lock that runs
+ * them one at a time. Far from the limit it returns NULL. */
 Held *quota_lock_creates(const SchedulerContext *context, const char *tenant);
 
 /* Yields. For a change that is about to be committed: counts it against its tenant's limits, and holds it

@@ -4,7 +4,7 @@
 #include "scheduler/state/context.h"
 
 typedef enum {
-    WRITE_ORDINARY, /* It waits for its turn, and is refused if that is too far off. */
+    WRITE_ORDINARY, /* The write waits until the rate allows it, and is refused if that is too far off. */
     WRITE_NEEDED,   /* It waits briefly at most: others depend on it, as a drain does on a hibernation. */
     WRITE_PROMPT,   /* It never waits: it makes room, or is made in a sweep that serves all tenants. */
 } WriteKind;
@@ -16,7 +16,8 @@ gboolean write_rate_take(const SchedulerContext *context, const char *tenant, si
 /* How long an ordinary write of the tenant would wait now. It is negative while a burst is left. */
 int64_t write_rate_wait_ms(const SchedulerContext *context, const char *tenant);
 
-/* Payloads of some KiB can be kept in etcd or in the store. These two keep them to a lower rate in etcd,
- * which leaves the tenant its speed. */
+/* Payloads of some KiB can be kept in etcd or in the store. This says whether the tenant may put more in
+ * etcd. That rate is lower than the one for writes, so that payloads do not slow the tenant down. */
 gboolean write_rate_has_payload_room(const SchedulerContext *context, const char *tenant, size_t bytes);
+/* Counts a payload that the tenant has put in etcd. */
 void write_rate_count_payload(const SchedulerContext *context, const char *tenant, size_t bytes);
