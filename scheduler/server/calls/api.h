@@ -3,6 +3,7 @@
 #pragma once
 #include "common/rpc/rpc.h"
 #include "scheduler/core/rights.h"
+#include "scheduler/server/calls/operations.h"
 #include "scheduler/state/runners/handle.h"
 #include "torpor/cluster/v1/peer.pb-c.h"
 
@@ -163,8 +164,10 @@ void api_note_words(RpcCall *call, const char *label, char *const *words, size_t
 void api_note_number(RpcCall *call, const char *label, uint64_t number);
 /* Records the event now, for a stream that may stay open for long. */
 void api_note_begun(RpcCall *call, const SchedulerContext *context);
-/* Records the event of a call that has ended, unless it needs none. */
-void api_finished(RpcCall *call, void *context, const GError *error);
+/* Records the event of a call that has ended, unless it needs none. `operation` is NULL for a method outside
+ * the API. */
+void api_finished(RpcCall *call, const SchedulerContext *context, const Operation *operation,
+                  const GError *error);
 
 /* api.c */
 /* Checks the name, notes it for the audit event, and opens the caller's runner within the caller's scope. */

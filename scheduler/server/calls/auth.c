@@ -103,7 +103,7 @@ static gboolean admit(RpcCall *call, void *context, GError **error)
 static void finish(RpcCall *call, void *context, const GError *error)
 {
     call_limits_leave(call, context);
-    api_finished(call, context, error);
+    api_finished(call, context, operation_find(rpc_method(call)), error);
 }
 
 static const RpcRoute *make_routes(void)

@@ -96,11 +96,11 @@ void api_note_begun(RpcCall *call, const SchedulerContext *context)
     record(call, context, NULL);
 }
 
-void api_finished(RpcCall *call, void *context, const GError *error)
+void api_finished(RpcCall *call, const SchedulerContext *context, const Operation *operation,
+                  const GError *error)
 {
     static int64_t next_audit_at;
     static uint64_t unauthenticated;
-    const Operation *operation = operation_find(rpc_method(call));
     if (api_token(call) || (rpc_caller(call) && !error)) {
         if (operation && (!(operation->traits & NOT_AUDITED) || error_is(error, ERR_DENIED)))
             record(call, context, error);

@@ -30,11 +30,6 @@ static char *authenticate_node(RpcCall *call, void *context, GError **error)
     return *error ? NULL : g_steal_pointer(&node);
 }
 
-gboolean scheduler_is_healthy(void *scheduler)
-{
-    return etcd_is_reachable(((Scheduler *)scheduler)->context.etcd);
-}
-
 static gboolean store_audit(void *context, const Stored__AuditBatch *batch, GError **error)
 {
     return audit_log_append(context, batch, error);

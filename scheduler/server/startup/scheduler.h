@@ -23,4 +23,9 @@ gboolean scheduler_complete_config(Config__Scheduler *config, GError **error);
 /* Yields until the scheduler serves, however long etcd is unreachable. The context's `config`, `store`,
  * `outward` and `reach` must be set. */
 gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error);
-gboolean scheduler_is_healthy(void *scheduler);
+
+/* The health check of both servers: whether etcd has answered the last request. */
+static inline gboolean scheduler_is_healthy(void *scheduler)
+{
+    return etcd_is_reachable(((Scheduler *)scheduler)->context.etcd);
+}
