@@ -1,6 +1,6 @@
 torpor_module(core core policy)
 torpor_module(etcd etcd rpc http metrics)
-torpor_module(state_base state core etcd identity store)
+torpor_module(state_base state core etcd rpc identity store)
 torpor_module(state "state/*" state_base)
 torpor_module(mailbox mailbox state)
 torpor_module(secrets secrets state)
@@ -27,7 +27,8 @@ target_link_options(test_scope PRIVATE LINKER:--wrap=etcd_read,--wrap=mirror_sta
 if(NOT TORPOR_SANITIZE)
   torpor_test(uplink server)
   target_link_options(test_uplink PRIVATE
-    LINKER:--wrap=etcd_read,--wrap=etcd_get,--wrap=etcd_lease_renew,--wrap=mirror_start)
+    LINKER:--wrap=etcd_read,--wrap=etcd_get,--wrap=etcd_lease_renew,--wrap=mirror_start
+    LINKER:--wrap=continuity_describe)
 endif()
 
 # Each defines some functions of its libraries itself, so the linker leaves out the real ones.

@@ -3,6 +3,7 @@
 #include "common/testing/testing.h"
 #include "scheduler/etcd/mirror.h"
 #include "scheduler/server/internal_api/uplink.h"
+#include "scheduler/state/cluster/continuity.h"
 #include "scheduler/state/cluster/fleet.h"
 #include "scheduler/state/runners/handle.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
@@ -18,6 +19,7 @@ typeof(etcd_read) __wrap_etcd_read;
 typeof(etcd_get) __wrap_etcd_get;
 typeof(etcd_lease_renew) __wrap_etcd_lease_renew;
 typeof(mirror_start) __wrap_mirror_start;
+typeof(continuity_describe) __wrap_continuity_describe;
 
 gboolean __wrap_etcd_read(Etcd *etcd, const EtcdRange *ranges, size_t count, Arena *arena, EtcdPage *pages,
                           GError **error)
@@ -56,6 +58,11 @@ void __wrap_mirror_start(Etcd *etcd, const Mirror *mirror)
         nodes = *mirror;
     if (g_str_equal(mirror->prefix, KEYS_ACTIVE))
         actives = *mirror;
+}
+
+Stored__Identity *__wrap_continuity_describe(const SchedulerContext *unused, Arena *arena)
+{
+    return message_new(arena, &stored__identity__descriptor);
 }
 
 static char *authenticate(RpcCall *call, void *unused, GError **error)
@@ -115,6 +122,7 @@ static void test_awake_runners_leave_room_for_heartbeats(void **state)
     }
 
     Cluster__HeartbeatRequest heartbeat = CLUSTER__HEARTBEAT_REQUEST__INIT;
+    heartbeat.node = &(Stored__Node)STORED__NODE__INIT;
     heartbeat.lease = 1;
     assert_ok(rpc_call(channel, "Heartbeat", &heartbeat, 0, testing_arena(), &error));
     g_autoptr(RpcCall) extra = watch();
@@ -168,6 +176,7 @@ static void test_a_digest_stands_only_while_the_instances_do(void **state)
     mirror_record(&actives, KEYS_ACTIVE "r/r", &runner);
 
     Cluster__HeartbeatRequest brief = CLUSTER__HEARTBEAT_REQUEST__INIT;
+    brief.node = &node;
     brief.lease = 1;
     assert_int_equal(digest_after(brief), 0);
     Cluster__HeartbeatRequest full = brief;
