@@ -10,7 +10,7 @@
 #define LOOK_MS 200
 #define FLUSH_TIMEOUT_MS 15000
 #define LIMIT_BLOCKERS 20
-#define LIMIT_REASON_BYTES 400
+#define LIMIT_BLOCKER_BYTES 400
 
 typedef struct {
     NodeDrain node_drain;
@@ -44,7 +44,7 @@ static void add_blocker(Api__Drain *drain, const char *runner, const char *reaso
 {
     Api__DrainBlocker *blocker = message_new(arena, &api__drain_blocker__descriptor);
     blocker->runner = arena_strdup(arena, runner);
-    blocker->reason = arena_take(arena, text_cut(reason, LIMIT_REASON_BYTES));
+    blocker->reason = arena_take(arena, text_cut(reason, LIMIT_BLOCKER_BYTES));
     message_append(arena, drain, blockers, blocker);
 }
 
