@@ -1,6 +1,6 @@
 #include "scheduler/core/placement.h"
 
-/* How far a node gets, in the order in which that is checked. */
+/* The checks that a node must pass, in order. A node's value is the first that it fails. */
 typedef enum {
     FIT_OTHER_POOL,
     FIT_OTHER_LABELS,
@@ -14,9 +14,9 @@ typedef enum {
 
 typedef struct {
     Fit fit;
-    unsigned lacking; /* As from load_excess(). */
+    unsigned lacking; /* The resources that it lacks, as load_excess() returns them. */
     const Stored__Node *unhealthy;
-} Verdict;
+} Assessment;
 
 static gboolean has_labels(const Stored__Node *node, const Api__Template *spec)
 {
@@ -30,22 +30,22 @@ static gboolean has_labels(const Stored__Node *node, const Api__Template *spec)
     return found;
 }
 
-static Verdict judge(const Api__Template *spec, const Candidate *node)
+static Assessment judge(const Api__Template *spec, const Candidate *node)
 {
     const Stored__Node *record = node->record;
     if (!g_str_equal(record->pool, spec->pool))
-        return (Verdict){ FIT_OTHER_POOL };
+        return (Assessment){ .fit = FIT_OTHER_POOL };
     if (!has_labels(record, spec))
-        return (Verdict){ FIT_OTHER_LABELS };
+        return (Assessment){ .fit = FIT_OTHER_LABELS };
     Load load = load_of(spec->resources), limit = load_read(record->limit);
     if (load_excess(load, limit))
-        return (Verdict){ FIT_TOO_SMALL, load_excess(load, limit) };
+        return (Assessment){ .fit = FIT_TOO_SMALL, .lacking = load_excess(load, limit) };
     if (!node->ready || record->cordoned)
-        return (Verdict){ node->ready ? FIT_CORDONED : FIT_NOT_READY };
+        return (Assessment){ .fit = node->ready ? FIT_CORDONED : FIT_NOT_READY };
     if (record->health && record->health->refuses_starts)
-        return (Verdict){ .fit = FIT_UNHEALTHY, .unhealthy = record };
+        return (Assessment){ .fit = FIT_UNHEALTHY, .unhealthy = record };
     unsigned lacking = load_excess(load_plus(node->placed, load), limit);
-    return (Verdict){ lacking ? FIT_FULL : FIT_GOOD, lacking };
+    return (Assessment){ .fit = lacking ? FIT_FULL : FIT_GOOD, .lacking = lacking };
 }
 
 gboolean placement_suits(const Api__Template *spec, const Candidate *node)
@@ -66,9 +66,9 @@ static gboolean check_node(const Api__Template *spec, const Candidate *node, GEr
 {
     g_autoptr(Arena) arena = arena_new();
     const char *name = node->record->name;
-    Verdict verdict = judge(spec, node);
-    const char *lacking = load_name_kinds(verdict.lacking, arena);
-    switch (verdict.fit) {
+    Assessment assessment = judge(spec, node);
+    const char *lacking = load_name_kinds(assessment.lacking, arena);
+    switch (assessment.fit) {
     case FIT_OTHER_POOL:
         return fail(error, ERR_PRECONDITION, "node %s is in pool %s, and the runner needs pool %s", name,
                     node->record->pool, spec->pool);
@@ -90,8 +90,8 @@ static gboolean check_node(const Api__Template *spec, const Candidate *node, GEr
     }
 }
 
-/* `nearest` is of the nodes that have got furthest. */
-static void explain(const Api__Template *spec, Verdict nearest, GError **error)
+/* Explains why no node fits, by the node that has passed the most checks. */
+static void explain(const Api__Template *spec, Assessment nearest, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
     const char *pool = spec->pool, *lacking = load_name_kinds(nearest.lacking, arena);
@@ -116,13 +116,13 @@ static void explain(const Api__Template *spec, Verdict nearest, GError **error)
 typedef struct {
     uint32_t failures;
     gboolean has_problem;
-    int nearness; /* Of the runner's disk. */
+    int nearness; /* How much of the runner's disk the node has. */
     double share;
     guint lot;
 } Rank;
 
-/* A runner that a drain displaces leans towards the nodes that have had their turn, so that it moves once
- * while a fleet is patched. The lot spreads a burst, although each choice sees the same loads. */
+/* A runner that a drain displaces prefers nodes that were drained lately, so that it moves only once while a
+ * fleet is patched. A random part spreads a burst of placements that all see the same loads. */
 static Rank rank(const Stored__Runner *runner, const Candidate *node, gboolean is_displaced)
 {
     const Stored__Node *record = node->record;
@@ -166,14 +166,14 @@ const Candidate *placement_choose(const Stored__Runner *runner, const Candidate 
     }
     const Candidate *best = NULL, *former = find(nodes, count, runner->last_node);
     Rank best_rank = { 0 };
-    Verdict nearest = { FIT_OTHER_POOL };
+    Assessment nearest = { .fit = FIT_OTHER_POOL };
     for (const Candidate *node = nodes; node < nodes + count; node++) {
-        Verdict verdict = judge(runner->spec, node);
-        if (verdict.fit > nearest.fit)
-            nearest = verdict;
-        else if (verdict.fit == nearest.fit)
-            nearest.lacking |= verdict.lacking;
-        if (verdict.fit != FIT_GOOD)
+        Assessment assessment = judge(runner->spec, node);
+        if (assessment.fit > nearest.fit)
+            nearest = assessment;
+        else if (assessment.fit == nearest.fit)
+            nearest.lacking |= assessment.lacking;
+        if (assessment.fit != FIT_GOOD)
             continue;
         Rank this_rank = rank(runner, node, former && former->record->cordoned);
         if (!best || is_better(this_rank, best_rank)) {

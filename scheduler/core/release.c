@@ -4,7 +4,7 @@
 #include "scheduler/core/allowance.h"
 #include "scheduler/core/spec.h"
 
-/* Fewer than set an input aside. */
+/* This is fewer exits than it takes to set an input aside. */
 #define EXITS_TO_REVERT 3
 /* So many failed inputs in a row outweigh any number of handled ones before them. */
 #define BEST_TURN_SCORE 3
@@ -106,9 +106,9 @@ static void override(Stored__Runner *runner, int64_t rollout)
     runner->tried_before = MAX(runner->tried_before, rollout);
 }
 
-static void note_try(Stored__Runner *runner, const Stored__Swap *swap, char *problem, gboolean may_pass)
+static void note_try(Stored__Runner *runner, const Stored__Swap *swap, char *problem, gboolean is_retryable)
 {
-    runner->rollout_may_pass = may_pass;
+    runner->rollout_may_pass = is_retryable;
     runner->tried_rollout = swap->rollout;
     runner->tried_before = swap->tried_before;
     runner->rollout_problem = problem;
@@ -150,7 +150,7 @@ static Stored__Release *with_env(const Stored__Release *release, const Api__Temp
     return copy;
 }
 
-/* Or NULL. */
+/* Returns the swap that the template's rollouts call for, or NULL. */
 static Stored__Swap *find_due(const Stored__Runner *runner, const Stored__Template *template, int64_t rollout,
                               gboolean at_start, Arena *arena)
 {
@@ -218,7 +218,7 @@ void release_follow_at_start(Stored__Runner *runner, const Stored__Template *tem
     }
 }
 
-void release_rehearse(Stored__Runner *runner, const Stored__Target *target, Arena *arena)
+void release_make_canary(Stored__Runner *runner, const Stored__Target *target, Arena *arena)
 {
     runner->throwaway_for = target->rollout;
     begin(runner, swap_new(SWAP_KIND(ROLLOUT), target->release, target->rollout, arena));
@@ -245,15 +245,15 @@ void release_accept(Stored__Runner *runner, Arena *arena)
     runner->source_rollout = swap->kind == SWAP_KIND(ROLLOUT) ? swap->rollout : 0;
 }
 
-void release_reject(Stored__Runner *runner, char *problem, gboolean may_pass)
+void release_reject(Stored__Runner *runner, char *problem, gboolean is_retryable)
 {
     const Stored__Swap *swap = g_steal_pointer(&runner->swap);
     runner->failed_swap = swap->id;
     runner->swap_problem = problem;
-    if (may_pass && swap->at_start)
+    if (is_retryable && swap->at_start)
         return;
     if (swap->kind == SWAP_KIND(ROLLOUT))
-        note_try(runner, swap, problem, may_pass);
+        note_try(runner, swap, problem, is_retryable);
     if (swap->kind == SWAP_KIND(UNDO))
         runner->source_rollout = 0;
 }

@@ -1,10 +1,10 @@
 /* A tenant's secrets, encrypted in etcd. Everything here yields, and no error has a secret in it. */
 #pragma once
-#include "scheduler/state/region.h"
+#include "scheduler/state/context.h"
 
-Api__Secret *secret_set(Region *region, const char *tenant, const Api__SetSecretRequest *request,
+Api__Secret *secret_set(SchedulerContext *context, const char *tenant, const Api__SetSecretRequest *request,
                         Arena *arena, GError **error);
-gboolean secret_delete(Region *region, const char *tenant, const char *name, const char *owner,
+gboolean secret_delete(SchedulerContext *context, const char *tenant, const char *name, const char *owner,
                        GError **error);
 
 typedef struct {
@@ -14,11 +14,11 @@ typedef struct {
     Stored__SecretContent *content;
 } OpenSecret;
 
-/* `owner` is empty for the tenant's own. */
-gboolean secret_open(Region *region, const char *tenant, const char *name, const char *owner,
+/* Reads and decrypts a secret. `owner` is empty for a secret of the tenant's own. */
+gboolean secret_open(SchedulerContext *context, const char *tenant, const char *name, const char *owner,
                      OpenSecret *secret, Arena *arena, GError **error);
-/* Writes it back, and moves its revision on. ERR_ABORTED if another write came first. */
-gboolean secret_update(Region *region, OpenSecret *secret, GError **error);
-/* Gives a record, which is to be under that key, an encoded SecretContent. */
-gboolean secret_seal(const Region *region, const char *key, Stored__Secret *record, Binary content,
+/* Writes an open secret back, and updates its revision. ERR_ABORTED if another write came first. */
+gboolean secret_update(SchedulerContext *context, OpenSecret *secret, GError **error);
+/* Encrypts an encoded SecretContent into the record that is to be stored under `key`. */
+gboolean secret_seal(const SchedulerContext *context, const char *key, Stored__Secret *record, Binary content,
                      Arena *arena, GError **error);
