@@ -20,8 +20,9 @@ static gboolean move_unused_to_trash(Cache *cache, int64_t keep_ms, const char *
             continue;
         const int64_t *known = earlier ? g_hash_table_lookup(earlier, *name) : NULL;
         int64_t since = known ? *known : g_get_monotonic_time();
-        if (!deadline_passed(since + keep_ms * 1000) || !pooled_folder_make(trash, 0700, NULL) ||
-            !pooled_rename(path, gone, NULL))
+        g_autoptr(GError) ignored = NULL;
+        if (!deadline_passed(since + keep_ms * 1000) || !pooled_folder_make(trash, 0700, &ignored) ||
+            !pooled_rename(path, gone, &ignored))
             g_hash_table_insert(cache->unused_since, g_strdup(*name), g_memdup2(&since, sizeof since));
     }
     return names != NULL;

@@ -48,7 +48,11 @@ gboolean code_fetch(const char *cache, const Vault *vault, const char *bundle, G
     g_autofree char *object = layout_code(vault->tenant, bundle),
                     *draft = g_build_filename(cache, DRAFT, NULL);
     g_autoptr(GBytes) archive = object_get(vault, "code", object, LIMIT_BUNDLE_BYTES, error);
-    return (archive &&
-            loop_offload(unpack, &(Unpacking){ binary_from_bytes(archive), bundle, draft, path }, error)) ||
+    return (archive && loop_offload(unpack,
+                                    &(Unpacking){ .archive = binary_from_bytes(archive),
+                                                  .bundle = bundle,
+                                                  .draft = draft,
+                                                  .path = path },
+                                    error)) ||
            fail_in(error, "fetch the code: ");
 }

@@ -10,7 +10,6 @@
 
 #include "common/base/file.h"
 #include "common/loop/process.h"
-#include "nodeagent/host/blank.h"
 #include "nodeagent/wire/launch.h"
 #include "proto/limits.h"
 
@@ -95,7 +94,9 @@ static gboolean save_own_roots(int root, const char *path, GError **error)
     auto_fd file = open_inside(root, SYSTEM_ROOTS, O_RDONLY | O_NONBLOCK);
     if (file < 0)
         file = open_inside(root, "/etc/pki/tls/certs/ca-bundle.crt", O_RDONLY | O_NONBLOCK);
-    g_autoptr(GBytes) roots = file >= 0 ? fd_read_to_end(file, SYSTEM_ROOTS, LIMIT_ROOTS_BYTES, NULL) : NULL;
+    g_autoptr(GError) ignored = NULL;
+    g_autoptr(GBytes) roots =
+        file >= 0 ? fd_read_to_end(file, SYSTEM_ROOTS, LIMIT_ROOTS_BYTES, &ignored) : NULL;
     return file_replace_quickly(saved, roots ? binary_from_bytes(roots) : binary_from_string(""), 0644,
                                 error);
 }
@@ -103,10 +104,11 @@ static gboolean save_own_roots(int root, const char *path, GError **error)
 /* The disk's would hide it, so it goes onto each new disk. */
 static gboolean move_workspace(const char *path, GError **error)
 {
-    g_autofree char *own = g_build_filename(path, IMAGE_ROOT, VOLUME_WORKSPACE, NULL),
+    g_autofree char *own = g_build_filename(path, IMAGE_ROOT, DISK_WORKSPACE, NULL),
                     *content = g_build_filename(path, IMAGE_BLANKS, BLANK_CONTENT, NULL),
-                    *moved = g_build_filename(content, VOLUME_WORKSPACE, NULL);
-    g_auto(GStrv) names = g_file_test(own, G_FILE_TEST_IS_SYMLINK) ? NULL : folder_list(own, NULL);
+                    *moved = g_build_filename(content, DISK_WORKSPACE, NULL);
+    g_autoptr(GError) ignored = NULL;
+    g_auto(GStrv) names = g_file_test(own, G_FILE_TEST_IS_SYMLINK) ? NULL : folder_list(own, &ignored);
     return !names || !*names ||
            (folder_make(content, 0755, error) &&
             (rename(own, moved) == 0 || fail_errno(error, "move %s", own)));
@@ -116,15 +118,15 @@ static gboolean move_workspace(const char *path, GError **error)
 static void make_mount_points(int root)
 {
     static const char *const points[][2] = {
-        { "/", "dev" }, { "/", "opt" }, { "/opt", "runner" },      { "/", "proc" },
-        { "/", "run" }, { "/", "sys" }, { "/", VOLUME_WORKSPACE },
+        { "/", "dev" }, { "/", "opt" }, { "/opt", "runner" },    { "/", "proc" },
+        { "/", "run" }, { "/", "sys" }, { "/", DISK_WORKSPACE },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(points); i++) {
         auto_fd point = make_inside(root, points[i][0], points[i][1], 0755);
     }
 }
 
-gboolean image_furnish(const char *path, GError **error)
+gboolean image_prepare_rootfs(const char *path, GError **error)
 {
     g_autofree char *top = g_build_filename(path, IMAGE_ROOT, NULL),
                     *name = g_path_get_basename(SYSTEM_ROOTS);
@@ -208,5 +210,5 @@ gboolean image_build_host(const char *images_dir, GError **error)
         if (!file_replace_quickly(arena_printf(arena, "%s/%s", path, files[i][0]),
                                   binary_from_string(files[i][1]), 0644, error))
             return FALSE;
-    return borrow_from_host(path, error) && image_furnish(image, error);
+    return borrow_from_host(path, error) && image_prepare_rootfs(image, error);
 }

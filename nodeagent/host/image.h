@@ -5,8 +5,10 @@
 
 #define IMAGE_ROOT "root"
 #define IMAGE_TRUST "trust"
-/* As blank.h has it. Only an image that brings files for the workspace has one. */
+/* The image's own blank disks. Only an image that brings files for the workspace has this folder. */
 #define IMAGE_BLANKS "blanks"
+/* In a folder of blank disks: the files that each of them starts with. */
+#define BLANK_CONTENT "content"
 
 /* The folder of the assignment's. Only those of imported images have a dot in their names. */
 char *image_path(const char *images_dir, const Stored__Assignment *assignment);
@@ -17,5 +19,5 @@ gboolean image_build_host(const char *images_dir, GError **error);
 
 /* Both block. The first is for a root that has just been unpacked. The second gives an imported image the
  * roots to trust, its own and the node's, unless it has the latest. */
-gboolean image_furnish(const char *path, GError **error);
+gboolean image_prepare_rootfs(const char *path, GError **error);
 gboolean image_update_trust(const char *path, const char *trust_dir, GError **error);

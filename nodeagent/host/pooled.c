@@ -15,16 +15,22 @@ typedef struct {
     Arena *arena;
     const MessageType *type;
     void *result;
+    gboolean exists;
 } Operation;
 
-static gboolean test_path(void *path, GError **error)
+static gboolean test_path(void *arg, GError **error)
 {
-    return g_file_test(path, G_FILE_TEST_EXISTS);
+    Operation *operation = arg;
+    operation->exists = g_file_test(operation->path, G_FILE_TEST_EXISTS);
+    return TRUE;
 }
 
 gboolean pooled_exists(const char *path)
 {
-    return loop_offload(test_path, (void *)path, NULL);
+    Operation operation = { .path = path };
+    g_autoptr(GError) ignored = NULL;
+    loop_offload(test_path, &operation, &ignored);
+    return operation.exists;
 }
 
 static gboolean open_file(void *arg, GError **error)
@@ -48,8 +54,9 @@ static gboolean close_file(void *fd, GError **error)
 
 void pooled_close(int *fd)
 {
+    g_autoptr(GError) ignored = NULL;
     if (*fd >= 0)
-        loop_offload(close_file, fd, NULL);
+        loop_offload(close_file, fd, &ignored);
 }
 
 static gboolean rename_path(void *arg, GError **error)

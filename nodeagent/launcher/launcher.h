@@ -17,20 +17,20 @@
 /* In the parent, as the host's root. The first moves it to a private stage, where the second builds NEW_ROOT.
  */
 void mounts_enter_stage(const char *stage);
-void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t first_id);
-/* Before that: unless the volume has the changes to this image, it resets all but those to home folders. */
-void rebase_volume(int volume, char *const *arguments);
-/* Lists on the volume what rebase_volume() has reset, if there is room for that. */
-void rebase_write_report(int volume);
-/* Frees what the volume keeps for a launch, if the volume is nearly full or the reserve is not whole. Returns
+void mounts_build(int disk, char *const *arguments, int user_namespace, uid_t first_id);
+/* Before that: unless the disk has the changes to this image, it resets all but those to home folders. */
+void rebase_disk(int disk, char *const *arguments);
+/* Lists on the disk what rebase_disk() has reset, if there is room for that. */
+void rebase_write_report(int disk);
+/* Frees what the disk keeps for a launch, if the disk is nearly full or the reserve is not whole. Returns
  * whether reserve_restore() must be called once the mounts are built. */
-bool reserve_release(int volume);
-void reserve_restore(int volume);
-unsigned long reserve_free_inodes(int volume);
+bool reserve_release(int disk);
+void reserve_restore(int disk);
+unsigned long reserve_free_inodes(int disk);
 /* Removes the work folder of an overlay that is not mounted, with all that is in it. */
-void reserve_remove_work_folder(int volume, const char *name);
-/* Notes on the volume that a sandbox starts on it, and returns the number of that life. */
-uint64_t pids_count_life(int volume, uint64_t epoch);
+void reserve_remove_work_folder(int disk, const char *name);
+/* Notes on the disk that a sandbox starts on it, and returns the number of that life. */
+uint64_t pids_count_life(int disk, uint64_t epoch);
 /* In a run of its own, while the sandbox is frozen. */
 void mounts_switch_code(const char *code);
 

@@ -44,10 +44,10 @@ static void map_ids(pid_t child, const char *file, uid_t first_id)
     close(fd);
 }
 
-static int receive_volume(LaunchVolume *volume)
+static int receive_disk(LaunchDisk *disk)
 {
     LaunchRights rights;
-    struct msghdr message = { .msg_iov = &(struct iovec){ volume, sizeof *volume },
+    struct msghdr message = { .msg_iov = &(struct iovec){ disk, sizeof *disk },
                               .msg_iovlen = 1,
                               .msg_control = &rights,
                               .msg_controllen = sizeof rights };
@@ -87,23 +87,23 @@ int main(int argc, char **argv)
     must(pipe2(go, O_CLOEXEC), "pipe");
     must(pipe2(report, O_CLOEXEC), "pipe");
     mounts_enter_stage(argv[LAUNCH_ARG_STAGE]);
-    LaunchVolume volume = { 0 };
-    int mount = receive_volume(&volume);
+    LaunchDisk disk = { 0 };
+    int mount = receive_disk(&disk);
 
     /* The child shares the stage, and makes its other namespaces while the mounts are built here. */
-    pid_t child = clone_sandbox(volume.first_id);
+    pid_t child = clone_sandbox(disk.first_id);
     if (child == 0) {
         close(go[1]);
         report_fd = report[1];
         run_child(go[0], argv);
     }
     close(report[1]);
-    map_ids(child, "uid_map", volume.first_id);
-    map_ids(child, "gid_map", volume.first_id);
+    map_ids(child, "uid_map", disk.first_id);
+    map_ids(child, "gid_map", disk.first_id);
     bool is_reserve_released = reserve_release(mount);
-    uint64_t life = pids_count_life(mount, volume.epoch);
-    rebase_volume(mount, argv);
-    mounts_build(mount, argv, open_of_process(child, "ns/user", O_RDONLY), volume.first_id);
+    uint64_t life = pids_count_life(mount, disk.epoch);
+    rebase_disk(mount, argv);
+    mounts_build(mount, argv, open_of_process(child, "ns/user", O_RDONLY), disk.first_id);
     if (is_reserve_released)
         reserve_restore(mount);
     rebase_write_report(mount);

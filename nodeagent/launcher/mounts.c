@@ -11,7 +11,7 @@
 #include "nodeagent/launcher/launcher.h"
 #include "nodeagent/wire/shares.h"
 
-/* An overlay keeps access times by its own flags, and not by those of the volume. */
+/* An overlay keeps access times by its own flags, and not by those of the disk. */
 #define OVERLAY_FLAGS (MS_NODEV | MS_NOATIME)
 /* Nothing may tie an upper layer to one copy of its image. */
 #define OVERLAY(lower, upper, work)                                                                          \
@@ -159,45 +159,44 @@ static void protect_root(bool is_host, bool has_code)
  * the kernel's trials, and one for the folder `work` of each overlay. That leaves none for the folders around
  * those. So the first overlay makes its `work` in a borrowed folder, from which it is then moved, and the
  * second makes its own inside that of the first. The names of their temporary files never clash. */
-static void build_overlays_with_few_inodes(int volume)
+static void build_overlays_with_few_inodes(int disk)
 {
-    const char *borrowed = "volume/" VOLUME_USR_UPPER "/work";
+    const char *borrowed = "volume/" DISK_USR_UPPER "/work";
     struct stat status;
     /* The overlay would empty a folder of that name. With no permissions, it is from a launch that was cut
      * short. */
     if (lstat(borrowed, &status) == 0 && (status.st_mode != S_IFDIR || rmdir(borrowed) < 0))
         errx(EXIT_FAILURE, "the disk has no free inode, and /usr/work is in the way of doing without");
-    reserve_remove_work_folder(volume, VOLUME_ROOT_WORK);
-    mount_new("overlay", NEW_ROOT, OVERLAY_FLAGS, OVERLAY("image", VOLUME_ROOT_UPPER, VOLUME_USR_UPPER));
-    must(rename(borrowed, "volume/" VOLUME_ROOT_WORK), "move the overlay's work folder");
-    mount_new("overlay", NEW_ROOT "/usr", OVERLAY_FLAGS, OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_ROOT_WORK));
+    reserve_remove_work_folder(disk, DISK_ROOT_WORK);
+    mount_new("overlay", NEW_ROOT, OVERLAY_FLAGS, OVERLAY("image", DISK_ROOT_UPPER, DISK_USR_UPPER));
+    must(rename(borrowed, "volume/" DISK_ROOT_WORK), "move the overlay's work folder");
+    mount_new("overlay", NEW_ROOT "/usr", OVERLAY_FLAGS, OVERLAY("usr", DISK_USR_UPPER, DISK_ROOT_WORK));
 }
 
-static void build_overlays(int volume, bool is_host)
+static void build_overlays(int disk, bool is_host)
 {
     if (is_host)
-        folder("volume/" VOLUME_USR_UPPER);
-    folder("volume/" VOLUME_ROOT_WORK);
-    if (is_host && reserve_free_inodes(volume) < USR_OVERLAY_INODES) {
-        build_overlays_with_few_inodes(volume);
+        folder("volume/" DISK_USR_UPPER);
+    folder("volume/" DISK_ROOT_WORK);
+    if (is_host && reserve_free_inodes(disk) < USR_OVERLAY_INODES) {
+        build_overlays_with_few_inodes(disk);
         return;
     }
-    mount_new("overlay", NEW_ROOT, OVERLAY_FLAGS, OVERLAY("image", VOLUME_ROOT_UPPER, VOLUME_ROOT_WORK));
+    mount_new("overlay", NEW_ROOT, OVERLAY_FLAGS, OVERLAY("image", DISK_ROOT_UPPER, DISK_ROOT_WORK));
     if (is_host) {
-        folder("volume/" VOLUME_USR_WORK);
-        mount_new("overlay", NEW_ROOT "/usr", OVERLAY_FLAGS,
-                  OVERLAY("usr", VOLUME_USR_UPPER, VOLUME_USR_WORK));
+        folder("volume/" DISK_USR_WORK);
+        mount_new("overlay", NEW_ROOT "/usr", OVERLAY_FLAGS, OVERLAY("usr", DISK_USR_UPPER, DISK_USR_WORK));
     }
 }
 
-void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t first_id)
+void mounts_build(int disk, char *const *arguments, int user_namespace, uid_t first_id)
 {
     const char *code = arguments[LAUNCH_ARG_CODE], *token = arguments[LAUNCH_ARG_TOKEN];
     bool is_host = !*arguments[LAUNCH_ARG_DIGEST];
     unsigned long long memory_bytes = strtoull(arguments[LAUNCH_ARG_MEMORY_BYTES], NULL, 10);
-    configure(volume, "the volume",
+    configure(disk, "the volume",
               (struct mount_attr){ MOUNT_ATTR_IDMAP | MOUNT_ATTR_NODEV, .userns_fd = user_namespace });
-    attach(dup(volume), "volume");
+    attach(dup(disk), "volume");
     bind_read_only(arguments[LAUNCH_ARG_IMAGE], "image", user_namespace);
     if (is_host)
         bind_read_only("/usr", "usr", user_namespace);
@@ -205,8 +204,8 @@ void mounts_build(int volume, char *const *arguments, int user_namespace, uid_t 
     /* An overlay writes as whoever mounted it, and only mapped ids can write to an idmapped layer. */
     setfsgid(first_id);
     setfsuid(first_id);
-    build_overlays(volume, is_host);
-    must(mount("volume/" VOLUME_WORKSPACE, folder(NEW_ROOT "/workspace"), NULL, MS_BIND, NULL),
+    build_overlays(disk, is_host);
+    must(mount("volume/" DISK_WORKSPACE, folder(NEW_ROOT "/workspace"), NULL, MS_BIND, NULL),
          "mount /workspace");
     mount_memory(NEW_ROOT "/run", 0755, memory_bytes / 8);
     bind_read_only(arguments[LAUNCH_ARG_TRUST], folder(NEW_ROOT SANDBOX_TRUST), user_namespace);

@@ -17,15 +17,15 @@
 
 /* The epoch also counts the lives that a disk from an older snapshot has missed. The attribute fits into the
  * inode, so it can be written to a full disk. */
-uint64_t pids_count_life(int volume, uint64_t epoch)
+uint64_t pids_count_life(int disk, uint64_t epoch)
 {
     char text[24] = "";
-    int top = openat(volume, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int top = openat(disk, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     must(top, "open the volume");
-    fgetxattr(top, VOLUME_LIFE_ATTRIBUTE, text, sizeof text - 1);
+    fgetxattr(top, DISK_LIFE_ATTRIBUTE, text, sizeof text - 1);
     uint64_t next = strtoull(text, NULL, 10) + 1, life = MAX(next, epoch);
     int size = snprintf(text, sizeof text, "%" PRIu64, life);
-    must(fsetxattr(top, VOLUME_LIFE_ATTRIBUTE, text, size, 0), "count the lives of the volume");
+    must(fsetxattr(top, DISK_LIFE_ATTRIBUTE, text, size, 0), "count the lives of the volume");
     close(top);
     return life;
 }

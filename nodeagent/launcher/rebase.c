@@ -1,5 +1,5 @@
 /* No process of the sandbox runs, so its files stay as they are found, and no link among them is followed.
- * The volume's mark changes last, so a run that is cut short is repeated. */
+ * The disk's mark changes last, so a run that is cut short is repeated. */
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
@@ -114,9 +114,9 @@ static void reset_layer(char *layer, const char *prefix)
     must(errno ? -1 : fts_close(walk), "reset the changes to the old image");
 }
 
-void rebase_write_report(int volume)
+void rebase_write_report(int disk)
 {
-    int fd = resets.count ? openat(volume, VOLUME_RESETS, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666) : -1;
+    int fd = resets.count ? openat(disk, DISK_RESETS, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666) : -1;
     FILE *file = fd >= 0 ? fdopen(fd, "w") : NULL;
     if (file) {
         fprintf(file, "%zu%c", resets.count, '\0');
@@ -125,24 +125,24 @@ void rebase_write_report(int volume)
     }
 }
 
-void rebase_volume(int volume, char *const *arguments)
+void rebase_disk(int disk, char *const *arguments)
 {
     const char *digest = arguments[LAUNCH_ARG_DIGEST];
     char present[128] = "";
-    if (readlinkat(volume, VOLUME_IMAGE, present, sizeof present - 1) < 0 && errno != ENOENT)
+    if (readlinkat(disk, DISK_IMAGE, present, sizeof present - 1) < 0 && errno != ENOENT)
         err(EXIT_FAILURE, "read the volume's mark");
     if (strcmp(present, digest) == 0)
         return;
     int stage = open(".", O_PATH | O_CLOEXEC);
-    must(fchdir(volume), "enter the volume");
-    find_home(VOLUME_ROOT_UPPER, arguments[LAUNCH_ARG_USER], homes[2]);
+    must(fchdir(disk), "enter the volume");
+    find_home(DISK_ROOT_UPPER, arguments[LAUNCH_ARG_USER], homes[2]);
     find_home(arguments[LAUNCH_ARG_IMAGE], arguments[LAUNCH_ARG_USER], homes[3]);
-    reset_layer(VOLUME_ROOT_UPPER, "");
-    if (access(VOLUME_USR_UPPER, F_OK) == 0)
-        reset_layer(VOLUME_USR_UPPER, "/usr");
-    unlink(VOLUME_RESETS);
-    unlink(VOLUME_IMAGE);
-    must(*digest ? symlink(digest, VOLUME_IMAGE) : 0, "mark the volume");
+    reset_layer(DISK_ROOT_UPPER, "");
+    if (access(DISK_USR_UPPER, F_OK) == 0)
+        reset_layer(DISK_USR_UPPER, "/usr");
+    unlink(DISK_RESETS);
+    unlink(DISK_IMAGE);
+    must(*digest ? symlink(digest, DISK_IMAGE) : 0, "mark the volume");
     must(fchdir(stage), "leave the volume");
     close(stage);
 }

@@ -4,7 +4,7 @@
  * whiteout, and a copy of each folder above it.
  *
  * The blocks are those that ext4 itself keeps back from all users. The inodes are those of empty files and
- * folders at the top of the volume. Every step may fail or be cut short, and the next launch goes on from
+ * folders at the top of the disk. Every step may fail or be cut short, and the next launch goes on from
  * there. */
 #include <fcntl.h>
 #include <ftw.h>
@@ -31,22 +31,22 @@ static const struct {
     const char *name;
     mode_t mode;
 } spare_folders[] = {
-    { VOLUME_USR_UPPER, 0755 },
-    { VOLUME_USR_WORK, 0755 },
+    { DISK_USR_UPPER, 0755 },
+    { DISK_USR_WORK, 0755 },
     { "lost+found", 0700 },
-    { VOLUME_USR_WORK "/work", 0 },
+    { DISK_USR_WORK "/work", 0 },
 };
 
-static struct statvfs measure(int volume)
+static struct statvfs measure(int disk)
 {
     struct statvfs space;
-    must(fstatvfs(volume, &space), "measure the volume");
+    must(fstatvfs(disk, &space), "measure the volume");
     return space;
 }
 
-unsigned long reserve_free_inodes(int volume)
+unsigned long reserve_free_inodes(int disk)
 {
-    return measure(volume).f_ffree;
+    return measure(disk).f_ffree;
 }
 
 /* ---- Blocks */
@@ -57,12 +57,12 @@ static fsblkcnt_t usual_kept_blocks(const struct statvfs *space)
     return MIN(space->f_blocks / 50, 4096);
 }
 
-/* The setting lasts until the volume is unmounted. */
-static void keep_blocks(int volume, fsblkcnt_t count)
+/* The setting lasts until the disk is unmounted. */
+static void keep_blocks(int disk, fsblkcnt_t count)
 {
     struct stat status;
     char path[PATH_MAX], device[NAME_MAX] = "";
-    must(fstat(volume, &status), "look at the volume");
+    must(fstat(disk, &status), "look at the volume");
     snprintf(path, sizeof path, "/sys/dev/block/%u:%u", major(status.st_dev), minor(status.st_dev));
     if (readlink(path, device, sizeof device - 1) < 0)
         return;
@@ -75,12 +75,12 @@ static void keep_blocks(int volume, fsblkcnt_t count)
 }
 
 /* ext4 needs blocks of its own to write out data that it has accepted, so it always keeps half. */
-static void restore_blocks(int volume)
+static void restore_blocks(int disk)
 {
-    struct statvfs space = measure(volume);
+    struct statvfs space = measure(disk);
     fsblkcnt_t usual = usual_kept_blocks(&space);
     fsblkcnt_t left_free = MIN(MIN(usual / 8, LEFT_FREE_BLOCKS), space.f_bfree);
-    keep_blocks(volume, MAX(MIN(space.f_bfree - left_free, usual), usual / 2));
+    keep_blocks(disk, MAX(MIN(space.f_bfree - left_free, usual), usual / 2));
 }
 
 /* ---- Inodes */
@@ -88,7 +88,7 @@ static void restore_blocks(int volume)
 static const char *spare_file(unsigned number)
 {
     static char name[32];
-    snprintf(name, sizeof name, VOLUME_SPARE_FILE "%u", number);
+    snprintf(name, sizeof name, DISK_SPARE_FILE "%u", number);
     return name;
 }
 
@@ -97,50 +97,50 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
-void reserve_remove_work_folder(int volume, const char *name)
+void reserve_remove_work_folder(int disk, const char *name)
 {
     char path[64];
-    snprintf(path, sizeof path, "/proc/self/fd/%d/%s", volume, name);
+    snprintf(path, sizeof path, "/proc/self/fd/%d/%s", disk, name);
     nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
-static void release_inodes(int volume)
+static void release_inodes(int disk)
 {
-    for (unsigned number = VOLUME_SPARE_FILES; number-- > 0 && reserve_free_inodes(volume) < LAUNCH_INODES;)
-        unlinkat(volume, spare_file(number), 0);
-    if (reserve_free_inodes(volume) >= LAUNCH_INODES)
+    for (unsigned number = DISK_SPARE_FILES; number-- > 0 && reserve_free_inodes(disk) < LAUNCH_INODES;)
+        unlinkat(disk, spare_file(number), 0);
+    if (reserve_free_inodes(disk) >= LAUNCH_INODES)
         return;
-    reserve_remove_work_folder(volume, VOLUME_USR_WORK);
+    reserve_remove_work_folder(disk, DISK_USR_WORK);
     for (size_t i = 0; i < sizeof spare_folders / sizeof *spare_folders; i++)
-        unlinkat(volume, spare_folders[i].name, AT_REMOVEDIR);
+        unlinkat(disk, spare_folders[i].name, AT_REMOVEDIR);
 }
 
 /* The folders are enough for the next launch, and so come before what is left free. */
-static void restore_inodes(int volume)
+static void restore_inodes(int disk)
 {
     for (size_t i = 0; i < sizeof spare_folders / sizeof *spare_folders; i++)
-        mkdirat(volume, spare_folders[i].name, spare_folders[i].mode);
-    for (unsigned number = 0; number < VOLUME_SPARE_FILES && reserve_free_inodes(volume) > LEFT_FREE_INODES;
+        mkdirat(disk, spare_folders[i].name, spare_folders[i].mode);
+    for (unsigned number = 0; number < DISK_SPARE_FILES && reserve_free_inodes(disk) > LEFT_FREE_INODES;
          number++)
-        mknodat(volume, spare_file(number), S_IFREG | 0600, 0);
+        mknodat(disk, spare_file(number), S_IFREG | 0600, 0);
 }
 
 /* ---- Both */
 
-bool reserve_release(int volume)
+bool reserve_release(int disk)
 {
-    struct statvfs space = measure(volume);
+    struct statvfs space = measure(disk);
     /* The spare files are made in order and removed in reverse, so the last one stands for all. */
     if (space.f_bfree >= 2 * usual_kept_blocks(&space) && space.f_ffree >= LAUNCH_INODES &&
-        faccessat(volume, spare_file(VOLUME_SPARE_FILES - 1), F_OK, 0) == 0)
+        faccessat(disk, spare_file(DISK_SPARE_FILES - 1), F_OK, 0) == 0)
         return false;
-    keep_blocks(volume, 0);
-    release_inodes(volume);
+    keep_blocks(disk, 0);
+    release_inodes(disk);
     return true;
 }
 
-void reserve_restore(int volume)
+void reserve_restore(int disk)
 {
-    restore_inodes(volume);
-    restore_blocks(volume);
+    restore_inodes(disk);
+    restore_blocks(disk);
 }

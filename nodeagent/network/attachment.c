@@ -1,16 +1,17 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "nodeagent/host/pooled.h"
-#include "nodeagent/network/parts.h"
+#include "nodeagent/network/network_internal.h"
 #include "nodeagent/wire/launch.h"
 
 #define TEND_MS 500
 #define TENDED_AT_ONCE 16
-#define REFRESH_PATIENCE_MS 250
+#define REFRESH_TIMEOUT_MS 250
 
 static void attachment_clear(void *arg)
 {
     Attachment *attachment = arg;
+    sandbox_release(attachment->sandbox);
     arena_free(attachment->arena);
     arena_free(attachment->grant_arena);
 }
@@ -27,10 +28,10 @@ static Attachment *find(const Network *network, const char *id)
     return attachment ? g_rc_box_acquire(attachment) : NULL;
 }
 
-gboolean network_attach(Network *network, const Stored__Assignment *assignment, const char *folder,
-                        unsigned slot, GError **error)
+gboolean network_attach(Network *network, Sandbox *sandbox, const Stored__Assignment *assignment,
+                        const char *folder, unsigned slot, GError **error)
 {
-    uint64_t cgroup = cgroup_number(network->host->cgroups, assignment->id);
+    uint64_t cgroup = sandbox_kernel_id(sandbox);
     if (!cgroup)
         return TRUE;
     if (!programs_add_runner(network->programs, cgroup, assignment->id, slot, error))
@@ -38,8 +39,13 @@ gboolean network_attach(Network *network, const Stored__Assignment *assignment, 
     Arena *arena = arena_new();
     const Stored__Assignment *own = message_clone(arena, assignment);
     Attachment *attachment = g_rc_box_new(Attachment);
-    *attachment =
-        (Attachment){ network, arena, arena_new(), WIRE__GUEST__INIT, arena_strdup(arena, folder), slot };
+    *attachment = (Attachment){ .network = network,
+                                .sandbox = sandbox_acquire(sandbox),
+                                .arena = arena,
+                                .grant_arena = arena_new(),
+                                .guest = WIRE__GUEST__INIT,
+                                .folder = arena_strdup(arena, folder),
+                                .slot = slot };
     Wire__Guest *guest = &attachment->guest;
     guest->cgroup = cgroup;
     guest->instance = message_new(arena, &cluster__instance__descriptor);
@@ -50,7 +56,7 @@ gboolean network_attach(Network *network, const Stored__Assignment *assignment, 
     guest->owner = own->owner;
     guest->credentials = own->spec->credentials;
     guest->n_credentials = own->spec->n_credentials;
-    accounts_resume(attachment);
+    accounting_resume(attachment);
     network->tend_at = 0;
     g_assert(!g_hash_table_contains(network->by_id, own->id));
     g_hash_table_insert(network->by_id, own->id, attachment);
@@ -98,13 +104,12 @@ static gboolean tell_bridge(Attachment *attachment, GError **error)
     g_auto(Descriptors) fds = { 0 };
     if (!bridge || (attachment->is_hosted && attachment->is_granted))
         return TRUE;
-    if (!attachment->is_hosted &&
-        !plumbing_install(network, attachment->guest.instance->id, attachment->slot, &fds, error))
+    if (!attachment->is_hosted && !netns_setup(network, attachment->sandbox, attachment->slot, &fds, error))
         return FALSE;
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) cause = NULL;
     gboolean ok = bridge == network->bridge &&
-                  steward_ask(network, PACKET(GUEST, guest, &attachment->guest), &fds, arena, &cause);
+                  bridge_ask(network, PACKET(GUEST, guest, &attachment->guest), &fds, arena, &cause);
     if (bridge == network->bridge) {
         attachment->is_hosted = ok || (attachment->is_hosted && !error_is(cause, ERR_NOT_FOUND));
         attachment->is_granted = ok;
@@ -112,9 +117,9 @@ static gboolean tell_bridge(Attachment *attachment, GError **error)
     return !cause || error_is(cause, ERR_UNAVAILABLE) || fail_with(error, cause);
 }
 
-static gboolean settle(Attachment *attachment, const Cluster__Grant *grant, GError **error)
+static gboolean apply_grant(Attachment *attachment, const Cluster__Grant *grant, GError **error)
 {
-    g_autoptr(Held) turn = lock_take(&attachment->turn);
+    g_autoptr(Held) held = lock_take(&attachment->lock);
     if (attachment->has_ended)
         return TRUE;
     /* The rules come first, since the disk may be slow, or have no room for the token. */
@@ -128,13 +133,14 @@ static gboolean renew(Attachment *attachment, GError **error)
     g_autoptr(GError) cause = NULL;
     const Cluster__Grant *grant = rpc_call(attachment->network->uplink, "GetGrant",
                                            attachment->guest.instance, UPLINK_TIMEOUT_MS, arena, &cause);
-    return grant ? settle(attachment, grant, error) : error_is(cause, ERR_ABORTED) || fail_with(error, cause);
+    return grant ? apply_grant(attachment, grant, error)
+                 : error_is(cause, ERR_ABORTED) || fail_with(error, cause);
 }
 
 gboolean network_grant(Network *network, const char *id, const Cluster__Grant *grant, GError **error)
 {
     g_autoptr(Attachment) attachment = find(network, id);
-    return !attachment || (grant ? settle(attachment, grant, error) : renew(attachment, error));
+    return !attachment || (grant ? apply_grant(attachment, grant, error) : renew(attachment, error));
 }
 
 typedef struct {
@@ -155,7 +161,7 @@ static void run_refresh(void *arg)
     g_autoptr(GPtrArray) ids = refresh->ids;
     g_autoptr(GError) error = NULL;
     if (parallel_for(ids->len, TENDED_AT_ONCE, refresh_one, refresh, &error))
-        steward_set_deadline(refresh->network, refresh->deadline_ms);
+        bridge_set_deadline(refresh->network, refresh->deadline_ms);
     else
         log_warning("fetch changed egress rules: %s", error->message);
     refresh->network->is_refreshing = FALSE;
@@ -166,15 +172,17 @@ static void run_refresh(void *arg)
 void network_extend(Network *network, int64_t boot_ms, Cluster__Instance *const *outdated, size_t count)
 {
     if (!count)
-        steward_set_deadline(network, boot_ms);
+        bridge_set_deadline(network, boot_ms);
     if (!count || network->is_refreshing)
         return;
-    Refresh refresh = { network, g_ptr_array_new_with_free_func(g_free), boot_ms };
+    Refresh refresh = { .network = network,
+                        .ids = g_ptr_array_new_with_free_func(g_free),
+                        .deadline_ms = boot_ms };
     for (size_t i = 0; i < count; i++)
         g_ptr_array_add(refresh.ids, g_strdup(outdated[i]->id));
     network->is_refreshing = TRUE;
     coro_spawn(run_refresh, g_memdup2(&refresh, sizeof refresh));
-    cond_wait(&network->refreshed, deadline_in(REFRESH_PATIENCE_MS));
+    cond_wait(&network->refreshed, deadline_in(REFRESH_TIMEOUT_MS));
 }
 
 uint64_t network_egress_version(const Network *network, const char *id)
@@ -197,31 +205,33 @@ int64_t network_quiet_ms(Network *network, const char *id)
 {
     g_autoptr(Arena) arena = arena_new();
     const Attachment *attachment = g_hash_table_lookup(network->by_id, id);
+    g_autoptr(GError) ignored = NULL;
     const Wire__Packet *answer =
         attachment
-            ? steward_ask(network, PACKET(ACTIVITY, activity, attachment->guest.cgroup), NULL, arena, NULL)
+            ? bridge_ask(network, PACKET(ACTIVITY, activity, attachment->guest.cgroup), NULL, arena, &ignored)
             : NULL;
     return answer && answer->body_case == BODY(QUIET_MS) ? answer->quiet_ms : INT64_MAX;
 }
 
-static void part(Attachment *attachment)
+static void detach(Attachment *attachment)
 {
     Network *network = attachment->network;
     g_autoptr(Arena) arena = arena_new();
-    g_autoptr(Held) turn = lock_take(&attachment->turn);
+    g_autoptr(Held) held = lock_take(&attachment->lock);
     attachment->has_ended = TRUE;
-    accounts_settle(attachment);
+    accounting_flush_counters(attachment);
     g_hash_table_remove(network->by_id, attachment->guest.instance->id);
     g_hash_table_remove(network->by_cgroup, &attachment->guest.cgroup);
-    steward_ask(network, PACKET(PART, part, attachment->guest.cgroup), NULL, arena, NULL);
+    g_autoptr(GError) ignored = NULL;
+    bridge_ask(network, PACKET(PART, part, attachment->guest.cgroup), NULL, arena, &ignored);
 }
 
-void network_detach(Network *network, const char *id)
+void network_detach(Network *network, const Sandbox *sandbox, const char *id)
 {
     g_autoptr(Attachment) attachment = g_hash_table_lookup(network->by_id, id); /* The table's reference. */
     if (attachment)
-        part(attachment);
-    programs_remove_runner(network->programs, cgroup_number(network->host->cgroups, id));
+        detach(attachment);
+    programs_remove_runner(network->programs, sandbox_kernel_id(sandbox));
 }
 
 static gboolean tend(void *due, size_t index, GError **unused)
@@ -229,7 +239,7 @@ static gboolean tend(void *due, size_t index, GError **unused)
     Attachment *attachment = g_ptr_array_index((GPtrArray *)due, index);
     g_autoptr(GError) error = NULL;
     if (attachment->guest.grant)
-        settle(attachment, NULL, &error);
+        apply_grant(attachment, NULL, &error);
     if (!error && deadline_passed(attachment->renew_at))
         renew(attachment, &error);
     if (error && !attachment->has_failed)
@@ -241,7 +251,7 @@ static gboolean tend(void *due, size_t index, GError **unused)
 void attachments_tend(void *arg)
 {
     Network *network = arg;
-    for (;; cond_wait(&network->unsettled, deadline_in(TEND_MS))) {
+    for (;; cond_wait(&network->needs_tending, deadline_in(TEND_MS))) {
         if (!deadline_passed(network->tend_at))
             continue;
         network->tend_at = FOREVER;
@@ -255,6 +265,7 @@ void attachments_tend(void *arg)
             if (deadline_passed(due_at))
                 g_ptr_array_add(due, g_rc_box_acquire(value));
         }
-        parallel_for(due->len, TENDED_AT_ONCE, tend, due, NULL);
+        g_autoptr(GError) ignored = NULL;
+        parallel_for(due->len, TENDED_AT_ONCE, tend, due, &ignored);
     }
 }

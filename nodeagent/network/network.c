@@ -3,9 +3,9 @@
 #include "common/base/file.h"
 #include "common/crypto/crypto.h"
 #include "ebpf/loader/pins.h"
-#include "nodeagent/network/parts.h"
+#include "nodeagent/network/network_internal.h"
 
-static char *make_stamp(const Config__Node *config, const char *trust_digest, GError **error)
+static char *make_config_digest(const Config__Node *config, const char *trust_digest, GError **error)
 {
     g_autofree char *program = sibling_program("torpor-bridge");
     struct stat status;
@@ -27,35 +27,35 @@ Network *network_open(const Config__Node *config, const char *config_path, const
         return NULL;
     }
     g_autofree char *trust_digest = trust_prepare(config, host, error);
-    g_autofree char *stamp = trust_digest ? make_stamp(config, trust_digest, error) : NULL;
+    g_autofree char *config_digest = trust_digest ? make_config_digest(config, trust_digest, error) : NULL;
     Programs *programs =
-        stamp ? programs_load(config->state_dir, host->cgroups->unified, &reach, error) : NULL;
+        config_digest ? programs_load(config->state_dir, host_attach_point(host), &reach, error) : NULL;
     if (!programs)
         return NULL;
     Network *network = g_new(Network, 1);
-    *network = (Network){ config,
-                          config_path,
-                          host,
-                          programs,
-                          g_steal_pointer(&stamp),
+    *network = (Network){ .config = config,
+                          .config_path = config_path,
+                          .host = host,
+                          .programs = programs,
+                          .config_digest = g_steal_pointer(&config_digest),
                           .by_id = g_hash_table_new(g_str_hash, g_str_equal),
                           .by_cgroup = g_hash_table_new(g_int64_hash, g_int64_equal),
                           .bridge_process = -1 };
-    network->outbox = outbox_new(accounts_store, network);
+    network->outbox = outbox_new(accounting_store, network);
     return network;
 }
 
 gboolean network_serve(Network *network, RpcChannel *uplink, GError **error)
 {
     network->uplink = uplink;
-    if (!steward_start(network, error))
+    if (!bridge_supervisor_start(network, error))
         return FALSE;
-    accounts_start(network);
+    accounting_start(network);
     coro_spawn(attachments_tend, network);
     return TRUE;
 }
 
 gboolean network_release(const char *state_dir, GError **error)
 {
-    return steward_dismiss(state_dir, error) && pins_remove(state_dir, error);
+    return bridge_dismiss(state_dir, error) && pins_remove(state_dir, error);
 }

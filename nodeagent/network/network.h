@@ -2,7 +2,7 @@
  * audit events and usage that come from them. */
 #pragma once
 #include "common/rpc/rpc.h"
-#include "nodeagent/host/sandbox.h"
+#include "nodeagent/sandbox/sandbox.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 #include "torpor/config/v1/config.pb-c.h"
 
@@ -26,8 +26,8 @@ void network_extend(Network *network, int64_t boot_ms, Cluster__Instance *const 
 
 /* For a sandbox that runs. From now on it is audited, and soon it is connected. No other on the host may have
  * `slot`. */
-gboolean network_attach(Network *network, const Stored__Assignment *assignment, const char *folder,
-                        unsigned slot, GError **error);
+gboolean network_attach(Network *network, Sandbox *sandbox, const Stored__Assignment *assignment,
+                        const char *folder, unsigned slot, GError **error);
 /* Yields until a grant is in force, or will be before the sandbox can reach anything. With NULL, a scheduler
  * is asked for it. It is no error if the instance has ended. */
 gboolean network_grant(Network *network, const char *id, const Cluster__Grant *grant, GError **error);
@@ -36,8 +36,8 @@ uint64_t network_egress_version(const Network *network, const char *id);
 void network_note_frozen(Network *network, const char *id, gboolean is_frozen);
 /* Yields. How long the sandbox has had no traffic. Zero while it waits for a server. */
 int64_t network_quiet_ms(Network *network, const char *id);
-/* Yields. For a sandbox whose processes have ended, and whose cgroup is about to go. */
-void network_detach(Network *network, const char *id);
+/* Yields. For a sandbox whose processes have ended, and which is about to be removed. */
+void network_detach(Network *network, const Sandbox *sandbox, const char *id);
 
 /* All yield for a bounded time. The first stores the audit events and usage so far, or returns FALSE; the
  * second only what is at hand, which includes all of the sandboxes that have been detached. The third is the

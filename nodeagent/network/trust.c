@@ -2,7 +2,7 @@
 #include "common/base/file.h"
 #include "common/crypto/crypto.h"
 #include "common/crypto/pki.h"
-#include "nodeagent/network/parts.h"
+#include "nodeagent/network/network_internal.h"
 #include "nodeagent/wire/launch.h"
 #include "proto/limits.h"
 

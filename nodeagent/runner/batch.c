@@ -24,14 +24,14 @@ static gboolean add_commit(Batch *batch, const Stored__SessionState *state, cons
 }
 
 /* FALSE if there is no whole line, or it is refused. A commit that waits for the disk goes alone. */
-static gboolean add_line(Batch *batch, const Dialect *dialect, const Stored__SessionState *state,
+static gboolean add_line(Batch *batch, const Framing *framing, const Stored__SessionState *state,
                          Binary written, Arena *arena)
 {
     size_t rest = written.len - batch->bytes;
     if (!rest)
         return FALSE;
     Line line;
-    size_t size = dialect->take((Binary){ rest, written.data + batch->bytes }, &line, arena, &batch->refusal);
+    size_t size = framing->take((Binary){ rest, written.data + batch->bytes }, &line, arena, &batch->refusal);
     if (!size || (line.sync_disk && batch->bytes) ||
         (line.type == LINE_COMMIT && !add_commit(batch, state, &line, arena, &batch->refusal)))
         return FALSE;
@@ -43,11 +43,11 @@ static gboolean add_line(Batch *batch, const Dialect *dialect, const Stored__Ses
     return TRUE;
 }
 
-Batch batch_gather(const Dialect *dialect, const Stored__SessionState *state, Binary written, Arena *arena)
+Batch batch_gather(const Framing *framing, const Stored__SessionState *state, Binary written, Arena *arena)
 {
-    Batch batch = { CLUSTER__COMMIT_REQUEST__INIT, .ready = state->ready, state->held };
+    Batch batch = { .request = CLUSTER__COMMIT_REQUEST__INIT, .ready = state->ready, .held = state->held };
     while (batch.request.n_commits < LIMIT_COMMITS_PER_REQUEST && batch.events <= LIMIT_COMMIT_EVENTS &&
-           batch.bytes <= BATCH_BYTES && !batch.sync_disk && add_line(&batch, dialect, state, written, arena))
+           batch.bytes <= BATCH_BYTES && !batch.sync_disk && add_line(&batch, framing, state, written, arena))
         ;
     return batch;
 }

@@ -1,6 +1,6 @@
 /* The lines of a runner process that go into one request to commit. Pure. */
 #pragma once
-#include "nodeagent/runner/dialect.h"
+#include "nodeagent/runner/framing.h"
 #include "proto/limits.h"
 
 /* With one more line, a request stays inside gRPC's 4 MiB. */
@@ -14,4 +14,4 @@ typedef struct {
 } Batch;
 
 /* Takes whole lines from the front of what a process in that state has written. There may be none. */
-Batch batch_gather(const Dialect *dialect, const Stored__SessionState *state, Binary written, Arena *arena);
+Batch batch_gather(const Framing *framing, const Stored__SessionState *state, Binary written, Arena *arena);

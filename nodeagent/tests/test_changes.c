@@ -1,13 +1,13 @@
-/* Real volumes under the real tracker. */
+/* Real disks under the real tracker. */
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "common/testing/testing.h"
 #include "ebpf/loader/pins.h"
-#include "nodeagent/host/blank.h"
-#include "nodeagent/host/changes.h"
-#include "nodeagent/host/volume.h"
+#include "nodeagent/disk/blank.h"
+#include "nodeagent/disk/changes.h"
+#include "nodeagent/disk/disk.h"
 #include "proto/limits.h"
 #include "snapshot/image.h"
 
@@ -20,25 +20,27 @@
 static Stored__SnapshotRef first = STORED__SNAPSHOT_REF__INIT;
 static const char *folder;
 static Tracker *tracker;
-static Volume *volume;
+static Disk *disk;
 static int root = -1;
-static Watched disk;
+static TrackedDisk tracked;
 static GRand *dice;
 
 static void attach(void)
 {
-    assert_ok(volume = volume_attach(folder, tracker, &error));
-    assert_ok((root = volume_mount(volume, &error)) >= 0);
-    disk = (Watched){ tracker, folder, volume_sequence(volume), DISK_BYTES };
+    assert_ok(disk = disk_attach(folder, tracker, &error));
+    assert_ok((root = disk_mount(disk, &error)) >= 0);
+    tracked = disk_tracked(disk, folder, tracker);
 }
 
 static int detach(void)
 {
-    if (volume)
-        volume_thaw(volume, NULL);
+    g_autoptr(GError) ignored = NULL;
+    if (disk)
+        disk_thaw(disk, &ignored);
     fd_clear(&root);
-    g_clear_pointer(&volume, volume_free);
-    return volume_open_image(folder, NULL);
+    g_clear_pointer(&disk, disk_free);
+    g_clear_error(&ignored);
+    return disk_open_file(folder, &ignored);
 }
 
 static int set_up(void **state)
@@ -48,7 +50,8 @@ static int set_up(void **state)
     dice = g_rand_new_with_seed(7);
     assert_ok(tree_remove(folder, &error) && folder_make(folder, 0700, &error));
     assert_ok(tracker = tracker_load(testing_path(""), &error));
-    int image = volume_open_image(folder, NULL);
+    g_autoptr(GError) ignored = NULL;
+    int image = disk_open_file(folder, &ignored);
     assert_ok(blank_copy(testing_path("blanks"), DISK_BYTES, image, &error));
     changes_restart(folder, image, &first);
     close(image);
@@ -61,7 +64,8 @@ static int tear_down(void **state)
     close(detach());
     tracker_free(tracker);
     g_rand_free(dice);
-    return !pins_remove(testing_path(""), NULL);
+    g_autoptr(GError) ignored = NULL;
+    return !pins_remove(testing_path(""), &ignored);
 }
 
 static void fill(uint8_t *data, size_t length)
@@ -116,8 +120,10 @@ static gboolean note_digest(void *page, uint32_t chunk, const uint8_t *data, GEr
 static Digest *hash_all(void)
 {
     Digest *digests = arena_array(testing_arena(), Digest, CHUNKS);
-    auto_fd image = volume_read_image(volume, NULL);
-    g_autofree ChunkSet *data = image_find_data(image, NULL, &(uint64_t){ 0 }, NULL);
+    g_autoptr(GError) ignored = NULL;
+    auto_fd image = disk_open_for_reading(disk, &ignored);
+    g_clear_error(&ignored);
+    g_autofree ChunkSet *data = image_find_data(image, NULL, &(uint64_t){ 0 }, &ignored);
     for (size_t page = 0; page < data->page_count; page++)
         assert_ok(image_scan_page(image, page, &data->pages[page], note_digest, digests + page * PAGE_CHUNKS,
                                   &error));
@@ -138,11 +144,11 @@ static size_t assert_covers(const ChunkSet *marks, const Digest *before, const D
     return changed;
 }
 
-static const Digest *take(Taken *taken)
+static const Digest *take(DirtyChunks *taken)
 {
-    assert_ok(volume_freeze(volume, &error) && changes_take(&disk, taken, &error));
+    assert_ok(disk_freeze(disk, &error) && changes_take(&tracked, taken, &error));
     const Digest *digests = hash_all();
-    assert_ok(volume_thaw(volume, &error));
+    assert_ok(disk_thaw(disk, &error));
     return digests;
 }
 
@@ -158,12 +164,12 @@ static void test_the_bitmap_has_every_chunk_that_a_full_hash_finds_changed(void 
             act_at_random();
         gboolean trims = round % 3 == 2, reattaches = round == 9;
         if (trims)
-            assert_ok(volume_flush(volume, &error) && volume_trim(volume, &error));
+            assert_ok(disk_flush(disk, &error) && disk_trim(disk, &error));
         if (reattaches) {
             close(detach());
             attach();
         }
-        g_auto(Taken) taken = { 0 };
+        g_auto(DirtyChunks) taken = { 0 };
         const Digest *now = take(&taken);
         if (last && !reattaches) {
             size_t changed = assert_covers(taken.since_taken, last, now);
@@ -172,10 +178,10 @@ static void test_the_bitmap_has_every_chunk_that_a_full_hash_finds_changed(void 
                                   (CHUNKS - GIB / CHUNK_BYTES) * sizeof(Digest)) != 0;
         }
         if (settled)
-            assert_covers(taken.since_settled, settled, now);
+            assert_covers(taken.since_committed, settled, now);
         last = now;
         if (round % 4 == 0) {
-            changes_settle(&disk, &first);
+            changes_mark_committed(&tracked, &first);
             settled = now;
         }
     }
@@ -184,15 +190,15 @@ static void test_the_bitmap_has_every_chunk_that_a_full_hash_finds_changed(void 
 
 static gboolean is_unchanged(void)
 {
-    assert_ok(volume_flush(volume, &error));
-    return changes_are_none(&disk);
+    assert_ok(disk_flush(disk, &error));
+    return changes_are_none(&tracked);
 }
 
 static void store(void)
 {
-    g_auto(Taken) taken = { 0 };
+    g_auto(DirtyChunks) taken = { 0 };
     take(&taken);
-    changes_settle(&disk, &first);
+    changes_mark_committed(&tracked, &first);
 }
 
 static void test_a_freeze_is_no_change_and_a_new_name_is_one(void **state)
@@ -201,7 +207,7 @@ static void test_a_freeze_is_no_change_and_a_new_name_is_one(void **state)
     assert_true(is_unchanged());
     assert_int_equal(mkdirat(root, "workspace/new", 0700), 0);
     assert_false(is_unchanged());
-    g_auto(Taken) lost = { 0 };
+    g_auto(DirtyChunks) lost = { 0 };
     take(&lost);
     assert_false(is_unchanged());
     store();
@@ -211,12 +217,12 @@ static void test_a_freeze_is_no_change_and_a_new_name_is_one(void **state)
 static void test_a_lost_bitmap_means_unknown_until_the_next_snapshot(void **state)
 {
     store();
-    tracker_forget(tracker, disk.device);
+    tracker_forget(tracker, tracked.device);
     assert_false(is_unchanged());
-    g_auto(Taken) taken = { 0 };
+    g_auto(DirtyChunks) taken = { 0 };
     take(&taken);
-    assert_true(!taken.since_settled && !taken.since_taken && taken.is_tracked);
-    changes_settle(&disk, &first);
+    assert_true(!taken.since_committed && !taken.since_taken && taken.is_tracked);
+    changes_mark_committed(&tracked, &first);
     assert_true(is_unchanged());
 }
 

@@ -86,7 +86,7 @@ enum {
     WIRE_RECURSIVE = 1 << 5,
     WIRE_FOLLOW = 1 << 6,
     WIRE_PARENTS = 1 << 7,
-    WIRE_PER_INPUT = 1 << 8, /* For the runner process: see turns.h. */
+    WIRE_PER_INPUT = 1 << 8, /* For the runner process: see per_input.h. */
 };
 
 typedef struct {

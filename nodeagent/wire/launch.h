@@ -25,7 +25,7 @@ enum {
     LAUNCH_FD_SERVICES,    /* See WIRE_SERVICES_FD. */
     LAUNCH_FD_INIT,        /* The program. */
     LAUNCH_FD_SECCOMP,     /* The compiled filter. */
-    LAUNCH_FD_AGENT,       /* A socket: see LaunchVolume. */
+    LAUNCH_FD_AGENT,       /* A socket: see LaunchDisk. */
     LAUNCH_FD_CGROUP,      /* The folder in the unified hierarchy. */
     LAUNCH_FD_V1_TASKS,    /* The first of the `tasks` files in the other hierarchies. */
 };
@@ -41,31 +41,31 @@ enum {
 typedef struct {
     uint32_t first_id;
     uint64_t epoch;
-} LaunchVolume;
+} LaunchDisk;
 
 typedef union {
     struct cmsghdr header;
     char space[CMSG_SPACE(sizeof(int))];
 } LaunchRights;
 
-/* What is at the top of every volume: a stored format. */
-#define VOLUME_ROOT_UPPER "root-upper"
-#define VOLUME_ROOT_WORK "root-work"
-#define VOLUME_USR_UPPER "usr-upper"
-#define VOLUME_USR_WORK "usr-work"
-#define VOLUME_WORKSPACE "workspace"
+/* What is at the top of every disk: a stored format. */
+#define DISK_ROOT_UPPER "root-upper"
+#define DISK_ROOT_WORK "root-work"
+#define DISK_USR_UPPER "usr-upper"
+#define DISK_USR_WORK "usr-work"
+#define DISK_WORKSPACE "workspace"
 /* This many empty files, with numbers from 0 after the name, keep inodes for a launch. Any may be missing,
- * and so may the work folders, and VOLUME_USR_UPPER if it is empty. */
-#define VOLUME_SPARE_FILE "spare-"
-#define VOLUME_SPARE_FILES 32
+ * and so may the work folders, and DISK_USR_UPPER if it is empty. */
+#define DISK_SPARE_FILE "spare-"
+#define DISK_SPARE_FILES 32
 /* An attribute of the top folder: a decimal number that grows with each launch. */
-#define VOLUME_LIFE_ATTRIBUTE "trusted.torpor.life"
+#define DISK_LIFE_ATTRIBUTE "trusted.torpor.life"
 /* A link whose target is the digest of the image that the upper layers belong to. For `host` there is none.
  */
-#define VOLUME_IMAGE "image"
+#define DISK_IMAGE "image"
 /* What the last change of image has reset: the number, and then paths that each follow one of two letters.
  * A NUL ends each. */
-#define VOLUME_RESETS "resets"
+#define DISK_RESETS "resets"
 #define RESET_CHANGED 'c'
 #define RESET_DELETED 'd'
 #define RESETS_LISTED 10000

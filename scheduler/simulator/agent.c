@@ -3,45 +3,62 @@
 #include "scheduler/simulator/services.h"
 
 #define HOLD_MS 3000
-#define GIVE_WAY_US SECONDS
+#define EVICTABLE_AFTER_US SECONDS
 
 static const Cluster__Empty empty = CLUSTER__EMPTY__INIT;
 
-#define for_each_guest(guest, agent)                                                                         \
+#define for_each_runner(runner, agent)                                                                       \
     GHashTableIter iterator;                                                                                 \
-    g_hash_table_iter_init(&iterator, (agent)->guests);                                                      \
-    for (Guest * (guest) = NULL; g_hash_table_iter_next(&iterator, NULL, (void **)&(guest));)
+    g_hash_table_iter_init(&iterator, (agent)->runners);                                                     \
+    for (SimulatedRunner * (runner) = NULL; g_hash_table_iter_next(&iterator, NULL, (void **)&(runner));)
 
-static void add_guest(void *id, void *disk, void *agent)
+/* As a real agent does, this recovers the life from what is on the disk. */
+static void add_runner(void *id, void *value, void *arg)
 {
-    g_hash_table_insert(((Agent *)agent)->guests, id, g_memdup2(&(Guest){ agent, disk }, sizeof(Guest)));
+    Agent *agent = arg;
+    Disk *disk = value;
+    SimulatedRunner runner = { .agent = agent,
+                               .disk = disk,
+                               .life = life_recover(disk->instance.epoch, disk->paused_hibernation,
+                                                    disk->failed_hibernation) };
+    g_hash_table_insert(agent->runners, id, g_memdup2(&runner, sizeof runner));
 }
 
 /* NULL unless that instance is here. */
-static Guest *find(const Agent *agent, const Cluster__Instance *instance)
+static SimulatedRunner *find(const Agent *agent, const Cluster__Instance *instance)
 {
-    Guest *guest = g_hash_table_lookup(agent->guests, instance->id);
-    return guest && guest->disk->instance.epoch == instance->epoch ? guest : NULL;
+    SimulatedRunner *runner = g_hash_table_lookup(agent->runners, instance->id);
+    return runner && runner->disk->instance.epoch == instance->epoch ? runner : NULL;
 }
 
-static Load load_held(const Guest *guest)
+static Load load_held(const SimulatedRunner *runner)
 {
-    const Disk *disk = guest->disk;
-    return guest->claims || (disk->instance.epoch && !guest->is_stale && !disk->paused_hibernation)
-               ? disk->load
-               : (Load){ 0 };
+    return runner->pending_starts || life_holds_resources(&runner->life) ? runner->disk->load : (Load){ 0 };
+}
+
+/* Writes down what the next agent is to find. */
+static void save(const SimulatedRunner *runner)
+{
+    runner->disk->instance.epoch = runner->life.epoch;
+    runner->disk->paused_hibernation = runner->life.stored_hibernation;
+    runner->disk->failed_hibernation = runner->life.failed_hibernation;
 }
 
 /* ---- Starting and ending */
 
-static void end(Guest *guest)
+static void end(SimulatedRunner *runner)
 {
-    Disk *disk = guest->disk;
-    guest->is_stale = TRUE;
-    guest_stop(guest);
-    guest->ended_epoch = MAX(guest->ended_epoch, disk->instance.epoch);
-    disk->instance.epoch = disk->paused_hibernation = disk->failed_hibernation = guest->last_upload = 0;
-    g_clear_pointer(&disk->snapshot, g_bytes_unref);
+    simulated_runner_stop(runner);
+    const char *reason = NULL;
+    Disposal disposal = life_dispose(&runner->life, FALSE, &reason);
+    if (disposal == DISPOSE_SET_ASIDE ||
+        (disposal == DISPOSE_SET_ASIDE_IF_CHANGED && runner->disk->written != runner->disk->stored))
+        world_count("disks set aside");
+    promise(life_apply(&runner->life, ON_ENDED) == ACT_TIDY, "%s has ended an instance that was not stale",
+            runner->agent->machine->name);
+    save(runner);
+    runner->last_upload = 0;
+    g_clear_pointer(&runner->disk->snapshot, g_bytes_unref);
 }
 
 static gboolean check_ready(const Agent *agent, GError **error)
@@ -67,25 +84,33 @@ static gboolean check_disk(const Machine *machine, GError **error)
                 disk_problem(machine));
 }
 
-static gboolean restore(Guest *guest, const Cluster__StartRunnerRequest *request, GError **error)
+static gboolean provision(SimulatedRunner *runner, const Stored__SnapshotRef *snapshot, GError **error)
 {
-    g_autoptr(Held) turn = lock_take(&guest->turn);
-    Disk *disk = guest->disk;
-    uint64_t epoch = request->assignment->epoch;
-    if (epoch < disk->instance.epoch || epoch <= guest->ended_epoch)
-        return fail(error, ERR_ABORTED, "the epoch is over");
-    if (epoch == disk->instance.epoch)
-        return TRUE;
-    if (!check_disk(guest->agent->machine, error))
+    if (!check_disk(runner->agent->machine, error))
         return FALSE;
-    end(guest);
-    g_autoptr(GBytes) map =
-        request->snapshot ? store_get(services.store, request->snapshot->map, 100, error) : NULL;
+    g_autoptr(GBytes) map = snapshot ? store_get(services.store, snapshot->map, 100, error) : NULL;
     if (*error)
         return FALSE;
-    disk->written = disk->stored = request->snapshot ? request->snapshot->data_bytes : 0;
-    disk->instance.epoch = epoch;
-    guest_start(guest);
+    runner->disk->written = runner->disk->stored = snapshot ? snapshot->data_bytes : 0;
+    return TRUE;
+}
+
+static gboolean start(SimulatedRunner *runner, const Cluster__StartRunnerRequest *request, GError **error)
+{
+    g_autoptr(Held) held = lock_take(&runner->action);
+    InstanceLife *life = &runner->life;
+    LifeAction action;
+    while ((action = life_start(life, request->assignment->epoch, request->abandoned_epoch, error)) ==
+           ACT_END)
+        end(runner);
+    if (action != ACT_PROVISION)
+        return !*error;
+    if (life_apply(life, provision(runner, request->snapshot, error) ? ON_PROVISIONED : ON_START_FAILED) !=
+        ACT_LAUNCH)
+        return FALSE;
+    save(runner);
+    if (life_apply(life, ON_LAUNCHED) == ACT_RUN)
+        simulated_runner_start(runner);
     return TRUE;
 }
 
@@ -96,52 +121,55 @@ static gboolean start_runner(RpcCall *call, void *context, GError **error)
     const Stored__Assignment *assignment = request->assignment;
     if (!check_ready(agent, error))
         return FALSE;
-    if (!g_hash_table_contains(agent->guests, assignment->id)) {
+    if (!g_hash_table_contains(agent->runners, assignment->id)) {
         Disk *disk = g_new(Disk, 1);
-        *disk = (Disk){ CLUSTER__INSTANCE__INIT, load_of(assignment->spec->resources) };
+        *disk = (Disk){ .instance = CLUSTER__INSTANCE__INIT, .load = load_of(assignment->spec->resources) };
         disk->instance.tenant = (char *)g_intern_string(assignment->tenant);
         disk->instance.name = g_strdup(assignment->name);
         disk->instance.id = g_strdup(assignment->id);
         g_hash_table_insert(agent->machine->disks, disk->instance.id, disk);
-        add_guest(disk->instance.id, disk, agent);
+        add_runner(disk->instance.id, disk, agent);
     }
-    Guest *own = g_hash_table_lookup(agent->guests, assignment->id);
+    SimulatedRunner *own = g_hash_table_lookup(agent->runners, assignment->id);
     Load load = own->disk->load;
-    for_each_guest(guest, agent) load = guest == own ? load : load_plus(load, load_held(guest));
+    for_each_runner(runner, agent) load = runner == own ? load : load_plus(load, load_held(runner));
     if (own->disk->instance.epoch < assignment->epoch && load_excess(load, agent->machine->limit)) {
         world_count("starts refused for room");
         return fail(error, ERR_EXHAUSTED, "it is full");
     }
-    own->claims++;
-    gboolean ok = restore(own, request, error);
-    own->claims--;
+    own->pending_starts++;
+    gboolean ok = start(own, request, error);
+    own->pending_starts--;
     return ok && rpc_reply(call, &empty);
 }
 
-static void stop_instance(Guest *guest, uint64_t epoch)
+static void stop_instance(SimulatedRunner *runner, uint64_t epoch)
 {
-    g_autoptr(Held) turn = lock_take(&guest->turn);
-    if (guest->disk->instance.epoch <= epoch)
-        end(guest);
+    g_autoptr(Held) held = lock_take(&runner->action);
+    if (life_stop(&runner->life, epoch) == ACT_END)
+        end(runner);
 }
 
 static gboolean stop_runner(RpcCall *call, void *agent, GError **error)
 {
     const Cluster__Instance *instance = ((Cluster__StopRunnerRequest *)rpc_request(call))->instance;
-    Guest *guest = g_hash_table_lookup(((Agent *)agent)->guests, instance->id);
-    if (guest)
-        stop_instance(guest, instance->epoch);
+    SimulatedRunner *runner = g_hash_table_lookup(((Agent *)agent)->runners, instance->id);
+    if (runner) {
+        life_note_abandoned(&runner->life, instance->abandoned_epoch);
+        stop_instance(runner, instance->epoch);
+    }
     return rpc_reply(call, &empty);
 }
 
 static gboolean make_room(RpcCall *call, void *context, GError **error)
 {
     const Agent *agent = context;
-    for_each_guest(guest, agent)
+    for_each_runner(runner, agent)
     {
-        if (guest->keeper && !guest->has_input && deadline_passed(guest->active_at + GIVE_WAY_US)) {
+        if (runner->life.state == LIFE_RUNNING && !runner->has_input &&
+            deadline_passed(runner->active_at + EVICTABLE_AFTER_US)) {
             world_count("runners crowded out");
-            guest->is_crowded_out = TRUE;
+            runner->is_evicted = TRUE;
             return rpc_reply(call, &empty);
         }
     }
@@ -150,27 +178,37 @@ static gboolean make_room(RpcCall *call, void *context, GError **error)
 
 /* ---- Hibernating */
 
-static gboolean hibernate(Guest *guest, const Cluster__HibernateRunnerRequest *request, GError **error)
+static gboolean hibernate(SimulatedRunner *runner, const Cluster__HibernateRunnerRequest *request,
+                          GError **error)
 {
-    Disk *disk = guest->disk;
+    InstanceLife *life = &runner->life;
+    HibernationOrder order = { .epoch = request->instance->epoch,
+                               .hibernation = request->hibernation,
+                               .only_if_idle = request->only_if_idle,
+                               .spares_input = request->spares_input,
+                               .is_idle = !runner->has_input && (runner->wants_hibernation ||
+                                                                 !deadline_passed(runner->quiesced_until)),
+                               .has_input = runner->has_input,
+                               .node_freezes = agent_freezes(runner->agent) };
+    LifeAction action = life_hibernate(life, &order, error);
+    save(runner);
+    if (action != ACT_SUSPEND)
+        return !*error;
+
+    simulated_runner_stop(runner);
     g_autoptr(Arena) arena = arena_new();
-    if (request->only_if_idle &&
-        (guest->has_input || (!guest->is_leaving && deadline_passed(guest->settled_until)))) {
-        disk->failed_hibernation = request->hibernation;
-        return fail(error, ERR_PRECONDITION, "the runner is not idle");
-    }
-    guest_stop(guest);
-    const Stored__Snapshot *snapshot = guest_upload(guest, arena, error);
-    if (snapshot) {
-        disk->snapshot = message_encode(snapshot);
-        disk->paused_hibernation = request->hibernation;
-        return TRUE;
-    }
+    const Stored__Snapshot *snapshot = NULL;
+    if (life_apply(life, ON_SUSPENDED) == ACT_UPLOAD)
+        snapshot = simulated_runner_upload(runner, arena, error);
+    else
+        error_set(error, ERR_ABORTED, "the runner is not running here");
+    if (snapshot)
+        runner->disk->snapshot = message_encode(snapshot);
+    if (life_apply(life, snapshot ? ON_UPLOADED : ON_HIBERNATION_FAILED) == ACT_RUN)
+        simulated_runner_start(runner);
+    save(runner);
     error_recode(error, ERR_ABORTED);
-    disk->failed_hibernation = request->hibernation;
-    if (!guest->is_stale)
-        guest_start(guest);
-    return FALSE;
+    return snapshot != NULL;
 }
 
 static gboolean hibernate_runner(RpcCall *call, void *agent, GError **error)
@@ -178,51 +216,50 @@ static gboolean hibernate_runner(RpcCall *call, void *agent, GError **error)
     const Cluster__HibernateRunnerRequest *request = rpc_request(call);
     if (!check_ready(agent, error))
         return FALSE;
-    Guest *guest = find(agent, request->instance);
-    g_autoptr(Held) turn = guest ? lock_take(&guest->turn) : NULL;
-    if (!guest || !find(agent, request->instance) || guest->is_stale)
+    SimulatedRunner *runner = find(agent, request->instance);
+    if (!runner)
         return fail(error, ERR_NOT_FOUND, "the instance is not here");
-    const Disk *disk = guest->disk;
-    if (request->hibernation <= disk->failed_hibernation)
-        return fail(error, request->only_if_idle ? ERR_PRECONDITION : ERR_ABORTED,
-                    "the hibernation has failed");
-    if (!disk->paused_hibernation && !hibernate(guest, request, error))
+    g_autoptr(Held) held = lock_take(&runner->action);
+    if (!hibernate(runner, request, error))
         return FALSE;
-    Binary bytes = binary_from_bytes(disk->snapshot);
-    return rpc_reply(
-        call, message_decode(rpc_arena(call), &stored__snapshot__descriptor, bytes.data, bytes.len, NULL));
+    Binary bytes = binary_from_bytes(runner->disk->snapshot);
+    const Stored__Snapshot *snapshot =
+        message_decode(rpc_arena(call), &stored__snapshot__descriptor, bytes.data, bytes.len, error);
+    return snapshot && rpc_reply(call, snapshot);
 }
 
-static Guest *find_running(const Agent *agent, const Cluster__Instance *instance, GError **error)
+static SimulatedRunner *find_running(const Agent *agent, const Cluster__Instance *instance, GError **error)
 {
-    Guest *guest = find(agent, instance);
-    if (guest && guest->keeper && !guest->is_stale && !deadline_passed(agent->fence_at))
-        return guest;
+    SimulatedRunner *runner = find(agent, instance);
+    if (runner && life_is_running(&runner->life, instance->epoch, agent_freezes(agent)))
+        return runner;
     error_set(error, ERR_ABORTED, "the runner is not running here");
     return NULL;
 }
 
 static gboolean store_changes(RpcCall *call, void *agent, GError **error)
 {
-    Guest *guest = find_running(agent, rpc_request(call), error);
-    return guest && guest_store_changes(guest, error) && rpc_reply(call, &empty);
+    SimulatedRunner *runner = find_running(agent, rpc_request(call), error);
+    return runner && simulated_runner_store_changes(runner, error) && rpc_reply(call, &empty);
 }
 
-static gboolean settle_runner(RpcCall *call, void *agent, GError **error)
+static gboolean quiesce_runner(RpcCall *call, void *agent, GError **error)
 {
-    Guest *guest = find_running(agent, ((Cluster__SettleRunnerRequest *)rpc_request(call))->instance, error);
-    if (!guest)
+    SimulatedRunner *runner =
+        find_running(agent, ((Cluster__SettleRunnerRequest *)rpc_request(call))->instance, error);
+    if (!runner)
         return FALSE;
     Cluster__Settlement settlement = CLUSTER__SETTLEMENT__INIT;
-    guest->closed_until = deadline_in(HOLD_MS);
-    if (guest->has_input)
+    runner->closed_until = deadline_in(HOLD_MS);
+    settlement.has_input = runner->has_input;
+    if (runner->has_input)
         settlement.blocker = "it has an input in hand";
     else
-        guest->settled_until = guest->closed_until;
+        runner->quiesced_until = runner->closed_until;
     return rpc_reply(call, &settlement);
 }
 
-static gboolean get_standing(RpcCall *call, void *context, GError **error)
+static gboolean get_uptime(RpcCall *call, void *context, GError **error)
 {
     const Agent *agent = context;
     Cluster__Standing standing = CLUSTER__STANDING__INIT;
@@ -241,29 +278,29 @@ static gboolean take_time(RpcCall *call, void *agent, GError **error)
 static const RpcRoute routes[] = {
     { "StartRunner", start_runner },   { "PrepareRunner", take_time },
     { "MakeRoom", make_room },         { "HibernateRunner", hibernate_runner },
-    { "StoreChanges", store_changes }, { "SettleRunner", settle_runner },
+    { "StoreChanges", store_changes }, { "SettleRunner", quiesce_runner },
     { "StopRunner", stop_runner },     { "FlushAudit", take_time },
-    { "GetStanding", get_standing },   { NULL },
+    { "GetStanding", get_uptime },     { NULL },
 };
 
 /* ---- The heartbeat */
 
 typedef struct {
-    Guest *guest;
+    SimulatedRunner *runner;
     uint64_t epoch;
 } Ending;
 
 static void end_stale(void *arg)
 {
     g_autofree Ending *ending = arg;
-    stop_instance(ending->guest, ending->epoch);
+    stop_instance(ending->runner, ending->epoch);
 }
 
 static void adopt(void *id, void *value, void *unused)
 {
-    Guest *guest = value;
-    if (guest->disk->instance.epoch && !guest->is_stale && !guest->disk->paused_hibernation)
-        guest_start(guest);
+    SimulatedRunner *runner = value;
+    if (life_apply(&runner->life, ON_CONFIRMED) == ACT_RUN)
+        simulated_runner_start(runner);
 }
 
 /* FALSE if the next is to follow soon. */
@@ -276,8 +313,8 @@ static gboolean beat(Agent *agent, Cluster__HeartbeatRequest *request, Arena *la
     health->refuses_starts = disk_problem(machine) != NULL;
     health->problem = health->refuses_starts ? disk_problem(machine) : "";
     Cluster__HeartbeatRequest full = *request;
-    for_each_guest(guest, agent) if (guest->disk->instance.epoch)
-        message_append(arena, &full, instances, &guest->disk->instance);
+    for_each_runner(runner, agent) if (runner->disk->instance.epoch)
+        message_append(arena, &full, instances, &runner->disk->instance);
     g_autoptr(GBytes) previous = agent->last_beat;
     agent->last_beat = message_encode(&full);
     if (agent->digest && g_bytes_equal(previous, agent->last_beat)) {
@@ -306,11 +343,12 @@ static gboolean beat(Agent *agent, Cluster__HeartbeatRequest *request, Arena *la
     agent->steady_until = sent_at + LEASE_MS * MS / 2;
     agent->fence_at = sent_at + LEASE_MS * MS * 4 / 5;
     for (size_t i = 0; i < response->n_stale; i++) {
-        Guest *stale = find(agent, response->stale[i]);
+        SimulatedRunner *stale = find(agent, response->stale[i]);
         if (!stale)
             continue;
-        stale->is_stale = TRUE;
-        coro_spawn(end_stale, g_memdup2(&(Ending){ stale, response->stale[i]->epoch }, sizeof(Ending)));
+        life_note_abandoned(&stale->life, response->stale[i]->abandoned_epoch);
+        if (life_apply(&stale->life, ON_STALE) == ACT_STOP_SOON)
+            coro_spawn(end_stale, g_memdup2(&(Ending){ stale, response->stale[i]->epoch }, sizeof(Ending)));
     }
     request->broken = NULL;
     request->n_broken = 0;
@@ -320,7 +358,7 @@ static gboolean beat(Agent *agent, Cluster__HeartbeatRequest *request, Arena *la
     if (request->n_broken)
         return FALSE;
     if (!agent->is_registered)
-        g_hash_table_foreach(agent->guests, adopt, NULL);
+        g_hash_table_foreach(agent->runners, adopt, NULL);
     agent->is_registered = TRUE;
     return TRUE;
 }
@@ -331,12 +369,16 @@ static void run_agent(void *arg)
     Machine *machine = arg;
     Arena *arena = arena_new();
     RpcTls tls = { .cert = arena_printf(arena, "%s" PKI_NODE_SUFFIX, machine->name) };
-    Agent agent = { machine,
-                    rpc_channel_new(&(RpcChannelOptions){ &cluster__uplink__descriptor, schedulers,
-                                                          SCHEDULERS, &tls, .steady_method = "Heartbeat" }),
-                    g_hash_table_new(g_str_hash, g_str_equal) };
-    g_hash_table_foreach(machine->disks, add_guest, &agent);
-    rpc_serve(&(RpcServerOptions){ machine->name, .routes = routes, &agent }, NULL);
+    Agent agent = { .machine = machine,
+                    .uplink = rpc_channel_new(&(RpcChannelOptions){ .service = &cluster__uplink__descriptor,
+                                                                    .endpoints = schedulers,
+                                                                    .endpoint_count = SCHEDULERS,
+                                                                    .tls = &tls,
+                                                                    .steady_method = "Heartbeat" }),
+                    .runners = g_hash_table_new(g_str_hash, g_str_equal) };
+    g_hash_table_foreach(machine->disks, add_runner, &agent);
+    g_autoptr(GError) ignored = NULL;
+    rpc_serve(&(RpcServerOptions){ .address = machine->name, .routes = routes, .context = &agent }, &ignored);
 
     Cluster__HeartbeatRequest request = CLUSTER__HEARTBEAT_REQUEST__INIT;
     request.node = message_new(arena, &stored__node__descriptor);
@@ -350,7 +392,9 @@ static void run_agent(void *arg)
 
 Machine *machine_new(char *name, Load limit)
 {
-    return g_memdup2(&(Machine){ name, limit, g_hash_table_new(g_str_hash, g_str_equal) }, sizeof(Machine));
+    return g_memdup2(
+        &(Machine){ .name = name, .limit = limit, .disks = g_hash_table_new(g_str_hash, g_str_equal) },
+        sizeof(Machine));
 }
 
 void machine_boot(Machine *machine)

@@ -1,7 +1,9 @@
-/* A model of a host and its agent. It speaks the Node and Uplink services as the real one does. A runner's
- * disk is one number: the last input whose work is on it. */
+/* A simulated host and its agent. The agent speaks the real Node and Uplink services, and takes its decisions
+ * from the real state table in life.h. Only the actions are simulated: a runner's disk is one number, the
+ * last input whose work is on it. */
 #pragma once
 #include "common/policy/load.h"
+#include "nodeagent/life/life.h"
 #include "scheduler/simulator/wire.h"
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
@@ -39,12 +41,12 @@ void machine_boot(Machine *machine);
 /* Kills the agent. The disks go too if the machine is destroyed. */
 void machine_halt(Machine *machine, gboolean silently, gboolean is_destroyed);
 
-/* ---- Between agent.c and guest.c */
+/* ---- Between agent.c and simulated_runner.c */
 
 typedef struct {
     Machine *machine;
     RpcChannel *uplink;
-    GHashTable *guests; /* By runner id. They are never freed. */
+    GHashTable *runners; /* By runner id. They are never freed. */
     gboolean is_registered;
     int64_t fence_at, steady_since, steady_until;
     GBytes *last_beat; /* With its instances, even if the digest stood for them. */
@@ -54,17 +56,22 @@ typedef struct {
 typedef struct {
     Agent *agent;
     Disk *disk;
-    Lock turn, uploading;
-    Coro *keeper, *watcher;
-    uint64_t last_upload, ended_epoch;
-    unsigned claims;
-    int64_t active_at, closed_until, settled_until;
-    gboolean is_stale, is_crowded_out, is_leaving, has_input;
-} Guest;
+    InstanceLife life;
+    Lock action, uploading;
+    Coro *supervisor, *watcher;
+    uint64_t last_upload;
+    unsigned pending_starts;
+    int64_t active_at, closed_until, quiesced_until;
+    gboolean is_evicted, wants_hibernation, has_input;
+} SimulatedRunner;
 
-void guest_start(Guest *guest);
+/* The FreezeReasons that hold for every instance of the agent. */
+unsigned agent_freezes(const Agent *agent);
+
+/* Carries out ACT_RUN. */
+void simulated_runner_start(SimulatedRunner *runner);
 /* These yield. */
-void guest_stop(Guest *guest);
-gboolean guest_store_changes(Guest *guest, GError **error);
+void simulated_runner_stop(SimulatedRunner *runner);
+gboolean simulated_runner_store_changes(SimulatedRunner *runner, GError **error);
 /* Stores the disk, and returns the snapshot for a commit. The caller holds `uploading`. */
-Stored__Snapshot *guest_upload(Guest *guest, Arena *arena, GError **error);
+Stored__Snapshot *simulated_runner_upload(SimulatedRunner *runner, Arena *arena, GError **error);

@@ -1,8 +1,0 @@
-/* The node's part of a hibernation. */
-#pragma once
-#include "nodeagent/agent/instance.h"
-
-/* Yields, and takes the instance's turn. The errors are those of the Node service's call. The result lasts
- * until the next yield. */
-const Stored__Snapshot *instance_hibernate(Instance *instance, const Cluster__HibernateRunnerRequest *request,
-                                           GError **error);

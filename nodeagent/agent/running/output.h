@@ -1,0 +1,8 @@
+/* What an instance's runner processes have printed, which its init keeps. Both calls yield. */
+#pragma once
+#include "nodeagent/agent/instance/instance.h"
+
+/* The sandbox must not be frozen. */
+gboolean output_read(const Instance *instance, GByteArray *output, GError **error);
+/* Hands it to a scheduler before a hibernation, which does not depend on that. */
+void output_keep(const Instance *instance);
