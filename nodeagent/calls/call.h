@@ -11,7 +11,7 @@ typedef struct {
     const char *folder;
     const Stored__Assignment *assignment;
     int64_t launched_at;        /* When the sandbox was started, if this agent has done that. */
-    const MessageType *type;    /* Of its requests. */
+    const MessageType *type;    /* The type of the call's requests. */
     gboolean may_leave_command; /* Set once a command may outlive the call. */
 } SandboxCall;
 
@@ -29,10 +29,10 @@ gboolean commands_are_running(const char *folder);
 
 /* ---- For the handlers */
 
-/* With NULL, an empty response, which only tells that the request is taken. */
+/* Sends a response. NULL sends an empty one, which only tells that the request is accepted. */
 gboolean call_send(const SandboxCall *call, const void *response, GError **error);
 gboolean call_reply(const SandboxCall *call, const void *response);
-/* As rpc_receive(). */
+/* Receives the next request, as rpc_receive() does. */
 void *call_receive(const SandboxCall *call, Arena *arena, GError **error);
 
 #define CALL_HANDLER(name) gboolean name(SandboxCall *call, const void *first, GError **error)

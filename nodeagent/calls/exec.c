@@ -11,7 +11,7 @@ typedef struct {
     Link *link;
     WireStarted started;
     Coro *handler;
-    GError *error; /* Of the coroutine that is beside the handler. */
+    GError *error; /* The error of the coroutine that runs beside the handler. */
 } Relay;
 
 static gboolean send_stdin(Link *link, Binary data)

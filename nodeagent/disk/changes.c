@@ -22,7 +22,7 @@ static char *boot_id(void)
     return id;
 }
 
-/* An empty one if there is none of this boot. */
+/* Returns an empty note if none has been written since the host booted. */
 static Stored__DiskNote *load(const char *folder, Arena *arena)
 {
     g_autoptr(GError) ignored = NULL;
@@ -32,7 +32,7 @@ static Stored__DiskNote *load(const char *folder, Arena *arena)
                                                          : message_new(arena, &stored__disk_note__descriptor);
 }
 
-/* On a full disk, having no note is as true as this one. */
+/* If the note cannot be written, as on a full disk, it is deleted. Without a note, all counts as changed. */
 static gboolean save(const char *folder, Stored__DiskNote *note, GError **error)
 {
     g_autofree char *path = g_build_filename(folder, NOTE_FILE, NULL);

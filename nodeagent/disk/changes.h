@@ -34,7 +34,7 @@ typedef struct {
     /* Written since the last snapshot that was committed, and since the last call. NULL if that is unknown.
      */
     ChunkSet *since_committed, *since_taken;
-    gboolean is_tracked; /* The next call will know the second. */
+    gboolean is_tracked; /* The next call will know `since_taken`. */
 } DirtyChunks;
 
 void dirty_chunks_clear(DirtyChunks *taken);

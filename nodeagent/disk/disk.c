@@ -38,7 +38,7 @@ struct Disk {
     char *file_path, *link_path, *device_path;
     unsigned number;
     uint64_t sequence;
-    int root; /* Of the file system, which it keeps mounted. */
+    int root; /* The root of the file system. This descriptor keeps it mounted. */
     /* The kernel reports a failed write of file data to one flush only. */
     _Atomic gboolean has_lost_writes;
 };

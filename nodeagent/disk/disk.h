@@ -9,8 +9,7 @@
 typedef struct Disk Disk;
 
 /* Opens the disk file in `folder`, which is created empty if need be, once no device is attached to it any
- * more.
- */
+ * more. */
 int disk_open_file(const char *folder, GError **error);
 /* Blocks. All zeros if there is no disk file. */
 struct stat disk_file_status(const char *folder);
@@ -29,7 +28,7 @@ Disk *disk_attach(const char *folder, const Tracker *tracker, GError **error);
 /* Finds the device that the disk file is on. Returns NULL, with no error, if there is none. */
 Disk *disk_find(const char *folder, GError **error);
 void disk_free(Disk *disk);
-/* Renames its folder, over one that is empty. */
+/* Renames the disk's folder. An empty folder of the new name is replaced. */
 gboolean disk_move(Disk *disk, const char *folder, GError **error);
 
 /* Never yields. A small number that no other disk on this host has while this one is attached. */

@@ -7,7 +7,8 @@ typedef struct Spare Spare;
 
 /* The spare is kept in `folder`, and has no disk at first. It borrows its arguments, and is never freed. */
 Spare *spare_new(const char *folder, const char *blanks_dir, const Tracker *tracker);
-/* If there is one of that size, it becomes `folder`, which must be empty. Otherwise NULL. Yields. */
+/* Yields. Moves the spare disk into `folder`, which must be empty. Returns NULL if there is none of that
+ * size. */
 Disk *spare_take(Spare *spare, uint64_t size_bytes, const char *folder);
-/* Yields. Makes one of the size that was last asked for, unless that is there. */
+/* Yields. Makes a spare disk of the size that was last asked for, unless there is one already. */
 gboolean spare_refill(Spare *spare, GError **error);

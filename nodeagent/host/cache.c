@@ -4,7 +4,7 @@
 
 #define TRASH "trash"
 
-/* A folder goes by a rename, so no one finds half of one. */
+/* A folder is first renamed, so that no one finds it half deleted. */
 static gboolean move_unused_to_trash(Cache *cache, int64_t keep_ms, const char *trash, GError **error)
 {
     g_auto(GStrv) names = pooled_folder_list(cache->folder, error);

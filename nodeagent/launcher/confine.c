@@ -82,8 +82,7 @@ static void mount_proc(char *const *arguments, uint64_t life)
 
 /* Mounts that are copied into a namespace of a lesser user namespace are locked: no capability in there can
  * take them off or make them writable. Only the top one is bound afresh, since a locked one cannot be a root.
- * So is the code, which a swap must be able to take off; it stays locked as read-only.
- */
+ * So is the code, which a swap must be able to take off; it stays locked as read-only. */
 static void enter_root(char *const *arguments, uint64_t life)
 {
     must(unshare(CLONE_NEWNS), "make a mount namespace");

@@ -52,7 +52,7 @@ static int receive_disk(LaunchDisk *disk)
                               .msg_control = &rights,
                               .msg_controllen = sizeof rights };
     if (recvmsg(LAUNCH_FD_AGENT, &message, MSG_CMSG_CLOEXEC) <= 0 || !CMSG_FIRSTHDR(&message))
-        errx(EXIT_FAILURE, "the agent has sent no volume");
+        errx(EXIT_FAILURE, "the agent has sent no disk");
     int mount = -1;
     memcpy(&mount, CMSG_DATA(&rights.header), sizeof mount);
     return mount;

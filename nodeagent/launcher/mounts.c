@@ -194,7 +194,7 @@ void mounts_build(int disk, char *const *arguments, int user_namespace, uid_t fi
     const char *code = arguments[LAUNCH_ARG_CODE], *token = arguments[LAUNCH_ARG_TOKEN];
     bool is_host = !*arguments[LAUNCH_ARG_DIGEST];
     unsigned long long memory_bytes = strtoull(arguments[LAUNCH_ARG_MEMORY_BYTES], NULL, 10);
-    configure(disk, "the volume",
+    configure(disk, "the disk",
               (struct mount_attr){ MOUNT_ATTR_IDMAP | MOUNT_ATTR_NODEV, .userns_fd = user_namespace });
     attach(dup(disk), "volume");
     bind_read_only(arguments[LAUNCH_ARG_IMAGE], "image", user_namespace);

@@ -21,11 +21,11 @@ uint64_t pids_count_life(int disk, uint64_t epoch)
 {
     char text[24] = "";
     int top = openat(disk, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    must(top, "open the volume");
+    must(top, "open the disk");
     fgetxattr(top, DISK_LIFE_ATTRIBUTE, text, sizeof text - 1);
     uint64_t next = strtoull(text, NULL, 10) + 1, life = MAX(next, epoch);
     int size = snprintf(text, sizeof text, "%" PRIu64, life);
-    must(fsetxattr(top, DISK_LIFE_ATTRIBUTE, text, size, 0), "count the lives of the volume");
+    must(fsetxattr(top, DISK_LIFE_ATTRIBUTE, text, size, 0), "count the lives of the disk");
     close(top);
     return life;
 }

@@ -130,11 +130,11 @@ void rebase_disk(int disk, char *const *arguments)
     const char *digest = arguments[LAUNCH_ARG_DIGEST];
     char present[128] = "";
     if (readlinkat(disk, DISK_IMAGE, present, sizeof present - 1) < 0 && errno != ENOENT)
-        err(EXIT_FAILURE, "read the volume's mark");
+        err(EXIT_FAILURE, "read the disk's mark");
     if (strcmp(present, digest) == 0)
         return;
     int stage = open(".", O_PATH | O_CLOEXEC);
-    must(fchdir(disk), "enter the volume");
+    must(fchdir(disk), "enter the disk");
     find_home(DISK_ROOT_UPPER, arguments[LAUNCH_ARG_USER], homes[2]);
     find_home(arguments[LAUNCH_ARG_IMAGE], arguments[LAUNCH_ARG_USER], homes[3]);
     reset_layer(DISK_ROOT_UPPER, "");
@@ -142,7 +142,7 @@ void rebase_disk(int disk, char *const *arguments)
         reset_layer(DISK_USR_UPPER, "/usr");
     unlink(DISK_RESETS);
     unlink(DISK_IMAGE);
-    must(*digest ? symlink(digest, DISK_IMAGE) : 0, "mark the volume");
-    must(fchdir(stage), "leave the volume");
+    must(*digest ? symlink(digest, DISK_IMAGE) : 0, "mark the disk");
+    must(fchdir(stage), "leave the disk");
     close(stage);
 }

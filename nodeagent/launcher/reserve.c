@@ -40,7 +40,7 @@ static const struct {
 static struct statvfs measure(int disk)
 {
     struct statvfs space;
-    must(fstatvfs(disk, &space), "measure the volume");
+    must(fstatvfs(disk, &space), "measure the disk");
     return space;
 }
 
@@ -62,7 +62,7 @@ static void keep_blocks(int disk, fsblkcnt_t count)
 {
     struct stat status;
     char path[PATH_MAX], device[NAME_MAX] = "";
-    must(fstat(disk, &status), "look at the volume");
+    must(fstat(disk, &status), "look at the disk");
     snprintf(path, sizeof path, "/sys/dev/block/%u:%u", major(status.st_dev), minor(status.st_dev));
     if (readlink(path, device, sizeof device - 1) < 0)
         return;

@@ -9,8 +9,8 @@
 
 #define SAMPLE_MS 10000
 #define FLUSH_TIMEOUT_MS 1000
-/* In the state folder, while no agent runs and the last one has stored all that it had. */
-#define COMMITTED_FILE "audit-settled"
+/* This file is in the state folder while no agent runs, if the last agent stored all of its events. */
+#define ALL_STORED_FILE "audit-settled"
 
 gboolean accounting_store(void *network, const Stored__AuditBatch *batch, GError **error)
 {
@@ -166,8 +166,8 @@ static void keep_sampling(void *arg)
 
 void accounting_start(Network *network)
 {
-    g_autofree char *settled = g_build_filename(network->config->state_dir, COMMITTED_FILE, NULL);
-    if (unlink(settled) < 0)
+    g_autofree char *marker = g_build_filename(network->config->state_dir, ALL_STORED_FILE, NULL);
+    if (unlink(marker) < 0)
         accounting_note_gap(network, "the node's agent has died, and its last events may be missing");
     coro_spawn(keep_reading, network);
     coro_spawn(keep_sampling, network);
@@ -190,8 +190,8 @@ gboolean network_flush(Network *network)
 
 void network_stop(Network *network)
 {
-    g_autofree char *settled = g_build_filename(network->config->state_dir, COMMITTED_FILE, NULL);
+    g_autofree char *marker = g_build_filename(network->config->state_dir, ALL_STORED_FILE, NULL);
     g_autoptr(GError) ignored = NULL;
     if (network_flush(network))
-        file_replace_quickly(settled, binary_from_string(""), 0600, &ignored);
+        file_replace_quickly(marker, binary_from_string(""), 0600, &ignored);
 }

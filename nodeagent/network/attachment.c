@@ -64,7 +64,7 @@ gboolean network_attach(Network *network, Sandbox *sandbox, const Stored__Assign
     return TRUE;
 }
 
-/* FALSE if the attachment has a newer one. */
+/* Returns FALSE if the attachment has a newer grant. */
 static gboolean take_grant(Attachment *attachment, const Cluster__Grant *grant)
 {
     const Cluster__Grant *old = attachment->guest.grant;
@@ -96,7 +96,7 @@ static gboolean write_token(Attachment *attachment, const Cluster__Grant *grant,
     return TRUE;
 }
 
-/* With no bridge nothing leaves, and the next one is told all. */
+/* Without a bridge no traffic leaves, and the next bridge is told of every sandbox. */
 static gboolean tell_bridge(Attachment *attachment, GError **error)
 {
     Network *network = attachment->network;
@@ -200,7 +200,7 @@ void network_note_frozen(Network *network, const char *id, gboolean is_frozen)
     }
 }
 
-/* Without a bridge it has no connection. */
+/* Without a bridge, a sandbox has no connections. */
 int64_t network_quiet_ms(Network *network, const char *id)
 {
     g_autoptr(Arena) arena = arena_new();

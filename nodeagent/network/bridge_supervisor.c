@@ -50,7 +50,7 @@ const Wire__Packet *bridge_ask(Network *network, Wire__Packet *request, const De
     g_autoptr(Channel) bridge = network->bridge ? channel_acquire(network->bridge) : NULL;
     g_autoptr(GError) cause = NULL;
     const Wire__Packet *answer = channel_ask(bridge, request, fds, BRIDGE_TIMEOUT_MS, arena, &cause);
-    /* One that cannot be told of a change must not go on. */
+    /* A bridge that cannot be told of a change must not go on. */
     if (bridge && error_is(cause, ERR_UNAVAILABLE) && !coro_cancelled())
         channel_close(bridge);
     if (cause)
@@ -110,7 +110,8 @@ static gboolean end_process(int *process, int signal)
         pidfd_send_signal(*process, *next, NULL, 0);
         ended = coro_wait_fd(*process, EV_READ, deadline_in(STOP_TIMEOUT_MS));
     }
-    waitid(P_PIDFD, *process, &(siginfo_t){ 0 }, WEXITED | WNOHANG); /* It may be an earlier agent's child. */
+    waitid(P_PIDFD, *process, &(siginfo_t){ 0 },
+           WEXITED | WNOHANG); /* The bridge may be an earlier agent's child. */
     fd_clear(process);
     return ended;
 }
@@ -187,7 +188,7 @@ static gboolean start_bridge(Network *network, GError **error)
         if (greet(network))
             return TRUE;
     end_process(&process, SIGKILL);
-    /* Its own words have gone to the log. This puts them in the error too. */
+    /* The bridge has logged why it failed. This puts that reason into the error too. */
     return process_run((const char *[]){ program, "--config", network->config_path, "--check", NULL }, NULL,
                        0, error) &&
            fail(error, ERR_INTERNAL, "the bridge has not started");

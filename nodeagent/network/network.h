@@ -24,8 +24,8 @@ gboolean network_scrape(Network *network, GString *out);
  * for a moment at most. */
 void network_extend(Network *network, int64_t boot_ms, Cluster__Instance *const *outdated, size_t count);
 
-/* For a sandbox that runs. From now on it is audited, and soon it is connected. No other on the host may have
- * `slot`. */
+/* Audits a running sandbox from now on, and connects it soon. No other sandbox on the host may have `slot`.
+ */
 gboolean network_attach(Network *network, Sandbox *sandbox, const Stored__Assignment *assignment,
                         const char *folder, unsigned slot, GError **error);
 /* Yields until a grant is in force, or will be before the sandbox can reach anything. With NULL, a scheduler
@@ -39,9 +39,11 @@ int64_t network_quiet_ms(Network *network, const char *id);
 /* Yields. For a sandbox whose processes have ended, and which is about to be removed. */
 void network_detach(Network *network, const Sandbox *sandbox, const char *id);
 
-/* All yield for a bounded time. The first stores the audit events and usage so far, or returns FALSE; the
- * second only what is at hand, which includes all of the sandboxes that have been detached. The third is the
- * first, as the agent's last act. */
+/* Yields for a bounded time. Stores the audit events and usage so far, and returns whether that has
+ * succeeded. */
 gboolean network_flush(Network *network);
+/* Yields for a bounded time. Stores only the events that the agent has collected already, which include all
+ * events of the sandboxes that have been detached. */
 void network_flush_ended(Network *network);
+/* Does what network_flush() does, as the agent's last act. */
 void network_stop(Network *network);

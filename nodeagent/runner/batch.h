@@ -10,7 +10,7 @@ typedef struct {
     Cluster__CommitRequest request; /* Only its commits are set. */
     size_t bytes, events;
     gboolean ready, held, acknowledged, suspended, sync_disk;
-    GError *refusal; /* Of the line after them. The caller frees it. */
+    GError *refusal; /* Why the next line is refused, or NULL. The caller frees it. */
 } Batch;
 
 /* Takes whole lines from the front of what a process in that state has written. There may be none. */

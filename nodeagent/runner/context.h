@@ -28,7 +28,7 @@ typedef struct {
     gboolean input_waits, input_in_hand, is_held;
     /* The owner keeps new inputs back until then. */
     int64_t closed_until;
-    /* The owner sets the first, and a session answers with the second. */
+    /* The owner sets `suspending`, and a session answers with `suspended`. */
     gboolean suspending, suspended;
     Cond changed;
 } SessionContext;

@@ -6,7 +6,7 @@ typedef struct {
     /* Takes the first unit of what the process has written. Returns its size, or zero if it is not whole or
      * is refused. */
     size_t (*take)(Binary written, Line *line, Arena *arena, GError **error);
-    /* Each appends one. */
+    /* Each appends one message for the process. */
     void (*input)(GString *out, uint64_t input, Binary data);
     void (*cancel)(GString *out, uint64_t input);
     void (*suspend)(GString *out);

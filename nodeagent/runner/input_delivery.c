@@ -10,12 +10,12 @@ struct InputDelivery {
     SessionContext *context;
     Process *process;
     Coro *watcher, *deliverer;
-    Cluster__InboxFront *front; /* It may have ended since. */
+    Cluster__InboxFront *front; /* The oldest input, which may have ended since it was reported. */
     Arena *front_arena;
     uint64_t dropped_input, overdue_input;
     int64_t overdue_at;
     uint64_t logged_input;
-    int64_t log_at; /* When the turn in hand becomes a long one. */
+    int64_t log_at; /* When the input in hand is to be entered in the log. */
 };
 
 gboolean process_update(Process *process, const GString *lines, size_t release_bytes, GError **error)

@@ -7,7 +7,7 @@
 #include "nodeagent/sandbox/command.h"
 #include "proto/limits.h"
 
-/* For a process to read why it is refused. */
+/* How long a process gets to read why it is refused, before it is killed. */
 #define ERROR_GRACE_MS 200
 
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
     GByteArray *written; /* By the process, and not yet released. */
     char *exit_cause, *output;
     gboolean acknowledged;
-    const Canary *canary; /* Until it is accepted. */
+    const Canary *canary; /* NULL once the new code is accepted. */
     Coro *watchdog;
     gboolean is_overdue;
 } Session;
@@ -46,7 +46,7 @@ static gboolean await_attached(Session *session, GError **error)
 static gboolean resume_process(Session *session)
 {
     Process *process = &session->process;
-    session->context->has_work = TRUE; /* Until the input delivery knows better. */
+    session->context->has_work = TRUE; /* This is assumed until the input delivery finds out. */
     g_autoptr(GError) ignored = NULL;
     process->link = link_open(session->context->folder, &ignored);
     g_clear_error(&ignored);
@@ -147,7 +147,7 @@ static gboolean commit_batch(Session *session, Batch *batch, GString *answers, A
     request->session = session->number;
     request->position = session->process.state.commits;
     if (!request->n_commits) {
-        coro_park(0); /* However fast a process writes other lines, the rest of the agent gets its turn. */
+        coro_park(0); /* However fast a process writes other lines, the rest of the agent gets to run. */
         return TRUE;
     }
     SessionContext *context = session->context;

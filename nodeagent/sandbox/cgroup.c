@@ -15,13 +15,13 @@
 #define CPU_PERIOD_US 100000
 #define EVENT_TIMEOUT_MS 30000
 
-/* The unified one first. An empty one is not in use. */
+/* The root in each hierarchy, the unified one first. An empty path means that the hierarchy is not in use. */
 #define ROOTS(cgroups)                                                                                       \
     {                                                                                                        \
         (cgroups)->unified, (cgroups)->cpu, (cgroups)->memory, (cgroups)->pids                               \
     }
 
-/* FALSE leaves errno set. */
+/* Writes a value to a file of a cgroup. A failure also leaves errno set. */
 G_GNUC_PRINTF(5, 6)
 static gboolean set(const char *root, const char *id, const char *file, GError **error, const char *format,
                     ...)

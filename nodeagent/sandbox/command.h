@@ -15,6 +15,6 @@ const char *user_of(const Stored__Assignment *assignment, const char *asked, uin
 
 /* Describes how a process has ended. `is_fresh` means that it has ended just now. */
 Api__ExecExit exit_convert(WireExit exit, gboolean is_fresh, const Sandbox *sandbox);
-/* As in "it exited with status 1". */
+/* Returns a phrase such as "it exited with status 1". */
 char *exit_describe(WireExit exit, const Stored__Assignment *assignment, const Sandbox *sandbox,
                     Arena *arena);

@@ -120,7 +120,7 @@ gboolean link_receive(Link *link, int64_t deadline, LinkFrame *frame, GError **e
 gboolean link_unpack(const LinkFrame *frame, WireType type, void *value, size_t size, GError **error)
 {
     if (frame->type != type || frame->body.len < size)
-        return fail(error, ERR_UNAVAILABLE, "the sandbox's init has sent frame %u out of turn", frame->type);
+        return fail(error, ERR_UNAVAILABLE, "the sandbox's init has sent frame %u out of order", frame->type);
     if (size)
         memcpy(value, frame->body.data, size);
     return TRUE;

@@ -17,7 +17,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Link, link_free)
 /* Yields until the kernel has the frame, which init then gets even if this process dies. The body is the two
  * parts, joined. Frames go out in the order of the calls. */
 gboolean link_send(Link *link, WireType type, Binary first, Binary second, GError **error);
-/* The same in two steps, for several frames at once. */
+/* link_pack() collects frames, and link_send_packed() sends them all at once, as link_send() would. */
 void link_pack(GByteArray *frames, WireType type, Binary first, Binary second);
 gboolean link_send_packed(Link *link, const GByteArray *frames, GError **error);
 

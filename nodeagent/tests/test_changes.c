@@ -157,7 +157,7 @@ static void test_the_bitmap_has_every_chunk_that_a_full_hash_finds_changed(void 
     auto_fd large = openat(root, "workspace/0", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     assert_int_equal(fallocate(large, 0, 0, LARGE_FILE_BYTES), 0);
     fd_clear(&large);
-    const Digest *settled = NULL, *last = NULL;
+    const Digest *committed = NULL, *last = NULL;
     size_t far_changes = 0;
     for (int round = 0; round < 16; round++) {
         for (int i = 0; i < 40; i++)
@@ -177,12 +177,12 @@ static void test_the_bitmap_has_every_chunk_that_a_full_hash_finds_changed(void 
             far_changes += memcmp(last + GIB / CHUNK_BYTES, now + GIB / CHUNK_BYTES,
                                   (CHUNKS - GIB / CHUNK_BYTES) * sizeof(Digest)) != 0;
         }
-        if (settled)
-            assert_covers(taken.since_committed, settled, now);
+        if (committed)
+            assert_covers(taken.since_committed, committed, now);
         last = now;
         if (round % 4 == 0) {
             changes_mark_committed(&tracked, &first);
-            settled = now;
+            committed = now;
         }
     }
     assert_true(far_changes > 0);

@@ -29,7 +29,6 @@ static LifeAction decide(Instance *instance, const Cluster__HibernateRunnerReque
 
 static gboolean suspend_and_upload(Instance *instance, uint64_t hibernation, GError **error)
 {
-
     instance->session.closed_until = FOREVER;
     idle_stop(instance);
     supervisor_suspend(instance);

@@ -35,7 +35,8 @@ static gboolean make_disk(const Host *host, const Stored__Assignment *assignment
            (own && fail_in(error, "put the image's /workspace on the disk: "));
 }
 
-/* Only for a start, since a cache is on no device. A node that is short of space makes room, or refuses. */
+/* Only a start takes the spare disk, since a cache is not attached. A node that is short of space leaves the
+ * spare alone, so that prepare_disk() makes room or refuses. */
 static gboolean take_spare(Instance *instance, const Cluster__StartRunnerRequest *request)
 {
     const Node *node = instance->node;

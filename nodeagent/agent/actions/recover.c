@@ -33,7 +33,7 @@ static gboolean load(Node *node, char *id, GError **error)
     instance_assign(instance, found);
     g_autoptr(GError) cause = NULL;
     if (!(instance->disk = disk_find(instance->folder, &cause))) {
-        error_recode(&cause, ERR_DAMAGED); /* It is on a device, and cannot be mounted once more. */
+        error_recode(&cause, ERR_DAMAGED); /* The disk is attached, but cannot be mounted again. */
         if (node->network)
             report_disk_error(instance, cause);
         return TRUE;

@@ -10,7 +10,6 @@
 
 static gboolean end_sandbox(Instance *instance, GError **error)
 {
-
     upload_cancel(instance);
     idle_stop(instance);
     supervisor_stop(instance);

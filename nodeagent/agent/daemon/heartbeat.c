@@ -8,7 +8,7 @@
 #include "nodeagent/agent/instance/membership.h"
 #include "nodeagent/agent/node/health.h"
 
-/* Until a scheduler has named the lease's length: the shortest that it can be. */
+/* The shortest possible lease, which is assumed until a scheduler has named the real length. */
 #define FIRST_LEASE_MS 2000
 #define BEATS_PER_LEASE 5
 #define HURRIED_BEAT_MS 50
@@ -28,7 +28,7 @@ typedef struct {
     uint64_t digest;      /* From the last response. It stands for the list of instances. */
     unsigned assignments; /* The digest is valid while the node's count equals this. */
     guint next_cached;
-    GPtrArray *missing; /* Of Cluster__Instance: what a scheduler has asked for, and is not here. */
+    GPtrArray *missing; /* Each Cluster__Instance that a scheduler expects here, and that is not. */
     Arena *missing_arena;
 } Heartbeat;
 

@@ -1,5 +1,5 @@
-/* Keeps the node's lease. Before that can run out, every runner is frozen; afterwards only those are thawed
- * whose epochs still stand. */
+/* Keeps the node's lease. Every runner is frozen before the lease can run out. When it is renewed, only the
+ * runners whose epochs are still current are thawed. */
 #pragma once
 #include "nodeagent/agent/node/node.h"
 

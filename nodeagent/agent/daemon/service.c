@@ -1,7 +1,6 @@
 #include "nodeagent/agent/daemon/service.h"
 
 #include "common/base/text.h"
-
 #include "nodeagent/agent/actions/hibernate.h"
 #include "nodeagent/agent/actions/start.h"
 #include "nodeagent/agent/actions/stop.h"
@@ -51,9 +50,7 @@ static gboolean start_runner(RpcCall *call, void *context, GError **error)
         !admission_check(node, request->assignment, error))
         return FALSE;
     g_autoptr(Instance) instance = instance_obtain(node, request->assignment);
-
     gboolean ok = instance_start(instance, request, error);
-
     health_note_start(node, request->assignment->id, *error);
     return ok && rpc_reply(call, &empty);
 }
@@ -231,7 +228,6 @@ static gboolean serve_sandbox_call(RpcCall *call, void *context, GError **error)
 
 static gboolean get_use(RpcCall *call, void *context, GError **error)
 {
-
     g_autoptr(Instance) instance = find_running(context, rpc_request(call), error);
     if (!instance)
         return FALSE;

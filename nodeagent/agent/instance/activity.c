@@ -5,7 +5,8 @@
 #include "nodeagent/agent/instance/instance_internal.h"
 #include "nodeagent/calls/call.h"
 
-/* Of one core. A timer that ticks in an idle interpreter stays well below it. */
+/* The share of one core that counts as computing. A timer that ticks in an idle interpreter stays well below
+ * it. */
 #define BUSY_CPU 0.02
 /* A snapshot follows a command or a file call once no other has ended for this long. */
 #define QUIET_AFTER_CALL_MS 750

@@ -11,7 +11,7 @@
 typedef struct Membership {
     char *path;
     Stored__Identity *identity; /* Or NULL. */
-    Arena *arena;               /* Of the identity. */
+    Arena *arena;               /* It holds the identity. */
     gboolean is_saved, is_saving, is_checking, store_has_passed;
 } Membership;
 
@@ -43,7 +43,7 @@ G_GNUC_NORETURN static void stop_agent(Node *node, const char *reason)
 gboolean membership_check_store(Node *node, GError **error)
 {
     Membership *membership = node->membership;
-    /* Until a scheduler has marked the store, there is nothing to hold it against. */
+    /* Until a scheduler has written the cluster's identity to the store, there is nothing to compare. */
     if (membership->store_has_passed || !membership->identity || !membership->identity->is_in_store)
         return TRUE;
     g_autoptr(Arena) arena = arena_new();

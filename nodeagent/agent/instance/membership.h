@@ -6,7 +6,8 @@
 /* Blocks. Reads the state folder's identity, if it has one. */
 gboolean membership_load(Node *node, GError **error);
 
-/* For a heartbeat. NULL if the node has never heard one. It lasts until the next yield. */
+/* Returns the cluster's identity, or NULL if the node has never been told it. It lasts until the next yield.
+ */
 Stored__Identity *membership_identity(const Node *node);
 /* Takes over the identity in a heartbeat's response, which may be NULL. Never yields. */
 void membership_note(Node *node, const Stored__Identity *identity);

@@ -91,7 +91,7 @@ static Busy look_for_background_work(Instance *instance)
            cond_wait(&instance->activity.noted, end))
         ;
     instance->activity.sampled_until = 0;
-    if (coro_cancelled()) /* It has seen nothing, and the next call must not find the runner quiesced. */
+    if (coro_cancelled()) /* The sample was cut short, so the runner must not count as quiesced. */
         return BUSY_WITH_CPU;
     if (!deadline_passed(end))
         return find_work(instance);

@@ -7,7 +7,6 @@
 
 static gboolean send_report(const Instance *instance)
 {
-
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) shortage = NULL, error = NULL;
     Cluster__IdleReport report = CLUSTER__IDLE_REPORT__INIT;

@@ -23,7 +23,7 @@ typedef struct Health {
     char *space_problem;
     gboolean space_refuses_starts;
     unsigned probes_without_bridge;
-    GHashTable *failed_runners; /* The ids of those whose starts have failed since the last success. */
+    GHashTable *failed_runners; /* The ids of the runners that have failed to start since the last success. */
     char *start_problem;
     int64_t suspect_until;
     Cond changed;
@@ -148,7 +148,7 @@ void health_note_space(Node *node, const char *problem, gboolean refuses_starts)
     set_problem(node, &node->health->space_problem, problem);
 }
 
-/* The gravest one, or NULL. */
+/* Returns the gravest problem, or NULL. */
 static const char *find_problem(const Health *health)
 {
     if (health->space_refuses_starts)

@@ -19,10 +19,10 @@ typedef struct {
     Network *network; /* NULL when the agent only releases what another has left. */
     Writers *writers; /* NULL whenever `network` is. */
     Store *store;
-    gboolean store_shares_disk; /* It is a folder on the state folder's file system. */
+    gboolean store_shares_disk; /* The store is a folder on the state folder's file system. */
     RpcChannel *uplink;
     GHashTable *instances; /* By runner id. */
-    unsigned assignments;  /* Rises whenever one of them gets or loses an epoch. */
+    unsigned assignments;  /* Rises whenever an instance gets or loses an epoch. */
     gboolean registered;   /* A scheduler has said which of the instances that were found still stand. */
     gboolean fenced;       /* The lease may run out, so every runner is frozen. */
     gboolean disk_full;    /* The host's disk is nearly full, so every runner is frozen. */

@@ -35,7 +35,8 @@ static gboolean replace_file(void *arg, GError **error)
     return present && file_replace(replacement->path, text, strlen(text), error);
 }
 
-/* The node goes on with a certificate that it cannot store. Its gauge then shows the stored one. */
+/* The node uses the new certificate even if it cannot write it to disk. The expiry metric then still shows
+ * the certificate on disk. */
 static gboolean renew(Renewal *renewal, GError **error)
 {
     Node *node = renewal->node;

@@ -13,7 +13,7 @@
 #define EXPIRY_CHECK_MS 60000
 #define LIMIT_LISTED 2000
 
-/* With an empty name, the folder of all. */
+/* An empty name gives the folder that holds all set-aside disks. */
 static char *path_of(const Node *node, const char *name)
 {
     return g_build_filename(node->config->state_dir, FOLDER, name, NULL);

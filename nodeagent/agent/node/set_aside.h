@@ -4,7 +4,7 @@
 #pragma once
 #include "nodeagent/agent/node/node.h"
 
-/* Blocks. Finds those that earlier agents have set aside. */
+/* Blocks. Finds the disks that earlier agents have set aside. */
 gboolean set_aside_load(Node *node, GError **error);
 /* Deletes the expired ones, for the life of the process. */
 void set_aside_start(Node *node);

@@ -4,7 +4,7 @@
 
 /* So that a snapshot which follows a swap does not hold up the inputs that have waited for it. */
 #define SAVE_SOON_MS 200
-/* For so long, starting up explains its use of the CPU. */
+/* For this long after a start, use of the CPU does not count as background work. */
 #define STARTING_MS 100
 /* The pause after a snapshot that has failed is a multiple of the time that it took, up to a limit. */
 #define RETRY_FACTOR 4
@@ -27,7 +27,6 @@ typedef struct {
 static void sample_cpu(Watch *watch)
 {
     Instance *instance = watch->instance;
-
     int64_t now = g_get_monotonic_time();
     if (now - watch->sampled_at < watch->tick_ms * 1000 / 2)
         return;

@@ -4,5 +4,5 @@
 
 /* The sandbox must not be frozen. */
 gboolean output_read(const Instance *instance, GByteArray *output, GError **error);
-/* Hands it to a scheduler before a hibernation, which does not depend on that. */
+/* Hands the output to a scheduler before a hibernation. A failure is only logged. */
 void output_keep(const Instance *instance);

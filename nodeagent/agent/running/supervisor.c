@@ -70,7 +70,7 @@ static void supervise(Instance *instance, gboolean resume)
         SessionEnd end = { 0 };
         if (run_once(instance, resume, &end) || coro_cancelled() || instance->session.suspended)
             continue;
-        /* One input's crashes are not held against the next. */
+        /* The pause starts afresh with each input, so one input's crashes do not delay the next. */
         if (end.acknowledged || deadline_passed(steady_at) ||
             (end.input_in_hand && end.input_in_hand != last_blamed))
             pause_ms = FIRST_PAUSE_MS;
@@ -131,19 +131,19 @@ static Cluster__CommitResponse *commit_turn(void *arg, Cluster__CommitRequest *r
 void supervisor_start(Instance *instance, gboolean resume)
 {
     const Node *node = instance->node;
-    instance->session = (SessionContext){ .uplink = node->uplink,
-                                          .assignment = instance->assignment,
-                                          .instance = instance_describe(instance, instance->arena),
-                                          .folder = instance->folder,
-                                          .sandbox = instance->sandbox,
-                                          .grace_ms = (int64_t)node->config->grace_ms,
-                                          .owner = instance,
-                                          .note_activity = note_activity,
-                                          .commit_with_disk = commit_with_disk,
-                                          .commit_turn = commit_turn,
-                                          /* Until its session knows better. */
-                                          .input_in_hand = resume && instance->assignment->spec->n_command };
-
+    instance->session =
+        (SessionContext){ .uplink = node->uplink,
+                          .assignment = instance->assignment,
+                          .instance = instance_describe(instance, instance->arena),
+                          .folder = instance->folder,
+                          .sandbox = instance->sandbox,
+                          .grace_ms = (int64_t)node->config->grace_ms,
+                          .owner = instance,
+                          .note_activity = note_activity,
+                          .commit_with_disk = commit_with_disk,
+                          .commit_turn = commit_turn,
+                          /* A resumed process may have an input, until its session finds out. */
+                          .input_in_hand = resume && instance->assignment->spec->n_command };
     instance->supervisor = coro_start(resume ? supervise_resumed : supervise_new, instance);
 }
 

@@ -85,7 +85,6 @@ static void keep_code_in_use(Instance *instance)
 /* The old mount has to go before the new one comes, and no process may see the gap. */
 static gboolean switch_code(Instance *instance, const Stored__Assignment *assignment, GError **error)
 {
-
     g_clear_pointer(&instance->swap.mounted, g_free);
     instance_set_frozen(instance, FROZEN_SWITCHING_CODE, TRUE);
     gboolean ok = sandbox_await_frozen(instance->sandbox, error) &&
@@ -96,7 +95,8 @@ static gboolean switch_code(Instance *instance, const Stored__Assignment *assign
     return ok || fail_in(error, "switch the code: ");
 }
 
-/* The new code may have filled its own caches, and the old one's. */
+/* Puts the old code back. The new code may have written to the caches of both versions, so both are purged.
+ */
 static gboolean go_back(const Attempt *attempt, GError **error)
 {
     Instance *instance = attempt->instance;

@@ -179,7 +179,7 @@ typedef struct {
     gboolean reads_all, is_first, is_last, may_copy;
     DirtyChunks taken;
     const ChunkSet *dirty;
-    uint64_t bytes; /* Of the dirty chunks that are not holes. */
+    uint64_t bytes; /* The size of the dirty chunks that are not holes. */
     int copy;       /* The dirty chunks as they were under the freeze, or -1. */
 } Round;
 

@@ -75,7 +75,7 @@ gboolean admission_check(const Node *node, const Stored__Assignment *assignment,
 {
     const Instance *own = g_hash_table_lookup(node->instances, assignment->id);
     if (own && instance_life(own)->epoch >= assignment->epoch)
-        return TRUE; /* It starts nothing. */
+        return TRUE; /* That epoch is here already or is over, so nothing new starts. */
     Load load = load_of(assignment->spec->resources);
     g_hash_table_foreach(node->instances, add_load, &load);
     return check_load(node, own ? load_minus(load, instance_load(own)) : load, error);

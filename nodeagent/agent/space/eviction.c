@@ -10,7 +10,7 @@
 
 #define LIMIT_CACHED_DISKS 10000
 #define TIDY_MS 1000
-#define CROWDED_MS 500
+#define EVICT_AGAIN_MS 500
 #define COLLECT_MS 10000
 
 typedef struct {
@@ -110,7 +110,7 @@ static void keep_tidy(void *arg)
                 continue;
         } else if (disk_is_short || census.placed >= config->max_runners || memory_is_short(node)) {
             evict_longest_idle(node);
-            coro_sleep(CROWDED_MS);
+            coro_sleep(EVICT_AGAIN_MS);
             continue;
         }
         coro_sleep(TIDY_MS);

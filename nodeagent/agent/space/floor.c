@@ -16,7 +16,7 @@
 typedef struct {
     Node *node;
     gboolean is_tight;
-    GString *names; /* Of the runners that are frozen for growing. */
+    GString *names; /* The runners that are frozen for growing. */
     unsigned count;
 } Guard;
 
