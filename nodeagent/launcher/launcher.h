@@ -14,9 +14,9 @@
 
 #define must(result, ...) ((result) < 0 ? err(EXIT_FAILURE, __VA_ARGS__) : (void)0)
 
-/* In the parent, as the host's root. The first moves it to a private stage, where the second builds NEW_ROOT.
- */
+/* Moves the parent, which is the host's root, to a private mount namespace with an empty stage. */
 void mounts_enter_stage(const char *stage);
+/* Builds NEW_ROOT on that stage. */
 void mounts_build(int disk, char *const *arguments, int user_namespace, uid_t first_id);
 /* Before that: unless the disk has the changes to this image, it resets all but those to home folders. */
 void rebase_disk(int disk, char *const *arguments);
@@ -34,8 +34,9 @@ uint64_t pids_count_life(int disk, uint64_t epoch);
 /* In a run of its own, while the sandbox is frozen. */
 void mounts_switch_code(const char *code);
 
-/* In the child. The first needs no mounts; the second ends in torpor-init. */
+/* In the child: the part of its confinement that needs no mounts. */
 void confine_prepare(int v1_count);
+/* In the child: completes its confinement, and becomes torpor-init. */
 _Noreturn void confine_and_run(char *const *arguments, uint64_t life);
 
 /* In the child, while its working folder has its own `proc` and that can still be written. */

@@ -7,7 +7,7 @@
 
 #define WIRE_LIMIT_BYTES (4U << 20)
 #define WIRE_STATE_BYTES 128
-/* Of what runner processes print: how much comes with an exit, and how much init keeps. */
+/* How much of a runner process's output comes with its exit, and how much init keeps. */
 #define WIRE_OUTPUT_BYTES 4096
 #define WIRE_KEPT_OUTPUT_BYTES (256U << 10)
 /* How much a runner process may leave unread. */
@@ -16,7 +16,7 @@
 #define WIRE_RUNNER_SOCKET "/run/torpor/runner.sock"
 
 #define WIRE_WORKSPACE "/workspace"
-/* Of a frame from the sandbox. */
+/* The largest frame that may come from the sandbox. */
 #define WIRE_ANSWER_BYTES (256U << 10)
 #define WIRE_ID_BYTES 64
 /* Commands that run at once, and detached ones that are remembered after their end. */
@@ -24,7 +24,8 @@
 #define WIRE_ENDED_COMMANDS 256
 #define WIRE_TITLE_BYTES 1024
 
-/* What torpor-init is started with. A process joins the services' cgroup by writing to the second. */
+/* The descriptors that torpor-init is started with. A process joins the services' cgroup by writing to
+ * WIRE_SERVICES_FD. */
 #define WIRE_CONTROL_FD 3
 #define WIRE_SERVICES_FD 4
 /* The seccomp listener that hears the sandbox's calls of sync(). It is clear of the launcher's descriptors.
@@ -32,13 +33,13 @@
 #define WIRE_SYNC_FD 31
 
 typedef struct {
-    uint32_t type, size; /* Of the body that follows. */
+    uint32_t type, size; /* `size` counts the body that follows. */
 } WireHeader;
 
 typedef enum {
     /* Requests. */
     WIRE_RUN_COMMAND = 1, /* WireRun. Answered by WIRE_STARTED, output and WIRE_EXIT. */
-    WIRE_RUN_PURGE,       /* The same, but the arguments are folders for the process to empty. */
+    WIRE_RUN_PURGE,       /* Like WIRE_RUN_COMMAND, but the arguments are folders to empty. */
     WIRE_ATTACH_COMMAND,  /* WireAttach. Answered likewise. */
     WIRE_SIGNAL_COMMAND,  /* WireSignal. Answered by WIRE_END, with a byte if it had ended. */
     WIRE_LIST_COMMANDS,   /* Answered by WIRE_COMMAND frames and WIRE_END. */
@@ -168,7 +169,7 @@ typedef struct {
 /* A service that fails at every start. Followed by the end of what its last run has printed. */
 typedef struct {
     char id[WIRE_ID_BYTES];
-    uint32_t count; /* Of failures in a row. */
+    uint32_t count; /* How often it has failed in a row. */
     int32_t wait_status;
 } WireFailure;
 

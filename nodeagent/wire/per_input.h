@@ -5,7 +5,7 @@
 
 #define PER_INPUT_MODE "per_input"
 #define PER_INPUT_VARIABLE "TORPOR_INPUT"
-/* Those of a payload, and of the events of a commit. */
+/* These equal the limits on a payload, and on the events of one commit. */
 #define PER_INPUT_OUTPUT_BYTES ((size_t)512 << 10)
 #define PER_INPUT_OUTPUT_LINES 1024
 

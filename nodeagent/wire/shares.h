@@ -14,7 +14,7 @@ static inline uint64_t share_of_processes_for_all(uint64_t host_total)
     return host_total / 4 * 3;
 }
 
-/* One sandbox gets no more than this of them, whatever its template asks for. */
+/* One sandbox gets no more processes and threads than this, whatever its template asks for. */
 static inline uint64_t share_of_processes_for_one(uint64_t host_total)
 {
     return host_total / 4;

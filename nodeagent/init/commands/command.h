@@ -18,12 +18,12 @@ typedef struct Command {
     size_t owed[2]; /* What the pipes held when the process ended. */
     Spool spool;
 
-    /* Of a service. */
+    /* These two are used only for a service. */
     Failures failures;
     unsigned long generation; /* See WIRE_RESTART_SERVICE. */
 
     Connection connection;          /* Its reader. */
-    uint64_t position, exit_offset; /* After the second, it is sent the exit. */
+    uint64_t position, exit_offset; /* The reader gets the exit at `exit_offset`. */
     bool exit_sent;
     int64_t held_until_ms; /* For a reader that has gone, and may be back. */
 } Command;

@@ -89,7 +89,7 @@ static bool check(Job *job, bool ok)
     return ok || fault_set(&job->fault, errno, job->path, "", NULL);
 }
 
-/* Those that end before a slash. */
+/* Makes each folder of the path whose name is followed by a slash. */
 static bool make_parents(Job *job)
 {
     for (char *slash = job->path; *slash && (slash = strchr(slash + 1, '/'));) {

@@ -14,7 +14,7 @@ typedef struct {
 
 /* `stdio` is closed here. False, with errno set, on failure. */
 bool child_start(Child *child, const Program *program, int stdio[3]);
-/* Tells of such a failure, or of one to fork. */
+/* Tells the agent that a process could not be started, with errno as the cause. */
 void child_refuse(Connection *connection);
 /* The earliest of several such orders stands. */
 void child_kill_in(Child *child, int64_t delay_ms, WireKillReason reason);

@@ -31,7 +31,7 @@ static struct {
     int64_t group_deadline_ms;
     int listener, socket;
     Buffer unread, held;
-    size_t forwarded; /* Of `held`, to this connection. */
+    size_t forwarded; /* How much of `held` has been sent on this connection. */
     WireState state;
 } relay = { .pidfd = -1, .connection.fd = -1, .listener = -1, .socket = -1 };
 

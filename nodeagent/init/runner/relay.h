@@ -3,9 +3,11 @@
 #pragma once
 #include "nodeagent/init/process/child.h"
 
-/* Both take the connection over, with the request dropped. On failure they leave it: the first sets errno,
- * and the second answers. */
+/* Starts the runner process, drops the request and takes the connection over. A failure sets errno, and
+ * leaves the connection. */
 bool relay_start(Connection *connection, const Frame *run);
+/* Drops the request and takes the connection over, for the present process. A failure is answered on the
+ * connection, which is then left. */
 bool relay_attach(Connection *connection, const Frame *request);
 
 /* Does what can be done, and returns when to call again at the latest. */
