@@ -11,17 +11,17 @@
 #define LIMIT_COMMITS_PER_REQUEST 64
 #define LIMIT_COMMAND_BYTES (256 * KIB)
 #define LIMIT_SERVICES 32
-/* Of the ids of their commands. */
+/* The prefix of the command id of each service. */
 #define SERVICE_PREFIX "service-"
 #define LIMIT_BUNDLE_BYTES (256 * MIB)
 #define LIMIT_BUNDLE_ENTRIES 100000
 #define LIMIT_IMAGE_BYTES (32 * GIB)
 #define LIMIT_IMAGE_ENTRIES 2000000
-/* Of its paths, link targets and extended attributes, which are held in memory. */
+/* The total size of an image's paths, link targets and extended attributes, which are held in memory. */
 #define LIMIT_IMAGE_NAME_BYTES (256 * MIB)
 #define IMAGE_PART_BYTES (8 * MIB)
 #define HOST_IMAGE "host"
-/* Of what a sandbox's runner processes print, and of the part of it that an error carries. */
+/* How much of the output of a runner's processes is kept, and how much of it an error carries. */
 #define LIMIT_OUTPUT_BYTES (256 * KIB)
 #define LIMIT_ERROR_OUTPUT_BYTES KIB
 #define LIMIT_DISK_BYTES (1024 * GIB)
@@ -41,6 +41,6 @@
 /* How long a hibernation, swap, rebase, move or drain waits for a runner's work. */
 #define USUAL_DEADLINE_MS 600000
 #define LIMIT_DEADLINE_MS (7 * 86400000ULL)
-/* Of the processes that a system event names. */
+/* The most processes that a system event names. */
 #define LIMIT_ENDED_PROCESSES 16
 #define LIMIT_ENDED_PROCESS_BYTES 200

@@ -9,12 +9,12 @@ Arena *arena_new(void);
 void arena_free(Arena *arena);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Arena, arena_free)
 
-/* Zeroed. */
+/* Returns zeroed memory. */
 void *arena_alloc(Arena *arena, size_t size);
 #define arena_array(arena, type, count) ((type *)arena_alloc(arena, sizeof(type) * (count)))
 void *arena_copy(Arena *arena, const void *data, size_t size);
 char *arena_strdup(Arena *arena, const char *text);
-/* The same, and frees the original. */
+/* Copies the text into the arena, and frees the original. */
 char *arena_take(Arena *arena, char *text);
 char *arena_printf(Arena *arena, const char *format, ...) G_GNUC_PRINTF(2, 3);
 

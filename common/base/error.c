@@ -2,10 +2,25 @@
 
 #include <errno.h>
 
-GQuark torpor_error_quark(void)
+/* GLib allocates this beside each error of our domain, zeroed, and has it copied with the error. */
+typedef struct {
+    char reason[LIMIT_REASON_BYTES + 1];
+} TorporErrorPrivate;
+
+static void torpor_error_private_init(TorporErrorPrivate *details)
 {
-    return g_quark_from_static_string("torpor-error");
 }
+
+static void torpor_error_private_copy(const TorporErrorPrivate *from, TorporErrorPrivate *to)
+{
+    *to = *from;
+}
+
+static void torpor_error_private_clear(TorporErrorPrivate *details)
+{
+}
+
+G_DEFINE_EXTENDED_ERROR(TorporError, torpor_error)
 
 void error_set(GError **error, ErrorCode code, const char *format, ...)
 {
@@ -33,10 +48,34 @@ void error_set_errno(GError **error, const char *format, ...)
 
 void error_recode(GError **error, ErrorCode code)
 {
-    if (error && *error) {
-        (*error)->domain = TORPOR_ERROR;
-        (*error)->code = code;
+    if (!error || !*error)
+        return;
+    if ((*error)->domain != TORPOR_ERROR) { /* An error of another library has no room for a reason. */
+        g_autoptr(GError) foreign = *error;
+        *error = g_error_new_literal(TORPOR_ERROR, code, foreign->message);
     }
+    (*error)->code = code;
+}
+
+void error_set_reason(GError **error, const char *reason)
+{
+    size_t length = reason ? strspn(reason, "abcdefghijklmnopqrstuvwxyz0123456789_") : 0;
+    if (!error || !*error || !length || length > LIMIT_REASON_BYTES || reason[length])
+        return;
+    error_recode(error, error_code(*error));
+    memmove(torpor_error_get_private(*error)->reason, reason, length + 1);
+}
+
+const char *error_reason(const GError *error)
+{
+    const char *reason =
+        error && error->domain == TORPOR_ERROR ? torpor_error_get_private(error)->reason : "";
+    return *reason ? reason : NULL;
+}
+
+gboolean error_has_reason(const GError *error, const char *reason)
+{
+    return g_strcmp0(error_reason(error), reason) == 0;
 }
 
 ErrorCode error_code(const GError *error)

@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-/* A failpoint is armed, once, by a file of its name in the folder $TORPOR_FAILPOINTS. */
+/* A file with the failpoint's name in the folder $TORPOR_FAILPOINTS makes the failpoint fire once. */
 static inline void failpoint(const char *name)
 {
     const char *folder = g_getenv("TORPOR_FAILPOINTS");

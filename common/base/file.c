@@ -5,13 +5,10 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "common/base/text.h"
 #include "proto/limits.h"
-
-#define LIMIT_RECORD_BYTES (4 * MIB)
 
 void fd_clear(int *fd)
 {
@@ -118,7 +115,7 @@ gboolean file_replace(const char *path, const void *data, size_t size, GError **
         path, data, (gssize)size, G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600, error);
 }
 
-/* GLib 2.74 has no such mode: without fsync it writes in place, and does not truncate. */
+/* GLib 2.74 cannot do this: without fsync it writes in place, and does not truncate. */
 gboolean file_replace_quickly(const char *path, Binary data, mode_t mode, GError **error)
 {
     g_autofree char *draft = g_strconcat(path, ".draft", NULL);
@@ -180,61 +177,4 @@ gboolean tree_remove(const char *path, GError **error)
 {
     return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 || errno == ENOENT ||
            fail_errno(error, "remove %s", path);
-}
-
-/* The address goes through a descriptor, since a socket's path can have only 107 bytes. */
-static int open_socket(const char *folder, const char *name, int type,
-                       int (*operation)(int, __CONST_SOCKADDR_ARG, socklen_t))
-{
-    auto_fd parent = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    auto_fd fd = parent < 0 ? -1 : socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    struct sockaddr_un address = { AF_UNIX };
-    g_snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", parent, name);
-    return fd >= 0 && operation(fd, (struct sockaddr *)&address, sizeof address) == 0 ? g_steal_fd(&fd) : -1;
-}
-
-int socket_listen(const char *folder, const char *name, int type, GError **error)
-{
-    g_autofree char *path = g_build_filename(folder, name, NULL);
-    unlink(path);
-    auto_fd fd = open_socket(folder, name, type, bind);
-    if (fd >= 0 && listen(fd, SOMAXCONN) == 0)
-        return g_steal_fd(&fd);
-    error_set_errno(error, "listen on %s", path);
-    return -1;
-}
-
-int socket_connect(const char *folder, const char *name, int type)
-{
-    return open_socket(folder, name, type, connect);
-}
-
-gboolean record_save(const char *path, const void *record, GError **error)
-{
-    g_autoptr(GBytes) bytes = message_encode(record);
-    return file_replace(path, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), error);
-}
-
-gboolean record_save_quickly(const char *path, const void *record, GError **error)
-{
-    g_autoptr(GBytes) bytes = message_encode(record);
-    return file_replace_quickly(path, binary_from_bytes(bytes), 0600, error);
-}
-
-void *record_load(Arena *arena, const MessageType *type, const char *path, GError **error)
-{
-    g_autoptr(GBytes) bytes = file_read(path, LIMIT_RECORD_BYTES, error);
-    if (!bytes)
-        return NULL;
-    void *record = record_decode(arena, type, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), error);
-    if (!record)
-        g_prefix_error(error, "%s: ", path);
-    return record;
-}
-
-char *sibling_program(const char *name)
-{
-    g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
-    g_autofree char *folder = g_path_get_dirname(self ? self : "");
-    return g_build_filename(folder, name, NULL);
 }

@@ -2,7 +2,7 @@
 #pragma once
 #include <glib.h>
 
-/* `key` and `value` are one more field, or NULL. */
+/* `key` and `value` add one more field to the entry. They may be NULL. */
 void log_write(const char *level, const char *key, const char *value, const char *format, ...)
     G_GNUC_PRINTF(4, 5);
 #define log_info(...) log_write("info", NULL, NULL, __VA_ARGS__)

@@ -59,7 +59,8 @@ gboolean message_differs(const void *before, const void *after)
     return !old || !g_bytes_equal(old, new);
 }
 
-/* protobuf-c would cut a string at a NUL, so that "a\0b" names "a". The block's size gives that away. */
+/* protobuf-c would cut a string at a NUL, so that "a\0b" would name "a". The size of the allocation reveals
+ * the cut. */
 static gboolean string_is_text(const char *string)
 {
     return string == protobuf_c_empty_string ||
@@ -69,7 +70,7 @@ static gboolean string_is_text(const char *string)
 static gboolean check_strings(const ProtobufCMessage *message, GError **error)
 {
     const MessageType *type = message->descriptor;
-    /* By index, since a type with no fields has NULL for them. */
+    /* This loops by index, because `fields` is NULL in a type that has no fields. */
     for (unsigned index = 0; index < type->n_fields; index++) {
         const ProtobufCFieldDescriptor *field = &type->fields[index];
         if (field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE)

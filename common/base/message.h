@@ -14,7 +14,7 @@ typedef ProtobufCBinaryData Binary;
 void *message_new(Arena *arena, const MessageType *type);
 void *message_clone(Arena *arena, const void *message);
 GBytes *message_encode(const void *message);
-/* By their encodings. The first may be NULL. */
+/* Compares two messages by their encodings. `before` may be NULL. */
 gboolean message_differs(const void *before, const void *after);
 
 /* ERR_INVALID if the data is malformed, or a string in it has a NUL or is not UTF-8. */
@@ -29,21 +29,24 @@ void *record_decode(Arena *arena, const MessageType *type, const void *data, siz
     (*(typeof((message)->field))message_grow(arena, &(message)->field, &(message)->n_##field) = (item))
 void *message_grow(Arena *arena, void *field, size_t *count);
 
-/* What a field of strings or of messages holds: all of a list, or else one, or none if it is not set. */
+/* Returns the values of a string or message field: every item of a list, the single value, or none if the
+ * field is not set. */
 void *const *message_values(const void *message, const ProtobufCFieldDescriptor *field, size_t *count);
 
-/* For a message that carries one of several others, each type in a field of its own. Both borrow. */
+/* An envelope is a message that carries one of several others, with a field for each type. This sets the
+ * right field, and does not copy the message. */
 void envelope_put(void *envelope, const void *message);
-/* NULL unless it has one of that type. */
+/* Returns the envelope's message of that type without copying it, or NULL if the envelope has none. */
 void *envelope_get(const void *envelope, const MessageType *type);
 
-/* Both borrow. */
+/* Both point to the data, and do not copy it. */
 Binary binary_from_bytes(GBytes *bytes);
 Binary binary_from_string(const char *text);
-/* A copy. */
+/* Copies the data into the arena. */
 Binary binary_keep(Arena *arena, GBytes *bytes);
 
-/* "RUNNER_STATE_RUNNING" of RunnerState is "running". "unknown" for a value from a newer release. */
+/* Returns the short name of a value, such as "running" for RUNNER_STATE_RUNNING. A value from a newer release
+ * is "unknown". */
 const char *enum_word(const ProtobufCEnumDescriptor *type, int value);
 /* Returns -1 if no value has that word. */
 int enum_from_word(const ProtobufCEnumDescriptor *type, const char *word);

@@ -132,13 +132,14 @@ char *duration_format(uint64_t ms)
 gboolean time_parse(const char *text, int64_t now_us, int64_t *time_us, GError **error)
 {
     uint64_t ago_ms = 0;
-    /* A bare number might as well be a year, or seconds since 1970. */
-    if (*text && !g_ascii_isdigit(text[strlen(text) - 1]) && duration_parse(text, &ago_ms, NULL)) {
+    g_autoptr(GError) ignored = NULL;
+    /* A bare number is not taken as a duration, because it could also be a year, or seconds since 1970. */
+    if (*text && !g_ascii_isdigit(text[strlen(text) - 1]) && duration_parse(text, &ago_ms, &ignored)) {
         *time_us = now_us - (int64_t)MIN(ago_ms, (uint64_t)now_us / 1000) * 1000;
         return TRUE;
     }
     g_autoptr(GTimeZone) zone = g_time_zone_new_local();
-    /* GLib wants the seconds. */
+    /* GLib parses only times that include the seconds. */
     for (const char *const *rest = (const char *[]){ "", ":00", "T00:00:00", NULL }; *rest; rest++) {
         g_autofree char *whole = g_strconcat(text, *rest, NULL);
         g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(whole, zone);
@@ -210,7 +211,8 @@ gboolean address_check(const char *address, GError **error)
 {
     size_t length = strcspn(address, "/");
     g_autofree char *region = g_strndup(address, length);
-    gboolean has_region = address[length] && name_check("region", region, NULL);
+    g_autoptr(GError) ignored = NULL;
+    gboolean has_region = address[length] && name_check("region", region, &ignored);
     return name_check("runner", has_region ? address + length + 1 : address, error);
 }
 

@@ -2,9 +2,10 @@
 #pragma once
 #include "common/base/message.h"
 
-/* The same content gives the same bytes: times, owners and all of a mode but "executable" are left out. */
+/* The same content always gives the same archive, because times, owners and all mode bits except "executable"
+ * are left out. */
 GBytes *bundle_pack(const char *folder, GError **error);
-/* ERR_INVALID, naming the entry, for an archive that bundle_unpack() would refuse. */
+/* Fails with ERR_INVALID, and names the entry, if bundle_unpack() would refuse the archive. */
 gboolean bundle_check(Binary archive, GError **error);
-/* Into an empty folder. Everything is readable by all. */
+/* Unpacks into an empty folder. Every user can read the result. */
 gboolean bundle_unpack(Binary archive, const char *folder, GError **error);

@@ -1,6 +1,6 @@
-/* Two rules keep a bundle inside its folder. No entry's path passes through a link, and a link's target
- * climbs only at its start, no higher than the top. So a link leads to a real folder, and from there only
- * down. */
+/* Two rules keep a bundle inside its folder. No entry's path passes through a link. A link's target has ".."
+ * only at its start, and does not climb above the bundle's top. So a link leads to a real folder of the
+ * bundle, and only downwards from there. */
 #include <archive.h>
 #include <archive_entry.h>
 #include <fcntl.h>
@@ -19,12 +19,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Reader, archive_read_free)
 
 typedef struct {
     Reader *reader;
-    int folder;        /* Or -1, to check and write nothing. */
+    int folder;        /* It is -1 if the archive is only being checked. */
     GHashTable *types; /* The AE_IF type of each path so far. */
     uint64_t bytes;
 } Unpacking;
 
-/* Without "." and empty components. */
+/* Returns the path without "." and empty components. */
 static char *clean_path(const char *path, GError **error)
 {
     if (!path || *path == '/' || strlen(path) > LIMIT_PATH_BYTES) {
@@ -105,7 +105,8 @@ static gboolean add_file(Unpacking *unpacking, const char *path, struct archive_
 
 static gboolean add_hard_link(Unpacking *unpacking, const char *path, const char *target, GError **error)
 {
-    g_autofree char *original = clean_path(target, NULL);
+    g_autoptr(GError) ignored = NULL;
+    g_autofree char *original = clean_path(target, &ignored);
     if (!original || type_of(unpacking, original) != AE_IFREG)
         return fail(error, ERR_INVALID, "it is a hard link to something other than an earlier file");
     return claim(unpacking, path, AE_IFREG, error) &&
@@ -149,7 +150,7 @@ static gboolean read_archive(Binary archive, int folder, GError **error)
 {
     g_autoptr(Reader) reader = archive_read_new();
     g_autoptr(GHashTable) types = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    Unpacking unpacking = { reader, folder, types };
+    Unpacking unpacking = { .reader = reader, .folder = folder, .types = types };
     archive_read_support_format_tar(reader);
     int result = archive_read_open_memory(reader, archive.data, archive.len);
     for (struct archive_entry *entry = NULL; result >= ARCHIVE_WARN;) {

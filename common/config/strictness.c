@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-/* Beside these, the fields of a oneof, such as quotas, need a value. Other keys may be empty: for them that
- * means none, as in `egress: []`. */
+/* These keys need a value, and so do the fields of a oneof, such as quotas. Any other key may be empty, which
+ * means "none", as in `egress: []`. */
 static const struct {
     const char *message, *key;
     const char *when_left_out;

@@ -14,7 +14,7 @@ char *yaml_format(const void *message);
  * dot leads into a mapping: "listen tls.ca_file". */
 gboolean yaml_require(const void *message, const char *keys, GError **error);
 
-/* If the error's message begins with the path of a key and then a space or a colon, as in "peers[1].name is
- * taken", this puts the file and that key's line before it. For a key that the file lacks, the line is its
- * parent's; for a list, that of the item which the message has in double quotes. Returns FALSE. */
+/* Adds the file and the line to an error whose message begins with the path of a key and then a space or a
+ * colon, as in "peers[1].name is taken". If the file lacks the key, the line is that of its parent. For a
+ * list, it is the line of the item that the message quotes. Always returns FALSE. */
 gboolean yaml_blame(const MessageType *type, const char *path, GError **error);

@@ -13,8 +13,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(yaml_document_t, yaml_document_delete)
 /* How far a key's path leads into a document. */
 typedef struct {
     yaml_document_t *document;
-    const yaml_node_t *node; /* NULL once the document has no more of it. */
-    size_t line;             /* Of the last part that it has, or zero. */
+    const yaml_node_t *node; /* NULL once the path has left the document. */
+    size_t line;             /* The line of the last part of the path that the document has, or zero. */
 } Trace;
 
 static const char *text_of(const yaml_node_t *node)
@@ -31,8 +31,9 @@ static void enter_key(Trace *trace, const char *key)
          pair < mapping->data.mapping.pairs.top; pair++) {
         const yaml_node_t *own = yaml_document_get_node(trace->document, pair->key);
         if (g_str_equal(text_of(own), key))
-            *trace = (Trace){ trace->document, yaml_document_get_node(trace->document, pair->value),
-                              own->start_mark.line + 1 };
+            *trace = (Trace){ .document = trace->document,
+                              .node = yaml_document_get_node(trace->document, pair->value),
+                              .line = own->start_mark.line + 1 };
     }
 }
 
@@ -105,7 +106,7 @@ gboolean yaml_blame(const MessageType *type, const char *path, GError **error)
 {
     g_auto(yaml_document_t) document = { 0 };
     load_document(path, &document);
-    Trace trace = { &document, yaml_document_get_root_node(&document) };
+    Trace trace = { .document = &document, .node = yaml_document_get_root_node(&document) };
     if (!follow(&trace, type, (*error)->message))
         return FALSE;
     return trace.line ? fail_in(error, "%s, line %zu: ", path, trace.line) : fail_in(error, "%s: ", path);

@@ -14,7 +14,8 @@ static int add_text(yaml_document_t *document, const char *text)
                                     like_null ? YAML_DOUBLE_QUOTED_SCALAR_STYLE : YAML_ANY_SCALAR_STYLE);
 }
 
-/* Returns 0 for a number that is zero, unless that differs from none, as it does in a oneof. */
+/* Returns 0, and adds nothing, if the number is zero. A zero in a oneof is added, since it differs from an
+ * unset field. */
 static int add_number(yaml_document_t *document, const Field *field, const void *slot)
 {
     g_autofree char *text = NULL;

@@ -20,7 +20,7 @@ typedef struct {
     Arena *arena;
     const char *path;
     yaml_document_t *document;
-    size_t text_bytes; /* With aliases expanded. */
+    size_t text_bytes; /* The size of the text with its aliases expanded. */
 } Reader;
 
 static gboolean read_message(Reader *reader, const yaml_node_t *node, const char *what, void *message,
@@ -29,7 +29,7 @@ static gboolean read_message(Reader *reader, const yaml_node_t *node, const char
 static gboolean read_list(Reader *reader, const yaml_node_t *node, const Field *field, const char *what,
                           void *message, GError **error);
 
-/* Turns the error that is set into one about a line. */
+/* Puts the file and the line before the error that is already set. */
 static gboolean at_line(const Reader *reader, yaml_mark_t mark, GError **error)
 {
     error_recode(error, ERR_INVALID);
@@ -39,7 +39,8 @@ static gboolean at_line(const Reader *reader, yaml_mark_t mark, GError **error)
 #define fail_at(reader, mark, error, ...)                                                                    \
     (error_set(error, ERR_INVALID, __VA_ARGS__), at_line(reader, mark, error))
 
-/* What pasting leaves behind, and the eye misses. The line is not quoted, since it may hold a token. */
+/* Looks for invisible characters that pasting leaves in a line. The advice does not quote the line, which may
+ * hold a token. */
 static const char *advise(GBytes *text, size_t line)
 {
     g_autofree char *whole = g_strndup(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
@@ -179,7 +180,7 @@ typedef struct {
     const yaml_node_t *value;
 } Pair;
 
-/* The pairs of a mapping, ended by one with no key. */
+/* Returns the pairs of a mapping. A pair with no key ends the array. */
 static Pair *read_pairs(Reader *reader, const yaml_node_t *node, const char *what, GError **error)
 {
     if (node->type != YAML_MAPPING_NODE) {
@@ -192,8 +193,9 @@ static Pair *read_pairs(Reader *reader, const yaml_node_t *node, const char *wha
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
     for (size_t i = 0; i < count; i++) {
         const yaml_node_t *key = yaml_document_get_node(reader->document, source[i].key);
-        pairs[i] = (Pair){ read_text(reader, key, "a key", error), key->start_mark,
-                           yaml_document_get_node(reader->document, source[i].value) };
+        pairs[i] = (Pair){ .key = read_text(reader, key, "a key", error),
+                           .mark = key->start_mark,
+                           .value = yaml_document_get_node(reader->document, source[i].value) };
         if (!pairs[i].key)
             return NULL;
         if (!g_hash_table_add(seen, (char *)pairs[i].key)) {
@@ -306,7 +308,7 @@ static gboolean read_documents(Reader *reader, GBytes *text, void *message, GErr
         if (found)
             return fail_at(reader, root->start_mark, error,
                            "a second document; put each in a file of its own");
-        Reader of_document = { reader->arena, reader->path, &document };
+        Reader of_document = { .arena = reader->arena, .path = reader->path, .document = &document };
         if (!read_message(&of_document, root, "the file", message, error))
             return FALSE;
         found = TRUE;

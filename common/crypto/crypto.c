@@ -11,7 +11,7 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_CIPHER_CTX, EVP_CIPHER_CTX_free)
 
-/* For calls that no input can make fail. */
+/* Checks an OpenSSL call that no input can make fail. */
 static void must(int succeeded)
 {
     if (succeeded <= 0)

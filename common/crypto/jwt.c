@@ -6,7 +6,7 @@
 
 #include "common/crypto/crypto.h"
 
-/* Of a coordinate, and of each half of a signature. */
+/* The size of a coordinate, and of each half of a signature. */
 #define NUMBER_BYTES 32
 #define SIGNATURE_BYTES ((size_t)2 * NUMBER_BYTES)
 #define DER_SIGNATURE_BYTES 80
@@ -27,7 +27,7 @@ static char *encode(const void *data, size_t size)
     return g_strdelimit(g_strdelimit(text, "+", '-'), "/", '_');
 }
 
-/* Empty unless the text is just what encode() gives. */
+/* Returns empty bytes unless the text is exactly what encode() would produce. */
 static GBytes *decode(const char *text)
 {
     g_autofree char *padded = g_strconcat(text, &"==="[3 - (-strlen(text) & 3)], NULL);
@@ -37,7 +37,7 @@ static GBytes *decode(const char *text)
     return g_bytes_new_take(data, g_str_equal(again, text) ? size : 0);
 }
 
-/* Takes the value. */
+/* Takes ownership of the value. */
 static char *encode_json(json_t *value)
 {
     g_autofree char *text = json_dumps(value, JSON_COMPACT);
@@ -71,8 +71,10 @@ JwtKey *jwt_key_load(Binary der, GError **error)
         return NULL;
     }
     JwtKey *key = g_new(JwtKey, 1);
-    *key = (JwtKey){ g_steal_pointer(&pair), encode(digest_of(point, size).bytes, 12),
-                     encode(point + 1, NUMBER_BYTES), encode(point + 1 + NUMBER_BYTES, NUMBER_BYTES) };
+    *key = (JwtKey){ .pair = g_steal_pointer(&pair),
+                     .id = encode(digest_of(point, size).bytes, 12),
+                     .x = encode(point + 1, NUMBER_BYTES),
+                     .y = encode(point + 1 + NUMBER_BYTES, NUMBER_BYTES) };
     return key;
 }
 
@@ -119,7 +121,7 @@ static gboolean is_signed(const JwtKey *key, Binary content, Binary halves)
            EVP_DigestVerify(context, der, size, content.data, content.len) == 1;
 }
 
-/* The header is compared and not parsed, so a token has no say in how it is checked. */
+/* The header is compared with ours and never parsed, so a token cannot choose how it is checked. */
 json_t *jwt_open(const JwtKey *key, const char *type, const char *token)
 {
     g_auto(GStrv) parts = g_strsplit(token, ".", 4);

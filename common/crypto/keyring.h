@@ -9,7 +9,7 @@ typedef struct {
     size_t count;
 } Keyring;
 
-/* It has at least one key. */
+/* After a success, the keyring has at least one key. */
 gboolean keyring_load(Keyring *ring, const char *path, GError **error);
 /* Replaces a file that exists, atomically, and keeps its owner and mode. */
 gboolean keyring_save(const Keyring *ring, const char *path, GError **error);

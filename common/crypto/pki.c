@@ -60,7 +60,7 @@ gboolean identity_load(Identity *identity, const char *path, GError **error)
     return (identity->key && identity->certificate) || fail_openssl(error, "read the authority", path);
 }
 
-/* Takes the key. */
+/* Takes ownership of the key. */
 static gboolean identity_begin(Identity *identity, const char *name, EVP_PKEY *key, int64_t lifetime_ms)
 {
     g_autoptr(BIGNUM) serial = BN_new();
@@ -197,9 +197,12 @@ gboolean certificate_parse(Certificate *certificate, const char *pem, GError **e
         return fail_openssl(error, "read", "the certificate");
     X509_NAME_get_text_by_NID(X509_get_subject_name(parsed), NID_commonName, name, sizeof name);
     int64_t start_us = time_of(X509_get0_notBefore(parsed)), end_us = time_of(X509_get0_notAfter(parsed));
-    int64_t issued_us = start_us + CLOCK_SKEW_SECONDS * G_USEC_PER_SEC; /* If it is one of ours. */
-    *certificate = (Certificate){ g_strdup(name), format_public_key(X509_get0_pubkey(parsed)),
-                                  issued_us < end_us ? issued_us : start_us, end_us };
+    /* This is the time of issue if Torpor has issued the certificate. */
+    int64_t issued_us = start_us + CLOCK_SKEW_SECONDS * G_USEC_PER_SEC;
+    *certificate = (Certificate){ .name = g_strdup(name),
+                                  .public_key = format_public_key(X509_get0_pubkey(parsed)),
+                                  .issue_time_us = issued_us < end_us ? issued_us : start_us,
+                                  .expire_time_us = end_us };
     return TRUE;
 }
 
@@ -263,7 +266,7 @@ char *pki_obtain_key(const char *path, GError **error)
     return key ? format_public_key(key) : NULL;
 }
 
-/* Takes the key. */
+/* Takes ownership of the key. */
 static char *certify(const Identity *issuer, const char *name, EVP_PKEY *key, int64_t lifetime_ms,
                      GError **error)
 {
@@ -302,5 +305,6 @@ char *pki_node_name(const char *common_name)
     if (!g_str_has_suffix(common_name, PKI_NODE_SUFFIX))
         return NULL;
     g_autofree char *name = g_strndup(common_name, strlen(common_name) - strlen(PKI_NODE_SUFFIX));
-    return name_check("node", name, NULL) ? g_steal_pointer(&name) : NULL;
+    g_autoptr(GError) ignored = NULL;
+    return name_check("node", name, &ignored) ? g_steal_pointer(&name) : NULL;
 }

@@ -14,11 +14,12 @@
 #define PKI_SCHEDULER_NAME "scheduler.torpor"
 
 gboolean pki_make_authority(const char *path, const char *name, GError **error);
-/* For servers and clients alike. `alt_names` is in OpenSSL's syntax: "DNS:a.example,IP:127.0.0.1". */
+/* Issues a certificate that both servers and clients can use. `alt_names` has OpenSSL's syntax:
+ * "DNS:a.example,IP:127.0.0.1". */
 gboolean pki_issue(const char *authority, const char *path, const char *name, const char *alt_names,
                    GError **error);
 
-/* The same in memory. Clear an identity after a failure too. */
+/* A key and its certificate in memory. It must be cleared even after a failure. */
 typedef struct {
     X509 *certificate;
     EVP_PKEY *key;
@@ -30,7 +31,7 @@ gboolean identity_issue(Identity *identity, const Identity *issuer, const char *
 void identity_clear(Identity *identity);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Identity, identity_clear)
 
-/* The file of trusted roots: `configured` unless that is empty, else OpenSSL's default. */
+/* Returns the path of the trusted roots: `configured`, or OpenSSL's default if that is empty. */
 const char *pki_trust_file(const char *configured);
 
 /* From here on, keys and certificates are PEM text. */
@@ -40,7 +41,7 @@ typedef struct {
     int64_t issue_time_us, expire_time_us;
 } Certificate;
 
-/* Of the first in the text. */
+/* Parses the first certificate in the text. */
 gboolean certificate_parse(Certificate *certificate, const char *pem, GError **error);
 void certificate_clear(Certificate *certificate);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Certificate, certificate_clear)
@@ -53,11 +54,11 @@ gboolean pki_verify(const char *certificate, const char *authorities, GError **e
 
 /* Writes a new private key, unless the file exists. Returns the public key. */
 char *pki_obtain_key(const char *path, GError **error);
-/* A certificate with that name alone, for someone else's P-256 key. */
+/* Issues a certificate for someone else's P-256 public key, with `name` as its only name. */
 char *pki_certify(const Identity *issuer, const char *name, const char *public_key, int64_t lifetime_ms,
                   GError **error);
-/* One with the name and the key of another. */
+/* Issues a new certificate with the name and the key of an old one. */
 char *pki_renew(const Identity *issuer, const char *certificate, int64_t lifetime_ms, GError **error);
 
-/* The node that a common name stands for, or NULL. */
+/* Returns the name of the node that has this common name, or NULL. */
 char *pki_node_name(const char *common_name);

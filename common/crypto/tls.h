@@ -4,9 +4,10 @@
 #include "common/crypto/pki.h"
 #include "torpor/config/v1/config.pb-c.h"
 
-/* Of the first certificate in a file. */
+/* Reads the first certificate in a file. */
 gboolean certificate_load(Certificate *certificate, const char *path, GError **error);
-/* The key fits the certificate, which has not expired. Clear `own` after a failure too. */
+/* Checks that the key fits the certificate, and that the certificate has not expired. `own` must be cleared
+ * even after a failure. */
 gboolean tls_check_identity(const Config__Tls *tls, Certificate *own, GError **error);
-/* The same, and the authority has signed it. */
+/* Like tls_check_identity(), and also checks that the configured authority has signed the certificate. */
 gboolean tls_check_member(const Config__Tls *tls, Certificate *own, GError **error);

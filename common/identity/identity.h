@@ -5,25 +5,25 @@
 #include "common/store/store.h"
 #include "torpor/stored/v1/records.pb-c.h"
 
-/* A tenant that is named "cluster" has no such folder of its own. */
+/* A tenant may be named "cluster", but no tenant has a folder named "identity". */
 #define IDENTITY_FOLDER "cluster/identity/"
 
 /* Whether `a` is from a later moment of a cluster's life than `b`. */
 gboolean identity_is_later(const Stored__Identity *a, const Stored__Identity *b);
 
 typedef struct {
-    const Stored__Identity *own; /* The latest that has the id which was asked for, or NULL. */
-    const char *other_id;        /* Of some other cluster, or NULL. */
+    const Stored__Identity *own; /* The latest identity with the requested id, or NULL. */
+    const char *other_id;        /* The id of another cluster that has used the store, or NULL. */
 } StoreIdentities;
 
-/* The rest yield. */
+/* This and the functions below it yield. */
 gboolean identity_read_store(Store *store, const char *id, StoreIdentities *found, Arena *arena,
                              GError **error);
 gboolean identity_write_store(Store *store, const Stored__Identity *identity, GError **error);
-/* Deletes the objects with that id which are from before `identity`. */
+/* Deletes the objects that have the same id as `identity` and are older. */
 gboolean identity_tidy_store(Store *store, const Stored__Identity *identity, GError **error);
 
-/* For a store that lacks a cluster's id: sets ERR_PRECONDITION, and says what to do. `holder` is what has the
+/* Sets ERR_PRECONDITION, with advice, for a store that lacks the cluster's id. `holder` names who has that
  * id. */
 gboolean identity_fail_for_store(const char *holder, const char *id, const StoreIdentities *found,
                                  GError **error);

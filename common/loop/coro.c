@@ -27,7 +27,7 @@
 
 typedef struct {
     sigjmp_buf registers;
-    gboolean has_run; /* Until then there are no registers. */
+    gboolean has_run; /* `registers` is valid only once this is set. */
     const void *stack;
     size_t stack_bytes;
 } Context;
@@ -124,7 +124,7 @@ static void enter(void)
 static void resume(evutil_socket_t unused, short events, void *arg)
 {
     Coro *coro = current = arg;
-    stall_begin_turn();
+    stall_begin_iteration();
     switch_context(&loop_context, &coro->context);
     current = NULL;
     if (!coro->finished)

@@ -1,7 +1,7 @@
 /* Coroutines on the loop's thread. Code runs undisturbed until it calls something that yields.
  *
- * Cancelling a coroutine makes its waits return early, now and from then on: sleeps, conditions, descriptors
- * and gRPC calls. Locks, pool jobs and HTTP requests run to their end. */
+ * Once a coroutine is cancelled, its current and later waits return early: sleeps, conditions, descriptors
+ * and gRPC calls. Locks, jobs of the thread pool and http_read_all() run to their end. */
 #pragma once
 #include <stdint.h>
 
@@ -13,15 +13,15 @@ typedef struct Coro Coro;
 #define FOREVER INT64_MAX
 int64_t deadline_in(int64_t ms);
 gboolean deadline_passed(int64_t deadline);
-/* The clock of leases, which counts while the machine is suspended. */
+/* Leases use this clock, because it also counts while the machine is suspended. */
 int64_t boot_time_us(void);
 #define boot_time_ms() (boot_time_us() / 1000)
 
-/* Both start `func` on the loop's next turn. A started coroutine must be joined or stopped. A spawned one is
- * freed when it returns. */
+/* Both start `func` in the loop's next iteration. A started coroutine must be joined or stopped. A spawned
+ * one is freed when it returns. */
 Coro *coro_spawn(LoopFunc func, void *arg);
 Coro *coro_start(LoopFunc func, void *arg);
-/* Yields until it has returned, and frees it. */
+/* Yields until the coroutine has returned, and frees it. */
 void coro_join(Coro *coro);
 void coro_cancel(Coro *coro);
 /* Cancels and joins. */

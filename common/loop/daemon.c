@@ -82,7 +82,8 @@ void daemon_main(int argc, char **argv, const char *summary, const GOptionEntry 
         loop_exit(EXIT_SUCCESS);
     }
     raise_file_limit();
-    /* Otherwise each thread keeps the most that it has ever had in use: after a snapshot, tens of MiB. */
+    /* By default each thread keeps the most memory that it has ever used, which is tens of MiB after a
+     * snapshot. */
     mallopt(M_ARENA_MAX, 2);
     prctl(PR_SET_DUMPABLE, 0); /* A core dump would put keys and secrets on the disk. */
     loop_run(serve, NULL);

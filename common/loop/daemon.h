@@ -9,5 +9,6 @@ typedef gboolean (*DaemonStart)(const char *config_path, GError **error);
  * built to be killed at any moment, so stopping is just exiting. */
 G_GNUC_NORETURN void daemon_main(int argc, char **argv, const char *summary, const GOptionEntry *options,
                                  DaemonStart start);
-/* Has `func` run first, in a coroutine, to hand in what is still buffered. It must not take long. */
+/* Makes the daemon run `func` in a coroutine before it exits, to flush what is still buffered. `func` must
+ * not take long. */
 void daemon_at_stop(LoopFunc func, void *arg);

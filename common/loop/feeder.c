@@ -35,14 +35,17 @@ Feeder *feeder_start(ConsumeFunc func, void *arg, GError **error)
         return NULL;
     }
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    Feeder *feeder = g_memdup2(&(Feeder){ func, arg, ends[0], ends[1] }, sizeof *feeder);
+    Feeder *feeder =
+        g_memdup2(&(Feeder){ .func = func, .arg = arg, .ours = ends[0], .theirs = ends[1] }, sizeof *feeder);
     feeder->waiter = coro_start(await_consumer, feeder);
     return feeder;
 }
 
 gboolean feeder_write(Feeder *feeder, Binary data, GError **error)
 {
-    return (feeder->waiter && socket_write(feeder->ours, data, NULL)) ||
+    g_autoptr(GError) ignored =
+        NULL; /* A write fails when the consumer has returned, and its result counts. */
+    return (feeder->waiter && socket_write(feeder->ours, data, &ignored)) ||
            (coro_check(error) && feeder_finish(feeder, error));
 }
 
@@ -55,7 +58,8 @@ gboolean feeder_finish(Feeder *feeder, GError **error)
 
 void feeder_free(Feeder *feeder)
 {
-    feeder_finish(feeder, NULL);
+    g_autoptr(GError) ignored = NULL;
+    feeder_finish(feeder, &ignored);
     g_clear_error(&feeder->error);
     g_free(feeder);
 }

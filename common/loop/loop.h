@@ -1,22 +1,15 @@
 /* The process's one event loop, and the threads that work for it. */
 #pragma once
 #include "common/base/error.h"
-
-struct event_base;
-
-typedef void (*LoopFunc)(void *arg);
+#include "common/loop/events.h"
 
 /* Runs `main` as a coroutine, with the loop under it, until it returns. */
 void loop_run(LoopFunc main, void *arg);
-struct event_base *loop_base(void);
-
-/* Has the loop call `func`, outside any coroutine. Safe from any thread. */
-void loop_post(LoopFunc func, void *arg);
 
 /* Yields while a pool thread runs `func`. It cannot be cancelled, so `arg` can be on the caller's stack. */
 typedef gboolean (*BlockingFunc)(void *arg, GError **error);
 gboolean loop_offload(BlockingFunc func, void *arg, GError **error);
-/* tree_remove(), in that way. */
+/* Runs tree_remove() on the thread pool. */
 gboolean loop_remove_tree(const char *path, GError **error);
 
 /* Yields until SIGINT or SIGTERM arrives. */

@@ -36,7 +36,8 @@ static pid_t spawn(const Command *command, GError **error)
     posix_spawn_file_actions_adddup2(&actions, command->output, STDERR_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     for (int i = 0; i < count; i++) {
-        /* Out of the way first: one descriptor may have the number that another is to get. */
+        /* The descriptors are moved to high numbers first, since one may have the number that another is to
+         * get. */
         moved[i] = fcntl(command->fds[i], F_DUPFD_CLOEXEC, clear);
         posix_spawn_file_actions_adddup2(&actions, moved[i], FIRST_PASSED_FD + i);
     }
@@ -72,7 +73,7 @@ static gboolean start(void *arg, GError **error)
     return (command->pid = spawn(command, error)) >= 0;
 }
 
-/* Not in the pool: a program may be waiting for another job of that. */
+/* This does not wait on the thread pool, because the program may itself be waiting for a job of that pool. */
 static void await_exit(void *arg)
 {
     Command *command = arg;
@@ -87,7 +88,11 @@ gboolean process_run(const char *const *argv, const int *fds, size_t fd_count, G
     auto_fd output = memfd_create("output", MFD_CLOEXEC);
     if (output < 0)
         return fail_errno(error, "run %s", argv[0]);
-    Command command = { argv, fds, fd_count, output, .status = W_EXITCODE(EXIT_FAILURE, 0) };
+    Command command = { .argv = argv,
+                        .fds = fds,
+                        .fd_count = fd_count,
+                        .output = output,
+                        .status = W_EXITCODE(EXIT_FAILURE, 0) };
     if (!loop_offload(start, &command, error))
         return FALSE;
     coro_join(coro_start(await_exit, &command));
@@ -105,11 +110,18 @@ gboolean process_run(const char *const *argv, const int *fds, size_t fd_count, G
 pid_t process_start_daemon(const char *const *argv, const char *log_path, GError **error)
 {
     if (!log_path)
-        return spawn(&(Command){ argv, .output = STDERR_FILENO }, error);
+        return spawn(&(Command){ .argv = argv, .output = STDERR_FILENO }, error);
     auto_fd log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     if (log < 0) {
         error_set_errno(error, "open %s", log_path);
         return -1;
     }
-    return spawn(&(Command){ argv, .output = log }, error);
+    return spawn(&(Command){ .argv = argv, .output = log }, error);
+}
+
+char *sibling_program(const char *name)
+{
+    g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
+    g_autofree char *folder = g_path_get_dirname(self ? self : "");
+    return g_build_filename(folder, name, NULL);
 }

@@ -8,6 +8,9 @@
  * fails, the error has what it printed. Yields, and cannot be cancelled. */
 gboolean process_run(const char *const *argv, const int *fds, size_t fd_count, GError **error);
 
-/* Starts a program in a session of its own, to outlive this one, with its output appended to a file, or
- * for NULL to this process's stderr. Returns -1 on failure. */
+/* Starts a program in a session of its own, so that it outlives this process. Its output is appended to
+ * `log_path`, or goes to this process's stderr if that is NULL. Returns -1 on failure. */
 pid_t process_start_daemon(const char *const *argv, const char *log_path, GError **error);
+
+/* Returns the path of a program that is installed in the same folder as the running one. */
+char *sibling_program(const char *name);

@@ -1,9 +1,39 @@
 #include "common/loop/socket.h"
 
 #include <event2/event.h>
-#include <sys/socket.h>
+#include <fcntl.h>
+#include <sys/un.h>
+#include <unistd.h>
 
+#include "common/base/file.h"
 #include "common/loop/coro.h"
+
+/* The address goes through a descriptor, since a socket's path can have only 107 bytes. */
+static int open_socket(const char *folder, const char *name, int type,
+                       int (*operation)(int, __CONST_SOCKADDR_ARG, socklen_t))
+{
+    auto_fd parent = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_fd fd = parent < 0 ? -1 : socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct sockaddr_un address = { AF_UNIX };
+    g_snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", parent, name);
+    return fd >= 0 && operation(fd, (struct sockaddr *)&address, sizeof address) == 0 ? g_steal_fd(&fd) : -1;
+}
+
+int socket_listen(const char *folder, const char *name, int type, GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    unlink(path);
+    auto_fd fd = open_socket(folder, name, type, bind);
+    if (fd >= 0 && listen(fd, SOMAXCONN) == 0)
+        return g_steal_fd(&fd);
+    error_set_errno(error, "listen on %s", path);
+    return -1;
+}
+
+int socket_connect(const char *folder, const char *name, int type)
+{
+    return open_socket(folder, name, type, connect);
+}
 
 static gboolean await_ready(int fd, short events, GError **error)
 {

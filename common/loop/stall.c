@@ -6,9 +6,9 @@
 
 #include "common/metrics/metrics.h"
 
-/* A turn that takes this long is counted, for alerts. */
+/* An iteration that takes this long is counted, for alerts. */
 #define COUNTED_STALL_US (G_USEC_PER_SEC / 2)
-/* A busy loop has thousands of turns a second, so they share a reading of the kernel's statistics. */
+/* A busy loop has thousands of iterations a second, so they share one reading of the kernel's statistics. */
 #define READING_LIFE_US 10000
 
 static Metric longest = { .type = METRIC_RECORD,
@@ -23,7 +23,7 @@ static Metric stalls = { .type = METRIC_COUNTER,
 static struct {
     const char *daemon; /* NULL until measuring starts. */
     int statistics_fd;
-    int64_t turn_began_at; /* Zero between turns. */
+    int64_t iteration_began_at; /* Zero between iterations. */
     int64_t cpu_wait_us, cpu_wait_read_at;
     int64_t longest_us;
 } watch;
@@ -45,21 +45,21 @@ void stall_watch(const char *daemon)
     metric_add(&stalls, 0, daemon);
 }
 
-void stall_begin_turn(void)
+void stall_begin_iteration(void)
 {
-    if (watch.turn_began_at || !watch.daemon)
+    if (watch.iteration_began_at || !watch.daemon)
         return;
-    watch.turn_began_at = g_get_monotonic_time();
-    if (watch.turn_began_at - watch.cpu_wait_read_at > READING_LIFE_US) {
+    watch.iteration_began_at = g_get_monotonic_time();
+    if (watch.iteration_began_at - watch.cpu_wait_read_at > READING_LIFE_US) {
         watch.cpu_wait_us = read_cpu_wait_us();
-        watch.cpu_wait_read_at = watch.turn_began_at = g_get_monotonic_time();
+        watch.cpu_wait_read_at = watch.iteration_began_at = g_get_monotonic_time();
     }
 }
 
-void stall_end_turn(void)
+void stall_end_iteration(void)
 {
-    int64_t stall_us = watch.turn_began_at ? g_get_monotonic_time() - watch.turn_began_at : 0;
-    watch.turn_began_at = 0;
+    int64_t stall_us = watch.iteration_began_at ? g_get_monotonic_time() - watch.iteration_began_at : 0;
+    watch.iteration_began_at = 0;
     if (stall_us <= MIN(watch.longest_us, COUNTED_STALL_US))
         return;
     stall_us -= read_cpu_wait_us() - watch.cpu_wait_us;

@@ -12,7 +12,7 @@ gboolean cond_wait(Cond *cond, int64_t deadline);
 void cond_wait_through(Cond *cond);
 void cond_broadcast(Cond *cond);
 
-/* First come, first served. */
+/* Coroutines get the lock in the order in which they asked for it. */
 typedef struct {
     GQueue queue; /* The holder, then those who wait. */
 } Lock;

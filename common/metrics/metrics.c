@@ -59,8 +59,8 @@ static void render_histogram(GString *out, const char *name, const char *labels,
     render_sample(out, name, "_count", labels, (double)series->count);
 }
 
-/* The format allows a metric one heading, with all its samples below. So if the text has the metric already,
- * this moves that block to the end. */
+/* Prometheus's format allows one heading for a metric, with all its samples below. If the text already has
+ * the metric, this moves its block to the end, where more samples can follow. */
 static void render_heading(GString *out, const Metric *metric, const char *type)
 {
     g_autofree char *heading =

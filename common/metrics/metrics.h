@@ -1,4 +1,4 @@
-/* A process's metrics, in Prometheus's text format. For the loop's thread alone. */
+/* A process's metrics, in Prometheus's text format. Only the loop's thread may use them. */
 #pragma once
 #include <glib.h>
 
@@ -6,12 +6,13 @@
 
 typedef enum {
     METRIC_COUNTER,
-    METRIC_GAUGE,   /* Is emptied by each rendering, so that it is summed afresh for the next. */
+    METRIC_GAUGE,   /* Each rendering resets a gauge, so it must be summed again before the next. */
     METRIC_SECONDS, /* A histogram. */
-    METRIC_RECORD,  /* A gauge of the largest amount so far. */
+    METRIC_RECORD,  /* A gauge that keeps the largest value so far. */
 } MetricType;
 
-/* Static, with the first four set. It is rendered once it has been used. */
+/* Declare a metric as static, and set its type, name, help and labels. It is rendered once it has been
+ * used. */
 typedef struct {
     MetricType type;
     const char *name, *help;
@@ -19,8 +20,8 @@ typedef struct {
     GTree *series;
 } Metric;
 
-/* For a histogram, it counts one observation. The values of the labels follow. They must not be a stranger's
- * choice, as each is kept. */
+/* Adds to a metric, or for a histogram records one observation. The values of the labels follow. Each
+ * combination is kept forever, so the values must not come from an untrusted caller. */
 #define metric_add(metric, amount, ...)                                                                      \
     metric_add_to(metric, (double)(amount), (const char * [METRIC_LABELS + 1]){ "", __VA_ARGS__ } + 1)
 void metric_add_to(Metric *metric, double amount, const char *const *values);

@@ -28,10 +28,18 @@ static void reply(struct evhttp_request *request, int status, const char *text)
 
 static void collect_process(void)
 {
-    static Metric build = { METRIC_GAUGE, "torpor_build_info", "The release.", { "version" } },
-                  cpu = { METRIC_COUNTER, "process_cpu_seconds_total", "CPU time of the process." },
-                  memory = { METRIC_GAUGE, "process_resident_memory_bytes", "Its resident memory." },
-                  heap = { METRIC_GAUGE, "torpor_heap_bytes", "What it has allocated and not freed." };
+    static Metric build = {
+        .type = METRIC_GAUGE, .name = "torpor_build_info", .help = "The release.", .labels = { "version" }
+    };
+    static Metric cpu = { .type = METRIC_COUNTER,
+                          .name = "process_cpu_seconds_total",
+                          .help = "CPU time of the process." };
+    static Metric memory = { .type = METRIC_GAUGE,
+                             .name = "process_resident_memory_bytes",
+                             .help = "Its resident memory." };
+    static Metric heap = { .type = METRIC_GAUGE,
+                           .name = "torpor_heap_bytes",
+                           .help = "What it has allocated and not freed." };
     static int64_t counted_us;
     struct rusage usage = { 0 };
     getrusage(RUSAGE_SELF, &usage);
@@ -41,7 +49,8 @@ static void collect_process(void)
     counted_us = used_us;
     struct mallinfo2 allocated = mallinfo2();
     metric_add(&heap, (double)(allocated.uordblks + allocated.hblkhd));
-    g_autofree char *pages = file_read_text("/proc/self/statm", NULL);
+    g_autoptr(GError) ignored = NULL;
+    g_autofree char *pages = file_read_text("/proc/self/statm", &ignored);
     if (pages)
         metric_add(&memory, g_ascii_strtoll(strchr(pages, ' '), NULL, 10) * sysconf(_SC_PAGESIZE));
     metric_add(&build, 1, TORPOR_VERSION);

@@ -4,12 +4,13 @@
 #include "common/metrics/metrics.h"
 
 typedef struct {
-    /* Adds to the gauges, after its last yield. It may append the metrics of another process. */
+    /* Sets the gauges, and must not yield once it has begun to. It may append the metrics of another process
+     * to `out`. */
     void (*collect)(void *context, GString *out);
-    /* NULL if all is well. */
+    /* Returns why the daemon is unhealthy, or NULL. */
     const char *(*find_trouble)(void *context);
     void *context;
 } Monitor;
 
-/* For the life of the process. `address` is IP:PORT; if it is empty, nothing is served. */
+/* Serves for the life of the process. `address` is IP:PORT; if it is empty, nothing is served. */
 gboolean monitor_serve(const char *address, const Monitor *monitor, GError **error);

@@ -3,9 +3,10 @@
 #include "common/base/log.h"
 #include "common/crypto/crypto.h"
 
-/* Of full batches, so 24 MiB when encoded. */
+/* This many full batches take 24 MiB when encoded. */
 #define LIMIT_WAITING_BATCHES 256
-/* A tenant has room for this many even in a full outbox, so that another's flood drops none of its events. */
+/* Each tenant may queue this many batches even in a full outbox, so that another tenant's flood drops none of
+ * its events. */
 #define RESERVED_BATCHES 4
 #define DELAY_MS 400
 
@@ -13,7 +14,7 @@ typedef struct {
     Arena *arena;
     Stored__AuditBatch record;
     size_t bytes;
-    GHashTable *overflows; /* By runner: those of its events that count the ones that found no room. */
+    GHashTable *overflows; /* For each runner, the events that count how many others were dropped. */
 } Batch;
 
 struct Outbox {
@@ -32,7 +33,7 @@ static Batch *open_batch(Outbox *outbox, const char *tenant, gboolean may_overfi
     if (batch && (batch->bytes < OUTBOX_BATCH_BYTES || may_overfill))
         return batch;
     Arena *arena = arena_new();
-    batch = arena_copy(arena, &(Batch){ arena, STORED__AUDIT_BATCH__INIT }, sizeof *batch);
+    batch = arena_copy(arena, &(Batch){ .arena = arena, .record = STORED__AUDIT_BATCH__INIT }, sizeof *batch);
     batch->record.version = FORMAT_VERSION;
     batch->record.tenant = arena_strdup(arena, tenant);
     batch->record.id = arena_printf(arena, "%s-%012" G_GINT64_MODIFIER "x", outbox->name, outbox->begun);
@@ -92,7 +93,8 @@ void outbox_add_event(Outbox *outbox, const char *tenant, const Api__AuditEvent 
         message_append(batch->arena, &batch->record, events, adopt(batch, event));
 }
 
-/* Never refused: it comes at a fixed rate for each runner, and runners are frozen during an outage. */
+/* Usage is never dropped: each runner produces it at a fixed rate, and runners are frozen during an
+ * outage. */
 void outbox_add_usage(Outbox *outbox, const char *tenant, const Api__Usage *usage)
 {
     Batch *batch = open_batch(outbox, tenant, FALSE);
@@ -147,7 +149,10 @@ static void keep_sending(void *arg)
 Outbox *outbox_new(OutboxSend send, void *context)
 {
     Outbox *outbox = g_new(Outbox, 1);
-    *outbox = (Outbox){ send, context, random_hex(12), .open = g_hash_table_new(g_str_hash, g_str_equal) };
+    *outbox = (Outbox){ .send = send,
+                        .context = context,
+                        .name = random_hex(12),
+                        .open = g_hash_table_new(g_str_hash, g_str_equal) };
     coro_spawn(keep_sending, outbox);
     return outbox;
 }

@@ -1,5 +1,5 @@
-/* Audit events and usage on their way to storage. They are gathered into batches, one tenant's in each, and a
- * batch is sent until it is taken. Past a limit of memory, events are counted instead of kept. */
+/* Queues audit events and usage for storage. Each batch belongs to one tenant, and is sent again until it is
+ * accepted. Past a memory limit, events are only counted. */
 #pragma once
 #include "common/loop/sync.h"
 #include "torpor/stored/v1/records.pb-c.h"
@@ -8,10 +8,11 @@
 
 typedef struct Outbox Outbox;
 
-/* May yield. After ERR_INVALID the batch is given up. */
+/* Sends one batch, and may yield. After ERR_INVALID the batch is dropped. */
 typedef gboolean (*OutboxSend)(void *context, const Stored__AuditBatch *batch, GError **error);
 
-/* It lives as long as the process. What is added waits a moment for company. */
+/* The outbox lives as long as the process. It waits a moment before it sends, so that events share a
+ * batch. */
 Outbox *outbox_new(OutboxSend send, void *context);
 
 /* These copy, and never yield. */
@@ -20,5 +21,5 @@ void outbox_add_usage(Outbox *outbox, const char *tenant, const Api__Usage *usag
 
 unsigned outbox_percent_full(const Outbox *outbox);
 
-/* Yields until all that was added before has been taken. FALSE at the deadline. */
+/* Yields until everything that was added earlier has been accepted. Returns FALSE at the deadline. */
 gboolean outbox_flush(Outbox *outbox, int64_t deadline);

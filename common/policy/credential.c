@@ -3,7 +3,7 @@
 #include <http_parser.h>
 
 #include "common/base/text.h"
-#include "common/policy/reach.h"
+#include "common/policy/egress_policy.h"
 
 #define DAY_MS (24 * 3600 * 1000ULL)
 #define LIMIT_PERIOD_MS (366 * DAY_MS)
@@ -23,9 +23,8 @@ gboolean text_is_field(const char *text)
     return !*text;
 }
 
-/* Servers differ on whether they decode before they resolve dots, on how often, and on what else ends a
- * segment.
- */
+/* Servers differ in whether and how often they decode a path before they resolve its dots, and in which
+ * characters end a segment. A plain path means the same to all of them. */
 static gboolean is_plain_path(const char *path, size_t length)
 {
     g_autofree char *decoded = g_uri_unescape_segment(path, path + length, "%\\");
@@ -46,7 +45,8 @@ static gboolean is_below(const char *path, const char *prefix)
 
 gboolean credential_covers(const Api__Credential *credential, const char *method, const char *path)
 {
-    /* The answer to TRACE is the request. */
+    /* TRACE must be named explicitly, because a server answers it with the request, and so with the
+     * secret. */
     gboolean has_method = !credential->n_methods && !g_str_equal(method, "TRACE"),
              has_path = !credential->n_paths;
     for (size_t i = 0; i < credential->n_methods; i++)
@@ -65,7 +65,7 @@ static gboolean complete_host(Api__Credential *credential, Arena *arena, GError 
         return fail_in(error, "host ");
     if (rule.kind == RULE_WILDCARD || !*rule.name.text)
         return fail(error, ERR_INVALID, "host must be one name, and not a wildcard or a range");
-    if (rule.kind == RULE_RANGE && reach_is_forbidden(rule.range))
+    if (rule.kind == RULE_RANGE && egress_policy_is_forbidden(rule.range))
         return fail(error, ERR_INVALID, "host %s is never reachable", rule.name.text);
     if (rule.port == PORT_HTTP)
         return fail(error, ERR_INVALID, "a secret is sent only over TLS, so not to port 80");
@@ -84,7 +84,7 @@ static gboolean complete_header(Api__Credential *credential, Arena *arena, GErro
         credential->prefix = "Bearer ";
     credential->header =
         *credential->header ? arena_take(arena, g_ascii_strdown(credential->header, -1)) : "authorization";
-    /* A scheme alone, such as Bearer, needs its space. */
+    /* A prefix that is only a scheme, such as Bearer, needs a space after it. */
     if (g_str_equal(credential->header, "authorization") && *credential->prefix &&
         !credential->prefix[strspn(credential->prefix, G_CSET_A_2_Z G_CSET_a_2_z)])
         credential->prefix = arena_printf(arena, "%s ", credential->prefix);

@@ -1,4 +1,4 @@
-/* A template's credentials: which requests get a secret. Pure. */
+/* A template's credentials, which say which requests get a secret. Nothing here does any I/O. */
 #pragma once
 #include "common/base/message.h"
 #include "common/policy/rule.h"
@@ -7,13 +7,13 @@
 #define CREDENTIAL_SCOPE_OWNER "owner"
 #define LIMIT_CREDENTIALS 64
 
-/* Checks it, fills in the defaults, and spells every field in one way. */
+/* Checks the credential, fills in its defaults, and normalises its fields. */
 gboolean credential_complete(Api__Credential *credential, Arena *arena, GError **error);
 
-/* `path` is as in the request line, and may have a query. One that servers could read in more than one way is
- * below no prefix. */
+/* `path` is as in the request line, and may have a query. A path that servers could read in more than one way
+ * matches no prefix. */
 gboolean credential_covers(const Api__Credential *credential, const char *method, const char *path);
 
-/* As HTTP defines them, for the name and the value of a header. */
+/* These check the name and the value of a header, as HTTP defines them. */
 gboolean text_is_token(const char *text);
 gboolean text_is_field(const char *text);

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "common/base/text.h"
-
 static uint64_t thousandths(double cores)
 {
     return cores > 0 ? (uint64_t)llround(MIN(cores, 1e12) * 1000) : 0;
@@ -74,18 +72,4 @@ double load_share(Load load, Load capacity)
         if (capacity.of[kind])
             share = MAX(share, (double)load.of[kind] / (double)capacity.of[kind]);
     return share;
-}
-
-gboolean label_check(const char *what, const char *key, const char *value, GError **error)
-{
-    const char *texts[] = { key, value };
-    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
-        g_autofree char *shown = text_excerpt(texts[i]);
-        if (!g_regex_match_simple("^[\\w./-]{1,63}\\z", texts[i], G_REGEX_RAW, 0) ||
-            !g_str_is_ascii(texts[i]))
-            return fail(error, ERR_INVALID,
-                        "%s: \"%s\" is not a valid %s: use 1 to 63 letters, digits, '.', '_', '/' or '-'",
-                        what, shown, i ? "value" : "key");
-    }
-    return TRUE;
 }

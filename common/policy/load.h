@@ -1,4 +1,5 @@
-/* What runners ask of a node. Schedulers choose by it, and the node itself has the last word. */
+/* Arithmetic on the resources that runners ask of a node. Schedulers use it to choose a node, and the node
+ * uses it to decide whether it accepts a runner. */
 #pragma once
 #include "common/base/message.h"
 #include "torpor/v1/api.pb-c.h"
@@ -15,20 +16,18 @@ typedef struct {
     uint64_t of[LOAD_KINDS];
 } Load;
 
-/* Of one runner. */
+/* Returns the load of one runner. */
 Load load_of(const Api__Resources *resources);
-/* NULL is no load. */
+/* A NULL message gives a load of zero. */
 Load load_read(const Api__Load *message);
 Api__Load *load_describe(Load load, Arena *arena);
 Load load_plus(Load a, Load b);
 Load load_minus(Load a, Load b);
 
-/* A bit for each kind in which the load is past the limit. A limit of zero is none. */
+/* Returns a bit for each kind of resource in which the load exceeds the limit. A limit of zero means no
+ * limit. */
 unsigned load_excess(Load load, Load limit);
-/* Such bits as "cpu and memory". */
+/* Turns bits from load_excess() into text, such as "cpu and memory". */
 char *load_name_kinds(unsigned kinds, Arena *arena);
-/* The largest part that it takes of any kind. */
+/* Returns the largest fraction of the capacity that the load takes in any kind of resource. */
 double load_share(Load load, Load capacity);
-
-/* For the labels of nodes. `what` is for the message. */
-gboolean label_check(const char *what, const char *key, const char *value, GError **error);

@@ -1,4 +1,4 @@
-/* Egress rules: what a tenant lets a runner reach. Pure. */
+/* Egress rules, with which a tenant says what a runner may connect to. Nothing here does any I/O. */
 #pragma once
 #include <stdint.h>
 
@@ -43,16 +43,17 @@ typedef enum {
 
 typedef struct {
     RuleKind kind;
-    HostName name; /* For a wildcard, what follows the star. For one address, its text. */
+    /* For a wildcard, this is what follows the star. For a single address, it is the address as text. */
+    HostName name;
     Range range;
-    uint16_t port; /* Zero for HTTP's and HTTPS's. */
+    uint16_t port; /* Zero means the ports of HTTP and HTTPS. */
 } Rule;
 
 gboolean rule_parse(const char *text, Rule *rule, GError **error);
-/* The same for every spelling of a rule. */
+/* Every spelling of a rule gives the same text. */
 char *rule_format(const Rule *rule);
 
-/* Ended by a zero. */
+/* A zero ends the list. */
 typedef struct {
     uint16_t list[3];
 } Ports;
@@ -60,6 +61,6 @@ typedef struct {
 Ports rule_ports(const Rule *rule);
 gboolean rule_has_name(const Rule *rule, const char *name);
 
-/* A list of Rule. A port of zero stands for any. */
+/* `rules` is an array of Rule. A `port` of zero matches any port. */
 gboolean rules_allow_name(const GArray *rules, const char *name, uint16_t port);
 gboolean rules_allow_address(const GArray *rules, Address address, uint16_t port);

@@ -7,7 +7,7 @@ static gboolean sends_alike(const Api__Credential *a, const Api__Credential *b)
            g_str_equal(a->prefix, b->prefix) && g_str_equal(a->basic_user, b->basic_user);
 }
 
-/* A list that is empty stands for more than any other list has. */
+/* An empty list allows everything, so it covers every other list. */
 static gboolean covers_requests(const Api__Credential *wide, const Api__Credential *narrow)
 {
     if ((wide->n_methods && !narrow->n_methods) || (wide->n_paths && !narrow->n_paths))

@@ -3,7 +3,8 @@
 #include "proto/limits.h"
 
 #define LIMIT_DEPTH 256
-/* ext4 has one block for those of a file. Each takes some more room than its name and value. */
+/* ext4 has one block for all extended attributes of a file. Each takes a little more space than its name and
+ * value. */
 #define LIMIT_ATTRIBUTE_BYTES 4000
 #define BYTES_PER_ATTRIBUTE 24
 

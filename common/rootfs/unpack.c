@@ -1,5 +1,5 @@
-/* Nothing is ever replaced, and all that leads to an entry is a folder which was made here. So no path goes
- * through a link, wherever the links of the image may point. */
+/* No entry is ever replaced, and every parent of an entry is a folder that was made here. So no path goes
+ * through a link, wherever the image's links point. */
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -24,7 +24,7 @@ typedef struct {
     RootfsTally *tally;
     Arena *arena;
     GHashTable *types;    /* The AE_IF type of each path so far. */
-    GArray *folder_times; /* Set last, as each new entry changes them. */
+    GArray *folder_times; /* These are set last, because each new entry changes the time of its folder. */
 } Unpacking;
 
 static guint type_of(const Unpacking *unpacking, const char *path)
@@ -49,7 +49,7 @@ static gboolean add_folder(const Unpacking *unpacking, const char *path, GError 
              fail_errno(error, "make the folder")));
 }
 
-/* Those that the archive leaves out count as entries too. */
+/* Parents that the archive leaves out count as entries too. */
 static gboolean add_parents(const Unpacking *unpacking, char *path, GError **error)
 {
     for (char *slash = path; (slash = strchr(slash, '/')); *slash++ = '/') {
@@ -72,7 +72,7 @@ static id_t id_within(int64_t id)
 static FolderTime time_of(ArchiveEntry *entry, const char *path)
 {
     struct timespec time = { archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) };
-    return (FolderTime){ path, { time, time } };
+    return (FolderTime){ .path = path, .times = { time, time } };
 }
 
 /* The owner goes first, as changing that clears setuid bits and capabilities. */
@@ -150,7 +150,7 @@ static gboolean add_entry(const Unpacking *unpacking, ArchiveEntry *entry, GErro
     guint type = archive_entry_filetype(entry);
     const char *target = archive_entry_symlink(entry);
     gboolean only_checks = unpacking->root < 0;
-    if (!*path) /* The top of a sandbox's root is its disk's. */
+    if (!*path) /* The root folder itself is skipped, because a sandbox takes that from its disk. */
         return type == AE_IFDIR || fail(error, ERR_INVALID, "it has no name");
     if (archive_entry_hardlink(entry))
         return add_hard_link(unpacking, path, archive_entry_hardlink(entry), error);
@@ -173,7 +173,12 @@ gboolean rootfs_unpack(int input, int folder, RootfsTally *tally, GError **error
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GHashTable) types = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GArray) times = g_array_new(FALSE, FALSE, sizeof(FolderTime));
-    Unpacking unpacking = { reader, folder, tally, arena, types, times };
+    Unpacking unpacking = { .reader = reader,
+                            .root = folder,
+                            .tally = tally,
+                            .arena = arena,
+                            .types = types,
+                            .folder_times = times };
     archive_read_support_format_tar(reader);
     int result = archive_read_open_fd(reader, input, BLOCK_BYTES);
     for (ArchiveEntry *entry = NULL; result == ARCHIVE_OK || result == ARCHIVE_WARN;) {

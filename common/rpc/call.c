@@ -34,10 +34,11 @@ grpc_completion_queue *call_queue(void)
 {
     static grpc_completion_queue *queue;
     if (!queue) {
-        /* What matters in gRPC's own log also reaches us as a status. */
+        /* Everything that matters in gRPC's own log also reaches us as a status. */
         if (!g_getenv("GRPC_VERBOSITY"))
             gpr_set_log_function(discard_log);
-        /* By default, each message of a fast stream is given back to the kernel and faulted in again. */
+        /* By default, malloc returns each message of a fast stream to the kernel, and then faults the pages
+         * in again. */
         mallopt(M_MMAP_THRESHOLD, 4 * MIB);
         mallopt(M_TRIM_THRESHOLD, 32 * MIB);
         loop_base();
@@ -48,19 +49,19 @@ grpc_completion_queue *call_queue(void)
     return queue;
 }
 
-grpc_channel_args *call_channel_args(Arena *arena, const char *server_name, size_t limit_bytes)
+grpc_channel_args *call_channel_args(Arena *arena, const char *server_name)
 {
     const struct {
         char *key;
         int value;
     } numbers[] = {
-        { GRPC_ARG_ALLOW_REUSEPORT, 0 }, /* Or two servers would share a port, and neither would know. */
+        { GRPC_ARG_ALLOW_REUSEPORT, 0 }, /* Otherwise two servers could share a port unnoticed. */
         { GRPC_ARG_ENABLE_HTTP_PROXY, 0 },
         { GRPC_ARG_ENABLE_RETRIES, 0 },
         { GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1 },
         { GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1 },
-        { GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, (int)limit_bytes },
-        /* A fixed window. One that grows with the connection has each stalled stream hold tens of MiB. */
+        { GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, (int)RPC_LIMIT_BYTES },
+        /* The window is fixed. If it grew with the connection, each stalled stream would hold tens of MiB. */
         { GRPC_ARG_HTTP2_BDP_PROBE, 0 },
         { GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, MIB },
         { GRPC_ARG_HTTP2_MAX_FRAME_SIZE, MIB },
@@ -71,7 +72,8 @@ grpc_channel_args *call_channel_args(Arena *arena, const char *server_name, size
         { GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000 },
         { GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100 },
         { GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000 },
-        { GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000 }, /* In truth, the time allowed for connecting. */
+        /* Despite its name, this is the time allowed for connecting. */
+        { GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000 },
     };
     grpc_channel_args *args = arena_alloc(arena, sizeof *args);
     args->args = arena_array(arena, grpc_arg, G_N_ELEMENTS(numbers) + 1);
@@ -203,9 +205,10 @@ void *rpc_receive(RpcCall *call, Arena *arena, GError **error)
         call->receive_started = FALSE;
         return call_take_message(call, arena, error);
     }
-    if (call->channel)
-        client_finish(call, error);
+    if (call->await_status)
+        call->await_status(call, error);
     else if (!call->receiving.ok || grpc_call_failed_before_recv_message(call->core))
-        error_set(error, ERR_CANCELLED, "the call was cancelled"); /* It ends like a complete stream. */
+        /* gRPC ends a cancelled stream just as it ends a complete one. */
+        error_set(error, ERR_CANCELLED, "the call was cancelled");
     return NULL;
 }

@@ -1,4 +1,4 @@
-/* Inside the wrapper: a call, and the batches of operations on it. */
+/* Private to this module: a call, and the batches of gRPC operations on it. */
 #pragma once
 #include <grpc/grpc.h>
 #include <grpc/grpc_security.h>
@@ -6,14 +6,16 @@
 #include "common/loop/sync.h"
 #include "common/rpc/rpc.h"
 
-/* A trailer that tells a handler's status from one that the transport made up. */
+/* This trailer distinguishes a handler's error from one that the transport has produced. */
 #define ANSWERED_TRAILER "torpor-answered"
+/* The trailer with an error's reason, if it has one. */
+#define REASON_TRAILER "torpor-reason"
 
-/* The tag of a batch. It lives in its call, which it holds while it is pending, so a coroutine can stop
- * waiting for it at any time. */
+/* A batch is the tag of gRPC's completion queue. It is part of its call, and holds a reference to the call
+ * while it is pending. So a coroutine can stop waiting for a batch at any time. */
 typedef struct Batch {
     RpcCall *call;
-    void (*completed)(RpcCall *call); /* Or NULL. */
+    void (*completed)(RpcCall *call); /* May be NULL. */
     gboolean pending, ok;
     Cond done;
 } Batch;
@@ -27,15 +29,16 @@ struct RpcCall {
     grpc_byte_buffer *outgoing, *last_outgoing, *incoming;
     grpc_metadata_array headers, trailers;
 
-    /* A client's. */
+    /* Only a client's call has these. */
     RpcChannel *channel;
-    GList link;               /* Among its channel's open calls. */
-    size_t endpoint, *choice; /* The second is where its channel keeps that. */
+    gboolean (*await_status)(RpcCall *call, GError **error); /* Called when the responses have ended. */
+    GList link;                                              /* Among its channel's open calls. */
+    size_t endpoint, *choice; /* `choice` points to the channel's current endpoint for this method. */
     gboolean status_asked;
     grpc_status_code status;
     grpc_slice status_text;
 
-    /* A server's. */
+    /* Only a server's call has these. */
     RpcServer *server;
     grpc_call_details details;
     Coro *handler;
@@ -46,7 +49,7 @@ struct RpcCall {
 
 /* Starts gRPC on first use. */
 grpc_completion_queue *call_queue(void);
-grpc_channel_args *call_channel_args(Arena *arena, const char *server_name, size_t limit_bytes);
+grpc_channel_args *call_channel_args(Arena *arena, const char *server_name);
 
 RpcCall *call_new(void);
 void call_release(RpcCall *call);
@@ -62,6 +65,3 @@ grpc_op call_receive_op(RpcCall *call);
 void *call_take_message(RpcCall *call, Arena *arena, GError **error);
 const char *call_text(RpcCall *call, grpc_slice slice);
 const char *call_metadata(RpcCall *call, const grpc_metadata_array *metadata, const char *key);
-
-/* In client.c: waits for the status, and turns it into an error. */
-gboolean client_finish(RpcCall *call, GError **error);

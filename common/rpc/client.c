@@ -16,23 +16,20 @@ struct RpcChannel {
 
 static void replace_core(RpcChannel *channel, size_t index)
 {
-    /* With no scheme of ours, an endpoint could choose any of gRPC's resolvers. */
+    /* Without this scheme, an endpoint's text could select any of gRPC's resolvers. */
     g_autofree char *target = g_strconcat("dns:///", channel->endpoints[index], NULL);
     g_clear_pointer(&channel->cores[index], grpc_channel_destroy);
     channel->cores[index] = grpc_channel_create(target, channel->credentials, channel->args);
 }
 
+/* A new gRPC channel would start the name lookup again, and so would never connect if the lookup takes longer
+ * than a call may. */
 static gboolean is_resolving(const RpcChannel *channel, size_t index)
 {
     const char *endpoint = channel->endpoints[index];
     g_autofree char *host = g_strndup(endpoint, strcspn(endpoint, ":"));
     return *host != '[' && !g_hostname_is_ip_address(host) &&
            grpc_channel_check_connectivity_state(channel->cores[index], FALSE) == GRPC_CHANNEL_CONNECTING;
-}
-
-gboolean rpc_channel_is_resolving(const RpcChannel *channel)
-{
-    return is_resolving(channel, channel->current);
 }
 
 void rpc_channel_reconnect(RpcChannel *channel)
@@ -94,8 +91,7 @@ RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
     channel->token = options->token ? arena_strdup(arena, options->token) : NULL;
 
     channel->args =
-        call_channel_args(arena, options->server_name ? arena_strdup(arena, options->server_name) : NULL,
-                          options->limit_bytes ? options->limit_bytes : RPC_LIMIT_BYTES);
+        call_channel_args(arena, options->server_name ? arena_strdup(arena, options->server_name) : NULL);
     for (size_t i = 0; i < channel->count; i++)
         channel->endpoints[i] = arena_strdup(arena, options->endpoints[i]);
     rpc_channel_set_tls(channel, options->tls);
@@ -116,6 +112,8 @@ void rpc_channel_free(RpcChannel *channel)
     g_rc_box_release_full(channel, channel_clear);
 }
 
+static gboolean await_status(RpcCall *call, GError **error);
+
 static RpcCall *create_call(RpcChannel *channel, const char *name, int64_t timeout_ms)
 {
     const ProtobufCMethodDescriptor *method =
@@ -123,6 +121,7 @@ static RpcCall *create_call(RpcChannel *channel, const char *name, int64_t timeo
     g_assert(method);
     RpcCall *call = call_new();
     call->channel = g_rc_box_acquire(channel);
+    call->await_status = await_status;
     call->link.data = call;
     g_queue_push_tail_link(&channel->calls, &call->link);
     call->choice = g_strcmp0(name, channel->steady_method) == 0 ? &channel->steady : &channel->current;
@@ -163,7 +162,8 @@ static grpc_op receive_status_op(RpcCall *call)
                       .data.recv_status_on_client = { &call->trailers, &call->status, &call->status_text } };
 }
 
-gboolean client_finish(RpcCall *call, GError **error)
+/* Waits for the status, and turns it into an error. */
+static gboolean await_status(RpcCall *call, GError **error)
 {
     if (!call->status_asked) {
         grpc_op op = receive_status_op(call);
@@ -184,7 +184,7 @@ gboolean client_finish(RpcCall *call, GError **error)
     if ((code == ERR_UNAVAILABLE || (code == ERR_TIMEOUT && !answered)) && *call->choice == call->endpoint)
         fail_over(call, code == ERR_TIMEOUT);
     if (answered)
-        return fail(error, code, "%s", text);
+        return fail_because(error, code, call_metadata(call, &call->trailers, REASON_TRAILER), "%s", text);
     return fail(error, code, "call %s: %s", channel->endpoints[call->endpoint], text);
 }
 
@@ -201,7 +201,7 @@ void *rpc_call(RpcChannel *channel, const char *method, const void *request, int
         receive_status_op(call),
     };
     batch_start(call, &call->ending, ops, G_N_ELEMENTS(ops));
-    if (!client_finish(call, error))
+    if (!await_status(call, error))
         return NULL;
     if (call->incoming)
         return call_take_message(call, arena, error);

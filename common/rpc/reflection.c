@@ -33,10 +33,11 @@ static gboolean file_matches(const Outline__File *file, const Request *request)
 
 static void find_file(Arena *arena, const Request *request, Response *response)
 {
+    g_autoptr(GError) ignored = NULL; /* The descriptors are part of this program, so they decode. */
     const Outline__FileSet *set = message_decode(arena, &outline__file_set__descriptor, proto_descriptors,
-                                                 proto_descriptors_end - proto_descriptors, NULL);
+                                                 proto_descriptors_end - proto_descriptors, &ignored);
     for (Binary *file = set->files; file < set->files + set->n_files; file++) {
-        if (!file_matches(message_decode(arena, &outline__file__descriptor, file->data, file->len, NULL),
+        if (!file_matches(message_decode(arena, &outline__file__descriptor, file->data, file->len, &ignored),
                           request))
             continue;
         response->message_response_case =

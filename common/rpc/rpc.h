@@ -6,10 +6,10 @@
 #include "common/base/message.h"
 #include "common/loop/coro.h"
 
-/* Open on one server. Each has a stack, and the kernel's default limit on mappings allows about 32,000 of
- * those. */
+/* The most calls that one server has open. Each has a stack, and the kernel's default limit on mappings
+ * allows about 32,000 stacks. */
 #define RPC_LIMIT_CALLS 12000
-/* Of a message. */
+/* The largest message. */
 #define RPC_LIMIT_BYTES ((size_t)4 << 20)
 
 typedef ProtobufCServiceDescriptor RpcService;
@@ -35,39 +35,35 @@ void *rpc_receive(RpcCall *call, Arena *arena, GError **error);
 
 typedef struct {
     const RpcService *service;
-    /* After ERR_UNAVAILABLE, or a call that times out unanswered, calls go to the next one. In the second
-     * case, those that are open fail. */
+    /* After ERR_UNAVAILABLE or an unanswered timeout, later calls go to the next endpoint. A timeout also
+     * fails the calls that are open on the old endpoint. */
     char *const *endpoints;
     size_t endpoint_count;
     const RpcTls *tls;       /* NULL for plain text. */
     const char *server_name; /* What the server's certificate must name; NULL for the endpoint's host. */
-    const char *token;       /* Or NULL. */
-    /* If set, calls of this method leave an endpoint only when they fail themselves. */
+    const char *token;       /* May be NULL. */
+    /* If this is set, calls of this method move to another endpoint only after one of them has failed. */
     const char *steady_method;
-    size_t limit_bytes; /* Of a response. Zero for RPC_LIMIT_BYTES. */
 } RpcChannelOptions;
 
 RpcChannel *rpc_channel_new(const RpcChannelOptions *options);
 /* Open calls go on. */
 void rpc_channel_free(RpcChannel *channel);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(RpcChannel, rpc_channel_free)
-/* Whether the channel may still be looking up its endpoint's name. A new channel would start that again, and
- * so never connect if the lookup takes longer than a call may. */
-gboolean rpc_channel_is_resolving(const RpcChannel *channel);
 /* Later calls connect afresh, and do not wait out gRPC's back-off. A name lookup that is under way goes on.
  */
 void rpc_channel_reconnect(RpcChannel *channel);
 /* Later calls connect afresh, with these certificates. Open calls go on. */
 void rpc_channel_set_tls(RpcChannel *channel, const RpcTls *tls);
-/* Its open calls end with ERR_UNAVAILABLE. */
+/* Ends the channel's open calls with ERR_UNAVAILABLE. */
 void rpc_channel_abort(RpcChannel *channel, const char *why);
 
-/* A unary call. A timeout of zero is none. */
+/* Makes a unary call. A timeout of zero means no timeout. */
 void *rpc_call(RpcChannel *channel, const char *method, const void *request, int64_t timeout_ms, Arena *arena,
                GError **error);
 /* A streaming call. `request` is its only request, or NULL if they come from rpc_send(). */
 RpcCall *rpc_open(RpcChannel *channel, const char *method, const void *request, int64_t timeout_ms);
-/* The same with another token than the channel's. */
+/* Like rpc_open(), but sends another token than the channel's. */
 RpcCall *rpc_open_as(RpcChannel *channel, const char *token, const char *method, const void *request,
                      int64_t timeout_ms);
 void rpc_close_send(RpcCall *call);
@@ -83,7 +79,8 @@ typedef gboolean (*RpcHandler)(RpcCall *call, void *context, GError **error);
 typedef struct {
     const char *method;
     RpcHandler handler;
-    gboolean streamed_requests; /* The handler receives them itself; otherwise see rpc_request(). */
+    /* If set, the handler receives the requests itself. Otherwise it calls rpc_request(). */
+    gboolean streamed_requests;
 } RpcRoute;
 
 typedef struct {
@@ -91,24 +88,24 @@ typedef struct {
     const RpcTls *tls;
     gboolean mutual; /* Clients need a certificate from tls->ca. */
     const RpcService *service;
-    const RpcRoute *routes; /* Ended by an empty one. */
+    const RpcRoute *routes; /* A route with no method ends the array. */
     void *context;
-    /* Runs before every call, those of health and reflection too. It names the caller, or refuses. */
+    /* Runs before every call, including health checks and reflection. It returns the caller's name, or fails
+     * to refuse the call. */
     char *(*authenticate)(RpcCall *call, void *context, GError **error);
     gboolean (*is_healthy)(void *context);
     /* If set, it runs after every call, with its error or NULL. It must not yield. */
     void (*finished)(RpcCall *call, void *context, const GError *error);
-    /* If set, it is served too. */
+    /* An optional second service on the same port. */
     const RpcService *second_service;
     const RpcRoute *second_routes;
 } RpcServerOptions;
 
-#define RPC_CANNOT_LISTEN "cannot listen on"
-/* Serves the service, with health and reflection, for the life of the process. Its error begins with the
- * above. */
+/* Serves the service, with health and reflection, for the life of the process. An error has
+ * REASON_CANNOT_LISTEN. */
 RpcServer *rpc_serve(const RpcServerOptions *options, GError **error);
 int rpc_server_port(const RpcServer *server);
-/* For the connections that it accepts from now on. */
+/* The certificates apply to connections that the server accepts from now on. */
 void rpc_server_set_tls(RpcServer *server, const RpcTls *tls);
 
 /* These last as long as the call. */
@@ -121,9 +118,9 @@ const char *rpc_peer_name(RpcCall *call);
 /* In PEM. */
 const char *rpc_peer_certificate(RpcCall *call);
 const char *rpc_peer_address(RpcCall *call);
-/* Without the service. It is whatever the client has sent. */
+/* The method's name without its service. The client chose it, so it may be any text. */
 const char *rpc_method(RpcCall *call);
-/* A place, at first NULL, for the handler to leave something for `finished`. */
+/* A slot, at first NULL, in which the handler can leave something for the `finished` hook. */
 void **rpc_note(RpcCall *call);
 
 /* Sets the last response, which goes out with the status. Returns TRUE. */

@@ -21,7 +21,7 @@ struct RpcServer {
     int port;
     size_t open_calls;
     GHashTable *targets;                          /* By path. */
-    grpc_ssl_server_certificate_config *next_tls; /* Until one of gRPC's threads takes it. */
+    grpc_ssl_server_certificate_config *next_tls; /* It is kept here until one of gRPC's threads takes it. */
 };
 
 static void accept_next(RpcServer *server);
@@ -46,18 +46,32 @@ static gboolean dispatch(RpcCall *call, const Target *target, GError **error)
     return target->route->handler(call, target->context, error);
 }
 
+/* Both strings must last as long as the call. */
+static grpc_metadata trailer_of(const char *key, const char *value)
+{
+    return (grpc_metadata){ .key = grpc_slice_from_static_string(key),
+                            .value = grpc_slice_from_static_string(value) };
+}
+
 static void send_status(RpcCall *call, const GError *error)
 {
     g_autofree char *text = error ? text_cut(error->message, STATUS_TEXT_BYTES) : NULL;
     call->status_text = grpc_slice_from_copied_string(text ? text : "");
-    grpc_metadata *answered = arena_alloc(call->arena, sizeof *answered);
-    answered->key = grpc_slice_from_static_string(ANSWERED_TRAILER);
-    answered->value = grpc_slice_from_static_string("1");
+    grpc_metadata *trailers = arena_array(call->arena, grpc_metadata, 2);
+    size_t trailer_count = 0;
+    if (error)
+        trailers[trailer_count++] = trailer_of(ANSWERED_TRAILER, "1");
+    if (error_reason(error))
+        trailers[trailer_count++] =
+            trailer_of(REASON_TRAILER, arena_strdup(call->arena, error_reason(error)));
 
-    grpc_status_code status = error ? (grpc_status_code)error_code(error) : GRPC_STATUS_OK;
-    grpc_op ops[3] = { { GRPC_OP_SEND_STATUS_FROM_SERVER,
-                         .data.send_status_from_server = { error != NULL, answered, status,
-                                                           &call->status_text } } };
+    grpc_op ops[3] = { { .op = GRPC_OP_SEND_STATUS_FROM_SERVER,
+                         .data.send_status_from_server = {
+                             .trailing_metadata_count = trailer_count,
+                             .trailing_metadata = trailers,
+                             .status = error ? (grpc_status_code)error_code(error) : GRPC_STATUS_OK,
+                             .status_details = &call->status_text,
+                         } } };
     size_t count = 1;
     if (!call->headers_sent)
         ops[count++] = (grpc_op){ GRPC_OP_SEND_INITIAL_METADATA };
@@ -69,13 +83,14 @@ static void send_status(RpcCall *call, const GError *error)
 
 static void count_call(const Target *target, int64_t started_at, const GError *error)
 {
-    static Metric calls = { METRIC_COUNTER,
-                            "torpor_rpc_calls_total",
-                            "Calls served, by gRPC's status code.",
-                            { "method", "code" } },
-                  times = {
-                      METRIC_SECONDS, "torpor_rpc_seconds", "From a call's start to its status.", { "method" }
-                  };
+    static Metric calls = { .type = METRIC_COUNTER,
+                            .name = "torpor_rpc_calls_total",
+                            .help = "Calls served, by gRPC's status code.",
+                            .labels = { "method", "code" } };
+    static Metric times = { .type = METRIC_SECONDS,
+                            .name = "torpor_rpc_seconds",
+                            .help = "From a call's start to its status.",
+                            .labels = { "method" } };
     const char *method = target ? target->route->method : "unknown";
     char code[8];
     g_snprintf(code, sizeof code, "%d", error ? error_code(error) : 0);
@@ -142,8 +157,9 @@ static void accept_next(RpcServer *server)
 static void add_service(RpcServer *server, const RpcService *service, const RpcRoute *routes, void *context)
 {
     for (const RpcRoute *route = routes; route->method; route++) {
-        Target target = { route, protobuf_c_service_descriptor_get_method_by_name(service, route->method),
-                          context };
+        Target target = { .route = route,
+                          .method = protobuf_c_service_descriptor_get_method_by_name(service, route->method),
+                          .context = context };
         g_assert(target.method);
         g_hash_table_insert(server->targets, g_strdup_printf("/%s/%s", service->name, route->method),
                             g_memdup2(&target, sizeof target));
@@ -184,19 +200,19 @@ RpcServer *rpc_serve(const RpcServerOptions *options, GError **error)
     g_assert(options->tls->cert && options->tls->key && options->tls->ca);
     g_autoptr(Arena) arena = arena_new();
     grpc_completion_queue *queue = call_queue();
-    grpc_server *core = grpc_server_create(call_channel_args(arena, NULL, RPC_LIMIT_BYTES), NULL);
+    grpc_server *core = grpc_server_create(call_channel_args(arena, NULL), NULL);
     grpc_server_register_completion_queue(core, queue, NULL);
-    RpcServer *server = g_memdup2(&(RpcServer){ *options, core }, sizeof *server);
+    RpcServer *server = g_memdup2(&(RpcServer){ .options = *options, .core = core }, sizeof *server);
     server->port = listen_on(server);
     if (!server->port) {
         grpc_server_destroy(core);
         grpc_ssl_server_certificate_config_destroy(server->next_tls);
         g_free(server);
         error_set(error, ERR_UNAVAILABLE,
-                  RPC_CANNOT_LISTEN
-                  " \"%s\": the port is taken, the address is not this machine's, or the key "
+                  "cannot listen on \"%s\": the port is taken, the address is not this machine's, or the key "
                   "does not fit the certificate",
                   options->address);
+        error_set_reason(error, REASON_CANNOT_LISTEN);
         return NULL;
     }
 

@@ -10,7 +10,7 @@
 
 #define FETCH_TIMEOUT_MS 10000
 #define RESPONSE_LIMIT_BYTES (64 * KIB)
-/* For keys that name no end, such as those in a file that another program rewrites. */
+/* How often to read keys that have no expiry, such as those in a file that another program rewrites. */
 #define REREAD_MS 60000
 #define RETRY_MS 1000
 
@@ -29,11 +29,11 @@ struct Aws {
     Fetched held;
     int64_t renew_at, expire_at;
     Lock renewing;
-    GError *failure; /* Of the last renewal, or NULL. */
+    GError *failure; /* The error of the last renewal, or NULL. */
     int64_t failed_at;
 };
 
-/* NULL if it is empty, too. */
+/* Returns NULL for a variable that is unset or empty. */
 static const char *variable(const Aws *aws, const char *name)
 {
     const char *value = g_environ_getenv(aws->environment, name);
@@ -61,7 +61,7 @@ const char *aws_endpoint(const Aws *aws, const char *service)
     return either(variable(aws, name), variable(aws, "AWS_ENDPOINT_URL"));
 }
 
-char *aws_complaint(long status, GBytes *body, Arena *arena)
+char *aws_describe_failure(long status, GBytes *body, Arena *arena)
 {
     const char *code = xml_find(body, "Code", arena), *message = xml_find(body, "Message", arena);
     const char *said = arena_printf(arena, "%ld%s%.64s%s%.200s", status, *code ? " " : "", code,
@@ -78,7 +78,8 @@ static GBytes *fetch(const Aws *aws, HttpRequest request, Arena *arena, GError *
     if (body && http_status(call) == 200)
         return g_steal_pointer(&body);
     if (body)
-        error_set(error, ERR_UNAVAILABLE, "it answered %s", aws_complaint(http_status(call), body, arena));
+        error_set(error, ERR_UNAVAILABLE, "it answered %s",
+                  aws_describe_failure(http_status(call), body, arena));
     g_prefix_error(error, "ask %s: ", request.url);
     return NULL;
 }
@@ -102,7 +103,7 @@ static char *read_file(const char *path, GError **error)
     return reading.text;
 }
 
-/* For a header or a path. */
+/* Returns the text as one line, fit for a header or a path. */
 static char *line_of(GBytes *text, Arena *arena)
 {
     Binary data = binary_from_bytes(text);
@@ -122,21 +123,23 @@ static gboolean fetch_json(const Aws *aws, const char *url, const char *header, 
 {
     Arena *arena = fetched->arena;
     g_autoptr(GBytes) body =
-        fetch(aws, (HttpRequest){ url, (const char *[]){ header, NULL }, .method = "GET" }, arena, error);
+        fetch(aws, (HttpRequest){ .url = url, .headers = (const char *[]){ header, NULL }, .method = "GET" },
+              arena, error);
     if (!body)
         return FALSE;
     g_autoptr(json_t) answer = json_loadb(g_bytes_get_data(body, NULL), g_bytes_get_size(body), 0, NULL);
-    fetched->keys =
-        (AwsKeys){ json_field(answer, "AccessKeyId", arena), json_field(answer, "SecretAccessKey", arena),
-                   json_field(answer, "Token", arena) };
+    fetched->keys = (AwsKeys){ .access_key = json_field(answer, "AccessKeyId", arena),
+                               .secret_key = json_field(answer, "SecretAccessKey", arena),
+                               .token = json_field(answer, "Token", arena) };
     fetched->expiration = json_field(answer, "Expiration", arena);
     return TRUE;
 }
 
 static gboolean from_variables(const Aws *aws, Fetched *fetched, GError **error)
 {
-    fetched->keys = (AwsKeys){ variable(aws, "AWS_ACCESS_KEY_ID"), variable(aws, "AWS_SECRET_ACCESS_KEY"),
-                               variable(aws, "AWS_SESSION_TOKEN") };
+    fetched->keys = (AwsKeys){ .access_key = variable(aws, "AWS_ACCESS_KEY_ID"),
+                               .secret_key = variable(aws, "AWS_SECRET_ACCESS_KEY"),
+                               .token = variable(aws, "AWS_SESSION_TOKEN") };
     return TRUE;
 }
 
@@ -159,11 +162,13 @@ static gboolean from_web_identity(const Aws *aws, Fetched *fetched, GError **err
     const char *url = either(aws_endpoint(aws, "STS"),
                              arena_printf(arena, "https://sts.%s.amazonaws.com/", aws_region(aws)));
     g_autoptr(GBytes) body =
-        fetch(aws, (HttpRequest){ url, NULL, binary_from_string(form->str) }, arena, error);
+        fetch(aws, (HttpRequest){ .url = url, .headers = NULL, .body = binary_from_string(form->str) }, arena,
+              error);
     if (!body)
         return FALSE;
-    fetched->keys = (AwsKeys){ xml_find(body, "AccessKeyId", arena), xml_find(body, "SecretAccessKey", arena),
-                               xml_find(body, "SessionToken", arena) };
+    fetched->keys = (AwsKeys){ .access_key = xml_find(body, "AccessKeyId", arena),
+                               .secret_key = xml_find(body, "SecretAccessKey", arena),
+                               .token = xml_find(body, "SessionToken", arena) };
     fetched->expiration = xml_find(body, "Expiration", arena);
     return TRUE;
 }
@@ -186,13 +191,17 @@ static gboolean from_instance_role(const Aws *aws, Fetched *fetched, GError **er
     g_autofree char *session_url = g_build_path("/", service, "latest/api/token", NULL),
                     *roles_url =
                         g_build_path("/", service, "latest/meta-data/iam/security-credentials/", NULL);
-    g_autoptr(GBytes) session = fetch(
-        aws, (HttpRequest){ session_url, lifetime, binary_from_string(""), .method = "PUT" }, arena, error);
+    g_autoptr(GBytes) session =
+        fetch(aws,
+              (HttpRequest){
+                  .url = session_url, .headers = lifetime, .body = binary_from_string(""), .method = "PUT" },
+              arena, error);
     if (!session)
         return FALSE;
     const char *header = arena_printf(arena, "X-aws-ec2-metadata-token: %s", line_of(session, arena));
     g_autoptr(GBytes) role = fetch(
-        aws, (HttpRequest){ roles_url, (const char *[]){ header, NULL }, .method = "GET" }, arena, error);
+        aws, (HttpRequest){ .url = roles_url, .headers = (const char *[]){ header, NULL }, .method = "GET" },
+        arena, error);
     return role && fetch_json(aws, arena_printf(arena, "%s%s", roles_url, line_of(role, arena)), header,
                               fetched, error);
 }
@@ -224,9 +233,10 @@ static gboolean from_file(const Aws *aws, Fetched *fetched, GError **error)
                     path);
     if (!g_key_file_has_group(file, profile))
         return fail(error, ERR_INVALID, "%s has no profile [%s]", path, profile);
-    fetched->keys = (AwsKeys){ profile_field(file, profile, "aws_access_key_id", fetched->arena),
-                               profile_field(file, profile, "aws_secret_access_key", fetched->arena),
-                               profile_field(file, profile, "aws_session_token", fetched->arena) };
+    fetched->keys =
+        (AwsKeys){ .access_key = profile_field(file, profile, "aws_access_key_id", fetched->arena),
+                   .secret_key = profile_field(file, profile, "aws_secret_access_key", fetched->arena),
+                   .token = profile_field(file, profile, "aws_session_token", fetched->arena) };
     return TRUE;
 }
 
@@ -291,7 +301,7 @@ static gboolean check_keys(AwsKeys *keys, GError **error)
 static gboolean renew(Aws *aws, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    Fetched fetched = { arena };
+    Fetched fetched = { .arena = arena };
     if (!aws->source(aws, &fetched, error) || !check_keys(&fetched.keys, error))
         return FALSE;
     g_autoptr(GDateTime) end =
@@ -304,7 +314,7 @@ static gboolean renew(Aws *aws, GError **error)
     return TRUE;
 }
 
-/* While the old keys hold, nobody else waits for the new ones, and a failure costs nothing. */
+/* While the old keys are valid, no other caller waits for the new ones, and a failed renewal is harmless. */
 static gboolean renew_if_due(Aws *aws, GError **error)
 {
     if (!deadline_passed(aws->renew_at) || (lock_is_held(&aws->renewing) && !deadline_passed(aws->expire_at)))
@@ -333,12 +343,13 @@ gboolean aws_keys(Aws *aws, AwsKeys *keys, Arena *arena, GError **error)
     if (!renew_if_due(aws, error))
         return FALSE;
     const AwsKeys *held = &aws->held.keys;
-    *keys = (AwsKeys){ arena_strdup(arena, held->access_key), arena_strdup(arena, held->secret_key),
-                       arena_strdup(arena, held->token) };
+    *keys = (AwsKeys){ .access_key = arena_strdup(arena, held->access_key),
+                       .secret_key = arena_strdup(arena, held->secret_key),
+                       .token = arena_strdup(arena, held->token) };
     return TRUE;
 }
 
-void aws_doubt_keys(Aws *aws, const AwsKeys *keys)
+void aws_invalidate_keys(Aws *aws, const AwsKeys *keys)
 {
     const AwsKeys *held = &aws->held.keys;
     if (g_str_equal(keys->secret_key, held->secret_key) && g_str_equal(keys->token, held->token))

@@ -1,4 +1,4 @@
-/* The AWS_* variables, and the credentials that they lead to. docs/storage.md lists them. */
+/* Finds credentials through the AWS_* variables of the environment. */
 #pragma once
 #include "common/http/http.h"
 
@@ -16,13 +16,13 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Aws, aws_free)
 
 HttpClient *aws_http(const Aws *aws);
 const char *aws_region(const Aws *aws);
-/* For "S3" or "STS". NULL unless the environment names one. */
+/* `service` is "S3" or "STS". Returns NULL unless the environment names an endpoint for it. */
 const char *aws_endpoint(const Aws *aws, const char *service);
 
-/* Yields when they have to be renewed. The result is a copy in the arena. */
+/* Copies the current keys into the arena. Yields if they have to be renewed first. */
 gboolean aws_keys(Aws *aws, AwsKeys *keys, Arena *arena, GError **error);
-/* After a server has refused them: the next call asks their source again. */
-void aws_doubt_keys(Aws *aws, const AwsKeys *keys);
+/* Call this when a server has refused the keys. The next aws_keys() then asks their source again. */
+void aws_invalidate_keys(Aws *aws, const AwsKeys *keys);
 
-/* What a failed response says, fit for a message. */
-char *aws_complaint(long status, GBytes *body, Arena *arena);
+/* Describes a failed response, for an error message. */
+char *aws_describe_failure(long status, GBytes *body, Arena *arena);

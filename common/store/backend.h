@@ -4,7 +4,7 @@
 
 typedef struct {
     size_t offset, length;
-    gboolean whole; /* All of the object, of which `length` is the limit. */
+    gboolean whole; /* If set, the whole object is read, and `length` is the limit of its size. */
 } StoreRange;
 
 struct Store {

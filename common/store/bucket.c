@@ -33,8 +33,8 @@ static gboolean is_made_of(const char *text, const char *signs)
     return !text[strspn(text, allowed)];
 }
 
-/* A name with dots does not match the certificate of a virtual host, and other servers mostly lack the DNS.
- */
+/* Chooses the path style for a bucket with dots in its name, which would not match the certificate of a
+ * virtual host, and for servers other than AWS, which mostly lack DNS names for buckets. */
 static gboolean choose_url(Bucket *where, const char *bucket, const Options *options, Arena *arena,
                            GError **error)
 {
@@ -71,7 +71,7 @@ gboolean bucket_locate(Bucket *where, const char *url, const Aws *aws, Arena *ar
         return fail(error, ERR_INVALID, "its prefix must be names of letters, digits, '.', '_' and '-'");
     where->prefix =
         strlen(path) > 1 ? arena_printf(arena, "%s%s", path + 1, g_str_has_suffix(path, "/") ? "" : "/") : "";
-    Options options = { aws_endpoint(aws, "S3"), aws_region(aws) };
+    Options options = { .endpoint = aws_endpoint(aws, "S3"), .region = aws_region(aws) };
     if ((query && !read_options(query, &options, arena, error)) ||
         (options.stall && !duration_parse(options.stall, &where->stall_ms, error)))
         return FALSE;

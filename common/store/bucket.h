@@ -3,9 +3,9 @@
 #include "common/store/aws.h"
 
 typedef struct {
-    const char *url;    /* For HTTP, with a slash at its end. */
-    const char *prefix; /* The same, or empty. */
-    const char *scope;  /* Of signatures. */
+    const char *url;    /* The bucket's HTTP URL, with a slash at its end. */
+    const char *prefix; /* It ends with a slash, or is empty. */
+    const char *scope;  /* The scope of SigV4 signatures. */
     uint64_t stall_ms;
 } Bucket;
 

@@ -10,7 +10,7 @@
 #include "common/loop/sync.h"
 #include "common/store/backend.h"
 
-/* A delete removes the folders that it empties, also from under a put. */
+/* A delete removes the folders that it empties, even while a put is about to use them. */
 #define PUT_ATTEMPTS 5
 /* A folder that hangs, as one on NFS can, must leave threads of the pool for the daemon's other work. */
 #define JOBS_AT_ONCE 16
@@ -32,7 +32,8 @@ typedef struct {
     BlockingFunc func;
 } Job;
 
-/* If the folder is gone, as when a file system is not mounted, its objects are out of reach and not lost. */
+/* If the folder is missing, as when a file system is not mounted, its objects are unavailable and not
+ * lost. */
 static gboolean check_root(const char *root, GError **error)
 {
     return g_file_test(root, G_FILE_TEST_IS_DIR) ||
@@ -112,9 +113,9 @@ static gboolean list_files(void *arg, GError **error)
     for (FTSENT *entry; (entry = fts_read(walk));) {
         gboolean is_folder = entry->fts_info == FTS_D && entry->fts_level == 1;
         if (job->folders ? is_folder : entry->fts_info == FTS_F) {
-            StoreItem item = { g_strconcat(entry->fts_path + strlen(job->root) + 1, is_folder ? "/" : "",
-                                           NULL),
-                               is_folder ? 0 : entry->fts_statp->st_size };
+            StoreItem item = { .key = g_strconcat(entry->fts_path + strlen(job->root) + 1,
+                                                  is_folder ? "/" : "", NULL),
+                               .size_bytes = is_folder ? 0 : entry->fts_statp->st_size };
             g_array_append_val((GArray *)job->result, item);
             fts_set(walk, entry, FTS_SKIP);
         } else if (entry->fts_errno && entry->fts_errno != ENOENT) {
@@ -125,8 +126,8 @@ static gboolean list_files(void *arg, GError **error)
     return !problem || fail(error, ERR_UNAVAILABLE, "%s", g_strerror(problem));
 }
 
-/* An agent is root, and a scheduler is not. So root acts as the folder's owner, who can then read what it
- * writes, and cannot lead it astray with a link. These ids are the thread's own. */
+/* A node agent runs as root, and a scheduler does not. So root acts as the folder's owner: the owner can then
+ * read what root writes, and cannot redirect root with a link. The change affects only this thread. */
 static gboolean run_as_owner(void *arg, GError **error)
 {
     const Job *job = arg;
@@ -138,7 +139,7 @@ static gboolean run_as_owner(void *arg, GError **error)
     gboolean ok = job->func(arg, error);
     setfsuid(0);
     setfsgid(getegid());
-    prctl(PR_SET_DUMPABLE, 0); /* A change of ids sets it to the system's default. */
+    prctl(PR_SET_DUMPABLE, 0); /* Changing the ids resets this flag to the system's default. */
     return ok;
 }
 
@@ -190,7 +191,11 @@ Store *folder_store_open(const char *path, GError **error)
     if (!check_root(path, error))
         return NULL;
     Folder *folder = g_new0(Folder, 1);
-    folder->store = (Store){ folder_put, folder_get, folder_remove, folder_list_keys, folder_free };
+    folder->store = (Store){ .put = folder_put,
+                             .get = folder_get,
+                             .remove = folder_remove,
+                             .list = folder_list_keys,
+                             .free = folder_free };
     folder->root = g_canonicalize_filename(path, NULL);
     return &folder->store;
 }

@@ -1,14 +1,15 @@
-/* Where things are in the store. The results are to be freed. */
+/* The keys of objects in the store. The caller frees each result. */
 #pragma once
 #include <glib.h>
 
-/* With an empty bundle, the folder of all. */
+/* With an empty bundle, returns the folder of all bundles. */
 static inline char *layout_code(const char *tenant, const char *bundle)
 {
     return g_strdup_printf("%s/code/%s", tenant, bundle);
 }
 
-/* The folder of an image, or of a template's seed. With an empty id, that of all. */
+/* Returns the folder of an image or of a template's seed. With an empty id, returns the folder of all
+ * images. */
 static inline char *layout_image(const char *tenant, const char *id)
 {
     return g_strdup_printf("%s/images/%s%s", tenant, id, *id ? "/" : "");

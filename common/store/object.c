@@ -2,7 +2,7 @@
 
 #include <zstd.h>
 
-#include "common/base/stash.h"
+#include "common/base/object_pool.h"
 #include "common/loop/loop.h"
 #include "torpor/stored/v1/objects.pb-c.h"
 
@@ -14,14 +14,14 @@
 
 GBytes *frame_seal(const Key *key, Binary context, Binary content)
 {
-    static Stash compressors;
-    ZSTD_CCtx *compressor = stash_take(&compressors);
+    static ObjectPool compressors;
+    ZSTD_CCtx *compressor = object_pool_take(&compressors);
     compressor = compressor ? compressor : ZSTD_createCCtx();
     size_t room = ZSTD_compressBound(content.len);
     g_autofree uint8_t *compressed = g_malloc(room);
     size_t size =
         ZSTD_compressCCtx(compressor, compressed, room, content.data, content.len, COMPRESSION_LEVEL);
-    stash_put(&compressors, compressor);
+    object_pool_put(&compressors, compressor);
     if (ZSTD_isError(size))
         g_error("zstd: %s", ZSTD_getErrorName(size));
     return key_seal(key, context, (Binary){ size, compressed });
@@ -29,11 +29,11 @@ GBytes *frame_seal(const Key *key, Binary context, Binary content)
 
 static gboolean decompress(Binary compressed, uint8_t *content, size_t size)
 {
-    static Stash decompressors;
-    ZSTD_DCtx *decompressor = stash_take(&decompressors);
+    static ObjectPool decompressors;
+    ZSTD_DCtx *decompressor = object_pool_take(&decompressors);
     decompressor = decompressor ? decompressor : ZSTD_createDCtx();
     size_t result = ZSTD_decompressDCtx(decompressor, content, size, compressed.data, compressed.len);
-    stash_put(&decompressors, decompressor);
+    object_pool_put(&decompressors, decompressor);
     return result == size;
 }
 
@@ -133,8 +133,9 @@ static gboolean decode(void *arg, GError **error)
 
 size_t object_put(const Vault *vault, const char *kind, const char *name, Binary content, GError **error)
 {
-    Job job = { vault, kind, name, content };
-    loop_offload(encode, &job, NULL);
+    Job job = { .vault = vault, .kind = kind, .name = name, .input = content };
+    if (!loop_offload(encode, &job, error))
+        return 0;
     g_autoptr(GBytes) object = job.output;
     return store_put(vault->store, name, binary_from_bytes(object), error) ? g_bytes_get_size(object) : 0;
 }
@@ -150,7 +151,11 @@ GBytes *object_get(const Vault *vault, const char *kind, const char *name, size_
         g_propagate_error(error, g_steal_pointer(&cause));
         return NULL;
     }
-    Job job = { vault, kind, name, binary_from_bytes(object), limit_bytes };
+    Job job = { .vault = vault,
+                .kind = kind,
+                .name = name,
+                .input = binary_from_bytes(object),
+                .limit_bytes = limit_bytes };
     if (!loop_offload(decode, &job, error))
         g_prefix_error(error, "read %s: ", name);
     return job.output;

@@ -17,8 +17,8 @@ static inline void vault_clear(Vault *vault)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Vault, vault_clear)
 
-/* An object of one frame. Both yield. ERR_DAMAGED if it is missing too: whoever has its name expects it. The
- * first returns the object's size, or zero. */
+/* These write and read an object of one frame, and both yield. object_put() returns the object's size, or
+ * zero. object_get() reports a missing object as ERR_DAMAGED, because some record refers to it. */
 size_t object_put(const Vault *vault, const char *kind, const char *name, Binary content, GError **error);
 GBytes *object_get(const Vault *vault, const char *kind, const char *name, size_t limit_bytes,
                    GError **error);
@@ -27,7 +27,7 @@ GBytes *object_get(const Vault *vault, const char *kind, const char *name, size_
  * and ERR_DAMAGED if it has none. */
 gboolean object_check_key(const Vault *vault, const StoreItem *item, GError **error);
 
-/* The parts, for objects of many frames. They are safe from any thread. */
+/* The steps for building and reading objects of many frames. Any thread may call them. */
 GByteArray *object_begin(const Vault *vault, const char *kind);
 GBytes *frame_seal(const Key *key, Binary context, Binary content);
 GBytes *frame_open(const Key *key, Binary context, Binary frame, size_t limit_bytes, GError **error);

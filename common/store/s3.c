@@ -9,8 +9,8 @@
 #define FIRST_PAUSE_MS 25
 #define LONGEST_PAUSE_MS 1000
 /* No attempt begins later than this after the first. */
-#define PATIENCE_MS 60000
-#define COMPLAINT_LIMIT_BYTES (64 * KIB)
+#define RETRY_TIMEOUT_MS 60000
+#define ERROR_BODY_LIMIT_BYTES (64 * KIB)
 #define LISTING_LIMIT_BYTES (8 * MIB)
 
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     const char *method;
     const char *url;
-    const char *range_header; /* Or NULL. */
+    const char *range_header; /* May be NULL. */
     Binary body;
     size_t limit_bytes;
     char *body_sha256;
@@ -49,8 +49,8 @@ static Answer judge(long status, GBytes *body, Arena *arena, GError **error)
         error_set(error, ERR_NOT_FOUND, "the store has no such object");
     else if (status == 416)
         error_set(error, ERR_DAMAGED, "damaged: it has the wrong length");
-    else /* Even without the bucket, or the right to it, its objects are out of reach and not lost. */
-        error_set(error, ERR_UNAVAILABLE, "the store answered %s", aws_complaint(status, body, arena));
+    else /* If the bucket is missing or access is denied, its objects are unavailable and not lost. */
+        error_set(error, ERR_UNAVAILABLE, "the store answered %s", aws_describe_failure(status, body, arena));
     static const char *const passing[] = { "RequestTimeout", "IncompleteBody", "OperationAborted", NULL };
     if (status >= 500 || status == 408 || status == 429 || g_strv_contains(passing, code))
         return ANSWER_MAY_PASS;
@@ -72,14 +72,20 @@ static Answer attempt(const S3 *s3, const Request *request, GBytes **result, GEr
         *next++ = "Content-Type: application/octet-stream";
     *next = request->range_header;
 
-    g_autoptr(HttpCall) call =
-        http_send(aws_http(s3->aws), &(HttpRequest){ request->url, headers, request->body, 0,
-                                                     MAX(request->limit_bytes, COMPLAINT_LIMIT_BYTES),
-                                                     .method = request->method, (int64_t)s3->bucket.stall_ms,
-                                                     s3->bucket.scope, keys.access_key, keys.secret_key });
+    g_autoptr(HttpCall) call = http_send(
+        aws_http(s3->aws), &(HttpRequest){ .url = request->url,
+                                           .headers = headers,
+                                           .body = request->body,
+                                           .timeout_ms = 0,
+                                           .limit_bytes = MAX(request->limit_bytes, ERROR_BODY_LIMIT_BYTES),
+                                           .method = request->method,
+                                           .stall_ms = (int64_t)s3->bucket.stall_ms,
+                                           .signature_scope = s3->bucket.scope,
+                                           .access_key = keys.access_key,
+                                           .secret_key = keys.secret_key });
     g_autoptr(GBytes) body = http_read_all(call, error);
     if (error_is(*error, ERR_EXHAUSTED) && http_status(call) / 100 != 2) {
-        g_clear_error(error); /* A proxy's long page of complaint says nothing about the object. */
+        g_clear_error(error); /* A proxy's long error page does not mean that the object is too large. */
         body = g_bytes_new(NULL, 0);
     } else if (error_is(*error, ERR_EXHAUSTED)) {
         error_recode(error, ERR_DAMAGED);
@@ -94,18 +100,16 @@ static Answer attempt(const S3 *s3, const Request *request, GBytes **result, GEr
     }
     Answer answer = judge(http_status(call), body, arena, error);
     if (answer == ANSWER_REFUSES_KEYS)
-        aws_doubt_keys(s3->aws, &keys);
+        aws_invalidate_keys(s3->aws, &keys);
     return answer;
 }
 
 static GBytes *send_request(const S3 *s3, Request request, GError **error)
 {
-    if (request.body.len > MIB)
-        loop_offload(hash_body, &request, NULL);
-    else
-        hash_body(&request, NULL);
+    if (!(request.body.len > MIB ? loop_offload(hash_body, &request, error) : hash_body(&request, error)))
+        return NULL;
     G_GNUC_UNUSED g_autofree char *hash = request.body_sha256;
-    int64_t deadline = deadline_in(PATIENCE_MS), pause_ms = FIRST_PAUSE_MS;
+    int64_t deadline = deadline_in(RETRY_TIMEOUT_MS), pause_ms = FIRST_PAUSE_MS;
     for (int attempts = 1, refusals = 0;; attempts++) {
         g_autoptr(GError) cause = NULL;
         GBytes *result = NULL;
@@ -131,8 +135,12 @@ static char *object_url(const S3 *s3, const char *key)
 static gboolean s3_put(Store *store, const char *key, Binary data, GError **error)
 {
     g_autofree char *url = object_url((S3 *)store, key);
-    g_autoptr(GBytes) answer = send_request(
-        (S3 *)store, (Request){ "PUT", url, NULL, data.len ? data : binary_from_string("") }, error);
+    g_autoptr(GBytes) answer = send_request((S3 *)store,
+                                            (Request){ .method = "PUT",
+                                                       .url = url,
+                                                       .range_header = NULL,
+                                                       .body = data.len ? data : binary_from_string("") },
+                                            error);
     return answer != NULL;
 }
 
@@ -142,8 +150,9 @@ static GBytes *s3_get(Store *store, const char *key, StoreRange range, GError **
     g_autofree char *header =
         range.whole ? NULL
                     : g_strdup_printf("Range: bytes=%zu-%zu", range.offset, range.offset + range.length - 1);
-    g_autoptr(GBytes) data =
-        send_request((S3 *)store, (Request){ "GET", url, header, .limit_bytes = range.length }, error);
+    g_autoptr(GBytes) data = send_request(
+        (S3 *)store,
+        (Request){ .method = "GET", .url = url, .range_header = header, .limit_bytes = range.length }, error);
     if (!data)
         return NULL;
     size_t size = g_bytes_get_size(data);
@@ -157,7 +166,7 @@ static gboolean s3_remove(Store *store, const char *key, GError **error)
 {
     g_autofree char *url = object_url((S3 *)store, key);
     g_autoptr(GError) cause = NULL;
-    g_autoptr(GBytes) answer = send_request((S3 *)store, (Request){ "DELETE", url }, &cause);
+    g_autoptr(GBytes) answer = send_request((S3 *)store, (Request){ .method = "DELETE", .url = url }, &cause);
     return answer || error_is(cause, ERR_NOT_FOUND) || fail_with(error, cause);
 }
 
@@ -176,7 +185,8 @@ static void add_item(Listing *listing, const char *key)
 {
     if (!g_str_has_prefix(key, listing->s3->bucket.prefix))
         return;
-    StoreItem item = { g_strdup(key + strlen(listing->s3->bucket.prefix)), listing->size_bytes };
+    StoreItem item = { .key = g_strdup(key + strlen(listing->s3->bucket.prefix)),
+                       .size_bytes = listing->size_bytes };
     g_array_append_val(listing->items, item);
 }
 
@@ -220,12 +230,13 @@ static gboolean s3_list(Store *store, const char *prefix, gboolean folders, GArr
     const S3 *s3 = (S3 *)store;
     for (g_autofree char *token = NULL;;) {
         g_autofree char *url = listing_url(s3, prefix, folders, token);
-        g_autoptr(GBytes) page =
-            send_request(s3, (Request){ "GET", url, .limit_bytes = LISTING_LIMIT_BYTES }, error);
+        g_autoptr(GBytes) page = send_request(
+            s3, (Request){ .method = "GET", .url = url, .limit_bytes = LISTING_LIMIT_BYTES }, error);
         if (!page)
             return FALSE;
-        Listing listing = { s3, folders, items };
-        gboolean parsed = xml_read(page, read_listing, &listing, NULL);
+        Listing listing = { .s3 = s3, .folders = folders, .items = items };
+        g_autoptr(GError) ignored = NULL;
+        gboolean parsed = xml_read(page, read_listing, &listing, &ignored);
         g_free(listing.key);
         g_free(token);
         token = listing.token;
@@ -247,11 +258,12 @@ Store *s3_store_open(const char *url, GError **error)
 {
     Arena *arena = arena_new();
     S3 *s3 = arena_alloc(arena, sizeof *s3);
-    *s3 = (S3){ { s3_put, s3_get, s3_remove, s3_list, s3_free }, arena };
+    *s3 = (S3){ .store = { s3_put, s3_get, s3_remove, s3_list, s3_free }, .arena = arena };
     if ((s3->aws = aws_new(error)) && bucket_locate(&s3->bucket, url, s3->aws, arena, error))
         return &s3->store;
     error_recode(error, ERR_INVALID);
-    g_prefix_error(error, "the S3 store: "); /* The URL is not repeated: someone may have put keys in it. */
+    /* The message does not repeat the URL, because someone may have put keys into it. */
+    g_prefix_error(error, "the S3 store: ");
     s3_free(&s3->store);
     return NULL;
 }

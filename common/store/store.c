@@ -52,7 +52,7 @@ GBytes *store_get(Store *store, const char *key, size_t limit_bytes, GError **er
 
 GBytes *store_get_range(Store *store, const char *key, size_t offset, size_t length, GError **error)
 {
-    return get(store, key, (StoreRange){ offset, length }, error);
+    return get(store, key, (StoreRange){ .offset = offset, .length = length }, error);
 }
 
 gboolean store_delete(Store *store, const char *key, GError **error)
@@ -101,5 +101,6 @@ static gboolean delete_one(void *arg, size_t index, GError **error)
 
 gboolean store_delete_items(Store *store, const GArray *items, GError **error)
 {
-    return parallel_for(items->len, PARALLEL_DELETES, delete_one, &(Deletion){ store, items }, error);
+    return parallel_for(items->len, PARALLEL_DELETES, delete_one,
+                        &(Deletion){ .store = store, .items = items }, error);
 }

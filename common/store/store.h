@@ -13,7 +13,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
 /* Whether a variable of the environment is for the store. Those may hold secrets. */
 #define store_is_variable(name) g_str_has_prefix(name, "AWS_")
 
-/* Durable and whole when it returns. After an error the object may exist. */
+/* When this succeeds, the object is complete and durable. After an error the object may or may not exist. */
 gboolean store_put(Store *store, const char *key, Binary data, GError **error);
 /* ERR_NOT_FOUND if the store is there and the object is not; ERR_DAMAGED if it is too long, or too short. */
 GBytes *store_get(Store *store, const char *key, size_t limit_bytes, GError **error);
@@ -26,9 +26,10 @@ typedef struct {
     uint64_t size_bytes;
 } StoreItem;
 
-/* Of StoreItem, in no order: the objects under a prefix that ends in a slash. */
+/* Returns a StoreItem for each object under a prefix that ends in a slash, in no order. */
 GArray *store_list(Store *store, const char *prefix, GError **error);
-/* The same for the next level of prefixes that have objects. Each key ends in a slash, and has no size. */
+/* Returns a StoreItem for each folder directly under the prefix that has objects. Each key ends in a slash,
+ * and has no size. */
 GArray *store_list_folders(Store *store, const char *prefix, GError **error);
-/* Deletes several at a time. `items` is of StoreItem. */
+/* Deletes an array of StoreItem, several at a time. */
 gboolean store_delete_items(Store *store, const GArray *items, GError **error);

@@ -17,7 +17,7 @@ static void on_text(GMarkupParseContext *parser, const char *text, gsize length,
 gboolean xml_read(GBytes *document, XmlFunc func, void *context, GError **error)
 {
     static const GMarkupParser handlers = { .text = on_text };
-    Reading reading = { func, context };
+    Reading reading = { .func = func, .context = context };
     Binary text = binary_from_bytes(document);
     g_autoptr(GMarkupParseContext) parser = g_markup_parse_context_new(&handlers, 0, &reading, NULL);
     return g_markup_parse_context_parse(parser, text.len ? (const char *)text.data : "", (gssize)text.len,
@@ -40,7 +40,8 @@ static void keep_first(void *arg, const char *parent, const char *element, const
 
 char *xml_find(GBytes *document, const char *element, Arena *arena)
 {
-    Search search = { element, arena, "" };
-    xml_read(document, keep_first, &search, NULL);
+    Search search = { .element = element, .arena = arena, .found = "" };
+    g_autoptr(GError) ignored = NULL;
+    xml_read(document, keep_first, &search, &ignored);
     return search.found;
 }

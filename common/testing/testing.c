@@ -23,7 +23,16 @@ void testing_run(const struct CMUnitTest *tests, size_t count)
     suite.arena = arena_new();
     suite.folder = g_dir_make_tmp("torpor-test-XXXXXX", NULL);
     loop_run(run_suite, NULL);
-    loop_exit(!tree_remove(suite.folder, NULL) || suite.failures);
+    unexpected_error();
+    g_autoptr(GError) ignored = NULL;
+    loop_exit(!tree_remove(suite.folder, &ignored) || suite.failures);
+}
+
+GError **unexpected_error(void)
+{
+    static GError *error;
+    g_assert_no_error(error);
+    return &error;
 }
 
 Arena *testing_arena(void)

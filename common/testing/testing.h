@@ -8,7 +8,7 @@
 #include "common/base/file.h"
 #include "common/loop/coro.h"
 
-/* cmocka has a fail() too. */
+/* cmocka has its own fail(). */
 #pragma push_macro("fail")
 #undef fail
 #include <cmocka.h>
@@ -25,7 +25,7 @@ char *testing_path(const char *name);
 /* Writes a file there, with its folders, and returns the path. */
 char *testing_file(const char *name, const char *content);
 
-/* Takes the bytes. */
+/* Takes ownership of the bytes. */
 void assert_bytes(GBytes *taken, const char *expected);
 
 /* Both evaluate a call that is given `&error`. */
@@ -43,3 +43,7 @@ void assert_bytes(GBytes *taken, const char *expected);
 void testing_check_ok(gboolean result, GError **error, const char *file, int line);
 void testing_check_fails(gboolean result, GError **error, ErrorCode code, const char *text, const char *file,
                          int line);
+
+/* For a call whose result the test checks by itself. The program aborts at the next use of this function, or
+ * when it ends, if the call has failed. */
+GError **unexpected_error(void);

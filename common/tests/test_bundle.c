@@ -36,14 +36,14 @@ static void test_folder_survives_packing_whatever_its_times(void **state)
 {
     assert_int_equal(chmod(testing_file("in/bin/run é", "#!/bin/sh"), 0700), 0);
     assert_int_equal(symlink("../bin/run é", testing_path("in/bin/link")), 0);
-    g_autoptr(GBytes) first = bundle_pack(testing_path("in"), NULL);
+    g_autoptr(GBytes) first = bundle_pack(testing_path("in"), unexpected_error());
     assert_int_equal(utime(testing_path("in/bin/run é"), &(struct utimbuf){ 1, 1 }), 0);
-    g_autoptr(GBytes) second = bundle_pack(testing_path("in/"), NULL);
+    g_autoptr(GBytes) second = bundle_pack(testing_path("in/"), unexpected_error());
     assert_true(g_bytes_equal(first, second));
 
     assert_ok(folder_make(testing_path("out"), 0700, &error));
     assert_ok(bundle_unpack(binary_from_bytes(first), testing_path("out"), &error));
-    g_autofree char *content = file_read_text(testing_path("out/bin/link"), NULL);
+    g_autofree char *content = file_read_text(testing_path("out/bin/link"), unexpected_error());
     assert_string_equal(content, "#!/bin/sh");
     assert_true(g_file_test(testing_path("out/bin/link"), G_FILE_TEST_IS_EXECUTABLE));
 }

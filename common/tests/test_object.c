@@ -34,8 +34,8 @@ static void test_any_changed_byte_of_an_object_is_noticed(void **state)
 {
     const Vault *vault = *state;
     assert_ok(object_put(vault, "blob", "o", binary_from_string("a secret"), &error));
-    assert_bytes(object_get(vault, "blob", "o", 100, NULL), "a secret");
-    g_autoptr(GBytes) stored = store_get(vault->store, "o", 1000, NULL);
+    assert_bytes(object_get(vault, "blob", "o", 100, unexpected_error()), "a secret");
+    g_autoptr(GBytes) stored = store_get(vault->store, "o", 1000, unexpected_error());
     Binary raw = binary_from_bytes(stored);
     assert_null(memmem(raw.data, raw.len, "secret", 6));
     for (size_t i = 0; i < raw.len; i++) {

@@ -1,5 +1,5 @@
 #include "common/policy/credential.h"
-#include "common/policy/reach.h"
+#include "common/policy/egress_policy.h"
 #include "common/testing/testing.h"
 
 static GArray *rules_of(const char *text)
@@ -88,8 +88,8 @@ static Reach reach_of(char *allowed, char *denied)
     config.n_allow_private = allowed != NULL;
     config.deny = &denied;
     config.n_deny = denied != NULL;
-    Reach reach;
-    assert_ok(reach_init(&reach, &config, testing_arena(), &error));
+    EgressPolicy reach;
+    assert_ok(egress_policy_init(&reach, &config, testing_arena(), &error));
     return reach;
 }
 
@@ -99,32 +99,32 @@ static void test_no_config_opens_link_local_or_metadata_addresses(void **state)
                                 "168.63.129.16",   "192.0.0.192",   "127.0.0.1",
                                 "0.0.0.0",         "224.0.0.1",     "255.255.255.255" };
     for (size_t i = 0; i < G_N_ELEMENTS(addresses); i++) {
-        Reach everything = reach_of("0.0.0.0/0", NULL), exactly = reach_of((char *)addresses[i], NULL);
-        assert_non_null(strstr(reach_refusal(&everything, range(addresses[i]), FALSE), "never"));
-        assert_non_null(strstr(reach_refusal(&exactly, range(addresses[i]), TRUE), "never"));
-        assert_null(reach_refusal(&everything, range("169.255.0.1"), TRUE));
+        EgressPolicy everything = reach_of("0.0.0.0/0", NULL), exactly = reach_of((char *)addresses[i], NULL);
+        assert_non_null(strstr(egress_policy_refusal(&everything, range(addresses[i]), FALSE), "never"));
+        assert_non_null(strstr(egress_policy_refusal(&exactly, range(addresses[i]), TRUE), "never"));
+        assert_null(egress_policy_refusal(&everything, range("169.255.0.1"), TRUE));
     }
 }
 
 static void test_private_and_own_addresses_need_the_operator(void **state)
 {
-    Reach closed = reach_of(NULL, NULL), opened = reach_of("10.20.0.0/16", "10.20.9.0/24");
+    EgressPolicy closed = reach_of(NULL, NULL), opened = reach_of("10.20.0.0/16", "10.20.9.0/24");
     const char *private[] = { "10.20.0.1", "172.31.255.255", "192.168.0.1", "100.64.0.1" };
     for (size_t i = 0; i < G_N_ELEMENTS(private); i++)
-        assert_non_null(strstr(reach_refusal(&closed, range(private[i]), FALSE), "allow_private"));
-    assert_null(reach_refusal(&closed, range("172.32.0.1"), FALSE));
-    assert_non_null(strstr(reach_refusal(&closed, range("172.32.0.1"), TRUE), "own"));
-    assert_null(reach_refusal(&opened, range("10.20.0.1"), TRUE));
-    assert_non_null(reach_refusal(&opened, range("10.21.0.1"), FALSE));
-    assert_non_null(strstr(reach_refusal(&opened, range("10.20.9.1"), FALSE), "denies"));
+        assert_non_null(strstr(egress_policy_refusal(&closed, range(private[i]), FALSE), "allow_private"));
+    assert_null(egress_policy_refusal(&closed, range("172.32.0.1"), FALSE));
+    assert_non_null(strstr(egress_policy_refusal(&closed, range("172.32.0.1"), TRUE), "own"));
+    assert_null(egress_policy_refusal(&opened, range("10.20.0.1"), TRUE));
+    assert_non_null(egress_policy_refusal(&opened, range("10.21.0.1"), FALSE));
+    assert_non_null(strstr(egress_policy_refusal(&opened, range("10.20.9.1"), FALSE), "denies"));
 }
 
 /* The kernel has only the boundaries, and takes the narrowest that contains an address. */
 static void test_the_boundaries_give_every_address_its_verdict(void **state)
 {
     g_autoptr(GRand) chance = g_rand_new_with_seed(1);
-    Reach reach = reach_of("8.0.0.0/5", "10.128.0.0/9");
-    g_autoptr(GArray) boundaries = reach_boundaries(&reach);
+    EgressPolicy reach = reach_of("8.0.0.0/5", "10.128.0.0/9");
+    g_autoptr(GArray) boundaries = egress_policy_boundaries(&reach);
     for (int round = 0; round < 20000; round++) {
         Address near = g_array_index(boundaries, Range, g_rand_int_range(chance, 0, boundaries->len)).base;
         Range address = range_of(near ^ g_rand_int(chance) >> g_rand_int_range(chance, 0, 32)),
@@ -134,7 +134,8 @@ static void test_the_boundaries_give_every_address_its_verdict(void **state)
             if (range_contains(boundary, address) && boundary.bits > narrowest.bits)
                 narrowest = boundary;
         }
-        assert_ptr_equal(reach_refusal(&reach, narrowest, FALSE), reach_refusal(&reach, address, FALSE));
+        assert_ptr_equal(egress_policy_refusal(&reach, narrowest, FALSE),
+                         egress_policy_refusal(&reach, address, FALSE));
     }
 }
 

@@ -89,8 +89,12 @@ static RpcTls *make_identity(const char *authority, const char *name)
 
 static RpcChannel *connect_with(const RpcTls *tls, const char *token, const char *server_name)
 {
-    return rpc_channel_new(
-        &(RpcChannelOptions){ &api__torpor__descriptor, &fixture.endpoint, 1, tls, server_name, token });
+    return rpc_channel_new(&(RpcChannelOptions){ .service = &api__torpor__descriptor,
+                                                 .endpoints = &fixture.endpoint,
+                                                 .endpoint_count = 1,
+                                                 .tls = tls,
+                                                 .server_name = server_name,
+                                                 .token = token });
 }
 
 static Api__Runner *call_greet(RpcChannel *channel, const char *name, int64_t timeout_ms, GError **error)
@@ -120,9 +124,13 @@ static int serve(void **state)
     if (fixture.channel)
         return 0;
     assert_ok(pki_make_authority(testing_path("ca"), "ca", &error));
-    RpcServerOptions options = { "127.0.0.1:0", make_identity("ca", "server"), TRUE, &api__torpor__descriptor,
-                                 routes,        .authenticate = authenticate };
-    RpcServer *server = rpc_serve(&options, NULL);
+    RpcServerOptions options = { .address = "127.0.0.1:0",
+                                 .tls = make_identity("ca", "server"),
+                                 .mutual = TRUE,
+                                 .service = &api__torpor__descriptor,
+                                 .routes = routes,
+                                 .authenticate = authenticate };
+    RpcServer *server = rpc_serve(&options, unexpected_error());
     options.address = fixture.endpoint = g_strdup_printf("127.0.0.1:%d", rpc_server_port(server));
     assert_fails(rpc_serve(&options, &error), ERR_UNAVAILABLE, "the port is taken");
     fixture.channel = connect_with(make_identity("ca", "alice"), "open", NULL);
@@ -131,7 +139,7 @@ static int serve(void **state)
 
 static void test_unary_call_carries_identity_and_errors(void **state)
 {
-    assert_string_equal(call_greet(fixture.channel, "x", 0, NULL)->owner, "alice");
+    assert_string_equal(call_greet(fixture.channel, "x", 0, unexpected_error())->owner, "alice");
     assert_fails(call_greet(fixture.channel, "missing", 0, &error), ERR_NOT_FOUND,
                  "nobody is called “missing”");
     Api__ListNodesRequest request = API__LIST_NODES_REQUEST__INIT;
@@ -159,7 +167,7 @@ static void test_slow_reader_holds_the_writer_back_and_misses_nothing(void **sta
 
     for (size_t i = 0; i < FLOOD_MESSAGES; i++) {
         g_autoptr(Arena) arena = arena_new();
-        const Api__ReadLogResponse *response = rpc_receive(call, arena, NULL);
+        const Api__ReadLogResponse *response = rpc_receive(call, arena, unexpected_error());
         assert_non_null(response);
         assert_int_equal(response->next_seq, i);
     }
@@ -174,7 +182,7 @@ static void test_client_stream_ends_in_one_reply(void **state)
     for (int i = 0; i < 3; i++)
         assert_ok(rpc_send(call, &part, &error));
     rpc_close_send(call);
-    assert_int_equal(((Api__Code *)rpc_receive(call, testing_arena(), NULL))->size_bytes, 15);
+    assert_int_equal(((Api__Code *)rpc_receive(call, testing_arena(), unexpected_error()))->size_bytes, 15);
     assert_ok(!rpc_receive(call, testing_arena(), &error));
 }
 
@@ -186,8 +194,9 @@ static void test_freeing_a_two_way_call_cancels_its_handler(void **state)
     request.stdin = binary_from_string("ping");
     for (int i = 0; i < 3; i++) {
         assert_ok(rpc_send(call, &request, &error));
-        assert_memory_equal(((Api__ExecResponse *)rpc_receive(call, testing_arena(), NULL))->stdout.data,
-                            "ping", 4);
+        assert_memory_equal(
+            ((Api__ExecResponse *)rpc_receive(call, testing_arena(), unexpected_error()))->stdout.data,
+            "ping", 4);
     }
     assert_int_equal(fixture.cancelled_handlers, 0);
     rpc_call_free(call);
@@ -211,8 +220,12 @@ static void test_strangers_are_refused(void **state)
 static void test_channel_moves_on_from_a_dead_endpoint(void **state)
 {
     char *endpoints[] = { "127.0.0.1:1", fixture.endpoint };
-    g_autoptr(RpcChannel) channel = rpc_channel_new(&(RpcChannelOptions){
-        &api__torpor__descriptor, endpoints, 2, make_identity("ca", "carol"), NULL, "open" });
+    g_autoptr(RpcChannel) channel = rpc_channel_new(&(RpcChannelOptions){ .service = &api__torpor__descriptor,
+                                                                          .endpoints = endpoints,
+                                                                          .endpoint_count = 2,
+                                                                          .tls = make_identity("ca", "carol"),
+                                                                          .server_name = NULL,
+                                                                          .token = "open" });
     assert_fails(call_greet(channel, "x", 0, &error), ERR_UNAVAILABLE, "127.0.0.1:1");
     assert_ok(call_greet(channel, "x", 0, &error));
 }

@@ -51,9 +51,9 @@ static void test_object_is_read_whole_or_by_range(void **state)
 {
     put("a/b", "0123456789");
     put("a/empty", "");
-    assert_bytes(store_get(store, "a/b", 10, NULL), "0123456789");
-    assert_bytes(store_get(store, "a/empty", 10, NULL), "");
-    assert_bytes(store_get_range(store, "a/b", 7, 3, NULL), "789");
+    assert_bytes(store_get(store, "a/b", 10, unexpected_error()), "0123456789");
+    assert_bytes(store_get(store, "a/empty", 10, unexpected_error()), "");
+    assert_bytes(store_get_range(store, "a/b", 7, 3, unexpected_error()), "789");
     assert_fails(store_get(store, "a/b", 9, &error), ERR_DAMAGED, "wrong length");
     assert_fails(store_get_range(store, "a/b", 8, 3, &error), ERR_DAMAGED, "wrong length");
     assert_fails(store_get_range(store, "a/b", 20, 3, &error), ERR_DAMAGED, "wrong length");
@@ -86,13 +86,13 @@ static void test_deleting_a_prefix_spares_its_neighbours(void **state)
     put("t/a/deep/2", "xx");
     put("t/ab/3", "xxx");
     put("t/top", "");
-    assert_lists(store_list_folders(store, "t/", NULL), "t/a/=0 t/ab/=0");
-    assert_lists(store_list(store, "t/a/", NULL), "t/a/1=1 t/a/deep/2=2");
-    g_autoptr(GArray) doomed = store_list(store, "t/a/", NULL);
+    assert_lists(store_list_folders(store, "t/", unexpected_error()), "t/a/=0 t/ab/=0");
+    assert_lists(store_list(store, "t/a/", unexpected_error()), "t/a/1=1 t/a/deep/2=2");
+    g_autoptr(GArray) doomed = store_list(store, "t/a/", unexpected_error());
     assert_ok(store_delete_items(store, doomed, &error) && store_delete_items(store, doomed, &error));
-    assert_lists(store_list(store, "t/", NULL), "t/ab/3=3 t/top=0");
-    assert_lists(store_list_folders(store, "t/", NULL), "t/ab/=0");
-    assert_lists(store_list(store, "nothing/", NULL), "");
+    assert_lists(store_list(store, "t/", unexpected_error()), "t/ab/3=3 t/top=0");
+    assert_lists(store_list_folders(store, "t/", unexpected_error()), "t/ab/=0");
+    assert_lists(store_list(store, "nothing/", unexpected_error()), "");
 }
 
 static gboolean put_numbered(void *unused, size_t index, GError **error)
@@ -104,7 +104,7 @@ static gboolean put_numbered(void *unused, size_t index, GError **error)
 static void test_a_long_listing_is_whole(void **state)
 {
     assert_ok(parallel_for(MANY, 32, put_numbered, NULL, &error));
-    g_autoptr(GArray) items = store_list(store, "many/", NULL);
+    g_autoptr(GArray) items = store_list(store, "many/", unexpected_error());
     g_autoptr(GHashTable) keys = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < items->len; i++)
         assert_true(g_hash_table_add(keys, g_array_index(items, StoreItem, i).key));

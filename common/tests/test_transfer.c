@@ -28,7 +28,7 @@ static int tear_down(void **state)
     g_autofree Scene *scene = *state;
     g_autofree char *top = scene->top, *inside = scene->inside, *outside = scene->outside,
                     *precious = scene->precious;
-    return !tree_remove(top, NULL);
+    return !tree_remove(top, unexpected_error());
 }
 
 /* Returns how many entries were taken. */
@@ -76,8 +76,9 @@ static void test_a_sound_stream_is_taken_and_each_way_out_is_refused(void **stat
         stream[4] = ways_out[i];
         assert_int_equal(receive(scene, stream, 5), 4);
     }
-    assert_true(tree_remove(scene->inside, NULL));
-    assert_int_equal(receive(scene, &(FileEntry){ "", scene->outside, ENTRY_SYMLINK }, 1), 0);
+    assert_true(tree_remove(scene->inside, unexpected_error()));
+    assert_int_equal(
+        receive(scene, &(FileEntry){ .path = "", .target = scene->outside, .kind = ENTRY_SYMLINK }, 1), 0);
 }
 
 static void test_no_stream_changes_anything_outside_its_destination(void **state)
@@ -95,17 +96,18 @@ static void test_no_stream_changes_anything_outside_its_destination(void **state
     for (int i = 0; i < STREAMS; i++) {
         FileEntry stream[ENTRIES] = { { "", "", ENTRY_FOLDER, 0755 } };
         for (int k = 1; k < ENTRIES; k++)
-            stream[k] =
-                (FileEntry){ paths[g_rand_int_range(random, 0, G_N_ELEMENTS(paths))],
-                             targets[g_rand_int_range(random, 0, G_N_ELEMENTS(targets))],
-                             g_rand_int_range(random, ENTRY_FILE, ENTRY_SPECIAL), 0777, .modify_time_ns = 1 };
+            stream[k] = (FileEntry){ .path = paths[g_rand_int_range(random, 0, G_N_ELEMENTS(paths))],
+                                     .target = targets[g_rand_int_range(random, 0, G_N_ELEMENTS(targets))],
+                                     .kind = g_rand_int_range(random, ENTRY_FILE, ENTRY_SPECIAL),
+                                     .mode = 0777,
+                                     .modify_time_ns = 1 };
         taken += receive(scene, stream, ENTRIES) - 1;
         assert_unchanged(scene->outside, &folder);
         assert_unchanged(scene->precious, &file);
         if (i % 20 == 0)
-            assert_true(tree_remove(scene->inside, NULL));
+            assert_true(tree_remove(scene->inside, unexpected_error()));
     }
-    g_auto(GStrv) names = folder_list(scene->top, NULL);
+    g_auto(GStrv) names = folder_list(scene->top, unexpected_error());
     assert_true(taken > STREAMS / 10 && g_strv_length(names) == 2);
 }
 

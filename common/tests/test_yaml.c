@@ -11,8 +11,8 @@ static Api__Template *read_template(const char *text, GError **error)
 
 static void test_file_from_windows_reads_like_a_clean_one(void **state)
 {
-    Api__Template *template =
-        read_template("\xef\xbb\xbf---\r\nname: a\r\nresources:\r\n  memory: 4G\r\ncode:\r\n---\r\n", NULL);
+    Api__Template *template = read_template(
+        "\xef\xbb\xbf---\r\nname: a\r\nresources:\r\n  memory: 4G\r\ncode:\r\n---\r\n", unexpected_error());
     assert_non_null(template);
     assert_string_equal(template->name, "a");
     assert_int_equal(template->resources->memory_bytes, 4 * GIB);
@@ -131,10 +131,10 @@ static void test_what_is_written_reads_back_the_same(void **state)
 {
     Api__Template *first = read_template("name: 'null'\ncommand: [sh, -c, \"a: b, #c\\n\\e\", '']\n"
                                          "env: {A: '', B: é}\nresources: {cpu: 0.5, disk: 1500, pids: 9}\n",
-                                         NULL);
+                                         unexpected_error());
     g_autofree char *text = yaml_format(first);
     g_autoptr(GBytes) before = message_encode(first);
-    g_autoptr(GBytes) after = message_encode(read_template(text, NULL));
+    g_autoptr(GBytes) after = message_encode(read_template(text, unexpected_error()));
     assert_int_equal(first->n_command, 4);
     assert_true(g_bytes_equal(before, after));
 }
@@ -142,7 +142,7 @@ static void test_what_is_written_reads_back_the_same(void **state)
 static void test_paths_are_relative_to_the_file(void **state)
 {
     Config__Client *client = yaml_read(testing_arena(), &config__client__descriptor,
-                                       testing_file("a/c.yaml", "ca_file: ../ca.crt"), NULL);
+                                       testing_file("a/c.yaml", "ca_file: ../ca.crt"), unexpected_error());
     assert_string_equal(client->ca_file, testing_path("ca.crt"));
 }
 

@@ -6,7 +6,7 @@
 
 #include "common/transfer/transfer.h"
 
-/* Either side of 1970. Nanoseconds do not reach much further. */
+/* The limit before and after 1970. A count of nanoseconds overflows not much further. */
 #define LATEST_SECONDS 9000000000
 
 bool fault_set(Fault *fault, int cause, const char *root, const char *path, const char *problem)
@@ -33,13 +33,13 @@ bool file_describe(int folder, const char *name, bool follow, FileEntry *entry, 
                                                 : ENTRY_SPECIAL;
     int64_t seconds = MAX(MIN(status->st_mtim.tv_sec, LATEST_SECONDS), -LATEST_SECONDS);
     int64_t time_ns = seconds * 1000000000 + status->st_mtim.tv_nsec;
-    *entry = (FileEntry){ "",
-                          target,
-                          kind,
-                          status->st_mode & ALLPERMS,
-                          status->st_uid,
-                          status->st_gid,
-                          status->st_size,
-                          time_ns ? time_ns : 1 }; /* Zero would mean now. */
+    *entry = (FileEntry){ .path = "",
+                          .target = target,
+                          .kind = kind,
+                          .mode = status->st_mode & ALLPERMS,
+                          .uid = status->st_uid,
+                          .gid = status->st_gid,
+                          .size_bytes = status->st_size,
+                          .modify_time_ns = time_ns ? time_ns : 1 }; /* A time of zero would mean "now". */
     return true;
 }

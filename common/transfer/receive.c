@@ -1,5 +1,5 @@
-/* An entry is made by one name, in a folder that is held open. So no path from the stream is ever resolved,
- * but for a hard link's, which the kernel keeps below the top. */
+/* Each entry is created by a single name, in a folder that is held open. So no path from the stream is ever
+ * resolved, except that of a hard link, which the kernel keeps below the top folder. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -27,12 +27,13 @@ struct Receiver {
     mode_t mode_mask;
     char root[PATH_MAX + NAME_MAX + 2], root_name[NAME_MAX + 1];
     bool has_begun, must_be_folder;
-    char path[PATH_MAX]; /* Of the last entry. */
+    char path[PATH_MAX]; /* The path of the last entry. */
     /* The folder that holds the root, and then those that lead to the last entry. */
     Opened folders[TRANSFER_DEPTH + 1], file;
     size_t depth;
-    char draft[NAME_MAX + 1]; /* The name that it has before it takes the old one's place, or empty. */
-    bool is_unnamed;          /* It gets even that only once it is whole, so nothing can leave half of it. */
+    char draft[NAME_MAX + 1]; /* The file's temporary name until it replaces the old file, or empty. */
+    /* The file gets its temporary name only once it is complete, so no crash can leave half of it. */
+    bool is_unnamed;
 };
 
 static bool fail_as(const Receiver *receiver, int cause, const char *problem)
@@ -146,7 +147,8 @@ static bool publish(Receiver *receiver)
     if (strcmp(receiver->draft, name) != 0) {
         if (!check(receiver, renameat(folder, receiver->draft, folder, name)))
             return false;
-        unlinkat(folder, receiver->draft, 0); /* Between two names of one file, a rename does nothing. */
+        /* A rename does nothing if both names already belong to the same file. */
+        unlinkat(folder, receiver->draft, 0);
     }
     *receiver->draft = '\0';
     return true;
@@ -209,8 +211,11 @@ static bool add_folder(Receiver *receiver, const FileEntry *entry)
         return fail_as(receiver, errno,
                        "a file is in the way of the folder, or a link, which is not followed");
     if (fd >= 0)
-        receiver->folders[++receiver->depth] =
-            (Opened){ fd, strlen(receiver->path), is_new, mode, entry->modify_time_ns };
+        receiver->folders[++receiver->depth] = (Opened){ .fd = fd,
+                                                         .path_length = strlen(receiver->path),
+                                                         .is_new = is_new,
+                                                         .mode = mode,
+                                                         .modify_time_ns = entry->modify_time_ns };
     return check(receiver, fd);
 }
 
@@ -232,15 +237,17 @@ static bool name_draft(const Receiver *receiver, char name[NAME_MAX + 1], struct
     return true;
 }
 
-/* Root leaves a file with its owner, unless the new one would run as that. */
+/* When root replaces a file, the file keeps its owner, unless the new file is setuid to that owner. */
 static int open_file(Receiver *receiver, const FileEntry *entry, const char *name, const struct stat *old)
 {
     mode_t mode = entry->mode != NO_MODE ? entry->mode : S_ISREG(old->st_mode) ? old->st_mode & 0777 : 0644;
     int fd = openat(parent_fd(receiver), ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600);
     receiver->is_unnamed = fd >= 0;
-    if (fd < 0 && errno == EOPNOTSUPP) /* As on an overlay, before Linux 6.10. */
+    if (fd < 0 && errno == EOPNOTSUPP) /* overlayfs lacks O_TMPFILE before Linux 6.10. */
         fd = openat(parent_fd(receiver), name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    receiver->file = (Opened){ fd, 0, true, mode, entry->modify_time_ns };
+    receiver->file = (Opened){
+        .fd = fd, .path_length = 0, .is_new = true, .mode = mode, .modify_time_ns = entry->modify_time_ns
+    };
     if (fd >= 0 && S_ISREG(old->st_mode) && fchown(fd, old->st_uid, old->st_gid) == 0 &&
         old->st_uid != geteuid())
         receiver->file.mode &= 0777;
@@ -285,7 +292,7 @@ static bool add_leaf(Receiver *receiver, const FileEntry *entry)
     return entry->kind == ENTRY_FILE || publish(receiver);
 }
 
-/* Leaves folders until the one that holds the path is the last. */
+/* Closes folders until the last open one is the parent of the path. */
 static bool step_to(Receiver *receiver, const char *path)
 {
     const char *slash = strrchr(path, '/');
@@ -324,7 +331,9 @@ bool receiver_take_entry(Receiver *receiver, const FileEntry *entry)
 
 bool receiver_take_data(Receiver *receiver, const void *data, size_t size)
 {
-    if (!receiver->has_begun && !receiver_take_entry(receiver, &(FileEntry){ "", "", ENTRY_FILE, NO_MODE }))
+    if (!receiver->has_begun &&
+        !receiver_take_entry(receiver,
+                             &(FileEntry){ .path = "", .target = "", .kind = ENTRY_FILE, .mode = NO_MODE }))
         return false;
     if (size && receiver->file.fd < 0)
         return fail_as(receiver, EINVAL, "only a file has data");

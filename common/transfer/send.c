@@ -48,14 +48,15 @@ static int compare_originals(const void *first, const void *second)
     return a->inode < b->inode ? -1 : a->inode > b->inode;
 }
 
-/* The path under which the file has been sent, or NULL. With no memory to note it, it is sent again. */
+/* Returns the path under which the file was already sent, or NULL. If there is no memory to record a path,
+ * the file is sent again. */
 static const char *find_original(Sender *sender, const struct stat *status)
 {
     size_t size = strlen(sender->path) + 1;
     Original *own = malloc(sizeof *own + size);
     if (!own)
         return NULL;
-    *own = (Original){ status->st_dev, status->st_ino };
+    *own = (Original){ .device = status->st_dev, .inode = status->st_ino };
     memcpy(own->path, sender->path, size);
     Original *const *found = tsearch(own, &sender->originals, compare_originals);
     if (found && *found == own)
@@ -64,7 +65,7 @@ static const char *find_original(Sender *sender, const struct stat *status)
     return found ? (*found)->path : NULL;
 }
 
-/* To its end, whatever its size was said to be. */
+/* Sends the file to its end, even if its size has changed. */
 static bool send_content(Sender *sender, int fd)
 {
     if (sender->offset && lseek(fd, (off_t)sender->offset, SEEK_SET) < 0)
@@ -92,8 +93,8 @@ static bool send_children(Sender *sender, DIR *folder, int depth)
     return !errno || fail_as(sender, errno, NULL);
 }
 
-/* What has gone since its folder was read is passed over. */
-static bool forgive(const Sender *sender, int depth)
+/* An entry that has disappeared since its folder was read is skipped. */
+static bool skip_if_gone(const Sender *sender, int depth)
 {
     return (depth && errno == ENOENT) || fail_as(sender, errno, NULL);
 }
@@ -108,7 +109,7 @@ static bool send_folder(Sender *sender, const FileEntry *entry, int parent, cons
     DIR *folder = fd >= 0 ? fdopendir(fd) : NULL;
     bool ok = folder
                   ? sender->sink->entry(sender->sink->context, entry) && send_children(sender, folder, depth)
-                  : forgive(sender, depth);
+                  : skip_if_gone(sender, depth);
     if (folder)
         closedir(folder);
     else if (fd >= 0)
@@ -122,7 +123,7 @@ static bool send_entry(Sender *sender, int folder, const char *name, int depth)
     struct stat status;
     FileEntry entry;
     if (!file_describe(folder, name, !depth, &entry, sender->target, &status))
-        return forgive(sender, depth);
+        return skip_if_gone(sender, depth);
     entry.path = sender->path;
     if (entry.kind == ENTRY_FOLDER)
         return send_folder(sender, &entry, folder, name, depth);
@@ -131,7 +132,7 @@ static bool send_entry(Sender *sender, int folder, const char *name, int depth)
 
     int fd = open_entry(folder, name, depth, 0);
     if (fd < 0)
-        return forgive(sender, depth);
+        return skip_if_gone(sender, depth);
     const char *original = status.st_nlink > 1 ? find_original(sender, &status) : NULL;
     if (original) {
         entry.kind = ENTRY_HARD_LINK;
@@ -147,7 +148,8 @@ bool transfer_send(const char *root, bool recursive, uint64_t offset, const Sink
     Sender *sender = malloc(sizeof *sender);
     if (!sender)
         return fault_set(fault, ENOMEM, root, "", NULL);
-    *sender = (Sender){ root, recursive, offset, sink, fault };
+    *sender =
+        (Sender){ .root = root, .recursive = recursive, .offset = offset, .sink = sink, .fault = fault };
     bool ok = send_entry(sender, AT_FDCWD, root, 0);
     tdestroy(sender->originals, free);
     free(sender);

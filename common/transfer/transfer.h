@@ -35,8 +35,8 @@ typedef struct {
     char text[1024];
 } Fault;
 
-/* Returns false. `path` is relative to `root`, and may be empty. With no `problem`, the cause is spelt out.
- */
+/* Sets the fault and returns false. `path` is relative to `root`, and may be empty. If `problem` is NULL, the
+ * text describes the errno. */
 bool fault_set(Fault *fault, int cause, const char *root, const char *path, const char *problem);
 
 /* Describes `name` in a folder. The entry borrows `target`, and has no path. False sets errno. */
@@ -45,14 +45,14 @@ bool file_describe(int folder, const char *name, bool follow, FileEntry *entry, 
 
 /* ---- Sending */
 
-/* When one of these fails, the sender does too, and leaves the fault alone. */
+/* When a function of the sink fails, the sender fails too, and does not set the fault. */
 typedef struct {
     bool (*entry)(void *context, const FileEntry *entry);
     bool (*data)(void *context, const void *data, size_t size);
     void *context;
 } Sink;
 
-/* Only if `root` itself is a link is that followed. `offset` is for a single file. */
+/* Links are not followed, except `root` itself. `offset` applies to a single file. */
 bool transfer_send(const char *root, bool recursive, uint64_t offset, const Sink *sink, Fault *fault);
 
 /* ---- Receiving
@@ -68,5 +68,5 @@ Receiver *receiver_new(const char *destination, const char *name, mode_t mode_ma
 bool receiver_take_entry(Receiver *receiver, const FileEntry *entry);
 bool receiver_take_data(Receiver *receiver, const void *data, size_t size);
 bool receiver_finish(Receiver *receiver);
-/* A file that is not whole is removed, and the one that it was to replace stays. */
+/* Removes a file that is not complete, and keeps the file that it would have replaced. */
 void receiver_free(Receiver *receiver);

@@ -1,80 +1,51 @@
 #include "scheduler/etcd/members.h"
 
 #include "common/metrics/metrics.h"
-#include "proto/limits.h"
 #include "scheduler/etcd/watermark.h"
 
 #define REQUEST_TIMEOUT_MS 5000
-/* So that a member which hangs is left before the leases run out. */
+/* This is shorter, so that a member that hangs is abandoned before the leases expire. */
 #define RENEWAL_TIMEOUT_MS 1500
-#define RESPONSE_LIMIT_BYTES (128 * MIB)
+/* The gRPC status with which etcd refuses a revision that it has compacted. */
 #define OUT_OF_RANGE 11
-/* Only this text tells the alarm from other refusals with the same code. */
-#define NO_SPACE "database space exceeded"
-
-/* Each has a connection of its own, so that a large read holds up no watch and no renewal. */
-typedef enum {
-    SERVICE_KV,
-    SERVICE_LEASE,
-    SERVICE_WATCH,
-    SERVICE_MAINTENANCE,
-    SERVICE_COUNT,
-} Service;
-
-static const RpcService *const services[] = { &etcd__kv__descriptor, &etcd__lease__descriptor,
-                                              &etcd__watch__descriptor, &etcd__maintenance__descriptor };
+/* etcd has no code for its NOSPACE alarm. Only this text distinguishes the alarm from other refusals. */
+#define NO_SPACE_TEXT "database space exceeded"
 
 static const struct {
-    Service service;
+    const ProtobufCServiceDescriptor *service;
     const char *name, *label;
 } methods[] = {
-    [METHOD_TXN] = { SERVICE_KV, "Txn", "kv/txn" },
-    [METHOD_COMPACT] = { SERVICE_KV, "Compact", "kv/compaction" },
-    [METHOD_GRANT] = { SERVICE_LEASE, "LeaseGrant", "lease/grant" },
-    [METHOD_RENEW] = { SERVICE_LEASE, "LeaseKeepAlive", "lease/keepalive" },
-    [METHOD_RANGE] = { SERVICE_KV, "Range", "kv/range" },
-    [METHOD_DELETE] = { SERVICE_KV, "DeleteRange", "kv/deleterange" },
-    [METHOD_STATUS] = { SERVICE_MAINTENANCE, "Status", "maintenance/status" },
-    [METHOD_DEFRAGMENT] = { SERVICE_MAINTENANCE, "Defragment", "maintenance/defragment" },
-    [METHOD_ALARM] = { SERVICE_MAINTENANCE, "Alarm", "maintenance/alarm" },
+    [METHOD_TXN] = { &etcd__kv__descriptor, "Txn", "kv/txn" },
+    [METHOD_COMPACT] = { &etcd__kv__descriptor, "Compact", "kv/compaction" },
+    [METHOD_GRANT] = { &etcd__lease__descriptor, "LeaseGrant", "lease/grant" },
+    [METHOD_RENEW] = { &etcd__lease__descriptor, "LeaseKeepAlive", "lease/keepalive" },
+    [METHOD_RANGE] = { &etcd__kv__descriptor, "Range", "kv/range" },
+    [METHOD_DELETE] = { &etcd__kv__descriptor, "DeleteRange", "kv/deleterange" },
+    [METHOD_STATUS] = { &etcd__maintenance__descriptor, "Status", "maintenance/status" },
+    [METHOD_DEFRAGMENT] = { &etcd__maintenance__descriptor, "Defragment", "maintenance/defragment" },
+    [METHOD_ALARM] = { &etcd__maintenance__descriptor, "Alarm", "maintenance/alarm" },
 };
 
-typedef struct {
-    char *address;
-    gboolean has_tls;
-    RpcChannel *channels[SERVICE_COUNT]; /* Each is NULL until it is needed. */
-} Member;
-
 struct Members {
-    const Config__Tls *tls;
-    Member *list, *current;
-    size_t count;
+    EtcdTransport **transports; /* In the order of the config. */
+    size_t count, current;
     Watermark watermark;
     gboolean reachable;
     uint64_t failures;
     Pressure pressure;
 };
 
-static Member member_at(const char *endpoint)
-{
-    g_autofree char *host = NULL;
-    int port = 0;
-    if (!strstr(endpoint, "://") ||
-        !g_uri_split_network(endpoint, G_URI_FLAGS_SCHEME_NORMALIZE, NULL, &host, &port, NULL))
-        return (Member){ g_strdup(endpoint) };
-    return (Member){ g_strdup_printf(strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, port),
-                     g_str_has_prefix(endpoint, "https:") };
-}
-
 Members *members_new(const Config__Etcd *config)
 {
     static const Config__Tls no_files = CONFIG__TLS__INIT;
     g_assert(config->n_endpoints);
-    Member *list = g_new0(Member, config->n_endpoints);
-    for (size_t i = 0; i < config->n_endpoints; i++)
-        list[i] = member_at(config->endpoints[i]);
-    return g_memdup2(&(Members){ config->tls ? config->tls : &no_files, list, list, config->n_endpoints },
-                     sizeof(Members));
+    Members *members = g_new0(Members, 1);
+    members->count = config->n_endpoints;
+    members->transports = g_new(EtcdTransport *, members->count);
+    for (size_t i = 0; i < members->count; i++)
+        members->transports[i] =
+            etcd_transport_new(config->endpoints[i], config->tls ? config->tls : &no_files);
+    return members;
 }
 
 gboolean members_are_reachable(const Members *members)
@@ -87,54 +58,24 @@ uint64_t members_failures(const Members *members)
     return members->failures;
 }
 
-/* The files are read for each new channel, so a certificate that has been replaced needs no restart. */
-static RpcChannel *channel_to(const Members *members, Member *member, Service service, GError **error)
-{
-    if (member->channels[service])
-        return member->channels[service];
-    g_autoptr(Arena) arena = arena_new();
-    RpcTls tls;
-    if (member->has_tls && !rpc_tls_load(&tls, arena, members->tls->ca_file, members->tls->cert_file,
-                                         members->tls->key_file, error)) {
-        error_recode(error, ERR_UNAVAILABLE);
-        return NULL;
-    }
-    return member->channels[service] = rpc_channel_new(
-               &(RpcChannelOptions){ services[service], &member->address, 1, member->has_tls ? &tls : NULL,
-                                     .limit_bytes = RESPONSE_LIMIT_BYTES });
-}
-
-static gboolean is_resolving(const Member *member, Service service)
-{
-    return member->channels[service] && rpc_channel_is_resolving(member->channels[service]);
-}
-
-/* Later calls connect afresh, and do not wait out gRPC's back-off. If the call has only waited for a name
- * lookup, the connections stay, since each new one would wait as long. */
-static void give_up_on(Members *members, Member *member, Service failed)
-{
-    members->failures++;
-    if (members->current == member && members->count > 1) {
-        members->current = &members->list[(member - members->list + 1) % members->count];
-        if (member->channels[SERVICE_WATCH])
-            rpc_channel_abort(member->channels[SERVICE_WATCH], "it does not answer");
-    }
-    if (is_resolving(member, failed))
-        return;
-    for (Service service = 0; service < SERVICE_COUNT; service++)
-        if (!is_resolving(member, service))
-            g_clear_pointer(&member->channels[service], rpc_channel_free);
-}
-
 size_t members_current(const Members *members)
 {
-    return members->current - members->list;
+    return members->current;
 }
 
 void members_avoid(Members *members, size_t index)
 {
-    if (members_current(members) == index)
-        members->current = &members->list[(index + 1) % members->count];
+    if (members->current == index)
+        members->current = (index + 1) % members->count;
+}
+
+/* A watch on a member that hangs would stay silent, so the watches move to the next member too. */
+static void fail_over(Members *members, size_t failed)
+{
+    members->failures++;
+    if (members->current == failed && members->count > 1)
+        etcd_transport_abort_watches(members->transports[failed], "the member has stopped answering");
+    members_avoid(members, failed);
 }
 
 Pressure *members_pressure(Members *members)
@@ -142,12 +83,7 @@ Pressure *members_pressure(Members *members)
     return &members->pressure;
 }
 
-gboolean members_lack_space(const GError *error)
-{
-    return error && strstr(error->message, NO_SPACE);
-}
-
-/* What another member would answer too keeps its meaning; all else counts as an outage. */
+/* A refusal that every member would give keeps its meaning. Any other error counts as an outage. */
 static ErrorCode meaning_of(const GError *refusal)
 {
     switch (refusal->code) {
@@ -162,6 +98,20 @@ static ErrorCode meaning_of(const GError *refusal)
     }
 }
 
+void *members_call_one(Members *members, size_t index, Method method, const void *request, int64_t timeout_ms,
+                       Arena *arena, GError **error)
+{
+    void *response = etcd_transport_call(members->transports[index], methods[method].service,
+                                         methods[method].name, request, timeout_ms, arena, error);
+    if (response)
+        return response;
+    if (strstr((*error)->message, NO_SPACE_TEXT))
+        error_set_reason(error, REASON_ETCD_FULL);
+    error_recode(error, meaning_of(*error));
+    g_prefix_error(error, "etcd: ");
+    return NULL;
+}
+
 typedef struct {
     Members *members;
     Method method;
@@ -172,51 +122,44 @@ typedef struct {
     size_t attempts;
 } Call;
 
-static void *call_once(const Call *call, Member *member, GError **error)
+static void call_each_until_answered(void *arg)
 {
-    static Metric times = { METRIC_SECONDS, "torpor_etcd_request_seconds", "Requests to etcd.", { "path" } };
-    Service service = methods[call->method].service;
-    RpcChannel *channel = channel_to(call->members, member, service, error);
-    if (!channel)
-        return NULL;
-    gboolean is_urgent = call->method == METHOD_RENEW && call->members->count > 1;
-    int64_t sent_at = g_get_monotonic_time();
-    void *response = rpc_call(channel, methods[call->method].name, call->request,
-                              is_urgent ? RENEWAL_TIMEOUT_MS : REQUEST_TIMEOUT_MS, call->arena, error);
-    metric_add(&times, (double)(g_get_monotonic_time() - sent_at) / G_USEC_PER_SEC,
-               methods[call->method].label);
-    if (!response)
-        error_recode(error, meaning_of(*error));
-    return response;
-}
-
-static void call_in_turn(void *arg)
-{
+    static Metric times = { .type = METRIC_SECONDS,
+                            .name = "torpor_etcd_request_seconds",
+                            .help = "Requests to etcd.",
+                            .labels = { "path" } };
     Call *call = arg;
     Members *members = call->members;
-    g_autoptr(GError) cause = NULL;
+    int64_t timeout_ms =
+        call->method == METHOD_RENEW && members->count > 1 ? RENEWAL_TIMEOUT_MS : REQUEST_TIMEOUT_MS;
     do {
-        g_clear_error(&cause);
-        Member *member = members->current;
-        call->response = call_once(call, member, &cause);
-        members->reachable = !error_is_transient(cause);
+        g_clear_error(call->error);
+        size_t member = members->current;
+        int64_t sent_at = g_get_monotonic_time();
+        call->response = members_call_one(members, member, call->method, call->request, timeout_ms,
+                                          call->arena, call->error);
+        metric_add(&times, (double)(g_get_monotonic_time() - sent_at) / G_USEC_PER_SEC,
+                   methods[call->method].label);
+        members->reachable = !error_is_transient(*call->error);
         if (!members->reachable)
-            give_up_on(members, member, methods[call->method].service);
-    } while (++call->attempts < members->count && error_is_transient(cause));
-    if (members_lack_space(cause)) {
-        error_recode(&cause, ERR_UNAVAILABLE);
-        members->pressure.is_refusing = TRUE;
-        cond_broadcast(&members->pressure.changed);
-    }
-    if (cause)
-        g_propagate_prefixed_error(call->error, g_steal_pointer(&cause), "etcd: ");
+            fail_over(members, member);
+    } while (++call->attempts < members->count && error_is_transient(*call->error));
 }
 
 void *members_send(Members *members, Method method, const void *request, gboolean *repeated, Arena *arena,
                    GError **error)
 {
-    Call call = { members, method, request, arena, error };
-    coro_join(coro_start(call_in_turn, &call));
+    GError *cause = NULL;
+    Call call = { .members = members, .method = method, .request = request, .arena = arena, .error = &cause };
+    /* The call runs in a coroutine of its own, so that it goes on if the caller is cancelled. */
+    coro_join(coro_start(call_each_until_answered, &call));
+    if (error_has_reason(cause, REASON_ETCD_FULL)) {
+        error_recode(&cause, ERR_UNAVAILABLE);
+        members->pressure.is_refusing = TRUE;
+        cond_broadcast(&members->pressure.changed);
+    }
+    if (cause)
+        g_propagate_error(error, cause);
     if (repeated)
         *repeated = call.attempts > 1;
     return call.response;
@@ -252,24 +195,10 @@ gboolean etcd_expect_revision(Etcd *etcd, int64_t revision, GError **error)
     return watermark_check(&etcd->members->watermark, etcd->members, error);
 }
 
-void *members_call_one(Members *members, size_t index, Method method, const void *request, int64_t timeout_ms,
-                       Arena *arena, GError **error)
+EtcdWatch *members_watch(Members *members, const Etcd__WatchRequest *request, int64_t timeout_ms,
+                         GError **error)
 {
-    Member *member = &members->list[index];
-    RpcChannel *channel = channel_to(members, member, methods[method].service, error);
-    void *response =
-        channel ? rpc_call(channel, methods[method].name, request, timeout_ms, arena, error) : NULL;
-    if (!response) {
-        error_recode(error, meaning_of(*error));
-        g_prefix_error(error, "etcd at %s: ", member->address);
-    }
-    return response;
-}
-
-RpcCall *members_watch(Members *members, const Etcd__WatchRequest *request, int64_t timeout_ms,
-                       GError **error)
-{
-    cond_broadcast(&members->pressure.changed); /* A watch begins anew after a restart of etcd. */
-    RpcChannel *channel = channel_to(members, members->current, SERVICE_WATCH, error);
-    return channel ? rpc_open(channel, "Watch", request, timeout_ms) : NULL;
+    /* A new watch may mean that etcd has restarted with another quota, so its space is measured again. */
+    cond_broadcast(&members->pressure.changed);
+    return etcd_transport_watch(members->transports[members->current], request, timeout_ms, error);
 }

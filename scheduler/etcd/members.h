@@ -1,11 +1,9 @@
-/* Calls to whichever of etcd's members answers, for this module alone. */
+/* Private to this module: sends each call to whichever member of etcd answers. */
 #pragma once
 #include "common/loop/sync.h"
-#include "common/rpc/rpc.h"
-#include "etcd/v3/etcd.pb-c.h"
-#include "scheduler/etcd/etcd.h"
+#include "scheduler/etcd/transport.h"
 
-/* What etcd takes in one list of a transaction, and by default. */
+/* etcd's default limit on the conditions, or on the operations, of one transaction. */
 #define ETCD_LIMIT_OPERATIONS 128
 
 typedef struct Members Members;
@@ -14,8 +12,8 @@ struct Etcd {
     Members *members;
     const Config__Etcd *config;
     GQueue reading; /* Reads of single keys that have not been sent. */
-    GQueue writing; /* Grouped transactions, likewise. */
-    int senders;    /* Of those. */
+    GQueue writing; /* Grouped transactions that have not been sent. */
+    int senders;    /* The number of coroutines that are sending them. */
 };
 
 typedef enum {
@@ -30,38 +28,40 @@ typedef enum {
     METHOD_ALARM,
 } Method;
 
-/* What this process's own calls tell of the room in etcd. */
+/* What this process's own calls reveal about the space in etcd. */
 typedef struct {
-    size_t written_bytes, noticed_bytes; /* Once the first passes the second, `changed` is broadcast. */
-    gboolean is_refusing;                /* A call has met the NOSPACE alarm. That is broadcast too. */
+    /* Once `written_bytes` exceeds `noticed_bytes`, `changed` is broadcast. */
+    size_t written_bytes, noticed_bytes;
+    gboolean is_refusing; /* A call has met the NOSPACE alarm, which also broadcasts `changed`. */
     Cond changed;
 } Pressure;
 
 Members *members_new(const Config__Etcd *config);
 gboolean members_are_reachable(const Members *members);
 uint64_t members_failures(const Members *members);
-/* Yields, and cannot be cancelled. *repeated is set if the request may have reached etcd more than once. */
+/* Yields, and cannot be cancelled. Unless `repeated` is NULL, it is set if the request may have reached etcd
+ * more than once. A full etcd gives ERR_UNAVAILABLE with REASON_ETCD_FULL, since it may have made the write
+ * all the same. */
 void *members_call(Members *members, Method method, const void *request, gboolean *repeated, Arena *arena,
                    GError **error);
-/* The same, but the answer is not held against the watermark. */
+/* Like members_call(), but does not compare the answer's revision with the watermark. */
 void *members_send(Members *members, Method method, const void *request, gboolean *repeated, Arena *arena,
                    GError **error);
-/* Yields. Calls one member, by its place in the config, and concludes nothing from a failure. */
+/* Yields. Calls the member with that index in the config. A failure does not change the current member. */
 void *members_call_one(Members *members, size_t index, Method method, const void *request, int64_t timeout_ms,
                        Arena *arena, GError **error);
-/* The place of the member that calls go to. */
+/* Returns the index of the member that calls go to. */
 size_t members_current(const Members *members);
-/* Has calls go to the next member, if they go to this one. */
+/* Makes calls go to the next member, if they now go to this one. */
 void members_avoid(Members *members, size_t index);
 Pressure *members_pressure(Members *members);
-/* Whether an error of members_call() is due to the NOSPACE alarm. Its code is ERR_UNAVAILABLE, since etcd may
- * have made the write all the same. */
-gboolean members_lack_space(const GError *error);
-/* It fails once other calls have given up on its member. */
-RpcCall *members_watch(Members *members, const Etcd__WatchRequest *request, int64_t timeout_ms,
-                       GError **error);
+/* Yields. Starts a watch on the current member. The watch fails when other calls abandon that member. */
+EtcdWatch *members_watch(Members *members, const Etcd__WatchRequest *request, int64_t timeout_ms,
+                         GError **error);
 
 static inline EtcdPair pair_of(const Etcd__Pair *pair)
 {
-    return (EtcdPair){ pair->key, pair->value, pair->mod_revision, pair->version };
+    return (EtcdPair){
+        .key = pair->key, .value = pair->value, .revision = pair->mod_revision, .writes = pair->version
+    };
 }

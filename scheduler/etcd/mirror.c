@@ -21,8 +21,9 @@ static gboolean list(Follower *follower, GError **error)
     const Mirror *mirror = &follower->mirror;
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GArray) pairs = g_array_new(FALSE, FALSE, sizeof(EtcdPair));
-    EtcdRange range = { mirror->prefix, mirror->changes_only ? NULL : etcd_prefix_end(arena, mirror->prefix),
-                        PAGE_KEYS };
+    EtcdRange range = { .from = mirror->prefix,
+                        .to = mirror->changes_only ? NULL : etcd_prefix_end(arena, mirror->prefix),
+                        .limit = PAGE_KEYS };
     for (EtcdPage page = { .more = TRUE }; page.more;) {
         if (!etcd_read(follower->etcd, &range, 1, arena, &page, error))
             return FALSE;
@@ -39,10 +40,10 @@ static gboolean list(Follower *follower, GError **error)
     return TRUE;
 }
 
-static gboolean apply_next(const Mirror *mirror, RpcCall *call, GError **error)
+static gboolean apply_next(const Mirror *mirror, EtcdWatch *stream, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    const Etcd__WatchResponse *response = rpc_receive(call, arena, error);
+    const Etcd__WatchResponse *response = etcd_watch_next(stream, arena, error);
     if (!response || response->canceled)
         return !*error && fail(error, ERR_UNAVAILABLE, "etcd has ended the watch");
     for (size_t i = 0; i < response->n_events; i++)
@@ -51,7 +52,7 @@ static gboolean apply_next(const Mirror *mirror, RpcCall *call, GError **error)
     return TRUE;
 }
 
-/* TRUE if it has lasted until it is time to list again. */
+/* Returns TRUE if the watch has lasted until it is time to list the keys again. */
 static gboolean watch(const Follower *follower, GError **error)
 {
     const Mirror *mirror = &follower->mirror;
@@ -62,25 +63,27 @@ static gboolean watch(const Follower *follower, GError **error)
     request.start->range_end = etcd_prefix_end(arena, mirror->prefix);
     request.start->start_revision = follower->revision + 1;
     int64_t end = deadline_in(RELIST_MS);
-    g_autoptr(RpcCall) call = members_watch(follower->etcd->members, &request, RELIST_MS, error);
-    while (call && apply_next(mirror, call, error))
+    g_autoptr(EtcdWatch) stream = members_watch(follower->etcd->members, &request, RELIST_MS, error);
+    while (stream && apply_next(mirror, stream, error))
         ;
-    return error_is(*error, ERR_TIMEOUT) || deadline_passed(end);
+    if (error_is(*error, ERR_TIMEOUT) || deadline_passed(end))
+        g_clear_error(error);
+    return !*error;
 }
 
 static void follow(void *arg)
 {
     Follower *follower = arg;
-    for (gboolean complained = FALSE;;) {
+    for (gboolean has_warned = FALSE;;) {
         g_autoptr(GError) error = NULL;
         if (list(follower, &error)) {
-            complained = FALSE;
+            has_warned = FALSE;
             if (watch(follower, &error))
                 continue;
         }
-        if (!complained)
+        if (!has_warned)
             log_warning("follow %s: %s", follower->mirror.prefix, error->message);
-        complained = TRUE;
+        has_warned = TRUE;
         coro_sleep(RETRY_MS);
     }
 }

@@ -32,6 +32,6 @@ int64_t quota_metric_fetch(const Config__Etcd *config, size_t member, GError **e
     double bytes = sample ? g_ascii_strtod(sample + strlen(SAMPLE), NULL) : 0;
     if (bytes < 0 || (bytes >= 1 && bytes < 1e18))
         return bytes < 0 ? -1 : (int64_t)bytes;
-    error_set(error, ERR_UNAVAILABLE, "its metrics page does not give it");
+    error_set(error, ERR_UNAVAILABLE, "etcd's metrics page does not list the quota");
     return 0;
 }

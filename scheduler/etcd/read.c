@@ -32,7 +32,7 @@ static void add_ranges(Etcd__TxnRequest *request, const Read *read, Arena *arena
     }
 }
 
-/* For when etcd is full. The first range fixes the revision of the others. */
+/* A full etcd refuses transactions, so this reads the ranges one by one, all at the revision of the first. */
 static const Etcd__TxnResponse *send_singly(Etcd *etcd, const Etcd__TxnRequest *request, Arena *arena,
                                             GError **error)
 {
@@ -44,7 +44,8 @@ static const Etcd__TxnResponse *send_singly(Etcd *etcd, const Etcd__TxnRequest *
             range.revision = response->header->revision;
         Etcd__Outcome *outcome = message_new(arena, &etcd__outcome__descriptor);
         outcome->page = members_call(etcd->members, METHOD_RANGE, &range, NULL, arena, error);
-        if (is_pinned_here && error_is(*error, ERR_PRECONDITION)) /* A compaction has come between. */
+        /* etcd has compacted that revision since the first read. */
+        if (is_pinned_here && error_is(*error, ERR_PRECONDITION))
             error_recode(error, ERR_UNAVAILABLE);
         if (!outcome->page)
             return NULL;
@@ -60,7 +61,7 @@ static const Etcd__TxnResponse *send_ranges(Etcd *etcd, const Etcd__TxnRequest *
 {
     g_autoptr(GError) cause = NULL;
     const Etcd__TxnResponse *response = members_call(etcd->members, METHOD_TXN, request, NULL, arena, &cause);
-    if (members_lack_space(cause)) {
+    if (error_has_reason(cause, REASON_ETCD_FULL)) {
         g_clear_error(&cause);
         response = send_singly(etcd, request, arena, &cause);
     }
@@ -74,18 +75,21 @@ static const Etcd__TxnResponse *send_ranges(Etcd *etcd, const Etcd__TxnRequest *
     return is_whole ? response : NULL;
 }
 
-/* It borrows the keys and values. */
+/* The page points to the keys and values of `found`. */
 static EtcdPage page_of(const Etcd__Page *found, int64_t revision, Arena *arena)
 {
-    EtcdPage page = { arena_array(arena, EtcdPair, found->n_pairs), found->n_pairs, found->more, found->count,
-                      revision };
+    EtcdPage page = { .pairs = arena_array(arena, EtcdPair, found->n_pairs),
+                      .count = found->n_pairs,
+                      .more = found->more,
+                      .total = found->count,
+                      .revision = revision };
     for (size_t i = 0; i < page.count; i++)
         page.pairs[i] = pair_of(found->pairs[i]);
     return page;
 }
 
-/* The reads that were begun in one turn of the loop share requests. None waits for an earlier request, which
- * may have gone to a member that hangs. */
+/* Reads that begin in the same iteration of the loop share a request. No read waits for an earlier request,
+ * which may have gone to a member that hangs. */
 static void send_waiting(void *arg)
 {
     Etcd *etcd = arg;
@@ -112,7 +116,8 @@ static void send_waiting(void *arg)
     }
 }
 
-/* A range may be large, and a revision compacted: neither is to fail the reads of others. */
+/* A range may be too large, and a revision may be compacted. Such reads go alone, so that they cannot fail
+ * the reads of other callers. */
 static gboolean may_share(const Read *read)
 {
     for (size_t i = 0; i < read->count; i++)
@@ -124,7 +129,7 @@ static gboolean may_share(const Read *read)
 gboolean etcd_read(Etcd *etcd, const EtcdRange *ranges, size_t count, Arena *arena, EtcdPage *pages,
                    GError **error)
 {
-    Read read = { ranges, count, arena, pages };
+    Read read = { .ranges = ranges, .count = count, .arena = arena, .pages = pages };
     if (may_share(&read)) {
         if (!etcd->reading.length)
             coro_spawn(send_waiting, etcd);
@@ -146,7 +151,10 @@ gboolean etcd_scan(Etcd *etcd, const char *prefix, int64_t *revision, EtcdPairFu
 {
     for (g_autofree char *from = g_strdup(prefix); coro_check(error);) {
         g_autoptr(Arena) arena = arena_new();
-        EtcdRange range = { from, etcd_prefix_end(arena, prefix), SCAN_PAGE_KEYS, revision ? *revision : 0 };
+        EtcdRange range = { .from = from,
+                            .to = etcd_prefix_end(arena, prefix),
+                            .limit = SCAN_PAGE_KEYS,
+                            .revision = revision ? *revision : 0 };
         EtcdPage page;
         if (!etcd_read(etcd, &range, 1, arena, &page, error))
             return FALSE;
@@ -176,7 +184,7 @@ void *etcd_get_with_revision(Etcd *etcd, const char *key, const MessageType *typ
 {
     EtcdPage page;
     *revision = 0;
-    if (!etcd_read(etcd, &(EtcdRange){ key }, 1, arena, &page, error) || !page.count)
+    if (!etcd_read(etcd, &(EtcdRange){ .from = key }, 1, arena, &page, error) || !page.count)
         return NULL;
     *revision = page.pairs->revision;
     return etcd_decode(page.pairs, type, arena, error);

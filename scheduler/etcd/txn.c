@@ -15,7 +15,7 @@
 struct Txn {
     Arena *arena;
     Etcd__TxnRequest request;
-    /* While it waits in a group. */
+    /* These are used while the transaction waits in a group. */
     Cond ended;
     int64_t revision;
     GError *error;
@@ -24,7 +24,7 @@ struct Txn {
 Txn *txn_new(void)
 {
     Arena *arena = arena_new();
-    return arena_copy(arena, &(Txn){ arena, ETCD__TXN_REQUEST__INIT }, sizeof(Txn));
+    return arena_copy(arena, &(Txn){ .arena = arena, .request = ETCD__TXN_REQUEST__INIT }, sizeof(Txn));
 }
 
 void txn_free(Txn *txn)
@@ -123,11 +123,13 @@ static const Etcd__TxnResponse *send_writes(Txn *txn, Etcd *etcd, gboolean *repe
     return response;
 }
 
-static int64_t judge(gboolean succeeded, const Etcd__TxnResponse *response, gboolean repeated, GError **error)
+static int64_t revision_of_commit(gboolean succeeded, const Etcd__TxnResponse *response, gboolean repeated,
+                                  GError **error)
 {
     if (succeeded && response->header)
         return response->header->revision;
-    if (repeated || succeeded) /* It may have lost to its own first copy. */
+    /* A repeated request may have failed its conditions only because its first copy succeeded. */
+    if (repeated || succeeded)
         error_set(error, ERR_UNAVAILABLE,
                   "the connection to etcd broke during a write, which may have been made");
     else
@@ -139,10 +141,10 @@ int64_t txn_commit(Txn *txn, Etcd *etcd, GError **error)
 {
     gboolean repeated = FALSE;
     const Etcd__TxnResponse *response = send_writes(txn, etcd, &repeated, error);
-    return response ? judge(response->succeeded, response, repeated, error) : 0;
+    return response ? revision_of_commit(response->succeeded, response, repeated, error) : 0;
 }
 
-/* Each member is a nested transaction, so it succeeds or fails by itself. */
+/* Each transaction of the group is nested in the outer one, so it succeeds or fails by itself. */
 static void send_group(Etcd *etcd)
 {
     g_autoptr(Txn) outer = txn_new();
@@ -166,7 +168,8 @@ static void send_group(Etcd *etcd)
         else if (i >= response->n_outcomes || !response->outcomes[i]->txn)
             error_set(&txn->error, ERR_UNAVAILABLE, "etcd has left a write unanswered");
         else
-            txn->revision = judge(response->outcomes[i]->txn->succeeded, response, repeated, &txn->error);
+            txn->revision =
+                revision_of_commit(response->outcomes[i]->txn->succeeded, response, repeated, &txn->error);
         cond_broadcast(&txn->ended);
     }
 }

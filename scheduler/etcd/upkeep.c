@@ -8,21 +8,21 @@
 
 #define DEFAULT_QUOTA_BYTES ((int64_t)(2 * GIB))
 /* Stands in for the quota of an etcd that has none. */
-#define ENDLESS_QUOTA_BYTES ((int64_t)(1024 * GIB))
+#define UNLIMITED_QUOTA_BYTES ((int64_t)(1024 * GIB))
 #define QUOTA_LIFE_MS 300000
-#define PRESSING_QUOTA_LIFE_MS 10000
+#define NEARLY_FULL_QUOTA_LIFE_MS 10000
 
 #define IDLE_MEASURE_MS 5000
 #define BUSY_MEASURE_MS 100
 #define FULL_MEASURE_MS 500
 #define STATUS_TIMEOUT_MS 10000
 /* Both compaction and defragmentation go through the whole file. */
-#define TIDY_TIMEOUT_MS 600000
+#define RECLAIM_TIMEOUT_MS 600000
 /* A compaction leaves this much history, for watches and for lists in progress. */
 #define KEPT_HISTORY_MS 1000
-/* A scheduler that is not elected leaves a full etcd to the elected one for this long. */
-#define DEFERENCE_MS 3000
-#define ROOM_PATIENCE_MS 15000
+/* A scheduler that is not elected waits this long for the elected one to free space in a full etcd. */
+#define WAIT_FOR_ELECTED_MS 3000
+#define AWAIT_SPACE_TIMEOUT_MS 15000
 
 static const Etcd__Unread nothing = ETCD__UNREAD__INIT;
 
@@ -31,14 +31,14 @@ struct Upkeep {
     const gboolean *is_elected;
     EtcdSpace space;
     int64_t revision;
-    int64_t full_since; /* On the monotonic clock, as all times here. */
+    int64_t full_since; /* All times here are on the monotonic clock. */
 
     int64_t quota_read_at;
     uint64_t term_at_quota;
 
-    gboolean is_tidying, is_hurried;
-    int64_t rests_until;       /* Until then, only growth starts the next tidying. */
-    int64_t hopeless_revision; /* At this revision, defragmentation has left etcd full. */
+    gboolean is_reclaiming, is_hurried;
+    int64_t cooldown_until; /* Until this time, only growth of the history starts another compaction. */
+    int64_t stuck_revision; /* At this revision, defragmentation has left etcd full. */
     Cond measured;
 };
 
@@ -56,10 +56,10 @@ static const Etcd__MemberStatus *ask_status(const Upkeep *upkeep, size_t member,
 /* The quota changes only when a member restarts, which often begins a new term of Raft. */
 static gboolean is_quota_stale(const Upkeep *upkeep, const Etcd__MemberStatus *status)
 {
-    gboolean is_pressing = status->file_bytes >= upkeep->space.quota_bytes / 2 || status->n_problems;
+    gboolean is_nearly_full = status->file_bytes >= upkeep->space.quota_bytes / 2 || status->n_problems;
     return status->raft_term != upkeep->term_at_quota ||
            deadline_passed(upkeep->quota_read_at +
-                           1000L * (is_pressing ? PRESSING_QUOTA_LIFE_MS : QUOTA_LIFE_MS));
+                           1000L * (is_nearly_full ? NEARLY_FULL_QUOTA_LIFE_MS : QUOTA_LIFE_MS));
 }
 
 static void learn_quota(Upkeep *upkeep, size_t member, const Etcd__MemberStatus *status)
@@ -74,9 +74,9 @@ static void learn_quota(Upkeep *upkeep, size_t member, const Etcd__MemberStatus 
     }
     if (!bytes)
         return;
-    bytes = bytes < 0 ? ENDLESS_QUOTA_BYTES : bytes;
+    bytes = bytes < 0 ? UNLIMITED_QUOTA_BYTES : bytes;
     if (bytes != upkeep->space.quota_bytes)
-        upkeep->hopeless_revision = 0;
+        upkeep->stuck_revision = 0;
     upkeep->space.quota_bytes = bytes;
 }
 
@@ -116,7 +116,7 @@ static gboolean measure(Upkeep *upkeep, GError **error)
     return TRUE;
 }
 
-/* ---- Tidying */
+/* ---- Reclaiming space */
 
 static gboolean compact(Upkeep *upkeep, GError **error)
 {
@@ -131,10 +131,11 @@ static gboolean compact(Upkeep *upkeep, GError **error)
     request.physical = TRUE;
     if (!upkeep->space.is_full)
         coro_sleep(KEPT_HISTORY_MS);
-    if (members_call_one(members, members_current(members), METHOD_COMPACT, &request, TIDY_TIMEOUT_MS, arena,
-                         &cause))
+    if (members_call_one(members, members_current(members), METHOD_COMPACT, &request, RECLAIM_TIMEOUT_MS,
+                         arena, &cause))
         metric_add(&compactions, 1);
-    else if (!error_is(cause, ERR_PRECONDITION)) /* That means that it has been compacted that far. */
+    /* ERR_PRECONDITION means that etcd is already compacted that far. */
+    else if (!error_is(cause, ERR_PRECONDITION))
         return fail_with(error, cause);
     if (!measure(upkeep, error))
         return FALSE;
@@ -162,7 +163,7 @@ static int64_t defragment(Upkeep *upkeep, size_t member, GError **error)
     if (status && needs_defragmenting(&upkeep->space, status->file_bytes, status->used_bytes)) {
         log_info("defragmenting etcd at %s", upkeep->etcd->config->endpoints[member]);
         members_avoid(members, member);
-        if (!members_call_one(members, member, METHOD_DEFRAGMENT, &nothing, TIDY_TIMEOUT_MS, arena, error))
+        if (!members_call_one(members, member, METHOD_DEFRAGMENT, &nothing, RECLAIM_TIMEOUT_MS, arena, error))
             return 0;
         metric_add(&runs, 1);
         status = ask_status(upkeep, member, arena, error);
@@ -201,7 +202,7 @@ static gboolean shrink_files(Upkeep *upkeep, GError **error)
     }
     if (largest_bytes >= upkeep->space.quota_bytes) {
         log_error("etcd's records alone fill its quota: delete runners, or raise quota-backend-bytes");
-        upkeep->hopeless_revision = has_missed_one ? 0 : revision;
+        upkeep->stuck_revision = has_missed_one ? 0 : revision;
     } else if (largest_bytes && upkeep->space.is_full && !clear_alarms(upkeep, error)) {
         return FALSE;
     }
@@ -211,24 +212,24 @@ static gboolean shrink_files(Upkeep *upkeep, GError **error)
 static gboolean is_shrinking_due(const Upkeep *upkeep)
 {
     const EtcdSpace *space = &upkeep->space;
-    if (!deadline_passed(upkeep->rests_until))
+    if (!deadline_passed(upkeep->cooldown_until))
         return FALSE;
     if (!space->is_full)
         return *upkeep->is_elected && needs_defragmenting(space, space->file_bytes, space->used_bytes);
-    return !upkeep_is_hopeless(upkeep) &&
-           (*upkeep->is_elected || deadline_passed(upkeep->full_since + DEFERENCE_MS * 1000L));
+    return !upkeep_is_stuck_full(upkeep) &&
+           (*upkeep->is_elected || deadline_passed(upkeep->full_since + WAIT_FOR_ELECTED_MS * 1000L));
 }
 
-/* History may take a sixteenth of the quota, and less as the records leave less room. */
+/* The history may take a sixteenth of the space that the records leave, and at least 1/64 of the quota. */
 static gboolean is_compaction_due(const Upkeep *upkeep)
 {
     const EtcdSpace *space = &upkeep->space;
     int64_t history_bytes = MAX((space->quota_bytes - space->record_bytes) / 16, space->quota_bytes / 64);
     return space->used_bytes - space->record_bytes >= history_bytes ||
-           (upkeep->is_hurried && deadline_passed(upkeep->rests_until));
+           (upkeep->is_hurried && deadline_passed(upkeep->cooldown_until));
 }
 
-static void tidy(void *arg)
+static void reclaim_space(void *arg)
 {
     Upkeep *upkeep = arg;
     g_autoptr(GError) error = NULL;
@@ -239,11 +240,11 @@ static void tidy(void *arg)
     if (!ok || (shrinks && !shrink_files(upkeep, &error)))
         log_warning("make room in etcd: %s", error->message);
     int64_t now = g_get_monotonic_time();
-    if (deadline_passed(upkeep->rests_until))
-        upkeep->rests_until = now + MIN(now - began_at, 30L * G_USEC_PER_SEC);
+    if (deadline_passed(upkeep->cooldown_until))
+        upkeep->cooldown_until = now + MIN(now - began_at, 30L * G_USEC_PER_SEC);
     if (error)
         coro_sleep(FULL_MEASURE_MS);
-    upkeep->is_tidying = FALSE;
+    upkeep->is_reclaiming = FALSE;
 }
 
 static void keep_measuring(void *arg)
@@ -251,12 +252,12 @@ static void keep_measuring(void *arg)
     Upkeep *upkeep = arg;
     Pressure *pressure = members_pressure(upkeep->etcd->members);
     for (;;) {
-        g_autoptr(GError) outage = NULL; /* Other calls report that. */
+        g_autoptr(GError) outage = NULL; /* Other calls to etcd report an outage. */
         size_t written_bytes = pressure->written_bytes;
-        if (measure(upkeep, &outage) && !upkeep->is_tidying &&
+        if (measure(upkeep, &outage) && !upkeep->is_reclaiming &&
             (is_compaction_due(upkeep) || is_shrinking_due(upkeep))) {
-            upkeep->is_tidying = TRUE;
-            coro_spawn(tidy, upkeep);
+            upkeep->is_reclaiming = TRUE;
+            coro_spawn(reclaim_space, upkeep);
         }
         pressure->noticed_bytes = written_bytes + upkeep->space.quota_bytes / 128;
         coro_sleep(BUSY_MEASURE_MS);
@@ -287,21 +288,21 @@ void upkeep_hurry(Upkeep *upkeep)
     upkeep->is_hurried = TRUE;
 }
 
-gboolean upkeep_is_hopeless(const Upkeep *upkeep)
+gboolean upkeep_is_stuck_full(const Upkeep *upkeep)
 {
-    return upkeep->space.is_full && upkeep->revision == upkeep->hopeless_revision;
+    return upkeep->space.is_full && upkeep->revision == upkeep->stuck_revision;
 }
 
-gboolean upkeep_await_room(Upkeep *upkeep)
+gboolean upkeep_await_space(Upkeep *upkeep)
 {
-    int64_t deadline = deadline_in(ROOM_PATIENCE_MS);
+    int64_t deadline = deadline_in(AWAIT_SPACE_TIMEOUT_MS);
     while (upkeep_space(upkeep).is_full)
-        if (upkeep_is_hopeless(upkeep) || !cond_wait(&upkeep->measured, deadline))
+        if (upkeep_is_stuck_full(upkeep) || !cond_wait(&upkeep->measured, deadline))
             return FALSE;
     return TRUE;
 }
 
 void upkeep_try_again(Upkeep *upkeep)
 {
-    upkeep->hopeless_revision = upkeep->rests_until = 0;
+    upkeep->stuck_revision = upkeep->cooldown_until = 0;
 }

@@ -6,24 +6,26 @@
 typedef struct Upkeep Upkeep;
 
 typedef struct {
-    int64_t quota_bytes;  /* etcd's default, until it has been learnt. */
-    int64_t file_bytes;   /* This is what etcd holds against the quota. Only defragmentation lowers it. */
-    int64_t used_bytes;   /* The part of the file that has records or history. */
-    int64_t record_bytes; /* The least that has been used since the last compaction by size. */
-    gboolean is_full;     /* etcd refuses writes. */
+    int64_t quota_bytes; /* This is etcd's default until the real quota is known. */
+    int64_t file_bytes;  /* etcd compares this with the quota. Only defragmentation lowers it. */
+    int64_t used_bytes;  /* The part of the file that has records or history. */
+    /* An estimate of the records alone: the lowest `used_bytes` since the last compaction here. */
+    int64_t record_bytes;
+    gboolean is_full; /* etcd refuses writes. */
 } EtcdSpace;
 
-/* It lives as long as the process. Only a scheduler for which *is_elected is set defragments, unless etcd
- * stays full: then nobody can be elected. */
+/* The upkeep lives as long as the process. A scheduler defragments only while *is_elected is set, or if etcd
+ * stays full, because then no scheduler can be elected. */
 Upkeep *upkeep_start(Etcd *etcd, const gboolean *is_elected);
-/* As last measured. That is every few seconds, and sooner while this process writes much. */
+/* Returns the last measurement. One is taken every few seconds, and more often while this process writes
+ * much. */
 EtcdSpace upkeep_space(const Upkeep *upkeep);
-/* Says that somebody lacks room, so that the room which deletions have freed is found soon. */
+/* Reports that a caller lacks space, so that the space which deletions have freed is reclaimed soon. */
 void upkeep_hurry(Upkeep *upkeep);
 /* Yields, for a bounded time, while etcd is full and defragmentation may still help. FALSE if it stays full.
  */
-gboolean upkeep_await_room(Upkeep *upkeep);
+gboolean upkeep_await_space(Upkeep *upkeep);
 /* Whether etcd is full although it has been compacted and defragmented. */
-gboolean upkeep_is_hopeless(const Upkeep *upkeep);
-/* Says that keys have been deleted from a full etcd, so that another defragmentation may help. */
+gboolean upkeep_is_stuck_full(const Upkeep *upkeep);
+/* Reports that keys have been deleted from a full etcd, so that another defragmentation may help. */
 void upkeep_try_again(Upkeep *upkeep);

@@ -4,8 +4,8 @@
 
 #include "common/base/log.h"
 
-/* Each look renews it. */
-#define STAIN_SECONDS 3600
+/* Each check renews the marker lease. */
+#define MARKER_LEASE_SECONDS 3600
 
 static gboolean check_not_behind(const Watermark *watermark, GError **error)
 {
@@ -39,22 +39,23 @@ static int64_t ask_revision(Members *members, Arena *arena, GError **error)
     return *error ? 0 : page->header->revision;
 }
 
-/* The second look at the revision shows that the lease has not gone to the right etcd. */
-static void stain(Watermark *watermark, Members *members, Arena *arena)
+/* Grants the marker lease. The revision is read again afterwards, to be sure that the lease did not go to the
+ * right etcd. */
+static void grant_marker_lease(Watermark *watermark, Members *members, Arena *arena)
 {
     g_autoptr(GError) outage = NULL;
     Etcd__GrantRequest request = ETCD__GRANT_REQUEST__INIT;
-    request.seconds = STAIN_SECONDS;
+    request.seconds = MARKER_LEASE_SECONDS;
     const Etcd__LeaseTerms *terms = members_send(members, METHOD_GRANT, &request, NULL, arena, &outage);
     if (terms && ask_revision(members, arena, &outage) < watermark->highest && !outage)
-        watermark->stain = terms->id;
+        watermark->marker_lease = terms->id;
 }
 
-static void look_for_return(Watermark *watermark, Members *members, Arena *arena)
+static void check_for_recovery(Watermark *watermark, Members *members, Arena *arena)
 {
     g_autoptr(GError) outage = NULL;
     Etcd__RenewRequest request = ETCD__RENEW_REQUEST__INIT;
-    request.id = watermark->stain;
+    request.id = watermark->marker_lease;
     const Etcd__LeaseTerms *terms =
         request.id ? members_send(members, METHOD_RENEW, &request, NULL, arena, &outage) : NULL;
     if (outage || (terms && terms->seconds > 0))
@@ -62,9 +63,9 @@ static void look_for_return(Watermark *watermark, Members *members, Arena *arena
     if (ask_revision(members, arena, &outage) >= watermark->highest) {
         log_info("etcd has its data again");
         g_clear_pointer(&watermark->problem, g_free);
-        watermark->stain = 0;
+        watermark->marker_lease = 0;
     } else if (!outage) {
-        stain(watermark, members, arena);
+        grant_marker_lease(watermark, members, arena);
     }
 }
 
@@ -75,10 +76,10 @@ gboolean watermark_check(Watermark *watermark, Members *members, GError **error)
         int64_t expected = watermark->highest, revision = ask_revision(members, arena, error);
         return revision && watermark_note(watermark, expected, revision, error);
     }
-    if (!watermark->is_looking) {
-        watermark->is_looking = TRUE;
-        look_for_return(watermark, members, arena);
-        watermark->is_looking = FALSE;
+    if (!watermark->is_checking) {
+        watermark->is_checking = TRUE;
+        check_for_recovery(watermark, members, arena);
+        watermark->is_checking = FALSE;
     }
     return check_not_behind(watermark, error);
 }

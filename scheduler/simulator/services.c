@@ -21,7 +21,7 @@ Services services;
 typedef struct {
     const Etcd__WatchStart *start;
     Arena *arena;
-    GQueue responses; /* That are yet to be sent. */
+    GQueue responses; /* The responses that have not been sent yet. */
     Cond changed;
 } Watch;
 
@@ -124,7 +124,8 @@ static void write_foreign_key(void *is_put)
         operation.delete_ = message_new(arena, &etcd__delete__descriptor);
         operation.delete_->key = FOREIGN_KEY;
     }
-    transact_one(&operation, arena, NULL);
+    g_autoptr(GError) ignored = NULL;
+    transact_one(&operation, arena, &ignored);
 }
 
 void services_fill_etcd(int64_t end)
@@ -170,12 +171,13 @@ static void tell(Watch *watch, Etcd__WatchResponse *response)
 
 static gboolean serve_watch(RpcCall *call, void *unused, GError **error)
 {
-    Watch watch = { ((Etcd__WatchRequest *)rpc_request(call))->start, rpc_arena(call) };
+    Watch watch = { .start = ((Etcd__WatchRequest *)rpc_request(call))->start, .arena = rpc_arena(call) };
     if (!check_up(error))
         return FALSE;
     tell(&watch, database_catch_up(watch.start, watch.arena));
     g_queue_push_tail(&watches, &watch);
-    while (watch.responses.length ? rpc_send(call, g_queue_pop_head(&watch.responses), NULL)
+    g_autoptr(GError) ignored = NULL;
+    while (watch.responses.length ? rpc_send(call, g_queue_pop_head(&watch.responses), &ignored)
                                   : cond_wait(&watch.changed, FOREVER))
         ;
     g_queue_remove(&watches, &watch);
@@ -206,7 +208,8 @@ static void serve_etcd(void *unused)
         { "Status", serve_status },    { "Defragment", serve_defragment },
         { "Alarm", serve_alarm },      { NULL },
     };
-    rpc_serve(&(RpcServerOptions){ ETCD_ADDRESS, .routes = routes }, NULL);
+    g_autoptr(GError) ignored = NULL;
+    rpc_serve(&(RpcServerOptions){ .address = ETCD_ADDRESS, .routes = routes }, &ignored);
 }
 
 static void restart_etcd(void)
@@ -293,10 +296,12 @@ static gboolean list(Store *store, const char *prefix, gboolean folders, GArray 
         gboolean is_listed =
             items->len && g_str_has_prefix(key, g_array_index(items, StoreItem, items->len - 1).key);
         if (!folders)
-            g_array_append_vals(items, &(StoreItem){ g_strdup(key), g_bytes_get_size(g_tree_node_value(at)) },
-                                1);
+            g_array_append_vals(
+                items,
+                &(StoreItem){ .key = g_strdup(key), .size_bytes = g_bytes_get_size(g_tree_node_value(at)) },
+                1);
         else if (slash && !is_listed)
-            g_array_append_vals(items, &(StoreItem){ g_strndup(key, slash + 1 - key) }, 1);
+            g_array_append_vals(items, &(StoreItem){ .key = g_strndup(key, slash + 1 - key) }, 1);
     }
     return travel(NULL, world.current, error);
 }
@@ -306,7 +311,7 @@ GBytes *services_peek(const char *key)
     return g_tree_lookup(objects, key);
 }
 
-/* The real one would bring the real HTTP client with it. */
+/* The real function would link the real S3 client into the simulator. */
 Store *s3_store_open(const char *url, GError **error)
 {
     g_assert_not_reached();
@@ -324,7 +329,7 @@ gboolean __wrap_snapshot_mark(const Vault *vault, const Stored__SnapshotRef *sna
 
 void services_start(void)
 {
-    static Store store = { put, get, remove_object, list };
+    static Store store = { .put = put, .get = get, .remove = remove_object, .list = list };
     services.store = &store;
     objects = g_tree_new_full(text_compare, NULL, g_free, (GDestroyNotify)g_bytes_unref);
     database_start(on_changes);

@@ -2,7 +2,7 @@
 
 #define KEEPALIVE_US (20 * SECONDS)
 #define BREAK_CHANCE 0.001
-#define RECONNECT_CHANCE 0.02 /* While lookups are slow, so that they matter. */
+#define RECONNECT_CHANCE 0.02 /* This applies while lookups are slow, so that they have an effect. */
 #define REPEAT_CHANCE 0.01
 #define LATEST_REPEAT_US (15 * SECONDS)
 
@@ -18,7 +18,8 @@ struct RpcChannel {
     size_t current, steady;
     const char *common_name, *token, *steady_method;
     GQueue calls;
-    int64_t resolved_at; /* Of the lookup for its last connection, or zero if it needs a new one. */
+    /* When the name lookup for its last connection ends, or zero if it needs a new connection. */
+    int64_t resolved_at;
 };
 
 /* One end of an exchange. */
@@ -27,11 +28,11 @@ struct RpcCall {
     RpcCall *peer;
     Process *process;
     GList in_process;
-    int64_t last_arrival; /* Of what it has sent. */
+    int64_t last_arrival; /* When the last packet that this end has sent arrives. */
     gboolean is_closed;
 };
 
-/* Counted. */
+/* Reference counted. */
 typedef struct Exchange {
     RpcCall client, server;
     Arena *arena;
@@ -41,11 +42,11 @@ typedef struct Exchange {
     const RpcServer *target;
     const ProtobufCMethodDescriptor *method;
     int64_t deadline;
-    /* The client's. */
+    /* The client uses these. */
     GQueue responses;
     GError *status;
     Cond changed;
-    /* The server's. */
+    /* The server uses these. */
     Coro *handler;
     void *request, *note;
     const char *caller;
@@ -94,7 +95,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Packet, packet_free)
 /* Takes the message and the status. */
 static void deliver_at(int64_t time, const RpcCall *to, LoopFunc func, GBytes *message, GError *status)
 {
-    Packet packet = { g_rc_box_acquire(to->exchange), message, status };
+    Packet packet = { .exchange = g_rc_box_acquire(to->exchange), .message = message, .status = status };
     world_at(time, to->process, func, g_memdup2(&packet, sizeof packet));
 }
 
@@ -199,13 +200,16 @@ static void on_request(void *arg)
     g_autoptr(Packet) packet = arg;
     Exchange *exchange = packet->exchange;
     Binary bytes = binary_from_bytes(packet->message);
-    exchange->request = message_decode(exchange->arena, exchange->method->input, bytes.data, bytes.len, NULL);
+    g_autoptr(GError) ignored = NULL;
+    exchange->request =
+        message_decode(exchange->arena, exchange->method->input, bytes.data, bytes.len, &ignored);
     coro_spawn(handle, g_rc_box_acquire(exchange));
 }
 
 RpcServer *rpc_serve(const RpcServerOptions *options, GError **error)
 {
-    RpcServer *server = g_memdup2(&(RpcServer){ *options, world.current }, sizeof *server);
+    RpcServer *server =
+        g_memdup2(&(RpcServer){ .options = *options, .process = world.current }, sizeof *server);
     servers = servers ? servers : g_hash_table_new(g_str_hash, g_str_equal);
     g_hash_table_replace(servers, (char *)options->address, server);
     return server;
@@ -275,13 +279,13 @@ void **rpc_note(RpcCall *call)
 RpcChannel *rpc_channel_new(const RpcChannelOptions *options)
 {
     size_t first = between(0, (int64_t)options->endpoint_count - 1);
-    RpcChannel channel = { options->service,
-                           g_new0(char *, options->endpoint_count + 1),
-                           first,
-                           first,
-                           options->tls ? options->tls->cert : NULL,
-                           options->token ? options->token : "",
-                           options->steady_method };
+    RpcChannel channel = { .service = options->service,
+                           .endpoints = g_new0(char *, options->endpoint_count + 1),
+                           .current = first,
+                           .steady = first,
+                           .common_name = options->tls ? options->tls->cert : NULL,
+                           .token = options->token ? options->token : "",
+                           .steady_method = options->steady_method };
     for (size_t i = 0; i < options->endpoint_count; i++)
         channel.endpoints[i] = g_strdup(options->endpoints[i]);
     return g_memdup2(&channel, sizeof channel);
@@ -315,15 +319,22 @@ static Exchange *exchange_new(RpcChannel *channel, const char *method)
     size_t *choice = g_strcmp0(method, channel->steady_method) == 0 ? &channel->steady : &channel->current;
     const RpcServer *target = servers ? g_hash_table_lookup(servers, channel->endpoints[*choice]) : NULL;
     Exchange *exchange = g_rc_box_new0(Exchange);
-    *exchange = (Exchange){ { exchange, &exchange->server, world.current, { exchange } },
-                            { exchange, &exchange->client, target ? target->process : &nobody, { exchange } },
-                            arena_new(),
-                            channel,
-                            { exchange },
-                            *choice,
-                            choice,
-                            target,
-                            protobuf_c_service_descriptor_get_method_by_name(channel->service, method) };
+    *exchange =
+        (Exchange){ .client = { .exchange = exchange,
+                                .peer = &exchange->server,
+                                .process = world.current,
+                                .in_process.data = exchange },
+                    .server = { .exchange = exchange,
+                                .peer = &exchange->client,
+                                .process = target ? target->process : &nobody,
+                                .in_process.data = exchange },
+                    .arena = arena_new(),
+                    .channel = channel,
+                    .in_channel = { exchange },
+                    .endpoint = *choice,
+                    .choice = choice,
+                    .target = target,
+                    .method = protobuf_c_service_descriptor_get_method_by_name(channel->service, method) };
     g_queue_push_tail_link(&exchange->client.process->calls, &exchange->client.in_process);
     g_queue_push_tail_link(&exchange->server.process->calls, &exchange->server.in_process);
     return exchange;
@@ -335,7 +346,7 @@ void wire_slow_lookups(int64_t delay, int64_t end)
     slow_lookups.until = end;
 }
 
-gboolean rpc_channel_is_resolving(const RpcChannel *channel)
+static gboolean is_resolving(const RpcChannel *channel)
 {
     return world.now < channel->resolved_at;
 }
@@ -374,7 +385,7 @@ static void fail_over(const Exchange *exchange, gboolean is_silent)
 {
     RpcChannel *channel = exchange->channel;
     size_t count = g_strv_length(channel->endpoints);
-    if (!rpc_channel_is_resolving(channel))
+    if (!is_resolving(channel))
         channel->resolved_at = 0;
     if (*exchange->choice != exchange->endpoint)
         return;

@@ -7,7 +7,10 @@ from torpor._values import Event
 
 
 class TorporError(Exception):
-    """The base of all that the client raises, but for the OSError of a local file."""
+    """The base of every error that the client raises, except the OSError of a local file."""
+
+    reason: str | None = None
+    """A word such as "rate_limited", if the server has sent one. Unlike the message, it never changes."""
 
 
 class ConfigError(TorporError):
@@ -23,7 +26,7 @@ class NotFound(TorporError):
 
 
 class RunnerReplaced(NotFound):
-    """The handle's runner is gone, and another has its name."""
+    """The handle's runner was deleted, and a newer runner has its name."""
 
 
 class AlreadyExists(TorporError):
@@ -55,7 +58,7 @@ class LimitExceeded(TorporError):
 
 
 class RateLimited(LimitExceeded):
-    """The tenant is past its calls a second, and has stayed so while the client retried."""
+    """The tenant has exceeded its limit of calls a second, also while the client retried."""
 
 
 class Unavailable(TorporError):
@@ -99,16 +102,19 @@ _BY_CODE: dict[str, type[TorporError]] = {
     "FAILED_PRECONDITION": FailedPrecondition, "RESOURCE_EXHAUSTED": LimitExceeded,
     "UNAVAILABLE": Unavailable, "DEADLINE_EXCEEDED": TimedOut,
 }
+_BY_REASON: dict[tuple[str, str | None], type[TorporError]] = {
+    ("RESOURCE_EXHAUSTED", "rate_limited"): RateLimited, ("NOT_FOUND", "runner_replaced"): RunnerReplaced,
+}
 
 
 def from_status(status: grpc.RpcError, endpoint: str) -> TorporError:
     code, message = status.code().name, status.details() or ""
-    if not any(key == "torpor-answered" for key, _ in status.trailing_metadata() or ()):
+    trailers = {key: str(value) for key, value in status.trailing_metadata() or ()}
+    if "torpor-answered" not in trailers:
         message = f"call {endpoint}: {message}"
         if code in ("UNKNOWN", "INTERNAL", "CANCELLED"):  # gRPC has several names for a broken connection.
             code = "UNAVAILABLE"
-    if code == "RESOURCE_EXHAUSTED" and message.endswith(" calls a second"):
-        return RateLimited(message)
-    if code == "NOT_FOUND" and message.endswith(", and another has its name"):
-        return RunnerReplaced(message)
-    return _BY_CODE.get(code, TorporError)(message)
+    reason = trailers.get("torpor-reason")
+    error = _BY_REASON.get((code, reason), _BY_CODE.get(code, TorporError))(message)
+    error.reason = reason
+    return error

@@ -1,16 +1,18 @@
 /** What can go wrong, as types. */
 import type { Event } from "./values.js";
 
-/** The base of all that the client throws, but for the error of a local file and the reason of a signal. */
+/** The base of every error that the client throws, except a local file's error and an abort signal's reason. */
 export class TorporError extends Error {
   override name = this.constructor.name;
+  /** A word such as "rate_limited", if the server has sent one. Unlike the message, it never changes. */
+  reason: string | undefined;
 }
 
 /** The client's config is missing or wrong. */
 export class ConfigError extends TorporError {}
 export class InvalidArgument extends TorporError {}
 export class NotFound extends TorporError {}
-/** The handle's runner is gone, and another has its name. */
+/** The handle's runner was deleted, and a newer runner has its name. */
 export class RunnerReplaced extends NotFound {}
 export class AlreadyExists extends TorporError {}
 export class Unauthenticated extends TorporError {}
@@ -21,7 +23,7 @@ export class RunnerFailed extends FailedPrecondition {}
 /** The work was given up, and the runner is as it was. */
 export class Aborted extends TorporError {}
 export class LimitExceeded extends TorporError {}
-/** The tenant is past its calls a second, and has stayed so while the client retried. */
+/** The tenant has exceeded its limit of calls a second, also while the client retried. */
 export class RateLimited extends LimitExceeded {}
 /** The call may or may not have taken effect. */
 export class Unavailable extends TorporError {}

@@ -18,14 +18,19 @@ const BY_CODE: Partial<Record<status, typeof errors.TorporError>> = {
 /** gRPC has several names for a broken connection. */
 const BROKEN = [status.UNKNOWN, status.INTERNAL, status.CANCELLED];
 
+function typeOf(code: status, reason: string | undefined): typeof errors.TorporError {
+  if (code === status.RESOURCE_EXHAUSTED && reason === "rate_limited") return errors.RateLimited;
+  if (code === status.NOT_FOUND && reason === "runner_replaced") return errors.RunnerReplaced;
+  return BY_CODE[code] ?? errors.TorporError;
+}
+
 export function fromStatus({ code, details, metadata }: ServiceError, endpoint: string): errors.TorporError {
+  // grpc-js reports a request that it cannot encode as INTERNAL, and only its text says so.
   if (details.startsWith("Request message serialization failure")) return new errors.InvalidArgument(details);
   if (!metadata.get("torpor-answered").length) {
     details = `call ${endpoint}: ${details}`;
     if (BROKEN.includes(code)) code = status.UNAVAILABLE;
   }
-  if (code === status.RESOURCE_EXHAUSTED && details.endsWith(" calls a second")) return new errors.RateLimited(details);
-  if (code === status.NOT_FOUND && details.endsWith(", and another has its name"))
-    return new errors.RunnerReplaced(details);
-  return new (BY_CODE[code] ?? errors.TorporError)(details);
+  const reason = metadata.get("torpor-reason")[0]?.toString();
+  return Object.assign(new (typeOf(code, reason))(details), { reason });
 }

@@ -1,4 +1,4 @@
-#include "common/policy/reach.h"
+#include "common/policy/egress_policy.h"
 
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -8,7 +8,7 @@
     {                                                                                                        \
         (Address)(a) << 24 | (b) << 16 | (c) << 8 | (d), bits                                                \
     }
-#define RANGES(array) ((Ranges){ array, G_N_ELEMENTS(array) })
+#define RANGES(array) ((Ranges){ .list = array, .count = G_N_ELEMENTS(array) })
 
 static Range forbidden[] = {
     RANGE(0, 0, 0, 0, 8),
@@ -28,21 +28,21 @@ static Range private[] = {
 
 static gboolean parse_ranges(char *const *texts, size_t count, Ranges *ranges, Arena *arena, GError **error)
 {
-    *ranges = (Ranges){ arena_array(arena, Range, count), count };
+    *ranges = (Ranges){ .list = arena_array(arena, Range, count), .count = count };
     for (size_t i = 0; i < count; i++)
         if (!range_parse(texts[i], &ranges->list[i], error))
             return FALSE;
     return TRUE;
 }
 
-gboolean reach_init(Reach *reach, const Config__Egress *config, Arena *arena, GError **error)
+gboolean egress_policy_init(EgressPolicy *policy, const Config__Egress *config, Arena *arena, GError **error)
 {
-    *reach = (Reach){ 0 };
+    *policy = (EgressPolicy){ 0 };
     if (!config)
         return TRUE;
-    if (!parse_ranges(config->allow_private, config->n_allow_private, &reach->allowed_private, arena, error))
+    if (!parse_ranges(config->allow_private, config->n_allow_private, &policy->allowed_private, arena, error))
         return fail_in(error, "allow_private: ");
-    return parse_ranges(config->deny, config->n_deny, &reach->denied, arena, error) ||
+    return parse_ranges(config->deny, config->n_deny, &policy->denied, arena, error) ||
            fail_in(error, "deny: ");
 }
 
@@ -54,27 +54,27 @@ static gboolean is_within(Ranges ranges, Range part)
     return FALSE;
 }
 
-gboolean reach_is_forbidden(Range range)
+gboolean egress_policy_is_forbidden(Range range)
 {
     return is_within(RANGES(forbidden), range);
 }
 
-const char *reach_refusal(const Reach *reach, Range range, gboolean is_own)
+const char *egress_policy_refusal(const EgressPolicy *policy, Range range, gboolean is_own)
 {
-    if (reach_is_forbidden(range))
+    if (egress_policy_is_forbidden(range))
         return "the address is loopback, link-local or reserved, and never reachable";
-    if (is_within(reach->denied, range))
+    if (is_within(policy->denied, range))
         return "the operator denies the address";
-    if (is_within(reach->allowed_private, range))
+    if (is_within(policy->allowed_private, range))
         return NULL;
     if (is_within(RANGES(private), range))
         return "the address is private, and not in the operator's allow_private";
     return is_own ? "the address is the host's own, and not in the operator's allow_private" : NULL;
 }
 
-GArray *reach_boundaries(const Reach *reach)
+GArray *egress_policy_boundaries(const EgressPolicy *policy)
 {
-    const Ranges all[] = { RANGES(forbidden), RANGES(private), reach->allowed_private, reach->denied };
+    const Ranges all[] = { RANGES(forbidden), RANGES(private), policy->allowed_private, policy->denied };
     GArray *boundaries = g_array_new(FALSE, FALSE, sizeof(Range));
     for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
         g_array_append_vals(boundaries, all[i].list, all[i].count);
@@ -86,7 +86,7 @@ static Address address_in(const struct sockaddr *address)
     return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr);
 }
 
-/* If the addresses cannot be listed, any may be this host's. */
+/* If this host's addresses cannot be listed, every address counts as one of them. */
 static gboolean is_own(Address address)
 {
     static struct ifaddrs *own;
@@ -108,7 +108,7 @@ static gboolean is_own(Address address)
     return FALSE;
 }
 
-const char *reach_vet(const Reach *reach, Address address)
+const char *egress_policy_check_address(const EgressPolicy *policy, Address address)
 {
-    return reach_refusal(reach, range_of(address), is_own(address));
+    return egress_policy_refusal(policy, range_of(address), is_own(address));
 }

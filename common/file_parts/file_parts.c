@@ -1,9 +1,9 @@
-#include "common/parts/parts.h"
+#include "common/file_parts/file_parts.h"
 
 #include "common/base/text.h"
 #include "proto/limits.h"
 
-#define PARCEL_BYTES (768 * KIB)
+#define BATCH_BYTES (768 * KIB)
 
 static Binary copy_binary(const void *data, size_t size, Arena *arena)
 {
@@ -37,50 +37,49 @@ char *path_from_binary(Binary path, Arena *arena, GError **error)
 gboolean entry_from_info(FileEntry *entry, const Api__FileInfo *info, Arena *arena, GError **error)
 {
     *entry = (FileEntry){ .kind = info->kind,
-                          info->permissions_case ? info->mode & ALLPERMS : NO_MODE,
-                          info->uid,
-                          info->gid,
-                          info->size_bytes,
-                          info->modify_time_ns };
+                          .mode = info->permissions_case ? info->mode & ALLPERMS : NO_MODE,
+                          .uid = info->uid,
+                          .gid = info->gid,
+                          .size_bytes = info->size_bytes,
+                          .modify_time_ns = info->modify_time_ns };
     return (entry->path = path_from_binary(info->path, arena, error)) &&
            (entry->target = path_from_binary(info->target, arena, error));
 }
 
-static Api__FilePart *add_part(Parcel *parcel)
+static Api__FilePart *add_part(FilePartBatch *batch)
 {
-    parcel->arena = parcel->arena ? parcel->arena : arena_new();
-    parcel->size_bytes += sizeof(Api__FileInfo);
-    return message_append(parcel->arena, parcel, parts,
-                          message_new(parcel->arena, &api__file_part__descriptor));
+    batch->arena = batch->arena ? batch->arena : arena_new();
+    batch->size_bytes += sizeof(Api__FileInfo);
+    return message_append(batch->arena, batch, parts, message_new(batch->arena, &api__file_part__descriptor));
 }
 
-void parcel_add_entry(Parcel *parcel, const FileEntry *entry)
+void file_part_batch_add_entry(FilePartBatch *batch, const FileEntry *entry)
 {
-    Api__FilePart *part = add_part(parcel);
-    part->info = info_from_entry(entry, parcel->arena);
-    parcel->size_bytes += part->info->path.len + part->info->target.len;
+    Api__FilePart *part = add_part(batch);
+    part->info = info_from_entry(entry, batch->arena);
+    batch->size_bytes += part->info->path.len + part->info->target.len;
 }
 
-void parcel_add_data(Parcel *parcel, const void *data, size_t size)
+void file_part_batch_add_data(FilePartBatch *batch, const void *data, size_t size)
 {
-    Api__FilePart *last = parcel->n_parts ? parcel->parts[parcel->n_parts - 1] : NULL;
-    last = last && last->info && !last->data.len ? last : add_part(parcel);
-    last->data = copy_binary(data, size, parcel->arena);
-    parcel->size_bytes += size;
+    Api__FilePart *last = batch->n_parts ? batch->parts[batch->n_parts - 1] : NULL;
+    last = last && last->info && !last->data.len ? last : add_part(batch);
+    last->data = copy_binary(data, size, batch->arena);
+    batch->size_bytes += size;
 }
 
-gboolean parcel_is_full(const Parcel *parcel)
+gboolean file_part_batch_is_full(const FilePartBatch *batch)
 {
-    return parcel->size_bytes >= PARCEL_BYTES;
+    return batch->size_bytes >= BATCH_BYTES;
 }
 
-void parcel_clear(Parcel *parcel)
+void file_part_batch_clear(FilePartBatch *batch)
 {
-    g_clear_pointer(&parcel->arena, arena_free);
-    *parcel = (Parcel){ 0 };
+    g_clear_pointer(&batch->arena, arena_free);
+    *batch = (FilePartBatch){ 0 };
 }
 
-ErrorCode code_of_cause(int cause)
+ErrorCode error_code_of_errno(int cause)
 {
     switch (cause) {
     case ENOENT:
@@ -101,5 +100,5 @@ ErrorCode code_of_cause(int cause)
 gboolean fail_with_fault(GError **error, const Fault *fault)
 {
     g_autofree char *text = text_printable(fault->text, strlen(fault->text));
-    return fail(error, code_of_cause(fault->cause), "%s", text);
+    return fail(error, error_code_of_errno(fault->cause), "%s", text);
 }
