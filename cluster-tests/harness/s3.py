@@ -1,15 +1,14 @@
-"""A real MinIO on loopback, behind a proxy that can inject faults."""
+"""A real S3 server on loopback, behind a proxy that can inject faults."""
 import contextlib
 import http.client
 import http.server
-import os
 import re
 import socket
 import subprocess
 import threading
 import types
 
-from harness import until
+from harness import ceph, until
 
 USER, PASSWORD, BUCKET, REGION = "torpor-tests", "not-a-real-secret", "fleet", "eu-test-1"
 SERVER_PORT, PROXY_PORT = 9000, 9001
@@ -60,16 +59,8 @@ class S3:
         self.requests = []
 
     def open(self):
-        self.folder.mkdir()
-        server = subprocess.Popen(
-            ["minio", "server", "--quiet", "--address", f"127.0.0.1:{SERVER_PORT}", "--certs-dir",
-             self.folder / "certs", self.folder / "data"], stdout=subprocess.DEVNULL,
-            env={"PATH": os.environ["PATH"], "HOME": str(self.folder), "MINIO_ROOT_USER": USER,
-                 "MINIO_ROOT_PASSWORD": PASSWORD, "MINIO_SITE_REGION": REGION, "MINIO_DOMAIN": "localhost",
-                 "MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_API_ODIRECT": "off"})
-        self.undo.callback(server.wait)
-        self.undo.callback(server.kill)
-        until(lambda: self.curl("s3", BUCKET, "-X", "PUT").returncode == 0, "MinIO")
+        self.undo.enter_context(ceph.serving(self.folder, SERVER_PORT, USER, PASSWORD))
+        until(lambda: self.curl("s3", BUCKET, "-X", "PUT").returncode == 0, "Ceph's S3 gateway")
         self.serve(PROXY_PORT, self.relay)
 
     def serve(self, port, answer):
@@ -89,7 +80,8 @@ class S3:
         return re.findall("<Key>(.*?)</Key>", self.curl("s3", f"{BUCKET}?list-type=2").stdout)
 
     def temporary_keys(self):
-        answer = self.curl("sts", "", "--data", "Action=AssumeRole&Version=2011-06-15").stdout
+        form = f"Action=AssumeRole&Version=2011-06-15&RoleArn={ceph.ROLE_ARN}&RoleSessionName=tests"
+        answer = self.curl("sts", "", "--data", form).stdout
         return [re.search(f"<{name}>(.*?)<", answer)[1]
                 for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")]
 
