@@ -2,10 +2,10 @@
  * no program has to read a message. It travels in the trailer "torpor-reason".
  *
  * These values are part of the API: add to them, but never change one. A value has only the characters a-z,
- * 0-9 and '_', and at most LIMIT_REASON_BYTES of them. */
+ * 0-9 and '_', and at most LIMIT_ERROR_REASON_BYTES of them. */
 #pragma once
 
-#define LIMIT_REASON_BYTES 63
+#define LIMIT_ERROR_REASON_BYTES 63
 
 /* RESOURCE_EXHAUSTED: the tenant has made too many calls this second. The call had no effect, and the same
  * call succeeds after a pause. */

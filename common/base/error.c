@@ -4,7 +4,7 @@
 
 /* GLib allocates this beside each error of our domain, zeroed, and has it copied with the error. */
 typedef struct {
-    char reason[LIMIT_REASON_BYTES + 1];
+    char reason[LIMIT_ERROR_REASON_BYTES + 1];
 } TorporErrorPrivate;
 
 static void torpor_error_private_init(TorporErrorPrivate *details)
@@ -60,7 +60,7 @@ void error_recode(GError **error, ErrorCode code)
 void error_set_reason(GError **error, const char *reason)
 {
     size_t length = reason ? strspn(reason, "abcdefghijklmnopqrstuvwxyz0123456789_") : 0;
-    if (!error || !*error || !length || length > LIMIT_REASON_BYTES || reason[length])
+    if (!error || !*error || !length || length > LIMIT_ERROR_REASON_BYTES || reason[length])
         return;
     error_recode(error, error_code(*error));
     memmove(torpor_error_get_private(*error)->reason, reason, length + 1);

@@ -26,7 +26,7 @@ static void test_an_error_of_another_library_can_get_a_reason(void **state)
 static void test_a_malformed_reason_from_a_peer_is_dropped(void **state)
 {
     g_autoptr(GError) cause = NULL;
-    g_autofree char *too_long = g_strnfill(LIMIT_REASON_BYTES + 1, 'a');
+    g_autofree char *too_long = g_strnfill(LIMIT_ERROR_REASON_BYTES + 1, 'a');
     const char *malformed[] = { "", "two words", "line\n", too_long };
     error_set(&cause, ERR_INVALID, "refused");
     for (size_t i = 0; i < G_N_ELEMENTS(malformed); i++) {

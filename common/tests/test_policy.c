@@ -81,7 +81,7 @@ static void test_a_bad_rule_is_refused_with_the_cause(void **state)
         assert_fails(rule_parse(cases[i][0], &rule, &error), ERR_INVALID, cases[i][1]);
 }
 
-static Reach reach_of(char *allowed, char *denied)
+static EgressPolicy policy_of(char *allowed, char *denied)
 {
     Config__Egress config = CONFIG__EGRESS__INIT;
     config.allow_private = &allowed;
@@ -99,7 +99,8 @@ static void test_no_config_opens_link_local_or_metadata_addresses(void **state)
                                 "168.63.129.16",   "192.0.0.192",   "127.0.0.1",
                                 "0.0.0.0",         "224.0.0.1",     "255.255.255.255" };
     for (size_t i = 0; i < G_N_ELEMENTS(addresses); i++) {
-        EgressPolicy everything = reach_of("0.0.0.0/0", NULL), exactly = reach_of((char *)addresses[i], NULL);
+        EgressPolicy everything = policy_of("0.0.0.0/0", NULL),
+                     exactly = policy_of((char *)addresses[i], NULL);
         assert_non_null(strstr(egress_policy_refusal(&everything, range(addresses[i]), FALSE), "never"));
         assert_non_null(strstr(egress_policy_refusal(&exactly, range(addresses[i]), TRUE), "never"));
         assert_null(egress_policy_refusal(&everything, range("169.255.0.1"), TRUE));
@@ -108,7 +109,7 @@ static void test_no_config_opens_link_local_or_metadata_addresses(void **state)
 
 static void test_private_and_own_addresses_need_the_operator(void **state)
 {
-    EgressPolicy closed = reach_of(NULL, NULL), opened = reach_of("10.20.0.0/16", "10.20.9.0/24");
+    EgressPolicy closed = policy_of(NULL, NULL), opened = policy_of("10.20.0.0/16", "10.20.9.0/24");
     const char *private[] = { "10.20.0.1", "172.31.255.255", "192.168.0.1", "100.64.0.1" };
     for (size_t i = 0; i < G_N_ELEMENTS(private); i++)
         assert_non_null(strstr(egress_policy_refusal(&closed, range(private[i]), FALSE), "allow_private"));
@@ -123,7 +124,7 @@ static void test_private_and_own_addresses_need_the_operator(void **state)
 static void test_the_boundaries_give_every_address_its_verdict(void **state)
 {
     g_autoptr(GRand) chance = g_rand_new_with_seed(1);
-    EgressPolicy reach = reach_of("8.0.0.0/5", "10.128.0.0/9");
+    EgressPolicy reach = policy_of("8.0.0.0/5", "10.128.0.0/9");
     g_autoptr(GArray) boundaries = egress_policy_boundaries(&reach);
     for (int round = 0; round < 20000; round++) {
         Address near = g_array_index(boundaries, Range, g_rand_int_range(chance, 0, boundaries->len)).base;
