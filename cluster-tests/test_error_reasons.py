@@ -38,7 +38,9 @@ def test_a_rate_limit_has_a_reason_and_a_quota_of_runners_has_none(cluster, gene
         token = yaml.safe_load(cluster.tenant(tenant, quota=quota).config.read_text())["token"]
         with stubs.open_channel(cluster, token=token) as channel:
             create = services.TorporStub(channel).CreateRunnerInstance
-            return failure_of(create, pb.CreateRunnerInstanceRequest(name="a"))
+            failure = failure_of(create, pb.CreateRunnerInstanceRequest(name="a"))
+        cluster.tenant(tenant)  # Without the quota, the harness can clean up.
+        return failure
 
     code, reason, message = failure_for("slow", calls_per_second=0)
     assert (code, reason) == ("RESOURCE_EXHAUSTED", "rate_limited")

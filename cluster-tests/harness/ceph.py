@@ -7,6 +7,8 @@ import uuid
 
 from harness import PATIENCE_S
 
+# The gateway takes any other host name in a request for the name of a bucket.
+HOST_NAMES = ["localhost", "s3.test"]
 ROLE = "everything"
 ROLE_ARN = f"arn:aws:iam:::role/{ROLE}"
 
@@ -37,9 +39,10 @@ osd pool default pgp num = 1
 osd crush chooseleaf type = 0
 rgw data = {folder}
 rgw frontends = beast endpoint=127.0.0.1:{port} tcp_nodelay=1
-rgw dns name = localhost
 rgw thread pool size = 32
 rgw s3 auth use sts = true
+# Only the first of these gets to say why a request is refused.
+rgw s3 auth order = local, sts
 rgw sts key = not-a-secret-key
 """
 
@@ -55,9 +58,11 @@ def serving(folder, port, user, password):
     (folder / "ceph.conf").write_text(CONFIG.format(cluster_id=uuid.uuid4(), folder=folder, port=port))
     env = {"PATH": os.environ["PATH"], "CEPH_CONF": str(folder / "ceph.conf")}
 
-    def run(*words):
-        result = subprocess.run(words, env=env, capture_output=True, text=True, timeout=PATIENCE_S)
+    def run(*words, stdin=""):
+        result = subprocess.run(words, input=stdin, env=env, capture_output=True, text=True,
+                                timeout=PATIENCE_S)
         assert result.returncode == 0, f"{words}: {result.stderr}"
+        return result.stdout
 
     def start(*words):
         daemon = subprocess.Popen([*words, "-f"], env=env, stdout=subprocess.DEVNULL)
@@ -72,6 +77,8 @@ def serving(folder, port, user, password):
         start("ceph-osd", "--id", "0")
         run("radosgw-admin", "user", "create", "--uid", user, "--display-name", user, "--access-key", user,
             "--secret", password)
+        zone_group = json.loads(run("radosgw-admin", "zonegroup", "get"))
+        run("radosgw-admin", "zonegroup", "set", stdin=json.dumps({**zone_group, "hostnames": HOST_NAMES}))
         start("radosgw")
         run("radosgw-admin", "role", "create", "--role-name", ROLE, "--assume-role-policy-doc",
             policy(Principal={"AWS": [f"arn:aws:iam:::user/{user}"]}, Action=["sts:AssumeRole"]))
