@@ -11,7 +11,7 @@
 #include "common/loop/sync.h"
 #include "common/store/backend.h"
 
-/* A delete removes the folders that it empties, also from under a put. */
+/* A delete removes the folders that it empties, even while a put is about to use them. */
 #define PUT_ATTEMPTS 5
 /* A folder that hangs, as one on NFS can, must leave threads of the pool for the daemon's other work. */
 #define JOBS_AT_ONCE 16
@@ -36,7 +36,8 @@ typedef struct {
     BlockingFunc func;
 } Job;
 
-/* If the folder is gone, as when a file system is not mounted, its objects are out of reach and not lost. */
+/* If the folder is missing, as when a file system is not mounted, its objects are unavailable and not
+ * lost. */
 static gboolean check_root(const char *root, GError **error)
 {
     return g_file_test(root, G_FILE_TEST_IS_DIR) ||
@@ -116,9 +117,9 @@ static gboolean list_files(void *arg, GError **error)
     for (FTSENT *entry; (entry = fts_read(walk));) {
         gboolean is_folder = entry->fts_info == FTS_D && entry->fts_level == 1;
         if (job->folders ? is_folder : entry->fts_info == FTS_F) {
-            StoreItem item = { g_strconcat(entry->fts_path + strlen(job->root) + 1, is_folder ? "/" : "",
-                                           NULL),
-                               is_folder ? 0 : entry->fts_statp->st_size };
+            StoreItem item = { .key = g_strconcat(entry->fts_path + strlen(job->root) + 1,
+                                                  is_folder ? "/" : "", NULL),
+                               .size_bytes = is_folder ? 0 : entry->fts_statp->st_size };
             g_array_append_val((GArray *)job->result, item);
             fts_set(walk, entry, FTS_SKIP);
         } else if (entry->fts_errno && entry->fts_errno != ENOENT) {
@@ -142,8 +143,8 @@ static gboolean check_free_space(void *arg, GError **error)
                 (unsigned)(reserve >> 20));
 }
 
-/* An agent is root, and a scheduler is not. So root acts as the folder's owner, who can then read what it
- * writes, and cannot lead it astray with a link. These ids are the thread's own. */
+/* A node agent runs as root, and a scheduler does not. So root acts as the folder's owner: the owner can then
+ * read what root writes, and cannot redirect root with a link. The change affects only this thread. */
 static gboolean run_as_owner(void *arg, GError **error)
 {
     const Job *job = arg;
@@ -155,7 +156,7 @@ static gboolean run_as_owner(void *arg, GError **error)
     gboolean ok = job->func(arg, error);
     setfsuid(0);
     setfsgid(getegid());
-    prctl(PR_SET_DUMPABLE, 0); /* A change of ids sets it to the system's default. */
+    prctl(PR_SET_DUMPABLE, 0); /* Changing the ids resets this flag to the system's default. */
     return ok;
 }
 
