@@ -3,7 +3,7 @@ torpor_module(setup setup shell store policy)
 torpor_module(local local setup)
 torpor_module(importer importer rootfs http crypto)
 torpor_module(doctor doctor setup wire)
-torpor_module(commands commands/* shell policy bundle parts importer)
+torpor_module(commands commands/* shell policy bundle file_parts importer)
 torpor_program(torpor-full full commands doctor local)
 
 # The linker leaves out the commands that front/main.c does not name, and the libraries that only those need.

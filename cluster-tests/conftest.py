@@ -9,16 +9,18 @@ import pytest
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 pytest.register_assert_rewrite("harness")
 
-from harness import IS_SANITIZED, host_disk, machine, stubs, until  # noqa: E402
+from harness import IS_SANITIZED, machine, until  # noqa: E402
+from harness.clients import stubs  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
-from harness.images import Registry  # noqa: E402
-from harness.internet import NETWORK, Internet  # noqa: E402
+from harness.faults import host_disk  # noqa: E402
+from harness.measuring.workload import make_archive  # noqa: E402
 from harness.regions import await_link, region  # noqa: E402
 from harness.releases import App  # noqa: E402
-from harness.s3 import S3  # noqa: E402
-from harness.workload import make_archive  # noqa: E402
+from harness.servers.images import Registry  # noqa: E402
+from harness.servers.internet import NETWORK, Internet  # noqa: E402
+from harness.servers.s3 import S3  # noqa: E402
 
-collect_ignore = [] if IS_SANITIZED else ["test_failpoints.py", "test_handover.py"]
+collect_ignore = [] if IS_SANITIZED else ["faults/test_failpoints.py", "faults/test_handover.py"]
 
 
 @pytest.fixture(scope="session", autouse=True)

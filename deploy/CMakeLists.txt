@@ -26,5 +26,5 @@ install(FILES prometheus/alerts.yaml DESTINATION share/torpor/prometheus)
 
 install(DIRECTORY ../proto/torpor/v1 DESTINATION include/torpor)
 install(DIRECTORY ../examples/tally DESTINATION share/torpor/examples PATTERN __pycache__ EXCLUDE)
-install(FILES ../README.md DESTINATION share/doc/torpor)
+install(FILES ../README.md ../CHANGELOG.md DESTINATION share/doc/torpor)
 install(DIRECTORY ../docs DESTINATION share/doc/torpor)

@@ -36,6 +36,7 @@ torpor_wrap(fuzzing_vault INTERFACE loop_offload)
 foreach(name dns frames http mask meter sniff)
   torpor_fuzzer(${name} inspect)
 endforeach()
+torpor_fuzzer(etcd_framing etcd)
 torpor_fuzzer(rule policy)
 torpor_fuzzer(yaml config)
 torpor_fuzzer(transfer transfer base)
@@ -44,11 +45,11 @@ torpor_fuzzer(object fuzzing_vault)
 torpor_fuzzer(map fuzzing_vault snapshot)
 
 torpor_fuzzer(segment fuzzing_vault mailbox)
-torpor_wrap(fuzz_segment PRIVATE vaults_get entry_read entry_peek view_release etcd_read)
+torpor_wrap(fuzz_segment PRIVATE vaults_get runner_read runner_peek view_release etcd_read)
 
-torpor_fuzzer(init visits)
-torpor_wrap(fuzz_init PRIVATE socket_connect cgroup_out_of_memory_kills rpc_arena rpc_receive rpc_send rpc_reply)
+torpor_fuzzer(init calls)
+torpor_wrap(fuzz_init PRIVATE socket_connect sandbox_out_of_memory_kills rpc_arena rpc_receive rpc_send rpc_reply)
 
 torpor_fuzzer(session runner)
-torpor_wrap(fuzz_session PRIVATE socket_connect socket_write link_receive cgroup_out_of_memory_kills log_write
+torpor_wrap(fuzz_session PRIVATE socket_connect socket_write link_receive sandbox_out_of_memory_kills log_write
             rpc_open rpc_receive rpc_call_free rpc_call)

@@ -1,8 +1,9 @@
 /* What torpor-init answers to the calls that go into a sandbox: all that the agent makes of it is a message
  * that a scheduler accepts. The first byte of an input chooses the call, and the rest is the answer. */
 #include "common/base/file.h"
+#include "common/loop/socket.h"
 #include "fuzz/fuzz.h"
-#include "nodeagent/visits/visit.h"
+#include "nodeagent/calls/call.h"
 
 #define KEPT_OUTPUT_BYTES 64
 
@@ -15,7 +16,7 @@ static struct {
 /* ---- In the place of the sandbox and of the scheduler */
 
 typeof(socket_connect) __wrap_socket_connect;
-typeof(cgroup_out_of_memory_kills) __wrap_cgroup_out_of_memory_kills;
+typeof(sandbox_out_of_memory_kills) __wrap_sandbox_out_of_memory_kills;
 typeof(rpc_arena) __wrap_rpc_arena;
 typeof(rpc_receive) __wrap_rpc_receive;
 typeof(rpc_send) __wrap_rpc_send;
@@ -32,7 +33,7 @@ int __wrap_socket_connect(const char *folder, const char *name, int type)
     return ends[0];
 }
 
-uint64_t __wrap_cgroup_out_of_memory_kills(const Cgroups *cgroups, const char *id)
+uint64_t __wrap_sandbox_out_of_memory_kills(const Sandbox *sandbox)
 {
     return 1;
 }
@@ -72,7 +73,7 @@ static gboolean serve(const MessageType *type, GError **error)
     assignment.spec = message_new(call.arena, &api__template__descriptor);
     Cluster__VisitRequest envelope = CLUSTER__VISIT_REQUEST__INIT;
     envelope_put(&envelope, request);
-    return visit_serve(&(Visit){ .folder = "", .assignment = &assignment }, &envelope, error);
+    return call_serve(&(SandboxCall){ .folder = "", .assignment = &assignment }, &envelope, error);
 }
 
 static gboolean await_exit(GError **error)

@@ -2,8 +2,8 @@
  * is whole, its payloads are replayed as they were, and a refusal can be told to the process. */
 #include "common/base/json.h"
 #include "fuzz/fuzz.h"
-#include "nodeagent/runner/dialect.h"
-#include "nodeagent/wire/turns.h"
+#include "nodeagent/runner/framing.h"
+#include "nodeagent/wire/per_input.h"
 
 static json_t *load_line(const GString *line)
 {
@@ -38,12 +38,12 @@ static void check_refusal(const GError *refusal)
 
 static void read_units(const char *mode, Binary rest)
 {
-    const Dialect *dialect = dialect_of(&(Api__Template){ .mode = (char *)mode });
+    const Framing *framing = framing_of(&(Api__Template){ .mode = (char *)mode });
     while (rest.len) {
         g_autoptr(Arena) arena = arena_new();
         g_autoptr(GError) refusal = NULL;
         Line line;
-        size_t size = dialect->take(rest, &line, arena, &refusal);
+        size_t size = framing->take(rest, &line, arena, &refusal);
         g_assert(size <= rest.len && !(size && refusal));
         if (refusal)
             check_refusal(refusal);
@@ -53,7 +53,7 @@ static void read_units(const char *mode, Binary rest)
             g_assert(line.ack && *line.error && g_utf8_validate(line.error, -1, NULL));
         for (size_t i = 0; i < line.n_events; i++)
             check_replay(line.events[i]);
-        size_t early = dialect->take((Binary){ size - 1, rest.data }, &line, arena, &refusal);
+        size_t early = framing->take((Binary){ size - 1, rest.data }, &line, arena, &refusal);
         g_assert(!early && !refusal);
         fuzz_take(&rest, size);
     }
@@ -62,6 +62,6 @@ static void read_units(const char *mode, Binary rest)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     read_units("", (Binary){ size, (uint8_t *)data });
-    read_units(TURN_MODE, (Binary){ size, (uint8_t *)data });
+    read_units(PER_INPUT_MODE, (Binary){ size, (uint8_t *)data });
     return 0;
 }

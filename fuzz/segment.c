@@ -3,7 +3,7 @@
 #include "fuzz/fuzz.h"
 #include "fuzz/vault.h"
 #include "scheduler/mailbox/mailbox.h"
-#include "scheduler/state/vaults.h"
+#include "scheduler/state/encryption/vaults.h"
 
 #define LAST_SEQ 8
 #define ALL_KINDS (~0U)
@@ -11,7 +11,7 @@
 /* ---- In the place of etcd, which has one runner whose whole log is one segment */
 
 typeof(vaults_get) __wrap_vaults_get;
-typeof(entry_read) __wrap_entry_read, __wrap_entry_peek;
+typeof(runner_read) __wrap_runner_read, __wrap_runner_peek;
 typeof(view_release) __wrap_view_release;
 typeof(etcd_read) __wrap_etcd_read;
 
@@ -20,20 +20,20 @@ const Vault *__wrap_vaults_get(Vaults *vaults, const char *tenant, GError **erro
     return fuzz_vault();
 }
 
-View *__wrap_entry_read(Entry *entry, GError **error)
+RunnerView *__wrap_runner_read(RunnerHandle *handle, GError **error)
 {
     static const Stored__Runner runner = { .tenant = "acme", .family = "id", .id = "id" };
     static const Stored__Mailbox mailbox = { .sealed_seq = LAST_SEQ };
-    static View view = { &runner, &mailbox };
+    static RunnerView view = { &runner, &mailbox };
     return &view;
 }
 
-View *__wrap_entry_peek(Entry *entry, GError **error)
+RunnerView *__wrap_runner_peek(RunnerHandle *handle, GError **error)
 {
-    return __wrap_entry_read(entry, error);
+    return __wrap_runner_read(handle, error);
 }
 
-void __wrap_view_release(View *view)
+void __wrap_view_release(RunnerView *view)
 {
 }
 
@@ -55,9 +55,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     fuzz_put("segment", "segment", (Binary){ size, (uint8_t *)data });
     fuzz_put("blob", "blob", binary_from_string("payloads that were too large for etcd"));
-    Region region = { 0 };
-    Entry entry = { &region, "acme", "runner" };
-    g_autoptr(LogReader) reader = log_reader_new(&entry, "id", ALL_KINDS);
+    SchedulerContext context = { 0 };
+    RunnerHandle handle = { &context, "acme", "runner" };
+    g_autoptr(LogReader) reader = log_reader_new(&handle, "id", ALL_KINDS);
     g_autoptr(GError) error = NULL;
     Events events;
     for (uint64_t from = 1, next = 1; next <= LAST_SEQ && log_read(reader, &next, LAST_SEQ, &events, &error);

@@ -8,8 +8,8 @@
 #include "common/base/log.h"
 #include "common/loop/socket.h"
 #include "fuzz/fuzz.h"
-#include "nodeagent/host/link.h"
-#include "nodeagent/wire/turns.h"
+#include "nodeagent/sandbox/link.h"
+#include "nodeagent/wire/per_input.h"
 
 enum {
     RESUMES = 1 << 0,
@@ -38,7 +38,7 @@ struct RpcCall {
 typeof(socket_connect) __wrap_socket_connect;
 typeof(socket_write) __wrap_socket_write;
 typeof(link_receive) __wrap_link_receive, __real_link_receive;
-typeof(cgroup_out_of_memory_kills) __wrap_cgroup_out_of_memory_kills;
+typeof(sandbox_out_of_memory_kills) __wrap_sandbox_out_of_memory_kills;
 typeof(log_write) __wrap_log_write;
 
 int __wrap_socket_connect(const char *folder, const char *name, int type)
@@ -75,7 +75,7 @@ gboolean __wrap_link_receive(Link *link, int64_t deadline, LinkFrame *frame, GEr
     return TRUE;
 }
 
-uint64_t __wrap_cgroup_out_of_memory_kills(const Cgroups *cgroups, const char *id)
+uint64_t __wrap_sandbox_out_of_memory_kills(const Sandbox *sandbox)
 {
     return 1;
 }
@@ -167,14 +167,14 @@ static void run_session(void *arena)
     Stored__Assignment assignment = STORED__ASSIGNMENT__INIT;
     assignment.spec = message_new(arena, &api__template__descriptor);
     assignment.spec->resources = message_new(arena, &api__resources__descriptor);
-    assignment.spec->mode = scene.flags & IS_PER_INPUT ? TURN_MODE : "";
+    assignment.spec->mode = scene.flags & IS_PER_INPUT ? PER_INPUT_MODE : "";
     assignment.spec->swap_timeout_ms = INT32_MAX;
-    Seat seat = { .assignment = &assignment,
-                  .instance = message_new(arena, &cluster__instance__descriptor),
-                  .folder = "",
-                  .grace_ms = INT32_MAX,
-                  .stir = stir,
-                  .commit_with_disk = commit_with_disk };
+    SessionContext seat = { .assignment = &assignment,
+                            .instance = message_new(arena, &cluster__instance__descriptor),
+                            .folder = "",
+                            .grace_ms = INT32_MAX,
+                            .note_activity = stir,
+                            .commit_with_disk = commit_with_disk };
     g_autoptr(Coro) bystander = coro_start(take_turns, NULL);
     g_autoptr(GByteArray) output = g_byte_array_new();
     g_autoptr(GError) error = NULL;
@@ -183,7 +183,7 @@ static void run_session(void *arena)
     if (scene.flags & IS_KILL)
         ok = session_kill(&seat, output, &error);
     else if (scene.flags & IS_TRIAL)
-        ok = session_try(&seat, &(Trial){ &assignment, accept_trial }, &end, &error);
+        ok = session_try(&seat, &(Canary){ &assignment, accept_trial }, &end, &error);
     else
         session_run(&seat, scene.flags & RESUMES);
     g_assert(ok ? !error : error && g_utf8_validate(error->message, -1, NULL));

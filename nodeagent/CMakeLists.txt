@@ -8,7 +8,7 @@ target_include_directories(torpor-init PRIVATE ${PROJECT_BINARY_DIR}/include/tra
 torpor_static_program(torpor-launch launcher wire)
 
 torpor_module(life life base)
-torpor_module(host host wire bundle parts rootfs snapshot)
+torpor_module(host host wire bundle file_parts rootfs snapshot)
 torpor_module(disk disk host ebpf)
 torpor_module(sandbox sandbox disk PkgConfig::seccomp)
 torpor_module(runner runner sandbox rpc)

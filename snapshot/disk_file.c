@@ -4,17 +4,17 @@
 #include <unistd.h>
 
 #include "common/base/file.h"
-#include "common/base/stash.h"
+#include "common/base/object_pool.h"
 
 #define ALIGNMENT_BYTES 4096
 
 /* Buffers are pooled, because glibc does not reuse a freed aligned block for the next one, and its heap
  * would keep growing. */
-static Stash buffers;
+static ObjectPool buffers;
 
 DiskFileBuffer *disk_file_buffer(void)
 {
-    DiskFileBuffer *buffer = stash_take(&buffers);
+    DiskFileBuffer *buffer = object_pool_take(&buffers);
     buffer = buffer ? buffer : aligned_alloc(ALIGNMENT_BYTES, RUN_CHUNKS * CHUNK_BYTES);
     g_assert(buffer);
     return buffer;
@@ -22,7 +22,7 @@ DiskFileBuffer *disk_file_buffer(void)
 
 void disk_file_buffer_release(DiskFileBuffer *buffer)
 {
-    stash_put(&buffers, buffer);
+    object_pool_put(&buffers, buffer);
 }
 
 static size_t next_member(const ChunkSet *set, size_t chunk)

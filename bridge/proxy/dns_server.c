@@ -26,7 +26,8 @@ GArray *dns_server_resolve(BridgeSandbox *sandbox, const char *name, GError **er
     g_autoptr(GArray) addresses = resolver_look_up(name, error);
     const char *refusal = NULL;
     for (guint i = addresses ? addresses->len : 0; i--;) {
-        const char *why = reach_vet(&sandbox->bridge->reach, g_array_index(addresses, Address, i));
+        const char *why =
+            egress_policy_check_address(&sandbox->bridge->reach, g_array_index(addresses, Address, i));
         if (why)
             g_array_remove_index(addresses, i);
         refusal = why ? why : refusal;

@@ -8,6 +8,7 @@
 #include "common/base/file.h"
 #include "common/config/yaml.h"
 #include "common/loop/daemon.h"
+#include "common/loop/socket.h"
 
 static char *config_digest;
 static gboolean only_check;
@@ -18,7 +19,7 @@ static gboolean start(const char *config_path, GError **error)
     static Arena *arena;
     arena = arena_new();
     const Config__Node *config = yaml_read(arena, &config__node__descriptor, config_path, error);
-    if (!config || !reach_init(&bridge.reach, config->egress, arena, error))
+    if (!config || !egress_policy_init(&bridge.reach, config->egress, arena, error))
         return FALSE;
     bridge.descriptor_limit = sysconf(_SC_OPEN_MAX);
     const char *authority = arena_printf(arena, "%s/" BRIDGE_AUTHORITY, config->state_dir);

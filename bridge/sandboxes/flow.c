@@ -77,7 +77,7 @@ gboolean flow_start(BridgeSandbox *sandbox, Address address, uint16_t port, Flow
 
 const char *flow_refusal(const Flow *flow)
 {
-    const char *refusal = reach_vet(&flow->sandbox->bridge->reach, flow->address);
+    const char *refusal = egress_policy_check_address(&flow->sandbox->bridge->reach, flow->address);
     return refusal ? refusal : flow_rule_refusal(flow);
 }
 

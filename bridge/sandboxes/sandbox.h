@@ -3,12 +3,12 @@
 #pragma once
 #include "bridge/wire/channel.h"
 #include "common/outbox/outbox.h"
+#include "common/policy/egress_policy.h"
 #include "common/policy/rate_limiter.h"
-#include "common/policy/reach.h"
 
 /* The state that all sandboxes share. It lives as long as the process. */
 typedef struct {
-    Reach reach;
+    EgressPolicy reach;
     struct Tls *tls;
     struct AllowedMap *allowed;
     Outbox *outbox;

@@ -125,7 +125,7 @@ static gboolean doctor(Cli *cli, GError **error)
 const Command doctor_commands[] = {
     { .name = "doctor",
       .operands = "",
-      .summary = "Check this host's kernel, cgroups and services, and say how to mend them",
+      .summary = "Check this host's kernel, cgroups and services, and say how to fix them",
       .run = doctor,
       .options = OPTIONS({ "dir", "DIR", "Where the host's configs are; by default " SYSTEM_CONFIG_DIR },
                          { "scheduler", "FILE", "A scheduler's config, in place of DIR/scheduler.yaml" },

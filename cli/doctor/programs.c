@@ -1,6 +1,7 @@
 /* Checks that the programs which the daemons run are installed. */
 #include "cli/doctor/checks.h"
 #include "common/base/file.h"
+#include "common/loop/process.h"
 
 static const char *probe_program(const void *name, Arena *arena, GError **error)
 {

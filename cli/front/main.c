@@ -9,6 +9,7 @@
 #include "cli/shell/main.h"
 #include "cli/shell/output.h"
 #include "common/base/file.h"
+#include "common/loop/process.h"
 
 static const Command *const groups[] = {
     runner_commands,  mailbox_commands,  timer_commands,  exec_commands,     file_commands,

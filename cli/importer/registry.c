@@ -168,8 +168,9 @@ static const char *origin_of(const char *url, Arena *arena)
 
 static const char *challenge_of(const Stream *stream)
 {
-    return status_of(stream) == 401 ? http_header(((const Response *)stream)->call, "WWW-Authenticate")
-                                    : NULL;
+    return status_of(stream) == 401
+               ? http_response_header(((const Response *)stream)->call, "WWW-Authenticate")
+               : NULL;
 }
 
 /* Takes ownership of the response to a request for `url`. If a redirect has led to another server that
@@ -233,7 +234,8 @@ static Stream *open_first(Registry *registry, const char *name, GError **error)
 {
     Stream *stream = open_blob(registry, name, TRUE, error);
     if (!error_is(*error, ERR_UNAVAILABLE) || *registry->options->ca_file || registry->options->plain_http ||
-        !g_regex_match_simple(LOOPBACK, registry->host, 0, 0) || strstr((*error)->message, "certificate"))
+        !g_regex_match_simple(LOOPBACK, registry->host, 0, 0) ||
+        error_has_reason(*error, REASON_UNTRUSTED_CERTIFICATE))
         return stream;
     g_clear_error(error);
     registry->scheme = "http";

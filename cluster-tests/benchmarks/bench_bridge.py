@@ -7,8 +7,8 @@ import textwrap
 import pytest
 
 from harness import machine, until
-from harness.crowd import peak_mib
-from harness.internet import OTHER, WEB
+from harness.measuring.crowd import peak_mib
+from harness.servers.internet import OTHER, WEB
 
 ROUNDS, GIB = 5, 1 << 30
 HOST, PORT = "llm.api.test", 9443

@@ -9,10 +9,10 @@ import pytest
 
 from harness import machine, until
 from harness.cluster import TORPOR
-from harness.crowd import peak_mib
-from harness.s3 import SERVER_PORT
-from harness.timing import make_runc, milliseconds
-from harness.workload import TEMPLATE, run, sh, timed
+from harness.measuring.crowd import peak_mib
+from harness.measuring.timing import make_runc, milliseconds
+from harness.measuring.workload import TEMPLATE, run, sh, timed
+from harness.servers.s3 import SERVER_PORT
 
 RUNS, EDIT_RUNS, WARM_WAKES, UNTARS = 3, 7, 30, 5
 EDIT = "while read -r file; do date +%N >>\"$file\"; done <edited"
@@ -85,7 +85,7 @@ def direct_s3(s3):
 
 
 def test_on_s3(direct_s3, cluster, api, pb, folder, archive, results):
-    """is the same with MinIO as the store, on the same cores."""
+    """is the same with Ceph as the store, on the same cores."""
     first_snapshot_and_cold_wake(cluster, api, pb, folder, archive, results)
 
 

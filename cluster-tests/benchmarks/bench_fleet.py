@@ -6,9 +6,9 @@ import time
 import pytest
 
 from harness import until
-from harness.etcd import Etcd
-from harness.talk import FILL, Talk, create, longest_reply
-from harness.timing import milliseconds
+from harness.measuring.talk import FILL, Talk, create, longest_reply
+from harness.measuring.timing import milliseconds
+from harness.servers.etcd import Etcd
 
 DRAINS, LOSSES, LEASE_S, TRAFFIC_S = 5, 3, 5, 240
 

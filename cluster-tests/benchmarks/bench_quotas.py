@@ -4,8 +4,8 @@ import time
 import pytest
 import yaml
 
-from harness.crowd import crowd, each
-from harness.timing import milliseconds
+from harness.measuring.crowd import crowd, each
+from harness.measuring.timing import milliseconds
 
 QUOTA, RESTLESS, CREATES, ROUNDS = 5000, 250, 30, 5
 

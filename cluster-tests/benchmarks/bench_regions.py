@@ -3,9 +3,9 @@ from datetime import datetime
 
 import pytest
 
-from harness.talk import FILL, create, replies_during
-from harness.timing import milliseconds
-from harness.workload import run
+from harness.measuring.talk import FILL, create, replies_during
+from harness.measuring.timing import milliseconds
+from harness.measuring.workload import run
 
 pytestmark = pytest.mark.cluster(regions="a,b", nodes=1)
 CALLS, EXECS, MOVES = 1000, 100, 5

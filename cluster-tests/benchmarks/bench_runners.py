@@ -3,10 +3,10 @@ import json
 import time
 
 from harness import until
-from harness.etcd import Etcd, encode
-from harness.crowd import each
-from harness.timing import make_runc, milliseconds, p99
-from harness.workload import run
+from harness.measuring.crowd import each
+from harness.measuring.timing import make_runc, milliseconds, p99
+from harness.measuring.workload import run
+from harness.servers.etcd import Etcd, encode
 
 STARTS, START_GAP_S = 100, 0.1
 ROUND_TRIPS, WARM_UP = 2000, 5

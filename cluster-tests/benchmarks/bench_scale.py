@@ -7,11 +7,12 @@ import time
 
 import pytest
 
-from harness import stubs, until
+from harness import until
+from harness.clients import stubs
 from harness.cluster import Cluster
-from harness.crowd import cpu_seconds, crowd, daemons, each, kib, resident_mib
-from harness.etcd import Etcd, encode
-from harness.timing import milliseconds
+from harness.measuring.crowd import cpu_seconds, crowd, daemons, each, kib, resident_mib
+from harness.measuring.timing import milliseconds
+from harness.servers.etcd import Etcd, encode
 
 pytestmark = pytest.mark.cluster(nodes=1)
 ECHO = {"code": "echo", "command": ["/opt/runner/echo-runner"]}

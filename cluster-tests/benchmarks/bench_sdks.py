@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from harness import ROOT
-from harness.sdk import installation_fixture  # noqa: F401
+from harness.clients.sdk import installation_fixture  # noqa: F401
 
 TITLES = {"sync": "Python", "asyncio": "asyncio", "typescript": "TypeScript"}
 

@@ -4,7 +4,7 @@ import shutil
 import time
 
 from harness import BUILD
-from harness.timing import make_runc, milliseconds, p99
+from harness.measuring.timing import make_runc, milliseconds, p99
 
 SWAPS, WARM_UP = 100, 4
 # Longer than the snapshot that follows a swap takes to begin and end.

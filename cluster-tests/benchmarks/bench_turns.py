@@ -3,8 +3,8 @@ import contextlib
 
 import pytest
 
-from harness import stubs
-from harness.timing import milliseconds
+from harness.clients import stubs
+from harness.measuring.timing import milliseconds
 from harness.upgrade import MixedCluster, read_releases
 
 TURNS, WRITING_TURNS, WARM_UP = 2000, 200, 5

@@ -9,10 +9,10 @@ import time
 
 from harness import ROOT, machine, until
 from harness.cluster import TORPOR, hear
-from harness.crowd import peak_mib
-from harness.internet import make_certificates
-from harness.timing import configure_runc, milliseconds
-from harness.workload import TEMPLATE, run, sh, timed
+from harness.measuring.crowd import peak_mib
+from harness.measuring.timing import configure_runc, milliseconds
+from harness.measuring.workload import TEMPLATE, run, sh, timed
+from harness.servers.internet import make_certificates
 
 EXECS, WARM_UP, GAP_S, COPIES, BUILDS, STALLED = 100, 5, 0.05, 3, 3, 40
 PORT = 9443

@@ -1,7 +1,7 @@
 import pytest
 
-from harness import performance
-from harness.results import Results
+from harness.measuring import performance
+from harness.measuring.results import Results
 
 PASSED = pytest.StashKey[Results]()
 

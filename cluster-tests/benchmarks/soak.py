@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from harness import machine, until
-from harness.crowd import daemons, each, resident_mib
-from harness.etcd import Etcd
+from harness.measuring.crowd import daemons, each, resident_mib
+from harness.servers.etcd import Etcd
 
 MINUTES, WORKERS = float(os.environ.get("TORPOR_SOAK_MINUTES", 20)), 3
 # Rounds keep this pace, since what is kept for a time depends on the rate.

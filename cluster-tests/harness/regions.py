@@ -7,7 +7,7 @@ import subprocess
 import yaml
 
 from harness import until
-from harness.etcd import Etcd
+from harness.servers.etcd import Etcd
 
 
 def region(cluster, name):

@@ -8,7 +8,7 @@ import yaml
 
 from harness import BUILD, ROOT, machine, until
 from harness.cluster import TORPOR, Cluster
-from harness.etcd import Etcd
+from harness.servers.etcd import Etcd
 
 MATERIAL = ROOT / "cluster-tests/upgrade"
 SCHEDULERS, NODES = ["scheduler-1", "scheduler-2"], ["node-1", "node-2"]

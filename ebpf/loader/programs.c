@@ -33,16 +33,16 @@ static gboolean attach_all(const Programs *programs, const char *cgroup_path, co
 
 /* Writes the operator's egress policy to the map. Ranges from an earlier config stay in the map, and their
  * verdicts are recomputed. */
-static gboolean write_egress_policy(int map, const Reach *reach, GError **error)
+static gboolean write_egress_policy(int map, const EgressPolicy *reach, GError **error)
 {
-    g_autoptr(GArray) ranges = reach_boundaries(reach);
+    g_autoptr(GArray) ranges = egress_policy_boundaries(reach);
     g_array_append_val(ranges, (Range){ 0 });
     struct reach_key key;
     for (const void *last = NULL; bpf_map_get_next_key(map, last, &key) == 0; last = &key)
         g_array_append_val(ranges, ((Range){ .base = ntohl(key.address), .bits = key.bits }));
     for (guint i = 0; i < ranges->len; i++) {
         Range range = g_array_index(ranges, Range, i);
-        uint32_t refused = reach_refusal(reach, range, FALSE) != NULL;
+        uint32_t refused = egress_policy_refusal(reach, range, FALSE) != NULL;
         if (bpf_map_update_elem(map, &(struct reach_key){ .bits = range.bits, .address = htonl(range.base) },
                                 &refused, BPF_ANY) < 0)
             return fail_errno(error, "write the operator's ranges");
@@ -69,7 +69,7 @@ static gboolean find_descriptors(Programs *programs, GError **error)
     return programs->ring || fail_errno(error, "map the ring buffer");
 }
 
-Programs *programs_load(const char *state_dir, const char *cgroup, const Reach *reach, GError **error)
+Programs *programs_load(const char *state_dir, const char *cgroup, const EgressPolicy *reach, GError **error)
 {
     g_autofree char *folder = g_build_filename(state_dir, LAYOUT_FOLDER, NULL);
     g_autofree Programs *programs = g_new0(Programs, 1);

@@ -1,14 +1,14 @@
 /* A node's eBPF programs for egress and auditing, and their maps. They are pinned in the state folder, so
  * they keep enforcing while the node agent is not running. No call yields. */
 #pragma once
-#include "common/policy/reach.h"
+#include "common/policy/egress_policy.h"
 #include "ebpf/loader/layout.h"
 
 typedef struct Programs Programs;
 
 /* Replaces any earlier programs by this release's, and keeps their maps. `cgroup` is the path of the
  * sandboxes' parent cgroup. The result lives as long as the process. */
-Programs *programs_load(const char *state_dir, const char *cgroup, const Reach *reach, GError **error);
+Programs *programs_load(const char *state_dir, const char *cgroup, const EgressPolicy *reach, GError **error);
 
 /* Sets the time on the boot clock after which all new connections are refused. */
 void programs_set_deadline(const Programs *programs, int64_t boot_ms);

@@ -1,5 +1,5 @@
 /* A child of init does the work, so no path of a sandbox is ever followed out here. */
-#include "common/parts/parts.h"
+#include "common/file_parts/file_parts.h"
 #include "nodeagent/calls/call.h"
 
 typedef struct {
@@ -82,11 +82,11 @@ CALL_HANDLER(call_remove_file)
 
 /* ---- Out of the sandbox */
 
-static gboolean add_frame(Parcel *parcel, const LinkFrame *frame, GError **error)
+static gboolean add_frame(FilePartBatch *parcel, const LinkFrame *frame, GError **error)
 {
     WireEntry wire;
     if (frame->type == WIRE_DATA) {
-        parcel_add_data(parcel, frame->body.data, frame->body.len);
+        file_part_batch_add_data(parcel, frame->body.data, frame->body.len);
         return TRUE;
     }
     if (!link_unpack(frame, WIRE_ENTRY, &wire, sizeof wire, error))
@@ -96,22 +96,22 @@ static gboolean add_frame(Parcel *parcel, const LinkFrame *frame, GError **error
     const char *path_end = memchr(path, 0, end - path);
     if (!path_end || !memchr(path_end + 1, 0, end - path_end - 1))
         return fail(error, ERR_UNAVAILABLE, "the sandbox has sent a malformed entry");
-    parcel_add_entry(parcel, &(FileEntry){ .path = path,
-                                           .target = path_end + 1,
-                                           .kind = MIN(wire.kind, ENTRY_SPECIAL),
-                                           .mode = wire.mode & ALLPERMS,
-                                           .uid = wire.uid,
-                                           .gid = wire.gid,
-                                           .size_bytes = wire.size_bytes,
-                                           .modify_time_ns = wire.modify_time_ns });
+    file_part_batch_add_entry(parcel, &(FileEntry){ .path = path,
+                                                    .target = path_end + 1,
+                                                    .kind = MIN(wire.kind, ENTRY_SPECIAL),
+                                                    .mode = wire.mode & ALLPERMS,
+                                                    .uid = wire.uid,
+                                                    .gid = wire.gid,
+                                                    .size_bytes = wire.size_bytes,
+                                                    .modify_time_ns = wire.modify_time_ns });
     return TRUE;
 }
 
 /* Fills the parcel, and returns whether more is to come. */
-static gboolean gather(Link *link, Parcel *parcel, GError **error)
+static gboolean gather(Link *link, FilePartBatch *parcel, GError **error)
 {
-    parcel_clear(parcel);
-    for (LinkFrame frame; !parcel_is_full(parcel);)
+    file_part_batch_clear(parcel);
+    for (LinkFrame frame; !file_part_batch_is_full(parcel);)
         if (!receive(link, FOREVER, &frame, error) || frame.type == WIRE_END ||
             !add_frame(parcel, &frame, error))
             return FALSE;
@@ -125,7 +125,7 @@ CALL_HANDLER(call_read_file)
                     .user = request->user,
                     .path = request->path };
     g_autoptr(Link) link = begin(call, order, error);
-    g_auto(Parcel) parcel = { 0 };
+    g_auto(FilePartBatch) parcel = { 0 };
     Api__ReadFileResponse response = API__READ_FILE_RESPONSE__INIT;
     for (gboolean has_more = link != NULL; has_more && call_send(call, &response, error);) {
         has_more = gather(link, &parcel, error);
@@ -140,7 +140,7 @@ CALL_HANDLER(call_list_files)
     const Api__ListFilesRequest *request = first;
     g_autoptr(Link) link = begin(
         call, (Order){ .wire = { WIRE_FILE_LIST }, .user = request->user, .path = request->path }, error);
-    g_auto(Parcel) parcel = { 0 };
+    g_auto(FilePartBatch) parcel = { 0 };
     for (gboolean has_more = link != NULL; has_more;) {
         Api__ListFilesResponse response = API__LIST_FILES_RESPONSE__INIT;
         has_more = gather(link, &parcel, error);
@@ -160,7 +160,7 @@ CALL_HANDLER(call_stat_file)
                     .user = request->user,
                     .path = request->path };
     g_autoptr(Link) link = begin(call, order, error);
-    g_auto(Parcel) parcel = { 0 };
+    g_auto(FilePartBatch) parcel = { 0 };
     LinkFrame frame;
     return link && receive(link, FOREVER, &frame, error) && link_unpack(&frame, WIRE_ENTRY, NULL, 0, error) &&
            add_frame(&parcel, &frame, error) && call_reply(call, parcel.parts[0]->info);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/base/file.h"
+#include "common/base/record_file.h"
 #include "ebpf/loader/layout.h"
 #include "torpor/stored/v1/records.pb-c.h"
 
@@ -82,16 +83,16 @@ static ChunkSet *add_marks(Stored__DiskNote *note, const ChunkSet *marks, uint64
     return all;
 }
 
-Likeness changes_recall(const char *folder, int disk_file, gboolean *is_clean, Arena *arena)
+DiskBaseline changes_recall(const char *folder, int disk_file, gboolean *is_clean, Arena *arena)
 {
     const Stored__DiskNote *note = load(folder, arena);
     *is_clean = FALSE;
     if (!note->snapshot || note->device || note->change_time_ns != change_time_ns(disk_file))
-        return (Likeness){ NULL };
+        return (DiskBaseline){ NULL };
     g_autofree ChunkSet *dirty = chunks_new(status_of(disk_file).st_size);
     chunks_add(dirty, note->dirty);
     *is_clean = note->clean;
-    return (Likeness){ note->snapshot, arena_copy(arena, dirty, sizeof *dirty + chunks_bits(dirty).len) };
+    return (DiskBaseline){ note->snapshot, arena_copy(arena, dirty, sizeof *dirty + chunks_bits(dirty).len) };
 }
 
 void changes_restart(const char *folder, int disk_file, const Stored__SnapshotRef *base)

@@ -9,7 +9,7 @@
 
 /* The result lasts as long as the arena. *is_clean is set if the disk file can stand for the base as it is.
  */
-Likeness changes_recall(const char *folder, int disk_file, gboolean *is_clean, Arena *arena);
+DiskBaseline changes_recall(const char *folder, int disk_file, gboolean *is_clean, Arena *arena);
 /* The disk file has just been made equal to `base`. With NULL, nothing is known of it. */
 void changes_restart(const char *folder, int disk_file, const Stored__SnapshotRef *base);
 /* Before anything is written to a new device. */

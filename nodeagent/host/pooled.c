@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "common/base/file.h"
+#include "common/base/record_file.h"
 #include "common/loop/loop.h"
 
 /* The arguments and the result of any of the operations. */

@@ -7,6 +7,7 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/loop/process.h"
+#include "common/loop/socket.h"
 #include "nodeagent/network/network_internal.h"
 
 #define START_TIMEOUT_MS 30000
@@ -26,7 +27,7 @@ static void *call_uplink(const Network *network, const char *method, const void 
     return rpc_call(network->uplink, method, request, BORROW_TIMEOUT_MS, arena, error);
 }
 
-static gboolean serve_request(void *arg, Errand *asked, GError **error)
+static gboolean serve_request(void *arg, ChannelRequest *asked, GError **error)
 {
     const Network *network = arg;
     const Wire__Packet *request = asked->request;

@@ -94,8 +94,8 @@ static gboolean build_inside(void *arg, GError **error)
         !add_socket(fds, SOCK_DGRAM, PORT_DNS))
         return fail_errno(error, "listen in the sandbox");
     fds->list[fds->count++] =
-        programs_steer(job->network->programs, namespace, job->slot, fds->list[GUEST_FD_LISTENER], error);
-    return fds->list[GUEST_FD_STEERING] >= 0;
+        programs_steer(job->network->programs, namespace, job->slot, fds->list[SANDBOX_FD_LISTENER], error);
+    return fds->list[SANDBOX_FD_STEERING] >= 0;
 }
 
 gboolean netns_setup(const Network *network, const Sandbox *sandbox, unsigned slot, Descriptors *fds,

@@ -2,6 +2,7 @@
 
 #include "common/base/file.h"
 #include "common/crypto/crypto.h"
+#include "common/loop/process.h"
 #include "ebpf/loader/pins.h"
 #include "nodeagent/network/network_internal.h"
 
@@ -21,8 +22,8 @@ static char *make_config_digest(const Config__Node *config, const char *trust_di
 Network *network_open(const Config__Node *config, const char *config_path, const Host *host, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    Reach reach;
-    if (!reach_init(&reach, config->egress, arena, error)) {
+    EgressPolicy reach;
+    if (!egress_policy_init(&reach, config->egress, arena, error)) {
         g_prefix_error(error, "%s: egress.", config_path);
         return NULL;
     }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/base/file.h"
+#include "common/base/record_file.h"
 #include "common/crypto/crypto.h"
 #include "common/loop/coro.h"
 #include "nodeagent/wire/shares.h"

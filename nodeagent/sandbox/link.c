@@ -6,9 +6,9 @@
 
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/file_parts/file_parts.h"
 #include "common/loop/socket.h"
 #include "common/loop/sync.h"
-#include "common/parts/parts.h"
 
 #define SOCKET_FILE "init.sock"
 #define LIMIT_REFUSAL_BYTES 1024
@@ -114,7 +114,7 @@ gboolean link_receive(Link *link, int64_t deadline, LinkFrame *frame, GError **e
         return header.type != WIRE_REFUSED;
     g_autofree char *reason = text_printable(frame->body.data + sizeof cause,
                                              MIN(frame->body.len - sizeof cause, LIMIT_REFUSAL_BYTES));
-    return fail(error, code_of_cause(cause), "%s", reason);
+    return fail(error, error_code_of_errno(cause), "%s", reason);
 }
 
 gboolean link_unpack(const LinkFrame *frame, WireType type, void *value, size_t size, GError **error)

@@ -9,7 +9,7 @@
 #include "nodeagent/disk/changes.h"
 #include "nodeagent/disk/disk.h"
 #include "proto/limits.h"
-#include "snapshot/image.h"
+#include "snapshot/disk_file.h"
 
 /* The first file reaches into the bitmap's second entry. */
 #define DISK_BYTES (1536 * MIB)
@@ -83,7 +83,7 @@ static void act_at_random(void)
     assert_true(file >= 0);
     off_t offset = 4096L * g_rand_int_range(dice, 0, number ? 512 : LARGE_FILE_BYTES / 4096 - 256);
     size_t length = 4096UL * g_rand_int_range(dice, 1, 64);
-    g_autoptr(ImageBuffer) data = image_buffer();
+    g_autoptr(DiskFileBuffer) data = disk_file_buffer();
     fill(data, length);
     switch (g_rand_int_range(dice, 0, 8)) {
     case 0:
@@ -123,10 +123,10 @@ static Digest *hash_all(void)
     g_autoptr(GError) ignored = NULL;
     auto_fd image = disk_open_for_reading(disk, &ignored);
     g_clear_error(&ignored);
-    g_autofree ChunkSet *data = image_find_data(image, NULL, &(uint64_t){ 0 }, &ignored);
+    g_autofree ChunkSet *data = disk_file_find_data(image, NULL, &(uint64_t){ 0 }, &ignored);
     for (size_t page = 0; page < data->page_count; page++)
-        assert_ok(image_scan_page(image, page, &data->pages[page], note_digest, digests + page * PAGE_CHUNKS,
-                                  &error));
+        assert_ok(disk_file_scan_page(image, page, &data->pages[page], note_digest,
+                                      digests + page * PAGE_CHUNKS, &error));
     return digests;
 }
 
@@ -233,7 +233,7 @@ static void test_a_copy_is_clean_only_after_its_last_snapshot_and_until_it_is_to
         store();
         auto_fd image = detach();
         changes_close(tracker, folder, image, is_last ? &first : NULL);
-        Likeness like = changes_recall(folder, image, &is_clean, testing_arena());
+        DiskBaseline like = changes_recall(folder, image, &is_clean, testing_arena());
         assert_true(snapshot_is(like.base, &first) && is_clean == is_last);
         assert_in_range(chunks_count(like.dirty), 1, 8);
         if (is_last) {

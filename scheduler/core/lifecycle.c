@@ -156,8 +156,10 @@ gboolean lifecycle_apply(Stored__Runner *runner, const Trigger *trigger, GError 
     default:
         break;
     }
-    if (trigger->problem)
+    if (trigger->problem) {
         runner->problem = (char *)trigger->problem;
+        runner->problem_reason = trigger->problem_reason ? (char *)trigger->problem_reason : "";
+    }
     runner->state = next_state[runner->state][trigger->kind];
     /* A runner that has hibernated in order to move is locked at once, or the next input would wake it here.
      */

@@ -11,9 +11,6 @@
 #define STATE_FAILED API__RUNNER_STATE__RUNNER_STATE_FAILED
 #define STATE_DELETING API__RUNNER_STATE__RUNNER_STATE_DELETING
 
-/* The beginning of the `problem` of a runner that more nodes would not help. */
-#define QUOTA_PROBLEM "its tenant is at its quota of"
-
 typedef enum {
     /* What callers ask for. */
     TRIGGER_WAKE, /* Wakes it on `node`, if that is set. */
@@ -37,7 +34,7 @@ typedef enum {
 typedef struct {
     TriggerKind kind;
     uint64_t epoch, hibernation;
-    const char *node, *problem;
+    const char *node, *problem, *problem_reason;
     const Stored__Snapshot *snapshot;
     /* For TRIGGER_HIBERNATE: the node calls the hibernation off if the runner is handling an input. */
     gboolean spares_input;

@@ -2,8 +2,9 @@
 
 #include "common/base/text.h"
 #include "common/policy/credential.h"
+#include "common/policy/egress_policy.h"
+#include "common/policy/label.h"
 #include "common/policy/load.h"
-#include "common/policy/reach.h"
 #include "proto/limits.h"
 
 #define LIMIT_TEMPLATE_BYTES (64 * KIB)
@@ -122,7 +123,7 @@ static gboolean add_rules(GPtrArray *list, char *const *texts, size_t count, GPt
         if (!rule_parse(texts[i], &rule, error))
             return fail_in(error, "egress: ");
         g_autofree char *text = rule_format(&rule);
-        if (rule.kind == RULE_RANGE && reach_is_forbidden(rule.range))
+        if (rule.kind == RULE_RANGE && egress_policy_is_forbidden(rule.range))
             return fail(error, ERR_INVALID,
                         "egress: %s is loopback, link-local or reserved, and never reachable", text);
         if (!g_ptr_array_find_with_equal_func(list, text, g_str_equal, NULL) &&

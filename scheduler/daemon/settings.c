@@ -89,7 +89,7 @@ gboolean settings_load(Scheduler *scheduler, Config__Scheduler *config, Keyring 
         return FALSE;
     if (!keyring_load(keyring, config->master_key_file, error))
         return fail_in(error, "master_key_file: ");
-    if (!reach_init(&context->reach, config->egress, arena, error))
+    if (!egress_policy_init(&context->reach, config->egress, arena, error))
         return fail_in(error, "egress.");
     if (!(context->store = store_open(config->store, error)))
         return fail_in(error, "store: ");

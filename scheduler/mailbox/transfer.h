@@ -1,5 +1,5 @@
-/* Sends a moving runner's inbox, log, timers and receipts to another region in batches (Parcel on the wire),
- * and takes them in there. Calls that take an error yield. */
+/* Sends a moving runner's inbox, log, timers and receipts to another region in batches (FilePartBatch on the
+ * wire), and takes them in there. Calls that take an error yield. */
 #pragma once
 #include "scheduler/mailbox/mailbox.h"
 #include "torpor/cluster/v1/peer.pb-c.h"

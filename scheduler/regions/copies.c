@@ -77,7 +77,7 @@ gboolean copy_seed(const SchedulerContext *context, const Vault *from, Stored__S
     if (!begin(context, from, import, txn, arena, error))
         return FALSE;
     seed->id = import->id;
-    seed->snapshot->ref =
-        snapshot_carry(from, seed->snapshot->ref, import->vault, (Twins){ 0 }, import->folder, arena, error);
+    seed->snapshot->ref = snapshot_reencrypt(from, seed->snapshot->ref, import->vault, (SnapshotPair){ 0 },
+                                             import->folder, arena, error);
     return seed->snapshot->ref != NULL;
 }

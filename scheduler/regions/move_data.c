@@ -132,9 +132,10 @@ static gboolean bring_disk(const MoveRound *move_round, Stored__Snapshot *snapsh
     const Stored__Runner *copy = move_round->view->runner;
     const Vault *vault = vaults_get(move_round->handle->context->vaults, copy->tenant, error);
     g_autofree char *prefix = layout_upload(copy->tenant, copy->family, copy->id, copy->upload);
-    Twins known = nearest ? (Twins){ .original = nearest->source, .copy = nearest->ref } : (Twins){ 0 };
-    return (vault && (snapshot->ref = snapshot_carry(&move_round->remote.vault, snapshot->source, vault,
-                                                     known, prefix, move_round->arena, error))) ||
+    SnapshotPair known =
+        nearest ? (SnapshotPair){ .original = nearest->source, .copy = nearest->ref } : (SnapshotPair){ 0 };
+    return (vault && (snapshot->ref = snapshot_reencrypt(&move_round->remote.vault, snapshot->source, vault,
+                                                         known, prefix, move_round->arena, error))) ||
            fail_in(error, "copy snapshot %" PRIu64 ": ", snapshot->id);
 }
 

@@ -34,7 +34,7 @@ static char *basic_header(const Api__OAuth2 *settings)
 
 static const char *check_address(const void *reach, uint32_t address)
 {
-    return reach_vet(reach, address);
+    return egress_policy_check_address(reach, address);
 }
 
 static HttpCall *post_refresh(const SchedulerContext *context, const Api__OAuth2 *settings)
@@ -52,8 +52,8 @@ static HttpCall *post_refresh(const SchedulerContext *context, const Api__OAuth2
                                                        .body = binary_from_string(form->str),
                                                        .timeout_ms = REQUEST_TIMEOUT_MS,
                                                        .limit_bytes = 64 * KIB,
-                                                       .vet = check_address,
-                                                       .vet_context = &context->reach });
+                                                       .check_address = check_address,
+                                                       .check_address_context = &context->reach });
 }
 
 /* A runner sees this message, so it repeats nothing from the server but an error code that the standard

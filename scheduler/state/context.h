@@ -1,7 +1,7 @@
 /* What every part of a scheduler works on. It lives as long as the process. */
 #pragma once
 #include "common/http/http.h"
-#include "common/policy/reach.h"
+#include "common/policy/egress_policy.h"
 #include "common/store/object.h"
 #include "scheduler/etcd/txn.h"
 #include "scheduler/state/keys.h"
@@ -28,7 +28,7 @@ typedef struct {
     const struct JwtKey *signing_key;
     struct Outbox *outbox;     /* For the audit events of the API. */
     HttpClient *outward;       /* The client for calls to tenants' servers. */
-    Reach reach;               /* The addresses that those calls may reach. */
+    EgressPolicy reach;        /* The addresses that those calls may reach. */
     GHashTable *runner_caches; /* What the open handles of each runner share, by TENANT/NAME. */
     gboolean is_sweeper;       /* See sweeper.h. */
     int64_t sweeper_since;     /* On the monotonic clock. */

@@ -6,7 +6,7 @@
 #include "scheduler/control/reconciler/reconcile.h"
 #include "scheduler/control/reconciler/removals.h"
 #include "scheduler/control/requests/runners.h"
-#include "scheduler/etcd/lookout.h"
+#include "scheduler/etcd/prefix_watch.h"
 #include "scheduler/mailbox/timers.h"
 #include "scheduler/nodes/drain.h"
 #include "scheduler/nodes/loss.h"
@@ -157,10 +157,10 @@ static void keep_sweeping(void *arg)
 {
     const Sweep *sweep = arg;
     SchedulerContext *context = sweep->sweeper->context;
-    Lookout *lookout = sweep->prefix ? lookout_start(context->etcd, sweep->prefix) : NULL;
+    PrefixWatch *lookout = sweep->prefix ? prefix_watch_start(context->etcd, sweep->prefix) : NULL;
     for (Cond never = { 0 };;) {
         cond_wait(sweep->prompt ? sweep->prompt : &never, last_tick_within(sweep->interval_ms));
-        if (!context->is_sweeper || (lookout && !lookout_sees_keys(lookout)))
+        if (!context->is_sweeper || (lookout && !prefix_watch_may_have_keys(lookout)))
             continue;
         g_autoptr(GError) error = NULL;
         gboolean ok =

@@ -8,8 +8,8 @@
 
 #include "common/loop/sync.h"
 #include "common/testing/testing.h"
-#include "scheduler/etcd/lookout.h"
 #include "scheduler/etcd/mirror.h"
+#include "scheduler/etcd/prefix_watch.h"
 #include "scheduler/etcd/txn.h"
 #include "torpor/stored/v1/records.pb-c.h"
 
@@ -216,13 +216,13 @@ static void test_a_mirror_has_every_page_and_sees_a_lease_expire(void **state)
     assert_fails(etcd_lease_renew(etcd, lease, &error), ERR_NOT_FOUND, "expired");
 }
 
-static void test_a_lookout_hears_of_the_first_key(void **state)
+static void test_a_prefix_watch_notices_the_first_key(void **state)
 {
-    assert_true(lookout_sees_keys(lookout_start(etcd, "many/")));
-    Lookout *lookout = lookout_start(etcd, "none/");
-    assert_false(lookout_sees_keys(lookout));
+    assert_true(prefix_watch_may_have_keys(prefix_watch_start(etcd, "many/")));
+    PrefixWatch *lookout = prefix_watch_start(etcd, "none/");
+    assert_false(prefix_watch_may_have_keys(lookout));
     assert_ok(put_if("none/first", 0, 0, &error));
-    for (int64_t deadline = deadline_in(20000); !lookout_sees_keys(lookout); coro_sleep(10))
+    for (int64_t deadline = deadline_in(20000); !prefix_watch_may_have_keys(lookout); coro_sleep(10))
         assert_false(deadline_passed(deadline));
 }
 
@@ -246,7 +246,7 @@ int main(void)
         cmocka_unit_test(test_a_condition_can_bound_the_writes_of_a_key),
         cmocka_unit_test(test_a_response_may_be_larger_than_a_message_of_torpor),
         cmocka_unit_test(test_a_mirror_has_every_page_and_sees_a_lease_expire),
-        cmocka_unit_test(test_a_lookout_hears_of_the_first_key),
+        cmocka_unit_test(test_a_prefix_watch_notices_the_first_key),
         cmocka_unit_test(test_an_outage_is_transient),
     };
     testing_main(tests);

@@ -103,7 +103,7 @@ static gboolean collect(Cli *cli, GError **error)
 const Command store_commands[] = {
     { .name = "store check",
       .operands = "",
-      .summary = "Read and verify every snapshot and sealed log",
+      .summary = "Read and verify every snapshot and archived log",
       .run = check,
       .options = OPTIONS(REGION_OPTION) },
     { .name = "store gc",

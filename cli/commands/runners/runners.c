@@ -299,7 +299,7 @@ const Command runner_commands[] = {
       .operands = "NAME",
       .least = 1,
       .most = 1,
-      .summary = "Wait for the input in hand, end a runner's processes, and store its disk",
+      .summary = "Wait for the current turn, end a runner's processes, and store its disk",
       .run = hibernate,
       .options = OPTIONS(WAIT_OPTIONS) },
     { .name = "wake",
@@ -331,7 +331,7 @@ const Command runner_commands[] = {
       .operands = "NAME",
       .least = 1,
       .most = 1,
-      .summary = "Carry a runner to another region, with its disk, log and inputs",
+      .summary = "Move a runner to another region, with its disk, log and inputs",
       .run = move,
       .options = OPTIONS(
           { "region", "REGION", "Where to; its own region calls a move off" }, DEADLINE_OPTION,

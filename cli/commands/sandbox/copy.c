@@ -6,7 +6,7 @@
 #include "cli/commands/runners/runners.h"
 #include "cli/shell/output.h"
 #include "common/base/text.h"
-#include "common/parts/parts.h"
+#include "common/file_parts/file_parts.h"
 
 typedef struct {
     Cli *cli;
@@ -14,7 +14,7 @@ typedef struct {
     uint64_t entries, size_bytes;
     /* These two are used only by an upload. */
     Api__WriteFileRequest request;
-    Parcel parcel;
+    FilePartBatch parcel;
     Fault fault; /* Why reading or writing a local file has failed. */
 } Copy;
 
@@ -82,7 +82,7 @@ static bool flush(Copy *copy, gboolean is_last)
     copy->request.end = is_last;
     gboolean ok = client_send(copy->call, &copy->request);
     copy->request = (Api__WriteFileRequest)API__WRITE_FILE_REQUEST__INIT;
-    parcel_clear(&copy->parcel);
+    file_part_batch_clear(&copy->parcel);
     show_progress(copy);
     return ok;
 }
@@ -91,16 +91,16 @@ static bool send_entry(void *arg, const FileEntry *entry)
 {
     Copy *copy = arg;
     count(copy, entry, 0);
-    parcel_add_entry(&copy->parcel, entry);
-    return !parcel_is_full(&copy->parcel) || flush(copy, FALSE);
+    file_part_batch_add_entry(&copy->parcel, entry);
+    return !file_part_batch_is_full(&copy->parcel) || flush(copy, FALSE);
 }
 
 static bool send_data(void *arg, const void *data, size_t size)
 {
     Copy *copy = arg;
     count(copy, NULL, size);
-    parcel_add_data(&copy->parcel, data, size);
-    return !parcel_is_full(&copy->parcel) || flush(copy, FALSE);
+    file_part_batch_add_data(&copy->parcel, data, size);
+    return !file_part_batch_is_full(&copy->parcel) || flush(copy, FALSE);
 }
 
 static bool send_stdin(Copy *copy)
@@ -131,7 +131,7 @@ static gboolean upload(Cli *cli, const char *source, RemotePath remote, GError *
                             &(Sink){ .entry = send_entry, .data = send_data, .context = &copy }, &copy.fault)
             : send_stdin(&copy))
         flush(&copy, TRUE);
-    parcel_clear(&copy.parcel);
+    file_part_batch_clear(&copy.parcel);
     if (copy.fault.cause)
         return fail_with_fault(error, &copy.fault);
     rpc_close_send(call);

@@ -141,7 +141,7 @@ const Command forward_commands[] = {
       .operands = "NAME LOCAL:PORT",
       .least = 2,
       .most = 2,
-      .summary = "Lead a local port to a server in a runner, until interrupted",
+      .summary = "Forward a local port to a server in a runner, until interrupted",
       .run = forward,
       .options = OPTIONS({ "address", "ADDRESS", "Listen there, in place of 127.0.0.1" }) },
     { NULL },

@@ -5,6 +5,7 @@
 #include "common/base/failpoint.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/base/record_file.h"
 #include "common/loop/feeder.h"
 #include "common/rootfs/rootfs.h"
 #include "common/store/layout.h"

@@ -16,7 +16,7 @@
 #include "nodeagent/host/code.h"
 #include "nodeagent/host/image.h"
 #include "nodeagent/host/pooled.h"
-#include "snapshot/image.h"
+#include "snapshot/disk_file.h"
 
 /* The folder of the image's own blank disks, or NULL if it has nothing for /workspace. */
 static char *own_blanks(const Host *host, const Stored__Assignment *assignment)
@@ -53,7 +53,7 @@ typedef struct {
     const Instance *instance;
     int disk_file;
     Arena *arena;
-    Likeness like;
+    DiskBaseline like;
     gboolean is_clean;
     uint64_t present_bytes;
     const Stored__SnapshotRef *new_base;
@@ -80,10 +80,10 @@ static gboolean copy_disk_file(void *arg, GError **error)
 {
     const int *fds = arg;
     uint64_t size_bytes = 0;
-    g_autofree ChunkSet *data = image_find_data(fds[0], NULL, &size_bytes, error);
+    g_autofree ChunkSet *data = disk_file_find_data(fds[0], NULL, &size_bytes, error);
     if (data && (ftruncate(fds[1], 0) < 0 || ftruncate(fds[1], (off_t)size_bytes) < 0))
         return fail_errno(error, "resize the disk image");
-    return data && image_copy(fds[0], fds[1], data, error);
+    return data && disk_file_copy(fds[0], fds[1], data, error);
 }
 
 /* The repair may drop what is damaged, so it works on the copy. */

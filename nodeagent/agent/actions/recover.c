@@ -1,6 +1,7 @@
 #include "nodeagent/agent/actions/recover.h"
 
 #include "common/base/file.h"
+#include "common/base/record_file.h"
 #include "nodeagent/agent/actions/stop.h"
 #include "nodeagent/agent/instance/instance_internal.h"
 #include "nodeagent/agent/instance/launch.h"

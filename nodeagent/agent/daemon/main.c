@@ -8,7 +8,7 @@
 #include "common/config/yaml.h"
 #include "common/crypto/tls.h"
 #include "common/loop/daemon.h"
-#include "common/policy/reach.h"
+#include "common/policy/egress_policy.h"
 #include "nodeagent/agent/actions/images.h"
 #include "nodeagent/agent/actions/recover.h"
 #include "nodeagent/agent/actions/repair.h"
@@ -69,12 +69,12 @@ static gboolean check_certificate(const Config__Tls *tls, Certificate *own, GErr
 static gboolean check_config(const Config__Node *config, Certificate *own, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    Reach reach;
+    EgressPolicy reach;
     return config_check_address("listen", config->listen, error) &&
            config_check_address("advertise", config->advertise, error) &&
            config_check_addresses("schedulers", config->schedulers, config->n_schedulers, error) &&
            config_check_files(config, error) && check_certificate(config->tls, own, error) &&
-           (reach_init(&reach, config->egress, arena, error) || fail_in(error, "egress."));
+           (egress_policy_init(&reach, config->egress, arena, error) || fail_in(error, "egress."));
 }
 
 static gboolean release(const Node *node, GError **error)

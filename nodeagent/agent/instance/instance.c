@@ -2,6 +2,7 @@
 
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/base/record_file.h"
 #include "nodeagent/agent/instance/instance_internal.h"
 
 static void instance_clear(void *arg)

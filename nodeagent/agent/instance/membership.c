@@ -2,6 +2,7 @@
 
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/base/record_file.h"
 #include "common/identity/identity.h"
 #include "nodeagent/agent/instance/instance.h"
 

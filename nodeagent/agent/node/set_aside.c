@@ -4,6 +4,7 @@
 
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/base/record_file.h"
 #include "common/base/text.h"
 #include "nodeagent/agent/node/health.h"
 #include "nodeagent/host/pooled.h"

@@ -13,7 +13,7 @@
 #include "nodeagent/disk/changes.h"
 #include "nodeagent/host/pooled.h"
 #include "proto/limits.h"
-#include "snapshot/image.h"
+#include "snapshot/disk_file.h"
 
 /* If more than this has changed, it is first uploaded from the live disk file, as a draft. The next round
  * then has only what was written meanwhile. */
@@ -192,7 +192,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Round, round_clear)
 
 static ChunkSet *find_dirty_data(Round *round, GError **error)
 {
-    ChunkSet *data = image_find_data(round->upload->disk_file, round->dirty, &(uint64_t){ 0 }, error);
+    ChunkSet *data = disk_file_find_data(round->upload->disk_file, round->dirty, &(uint64_t){ 0 }, error);
     round->bytes = data ? chunks_count(data) * CHUNK_BYTES : 0;
     return data;
 }
@@ -216,7 +216,7 @@ static gboolean copy_aside(Round *round, GError **error)
     round->copy = open(upload->tracked.folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (round->copy < 0 || ftruncate(round->copy, (off_t)upload->tracked.size_bytes) < 0)
         return fail_errno(error, "make a file in %s", upload->tracked.folder);
-    return image_copy(upload->disk_file, round->copy, data, error);
+    return disk_file_copy(upload->disk_file, round->copy, data, error);
 }
 
 static gboolean capture(void *arg, GError **error)
@@ -242,7 +242,7 @@ static RoundResult write_round(Upload *upload, const Round *round, GError **erro
     const Stored__SnapshotRef *parent = upload->snapshot->ref;
     Stored__SnapshotRef *ref =
         snapshot_write(&upload->vault, round->copy >= 0 ? round->copy : upload->disk_file,
-                       (Likeness){ parent, round->dirty }, upload->prefix, upload->arena, error);
+                       (DiskBaseline){ parent, round->dirty }, upload->prefix, upload->arena, error);
     if (round->dirty && error_is(*error, ERR_DAMAGED)) {
         g_clear_error(error);
         return ROUND_PARENT_DAMAGED;

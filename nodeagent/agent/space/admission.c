@@ -3,6 +3,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "common/policy/label.h"
 #include "nodeagent/agent/instance/activity.h"
 #include "proto/limits.h"
 

@@ -45,7 +45,10 @@ static gboolean record_failure(const Work *work, const Stored__Runner *runner, g
         return record(work->handle, runner,
                       (Trigger){ .kind = TRIGGER_START_FAILED, .problem = failure->message }, error);
     }
-    return record(work->handle, runner, (Trigger){ .kind = TRIGGER_UNPLACED, .problem = failure->message },
+    return record(work->handle, runner,
+                  (Trigger){ .kind = TRIGGER_UNPLACED,
+                             .problem = failure->message,
+                             .problem_reason = error_reason(failure) },
                   error) &&
            fail(error, ERR_UNAVAILABLE, "%s", failure->message);
 }

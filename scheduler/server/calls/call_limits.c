@@ -68,8 +68,9 @@ gboolean call_limits_check_rate(RpcCall *call, const SchedulerContext *context, 
     api_call_context(call)->skips_audit = TRUE;
     if (!token)
         return fail(error, ERR_UNAVAILABLE, "the scheduler takes %u such calls a second", per_second);
-    return fail(error, ERR_EXHAUSTED, "tenant %s is past its limit of %u calls a second", token->tenant,
-                per_second);
+    /* The SDKs of version 0.1.0 match the end of this message. */
+    return fail_because(error, ERR_EXHAUSTED, REASON_RATE_LIMITED,
+                        "tenant %s is past its limit of %u calls a second", token->tenant, per_second);
 }
 
 /* Runners, inputs and timers are checked where they are written, so that a repeated call is still answered.
@@ -89,7 +90,7 @@ gboolean call_limits_check_etcd(RpcCall *call, const SchedulerContext *context, 
 {
     const char *tenant = api_token(call)->tenant;
     if (!(operation->traits & NOT_AUDITED))
-        upkeep_await_room(context->upkeep);
+        upkeep_await_space(context->upkeep);
     for (size_t i = 0; i < G_N_ELEMENTS(adding_calls); i++) {
         if (!g_str_equal(adding_calls[i].method, operation->method))
             continue;

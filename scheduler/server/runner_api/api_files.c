@@ -1,5 +1,5 @@
 /* The RPCs for files in a sandbox. They are checked here, and relayed to the runner's node. */
-#include "common/parts/parts.h"
+#include "common/file_parts/file_parts.h"
 #include "scheduler/core/spec.h"
 #include "scheduler/server/calls/api.h"
 #include "scheduler/server/calls/relay.h"

@@ -73,7 +73,7 @@ gboolean scheduler_start(Scheduler *scheduler, const Key *master, GError **error
     if (!(scheduler->uplink = rpc_serve(&for_nodes, error)))
         return fail_in(error, "uplink_listen: ");
     if (!(scheduler->api = auth_serve_api(scheduler, error)))
-        return g_str_has_prefix((*error)->message, RPC_CANNOT_LISTEN) && fail_in(error, "listen: ");
+        return error_has_reason(*error, REASON_CANNOT_LISTEN) && fail_in(error, "listen: ");
     sweeper_start(context);
     log_info("%s serves clients on port %d and nodes on port %d", context->config->name,
              rpc_server_port(scheduler->api), rpc_server_port(scheduler->uplink));

@@ -240,7 +240,7 @@ static void change_runner(void *arg, const EtcdPair *pair)
                                     .is_swapping = record->swap != NULL,
                                     .is_frozen = record->frozen,
                                     .is_unplaceable = lifecycle_is_unplaceable(record) &&
-                                                      !g_str_has_prefix(record->problem, QUOTA_PROBLEM),
+                                                      !g_str_equal(record->problem_reason, REASON_WAKE_QUOTA),
                                     .pool = record->spec->pool,
                                     .load = load_of(record->spec->resources),
                                     .is_ephemeral = record->spec->ephemeral },

@@ -189,7 +189,9 @@ static RunnerView *view_in_scope(const RunnerHandle *handle, GError **error)
     if (!runner || !(scope->sees_all || rights_see(scope->token, runner)))
         error_set(error, ERR_NOT_FOUND, "there is no runner \"%s\"", handle->name);
     else if (*scope->runner_id && !g_str_equal(scope->runner_id, runner->id))
-        error_set(error, ERR_NOT_FOUND, "runner \"%s\" was deleted, and another has its name", handle->name);
+        /* The SDKs of version 0.1.0 match the end of this message. */
+        (void)fail_because(error, ERR_NOT_FOUND, REASON_RUNNER_REPLACED,
+                           "runner \"%s\" was deleted, and another has its name", handle->name);
     else
         return g_rc_box_acquire(handle->cache->view);
     return NULL;

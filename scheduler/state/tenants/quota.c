@@ -102,8 +102,9 @@ static gboolean check_load(Load load, Load limit, Arena *arena, GError **error)
     for (LoadKind kind = 0; kind < LOAD_KINDS; kind++)
         excess |= load.of[kind] > limit.of[kind] ? 1U << kind : 0;
     return !excess ||
-           fail(error, ERR_EXHAUSTED, QUOTA_PROBLEM " %s among awake runners; hibernate or delete one",
-                load_name_kinds(excess, arena));
+           fail_because(error, ERR_EXHAUSTED, REASON_WAKE_QUOTA,
+                        "its tenant is at its quota of %s among awake runners; hibernate or delete one",
+                        load_name_kinds(excess, arena));
 }
 
 /* How many runners of that size fit beside the load. */
@@ -197,7 +198,8 @@ gboolean quota_check_waking(RunnerChange *change, GError **error)
 {
     const char *tenant = change->runner.tenant;
     if (!mailbox_pending(&change->mailbox) && !space_has_room(change->context, tenant, SPACE_FOR_WAKING))
-        return fail(error, ERR_EXHAUSTED, QUOTA_PROBLEM " room in etcd; delete runners or snapshots");
+        return fail_because(error, ERR_EXHAUSTED, REASON_WAKE_QUOTA,
+                            "its tenant is at its quota of room in etcd; delete runners or snapshots");
     const Api__LoadLimit *limit = quota_of(change->context, tenant)->awake;
     return !limit || check_awake_limit(change, read_limit(limit), error);
 }

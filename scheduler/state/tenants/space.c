@@ -119,9 +119,9 @@ static gboolean remove_mailbox_keys(const SchedulerContext *context, const Store
 
 gboolean space_prepare_deletion(const SchedulerContext *context, const Stored__Runner *runner, GError **error)
 {
-    if (upkeep_await_room(context->upkeep))
+    if (upkeep_await_space(context->upkeep))
         return TRUE;
-    if (!upkeep_is_hopeless(context->upkeep))
+    if (!upkeep_is_stuck_full(context->upkeep))
         return fail(error, ERR_UNAVAILABLE, "etcd is at its quota, and is being defragmented");
     EtcdSpace etcd = upkeep_space(context->upkeep);
     g_autoptr(Census) census = census_take(context->etcd, etcd.record_bytes, error);
@@ -134,7 +134,7 @@ gboolean space_prepare_deletion(const SchedulerContext *context, const Stored__R
     if (!remove_mailbox_keys(context, runner, error))
         return FALSE;
     upkeep_try_again(context->upkeep);
-    return upkeep_await_room(context->upkeep) ||
+    return upkeep_await_space(context->upkeep) ||
            fail(error, ERR_EXHAUSTED,
                 "the inputs, timers and recent log of runner \"%s\" are deleted, but etcd is still too full "
                 "to "
