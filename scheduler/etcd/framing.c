@@ -37,7 +37,8 @@ size_t framing_parse(Binary body, Binary *message, GError **error)
 gboolean framing_check_status(const char *status, const char *message, GError **error)
 {
     guint64 code = 0;
-    if (!status || !g_ascii_string_to_unsigned(status, 10, 0, ERR_UNAUTHENTICATED, &code, NULL))
+    if (!status || !g_ascii_isdigit(*status) ||
+        !g_ascii_string_to_unsigned(status, 10, 0, ERR_UNAUTHENTICATED, &code, NULL))
         return fail(error, ERR_UNAVAILABLE, "the response has no valid gRPC status");
     if (!code)
         return TRUE;

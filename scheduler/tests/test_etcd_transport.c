@@ -205,7 +205,10 @@ static void relay(void *arg)
                  (page = get(plain, "once", testing_arena(), &ignored)) && !page->n_pairs;)
                 coro_sleep(10);
             loses_next_answer = FALSE;
-            break;
+            /* The close then resets the connection, which is when libcurl would send again. */
+            struct linger reset = { .l_onoff = 1 };
+            setsockopt(direction->to, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+            return;
         }
         if (!socket_write(direction->to, (Binary){ .len = size, .data = data }, &ignored))
             break;
