@@ -23,7 +23,7 @@ const Vault *__wrap_vaults_get(Vaults *vaults, const char *tenant, GError **erro
 RunnerView *__wrap_runner_read(RunnerHandle *handle, GError **error)
 {
     static const Stored__Runner runner = { .tenant = "acme", .family = "id", .id = "id" };
-    static const Stored__Mailbox mailbox = { .sealed_seq = LAST_SEQ };
+    static const Stored__Mailbox mailbox = { .archived_seq = LAST_SEQ };
     static RunnerView view = { &runner, &mailbox };
     return &view;
 }

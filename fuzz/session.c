@@ -139,7 +139,7 @@ void *__wrap_rpc_call(RpcChannel *channel, const char *method, const void *reque
 
 /* ---- In the place of the rest of the agent */
 
-static void stir(void *owner)
+static void note_activity(void *owner)
 {
 }
 
@@ -173,7 +173,7 @@ static void run_session(void *arena)
                             .instance = message_new(arena, &cluster__instance__descriptor),
                             .folder = "",
                             .grace_ms = INT32_MAX,
-                            .note_activity = stir,
+                            .note_activity = note_activity,
                             .commit_with_disk = commit_with_disk };
     g_autoptr(Coro) bystander = coro_start(take_turns, NULL);
     g_autoptr(GByteArray) output = g_byte_array_new();

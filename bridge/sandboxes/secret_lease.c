@@ -128,7 +128,7 @@ static gboolean fetch_secret(const BridgeSandbox *sandbox, SecretLease *lease, c
         return FALSE;
     if (answer->body_case != BODY(LOAN))
         return fail(error, ERR_INTERNAL, "the node agent answered without a secret");
-    const Cluster__Loan *granted = answer->loan;
+    const Cluster__SecretLease *granted = answer->loan;
     secret_lease_wipe(lease);
     g_free(lease->account);
     lease->run_token = g_strdup(run_token);

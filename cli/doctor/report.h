@@ -1,4 +1,4 @@
-/* What the doctor has found, and how to mend it. */
+/* What the doctor has found, and how to fix it. */
 #pragma once
 #include "cli/shell/command.h"
 

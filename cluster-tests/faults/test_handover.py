@@ -6,7 +6,7 @@ from harness import until
 from harness.regions import await_link, link_cut, record
 
 pytestmark = pytest.mark.cluster(regions="a,b", nodes=1)
-SOURCE_STEPS = ["move-wished", "move-copied", "move-leaving", "move-sealed", "move-answered"]
+SOURCE_STEPS = ["move-wished", "move-copied", "move-leaving", "move-locked", "move-answered"]
 TARGET_STEPS = ["move-copying", "move-accepting", "move-accepted"]
 
 

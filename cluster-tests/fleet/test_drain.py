@@ -75,7 +75,7 @@ def test_a_long_input_is_waited_for_with_its_disk_copied_ahead_and_the_next_is_k
     cluster.await_output("a", "in")
     cluster.ok("node", "drain", "node-1", "--detach")
     until(lambda: cluster.node("node-1")["drain"]["blockers"] == [
-        {"runner": "a", "reason": "it has an input in hand"}])
+        {"runner": "a", "reason": "it is in a turn"}])
     assert cluster.image(runner, "node-2").stat().st_blocks * 512 > 8 << 20
     cluster.sh("a", "touch go")
     assert counts(drain(cluster, "node-1"))[0] == "drained"
@@ -94,7 +94,7 @@ def test_more_busy_runners_than_slots_each_leave_at_their_next_boundary(cluster)
     cluster.await_output(names[-1], "in")
     cluster.ok("node", "drain", "node-1", "--parallel", "1", "--detach")
     until(lambda: [row["reason"] for row in cluster.node("node-1")["drain"]["blockers"]]
-          == ["it has an input in hand"] * len(names))
+          == ["it is in a turn"] * len(names))
     for name in names:
         cluster.sh(name, "touch go")
         until(lambda: cluster.data(name, "output") == ["in", "woke"], f"{name} to move")

@@ -91,7 +91,7 @@ def sending(line):
     (sending(b"not json"), "JSON"),
     (sending(b'{"type": "commit", "events": [{"kind": "output", "data": "\xff"}]}'), "JSON"),
     (sending(b"[" * 5000), "JSON"),
-    (sending(b'{"type": "commit", "ack": 9}'), "not the one in hand"),
+    (sending(b'{"type": "commit", "ack": 9}'), "not the current one"),
     (sending(b'{"type": "commit", "events": [{"kind": "system", "data": "forged"}]}'), "kind"),
     (sending(b'{"type": "commit", "events": [{"kind": "output", "data_b64": "!"}]}'), "base64"),
     ("announce('x' * (512 * 1024 + 1))", "512 KiB"),

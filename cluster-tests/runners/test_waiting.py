@@ -48,7 +48,7 @@ def test_an_operation_fails_at_its_deadline_and_only_force_interrupts(cluster, o
     cluster.restart(cluster.get("a")["node"], grace="200ms")
     begin_turn(cluster, "a")
     refusal = cluster.refused(*operations[operation], "--deadline", "300ms")
-    assert "in hand at the deadline" in refusal and "--force" in refusal
+    assert "at the deadline" in refusal and "--force" in refusal
     assert "at most 7d" in cluster.refused(*operations[operation], "--deadline", "8d")
     assert cluster.data("a", "output") == ["first half"] and cluster.get("a")["epoch"] == 1
     waiting = cluster.spawn(*operations[operation])
@@ -118,9 +118,9 @@ def test_a_move_waits_for_a_turn_and_for_other_processes(regions):
     here, there = regions
     here.puppet("r")
     begin_turn(here, "r")
-    assert "an input in hand" in here.refused("move", "r", "--region", "b", "--deadline", "500ms")
+    assert "is in a turn" in here.refused("move", "r", "--region", "b", "--deadline", "500ms")
     call = here.spawn("move", "r", "--region", "b")
-    until(lambda: "waiting: it has an input in hand" in here.get("r").get("move_problem", ""))
+    until(lambda: "waiting: it is in a turn" in here.get("r").get("move_problem", ""))
     here.sh("r", "touch go")
     assert call.wait() == 0 and there.data("r", "output") == ["first half", "second half"]
 

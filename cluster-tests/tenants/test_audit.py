@@ -158,7 +158,7 @@ def test_a_follower_misses_nothing_while_daemons_and_the_store_fail(cluster, int
         cluster.restart(member)
     with cluster.store_away():
         look_up()
-        until(lambda: any("seal audit events" in log for log in cluster.logs().values()))
+        until(lambda: any("archive audit events" in log for log in cluster.logs().values()))
     look_up()
     assert seen == [f"n{i}.web.test" for i in range(6)] == [event["target"]
                                                             for event in cluster.audit("--kind", "dns")]

@@ -258,7 +258,10 @@ Store *s3_store_open(const char *url, GError **error)
 {
     Arena *arena = arena_new();
     S3 *s3 = arena_alloc(arena, sizeof *s3);
-    *s3 = (S3){ .store = { s3_put, s3_get, s3_remove, s3_list, s3_free }, .arena = arena };
+    *s3 = (S3){
+        .store = { .put = s3_put, .get = s3_get, .remove = s3_remove, .list = s3_list, .free = s3_free },
+        .arena = arena
+    };
     if ((s3->aws = aws_new(error)) && bucket_locate(&s3->bucket, url, s3->aws, arena, error))
         return &s3->store;
     error_recode(error, ERR_INVALID);

@@ -99,7 +99,7 @@ gboolean disk_sync_file(const char *folder, GError **error)
     return path_sync(path, error);
 }
 
-/* e2fsck also exits with a status other than zero when it has mended all that it found, so a second run
+/* e2fsck also exits with a status other than zero when it has repaired all that it found, so a second run
  * tells. */
 gboolean disk_repair(const char *folder, gboolean may_drop_files, GError **error)
 {

@@ -18,8 +18,8 @@ gboolean disk_has_file(const char *folder);
 /* Makes the disk file durable. Blocks. */
 gboolean disk_sync_file(const char *folder, GError **error);
 
-/* Replays the journal of a disk file that is on no device, and mends its file system. Without
- * `may_drop_files`, it fails on damage that cannot be mended without a risk to files. */
+/* Replays the journal of a disk file that is on no device, and repairs its file system. Without
+ * `may_drop_files`, it fails on damage that cannot be repaired without a risk to files. */
 gboolean disk_repair(const char *folder, gboolean may_drop_files, GError **error);
 
 /* Finds the device that the disk file is on, or attaches one, whose writes are tracked. ERR_DAMAGED if the

@@ -164,7 +164,7 @@ static gboolean check_hibernation_possible(const InstanceLife *life, const Hiber
     if (order->only_if_idle && !order->is_idle)
         return fail(error, ERR_PRECONDITION, "the runner is not idle");
     if (order->spares_input && order->has_input)
-        return fail(error, ERR_PRECONDITION, "the runner has an input in hand");
+        return fail(error, ERR_PRECONDITION, "the runner is in a turn");
     if (life->health != HEALTH_SOUND && !life_check_usable(life, order->node_freezes, error)) {
         error_recode(error, ERR_ABORTED);
         return FALSE;

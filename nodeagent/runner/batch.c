@@ -8,7 +8,7 @@ static gboolean add_commit(Batch *batch, const Stored__SessionState *state, cons
         return fail(error, ERR_INVALID, "a commit came before \"ready\"");
     if (line->ack && line->ack != in_hand)
         return fail(error, ERR_INVALID,
-                    "\"ack\" names input %" G_GUINT64_FORMAT ", which is not the one in hand", line->ack);
+                    "\"ack\" names input %" G_GUINT64_FORMAT ", which is not the current one", line->ack);
     Cluster__Commit *commit = message_new(arena, &cluster__commit__descriptor);
     commit->input = in_hand;
     commit->ack = line->ack != 0;

@@ -15,7 +15,7 @@ struct InputDelivery {
     uint64_t dropped_input, overdue_input;
     int64_t overdue_at;
     uint64_t logged_input;
-    int64_t log_at; /* When the input in hand is to be entered in the log. */
+    int64_t log_at; /* When the current input is to be entered in the log. */
 };
 
 gboolean process_update(Process *process, const GString *lines, size_t release_bytes, GError **error)

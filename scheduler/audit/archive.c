@@ -42,7 +42,7 @@ static gboolean commit_head(const SchedulerContext *context, const char *tenant,
 
 /* Deletes from etcd the batches that earlier sweeps have archived. It reports how far those reach, and
  * whether more remain. */
-static gboolean trim(const SchedulerContext *context, const char *tenant, int64_t *sealed, gboolean *more,
+static gboolean trim(const SchedulerContext *context, const char *tenant, int64_t *archived, gboolean *more,
                      GError **error)
 {
     for (;;) {
@@ -51,9 +51,9 @@ static gboolean trim(const SchedulerContext *context, const char *tenant, int64_
         Tail tail;
         if (!tail_read(context, tenant, 0, &tail, arena, error))
             return FALSE;
-        *sealed = tail.head->sealed;
+        *archived = tail.head->archived;
         *more = tail.page.count > 0;
-        for (size_t i = 0; i < tail.page.count && tail.page.pairs[i].revision <= *sealed; i++) {
+        for (size_t i = 0; i < tail.page.count && tail.page.pairs[i].revision <= *archived; i++) {
             txn_delete(txn, tail.page.pairs[i].key, NULL);
             tail.head->trimmed = tail.page.pairs[i].revision;
         }
@@ -115,7 +115,7 @@ static gboolean store_draft(SchedulerContext *context, const char *tenant, Draft
     g_autoptr(Txn) txn = txn_new();
     if (vault && object_put(vault, SEGMENT_KIND, span_name(tenant, draft->span, arena),
                             binary_from_bytes(content), error)) {
-        draft->tail.head->sealed = MAX(draft->tail.head->sealed, draft->span.last);
+        draft->tail.head->archived = MAX(draft->tail.head->archived, draft->span.last);
         txn_delete(txn, full, NULL);
         return commit_head(context, tenant, &draft->tail, txn, error);
     }
@@ -127,21 +127,21 @@ static gboolean store_draft(SchedulerContext *context, const char *tenant, Draft
     return FALSE;
 }
 
-static gboolean seal(SchedulerContext *context, const char *tenant, GError **error)
+static gboolean archive_tenant(SchedulerContext *context, const char *tenant, GError **error)
 {
-    int64_t sealed = 0;
+    int64_t archived = 0;
     gboolean more = FALSE;
-    if (!trim(context, tenant, &sealed, &more, error))
+    if (!trim(context, tenant, &archived, &more, error))
         return FALSE;
     while (more) {
         g_autoptr(Arena) arena = arena_new();
         Draft draft = { .segment = STORED__AUDIT_SEGMENT__INIT,
-                        .span = { .first = INT64_MAX, .last = sealed, .oldest_us = INT64_MAX } };
+                        .span = { .first = INT64_MAX, .last = archived, .oldest_us = INT64_MAX } };
         draft.segment.version = FORMAT_VERSION;
         if (!gather(context, tenant, &draft, arena, error) ||
             (is_due(context, &draft) && !store_draft(context, tenant, &draft, arena, error)))
             return FALSE;
-        sealed = draft.span.last;
+        archived = draft.span.last;
         more = is_full(&draft);
     }
     return TRUE;
@@ -149,7 +149,7 @@ static gboolean seal(SchedulerContext *context, const char *tenant, GError **err
 
 gboolean audit_log_archive(SchedulerContext *context, GError **error)
 {
-    return for_each_tenant(context, seal, error);
+    return for_each_tenant(context, archive_tenant, error);
 }
 
 static gboolean expire(SchedulerContext *context, const char *tenant, GError **error)

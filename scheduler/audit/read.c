@@ -49,17 +49,17 @@ static gboolean read_segment(const Reading *reading, const char *name, GError **
     return segment != NULL;
 }
 
-static gboolean read_segments(const Reading *reading, int64_t sealed, GError **error)
+static gboolean read_segments(const Reading *reading, int64_t archived, GError **error)
 {
     g_auto(GStrv) names = segments_list(reading->context, reading->tenant, error);
     if (!names)
         return FALSE;
     Span span;
     for (char **name = names; *name; name++)
-        if (span_parse(*name, &span) && span.last > *reading->cursor && span.first <= sealed &&
+        if (span_parse(*name, &span) && span.last > *reading->cursor && span.first <= archived &&
             overlaps(reading->filter, span.oldest_us, span.newest_us) && !read_segment(reading, *name, error))
             return FALSE;
-    *reading->cursor = MAX(*reading->cursor, sealed);
+    *reading->cursor = MAX(*reading->cursor, archived);
     return TRUE;
 }
 
@@ -70,7 +70,7 @@ static gboolean read_page(const Reading *reading, gboolean *more, GError **error
     if (!tail_read(reading->context, reading->tenant, *reading->cursor, &tail, arena, error))
         return FALSE;
     if (tail.head->trimmed > *reading->cursor)
-        return read_segments(reading, tail.head->sealed, error);
+        return read_segments(reading, tail.head->archived, error);
     *more = tail.page.more;
     for (size_t i = 0; i < tail.page.count; i++) {
         const Stored__AuditBatch *batch = tail_batch(&tail.page.pairs[i], arena, error);

@@ -135,7 +135,7 @@ static void give_up_blobs(RunnerChange *change, const Archiving *archiving)
     if (archiving->front && inbox_has_ended(&change->mailbox, archiving->front->input))
         write_objects_note_spent(change->objects, archiving->front->payload->blob);
     else if (archiving->front)
-        change->mailbox.sealed_front = archiving->front->input;
+        change->mailbox.archived_front = archiving->front->input;
 }
 
 static gboolean swap_for_segment(RunnerChange *change, void *arg, GError **error)
@@ -144,7 +144,7 @@ static gboolean swap_for_segment(RunnerChange *change, void *arg, GError **error
     const Stored__Segment *segment = &archiving->segment;
     Arena *arena = change->arena;
     if (!g_str_equal(change->runner.id, archiving->view->runner->id) ||
-        change->mailbox.sealed_seq != archiving->view->mailbox->sealed_seq)
+        change->mailbox.archived_seq != archiving->view->mailbox->archived_seq)
         return fail(error, ERR_ABORTED, "another scheduler has archived it");
     if (archiving->merged->len && change->mailbox.shared_seq >= segment->first_seq)
         return fail(error, ERR_ABORTED, "the runner has been forked");
@@ -154,15 +154,15 @@ static gboolean swap_for_segment(RunnerChange *change, void *arg, GError **error
     for (guint i = 0; i < archiving->merged->len; i++) {
         const Stored__Segment *merged = archiving->merged->pdata[i];
         txn_delete(change->txn, key_numbered(arena, segments, merged->last_seq), NULL);
-        change->mailbox.sealed_bytes -= merged->stored_bytes;
+        change->mailbox.archived_bytes -= merged->stored_bytes;
         write_objects_note_spent(change->objects, merged->object);
     }
     give_up_blobs(change, archiving);
     txn_put(change->txn, key_numbered(arena, segments, segment->last_seq), segment, 0);
     change->allowed_while_moving = TRUE; /* Archiving does not change what the log says. */
-    change->mailbox.sealed_seq = segment->last_seq;
+    change->mailbox.archived_seq = segment->last_seq;
     change->mailbox.tail_bytes -= archiving->bytes;
-    change->mailbox.sealed_bytes += segment->stored_bytes;
+    change->mailbox.archived_bytes += segment->stored_bytes;
     return TRUE;
 }
 
@@ -181,8 +181,8 @@ static RunnerView *archive_segment(RunnerHandle *handle, const RunnerView *view,
     Stored__Segment *segment = &archiving.segment;
     segment->version = archiving.content.version = FORMAT_VERSION;
     segment->tenant = archiving.content.tenant = view->runner->tenant;
-    segment->first_seq = view->mailbox->sealed_seq + 1;
-    segment->last_seq = view->mailbox->sealed_seq;
+    segment->first_seq = view->mailbox->archived_seq + 1;
+    segment->last_seq = view->mailbox->archived_seq;
     if (upkeep_space(context->upkeep).is_full) {
         error_set(error, ERR_UNAVAILABLE, "etcd is at its quota");
         return NULL;
@@ -203,7 +203,7 @@ static RunnerView *archive_segment(RunnerHandle *handle, const RunnerView *view,
 static gboolean archive_through(RunnerHandle *handle, const RunnerView *view, uint64_t seq, GError **error)
 {
     g_autoptr(RunnerView) now = g_rc_box_acquire((RunnerView *)view);
-    while (now->mailbox->sealed_seq < seq)
+    while (now->mailbox->archived_seq < seq)
         if (!view_replace(&now, archive_segment(handle, now, error)))
             return FALSE;
     return TRUE;

@@ -104,7 +104,7 @@ gboolean inbox_end_with(RunnerChange *change, uint64_t number, json_t *taken, GE
         log_input(change, input);
     log_append_json(change, KIND(DONE), number, json_incref(outcome));
     txn_delete(change->txn, input_key(change->arena, &change->runner, number), NULL);
-    if (number == mailbox->sealed_front && *input->payload->blob)
+    if (number == mailbox->archived_front && *input->payload->blob)
         write_objects_note_spent(change->objects, input->payload->blob);
     mailbox->pending_bytes -= payload_size(input->payload);
     mark_ended(mailbox, number, change->arena);

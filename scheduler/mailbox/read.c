@@ -150,7 +150,7 @@ static gboolean load(LogReader *reader, uint64_t seq, gboolean afresh, GError **
     g_autoptr(GPtrArray) batches = g_ptr_array_new();
     if (batch_has(view->last_batch, seq) && !afresh)
         g_ptr_array_add(batches, (void *)view->last_batch);
-    else if (seq > view->mailbox->sealed_seq &&
+    else if (seq > view->mailbox->archived_seq &&
              !log_read_batches(context, view->runner, seq, reader->arena, batches, error))
         return FALSE;
     if (!batches->len) {

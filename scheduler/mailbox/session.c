@@ -143,7 +143,7 @@ static gboolean acknowledge(RunnerChange *change, const Cluster__Commit *commit,
 static gboolean apply_commit(RunnerChange *change, const Cluster__Commit *commit, GError **error)
 {
     if ((commit->input || commit->ack) && !is_front(&change->mailbox, commit->input))
-        return fail(error, ERR_INVALID, "input %" PRIu64 " is not the one in hand", commit->input);
+        return fail(error, ERR_INVALID, "input %" PRIu64 " is not the current one", commit->input);
     if (commit->input && commit->n_events && !note_turn(change, error))
         return FALSE;
     gboolean has_state = FALSE;

@@ -226,8 +226,8 @@ static gboolean fire(void *arg, size_t index, GError **error)
     const Firing *firing = arg;
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) cause = NULL;
-    const Stored__Pointer *pointer =
-        etcd_decode(&firing->page.pairs[index], &stored__pointer__descriptor, arena, error);
+    const Stored__IndexEntry *pointer =
+        etcd_decode(&firing->page.pairs[index], &stored__index_entry__descriptor, arena, error);
     if (!pointer)
         return FALSE;
     g_autoptr(RunnerHandle) handle =

@@ -13,7 +13,7 @@ typedef struct {
     MoveBatchFunc send;
     void *arg;
     /* The batch that is being filled. */
-    Cluster__Parcel parcel;
+    Cluster__MoveData parcel;
     Arena *arena;
 } Export;
 
@@ -22,7 +22,7 @@ static gboolean flush(Export *export, GError **error)
     gboolean ok = export->send(export->arg, &export->parcel, error);
     arena_free(export->arena);
     export->arena = arena_new();
-    export->parcel = (Cluster__Parcel)CLUSTER__PARCEL__INIT;
+    export->parcel = (Cluster__MoveData)CLUSTER__MOVE_DATA__INIT;
     return ok;
 }
 
@@ -48,7 +48,7 @@ static gboolean export_log(Export *export, RunnerHandle *handle, uint64_t seq, u
 static gboolean export_receipt(void *arg, const EtcdPair *pair, GError **error)
 {
     Export *export = arg;
-    Cluster__Parcel__Receipt *item = message_new(export->arena, &cluster__parcel__receipt__descriptor);
+    Cluster__MoveData__Receipt *item = message_new(export->arena, &cluster__move_data__receipt__descriptor);
     item->name = arena_strdup(export->arena, strrchr(pair->key, '/') + 1);
     item->receipt = etcd_decode(pair, &stored__receipt__descriptor, export->arena, error);
     message_append(export->arena, &export->parcel, receipts, item);
@@ -118,7 +118,7 @@ gboolean mailbox_export(RunnerHandle *handle, const RunnerView *view,
                       .runner = view->runner,
                       .send = send,
                       .arg = arg,
-                      .parcel = CLUSTER__PARCEL__INIT,
+                      .parcel = CLUSTER__MOVE_DATA__INIT,
                       .arena = arena_new() };
     gboolean ok = export_log(&export, handle, request->last_seq + 1, view->mailbox->last_seq, error) &&
                   export_receipts(&export, request->receipts_revision, error) &&
@@ -129,7 +129,7 @@ gboolean mailbox_export(RunnerHandle *handle, const RunnerView *view,
 
 /* ---- The other side */
 
-static gboolean import_events(RunnerChange *change, const Cluster__Parcel *parcel, GError **error)
+static gboolean import_events(RunnerChange *change, const Cluster__MoveData *parcel, GError **error)
 {
     Stored__Mailbox *mailbox = &change->mailbox;
     Stored__EventBatch content = STORED__EVENT_BATCH__INIT;
@@ -150,11 +150,11 @@ static gboolean import_events(RunnerChange *change, const Cluster__Parcel *parce
         segment.event_bytes += log_event_bytes(event);
         message_append(change->arena, &content, events, event);
     }
-    segment.last_seq = mailbox->sealed_seq = mailbox->last_seq;
+    segment.last_seq = mailbox->archived_seq = mailbox->last_seq;
     if (!log_store_segment(change->context, &change->runner, &content, &segment, change->arena, error))
         return FALSE;
     write_objects_note_stored(change->objects, segment.object);
-    mailbox->sealed_bytes += segment.stored_bytes;
+    mailbox->archived_bytes += segment.stored_bytes;
     txn_put(change->txn,
             key_numbered(change->arena, key_of_member(change->arena, KEYS_SEGMENTS, &change->runner),
                          segment.last_seq),
@@ -163,7 +163,7 @@ static gboolean import_events(RunnerChange *change, const Cluster__Parcel *parce
 }
 
 /* Each imported receipt lasts a whole day again. */
-static gboolean import_receipts(RunnerChange *change, const Cluster__Parcel *parcel, GError **error)
+static gboolean import_receipts(RunnerChange *change, const Cluster__MoveData *parcel, GError **error)
 {
     const char *folder = key_folder(change->arena, KEYS_RECEIPTS, &change->runner);
     int64_t lease = receipts_lease(change->context, FALSE, error);
@@ -184,7 +184,7 @@ static gboolean import_with_payload(RunnerChange *change, const char *prefix, ui
     return TRUE;
 }
 
-gboolean mailbox_import(RunnerChange *change, const Cluster__Parcel *parcel, GError **error)
+gboolean mailbox_import(RunnerChange *change, const Cluster__MoveData *parcel, GError **error)
 {
     Stored__Input *input = parcel->input;
     Stored__Timer *timer = parcel->timer;
@@ -202,10 +202,10 @@ gboolean mailbox_take_over(RunnerChange *change, const Stored__Mailbox *original
 {
     Stored__Mailbox own = change->mailbox;
     change->mailbox = *original;
-    change->mailbox.sealed_seq = own.sealed_seq;
-    change->mailbox.sealed_bytes = own.sealed_bytes;
+    change->mailbox.archived_seq = own.archived_seq;
+    change->mailbox.archived_bytes = own.archived_bytes;
     change->mailbox.tail_bytes = change->mailbox.shared_seq = 0;
-    change->mailbox.sealed_front = original->front_logged ? original->ended_input + 1 : 0;
+    change->mailbox.archived_front = original->front_logged ? original->ended_input + 1 : 0;
     return own.last_seq == original->last_seq ||
            fail(error, ERR_DAMAGED, "the log has arrived up to %" PRIu64 " of %" PRIu64, own.last_seq,
                 original->last_seq);

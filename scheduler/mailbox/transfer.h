@@ -4,7 +4,7 @@
 #include "scheduler/mailbox/mailbox.h"
 #include "torpor/cluster/v1/peer.pb-c.h"
 
-typedef gboolean (*MoveBatchFunc)(void *arg, const Cluster__Parcel *parcel, GError **error);
+typedef gboolean (*MoveBatchFunc)(void *arg, const Cluster__MoveData *parcel, GError **error);
 
 /* Sends what the request says that the other region lacks. Inputs and timers can still change until the
  * runner is locked for the move, so they are sent only then. */
@@ -12,6 +12,6 @@ gboolean mailbox_export(RunnerHandle *handle, const RunnerView *view,
                         const Cluster__ReadRunnerRequest *request, MoveBatchFunc send, void *arg,
                         GError **error);
 /* Adds one batch to an incoming runner, all of whose log is in segments. */
-gboolean mailbox_import(RunnerChange *change, const Cluster__Parcel *parcel, GError **error);
+gboolean mailbox_import(RunnerChange *change, const Cluster__MoveData *parcel, GError **error);
 /* Gives the incoming runner the log and inbox positions of the original, once all batches are in. */
 gboolean mailbox_take_over(RunnerChange *change, const Stored__Mailbox *original, GError **error);

@@ -29,7 +29,7 @@ const char *evacuation_quiesce(const SchedulerContext *context, const Stored__Ru
     Cluster__SettleRunnerRequest request = CLUSTER__SETTLE_RUNNER_REQUEST__INIT;
     request.instance = instance_of(runner, arena);
     request.only_look = only_look;
-    const Cluster__Settlement *settlement =
+    const Cluster__Quiescence *settlement =
         fleet_call(context->fleet, runner->node, "SettleRunner", &request, QUIESCE_TIMEOUT_MS, arena, error);
     return settlement ? settlement->blocker : NULL;
 }

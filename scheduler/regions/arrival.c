@@ -177,7 +177,7 @@ static gboolean import_batches(Round *round, RpcCall *call, GError **error)
     MoveRound *move_round = &round->move_round;
     for (gboolean ok = move_data_begin(move_round, error); ok;) {
         g_autoptr(Arena) arena = arena_new();
-        Cluster__Parcel *parcel = rpc_receive(call, arena, error);
+        Cluster__MoveData *parcel = rpc_receive(call, arena, error);
         if (!parcel)
             return !*error && move_data_end(move_round, error);
         ok = parcel->snapshot ? move_data_take_snapshot(move_round, parcel->snapshot, error)
@@ -207,9 +207,9 @@ static gboolean run_round(Round *round, const Cluster__ReceiveRequest *move, GEr
     request.last_seq = move_round->view ? move_round->view->mailbox->last_seq : 0;
     request.receipts_revision = round->arrival->receipts_revision;
     g_autoptr(RpcCall) call = remote_region_open(round->peer, "ReadRunner", &request);
-    const Cluster__Parcel *first = remote_store_open(&move_round->remote, round->peer, move->tenant, error)
-                                       ? rpc_receive(call, move_round->arena, error)
-                                       : NULL;
+    const Cluster__MoveData *first = remote_store_open(&move_round->remote, round->peer, move->tenant, error)
+                                         ? rpc_receive(call, move_round->arena, error)
+                                         : NULL;
     if (!first || !first->runner || !first->mailbox)
         return !*error &&
                fail(error, ERR_INTERNAL, "region %s has sent no runner", remote_region_name(round->peer));

@@ -237,7 +237,7 @@ static gboolean take_step(Departure *departure, gboolean *is_idle, GError **erro
     }
     if (!apply(departure, leave, NULL, error))
         return FALSE;
-    failpoint("move-sealed");
+    failpoint("move-locked");
     return have_copied(departure, peer, view->runner, &(gboolean){ 0 }, error);
 }
 
@@ -274,7 +274,7 @@ static void drive_soon(RunnerHandle *handle)
 static gboolean drive_one(void *context, const EtcdPair *pair, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    const Stored__Pointer *pointer = etcd_decode(pair, &stored__pointer__descriptor, arena, error);
+    const Stored__IndexEntry *pointer = etcd_decode(pair, &stored__index_entry__descriptor, arena, error);
     g_autoptr(RunnerHandle) handle =
         pointer ? runner_open(context, pointer->tenant, pointer->name, SCOPE_ALL_RUNNERS) : NULL;
     if (handle)
@@ -309,7 +309,7 @@ static gboolean record_request(RunnerChange *change, void *arg, GError **error)
 {
     const Api__MoveRunnerRequest *request = arg;
     Stored__Runner *runner = &change->runner;
-    Stored__Patience *deadline_terms =
+    Stored__TurnDeadline *deadline_terms =
         deadline_terms_new(request->force, request->deadline_ms, change->arena, error);
     if (!deadline_terms || !check_not_deleting(runner, error))
         return FALSE;
@@ -387,7 +387,7 @@ static gboolean send_if_manual(void *arg, const EtcdPair *pair, GError **error)
 {
     const Sender *sender = arg;
     g_autoptr(Arena) arena = arena_new();
-    Cluster__Parcel parcel = CLUSTER__PARCEL__INIT;
+    Cluster__MoveData parcel = CLUSTER__MOVE_DATA__INIT;
     parcel.snapshot = etcd_decode(pair, &stored__snapshot__descriptor, arena, error);
     return parcel.snapshot && (!parcel.snapshot->manual || sender->send(sender->arg, &parcel, error));
 }
@@ -403,7 +403,7 @@ gboolean departure_send(RunnerHandle *handle, const Cluster__ReadRunnerRequest *
             g_clear_error(error);
         return !*error && fail(error, ERR_ABORTED, "the move has ended");
     }
-    Cluster__Parcel first = CLUSTER__PARCEL__INIT;
+    Cluster__MoveData first = CLUSTER__MOVE_DATA__INIT;
     first.runner = (Stored__Runner *)view->runner;
     first.mailbox = (Stored__Mailbox *)view->mailbox;
     return send(arg, &first, error) &&

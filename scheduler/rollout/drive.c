@@ -150,7 +150,7 @@ void rollout_drive(SchedulerContext *context, const char *tenant, const char *te
 static gboolean drive_one(void *context, const EtcdPair *pair, GError **error)
 {
     g_autoptr(Arena) arena = arena_new();
-    const Stored__Pointer *pointer = etcd_decode(pair, &stored__pointer__descriptor, arena, error);
+    const Stored__IndexEntry *pointer = etcd_decode(pair, &stored__index_entry__descriptor, arena, error);
     if (pointer)
         rollout_drive(context, pointer->tenant, pointer->name);
     return pointer != NULL;

@@ -63,7 +63,7 @@ static gboolean write_rejection(const RolloutState *state, Txn *txn, GError **er
 gboolean rollout_state_write(RolloutState *state, GError **error)
 {
     g_autoptr(Txn) txn = txn_new();
-    Stored__Pointer pointer = STORED__POINTER__INIT;
+    Stored__IndexEntry pointer = STORED__INDEX_ENTRY__INIT;
     pointer.version = state->rollout->version = FORMAT_VERSION;
     pointer.tenant = state->rollout->tenant = (char *)state->tenant;
     pointer.name = (char *)state->name;

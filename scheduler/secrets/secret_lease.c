@@ -54,8 +54,8 @@ static const Api__Credential *find_credential(const Stored__Runner *runner,
     return NULL;
 }
 
-Cluster__Loan *secret_lease_issue(SchedulerContext *context, const Stored__Runner *runner,
-                                  const Cluster__BorrowRequest *request, Arena *arena, GError **error)
+Cluster__SecretLease *secret_lease_issue(SchedulerContext *context, const Stored__Runner *runner,
+                                         const Cluster__BorrowRequest *request, Arena *arena, GError **error)
 {
     int64_t valid_ms = 0;
     if (!token_check(context, runner, request->run_token, &valid_ms, error))
@@ -63,7 +63,7 @@ Cluster__Loan *secret_lease_issue(SchedulerContext *context, const Stored__Runne
     const Api__Credential *credential = find_credential(runner, request, arena, error);
     if (!credential)
         return NULL;
-    Cluster__Loan *lease = message_new(arena, &cluster__loan__descriptor);
+    Cluster__SecretLease *lease = message_new(arena, &cluster__secret_lease__descriptor);
     if (credential->budget) {
         lease->account = budget_account(runner, credential, arena);
         valid_ms = 0; /* Other runners draw on the budget too, so the bridge asks for each request. */

@@ -4,5 +4,5 @@
 #include "torpor/cluster/v1/cluster.pb-c.h"
 
 /* Yields. The runner must be that of the request's instance, freshly read, and live on the node that asks. */
-Cluster__Loan *secret_lease_issue(SchedulerContext *context, const Stored__Runner *runner,
-                                  const Cluster__BorrowRequest *request, Arena *arena, GError **error);
+Cluster__SecretLease *secret_lease_issue(SchedulerContext *context, const Stored__Runner *runner,
+                                         const Cluster__BorrowRequest *request, Arena *arena, GError **error);

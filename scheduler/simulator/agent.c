@@ -249,11 +249,11 @@ static gboolean quiesce_runner(RpcCall *call, void *agent, GError **error)
         find_running(agent, ((Cluster__SettleRunnerRequest *)rpc_request(call))->instance, error);
     if (!runner)
         return FALSE;
-    Cluster__Settlement settlement = CLUSTER__SETTLEMENT__INIT;
+    Cluster__Quiescence settlement = CLUSTER__QUIESCENCE__INIT;
     runner->closed_until = deadline_in(HOLD_MS);
     settlement.has_input = runner->has_input;
     if (runner->has_input)
-        settlement.blocker = "it has an input in hand";
+        settlement.blocker = "it is in a turn";
     else
         runner->quiesced_until = runner->closed_until;
     return rpc_reply(call, &settlement);
@@ -262,7 +262,7 @@ static gboolean quiesce_runner(RpcCall *call, void *agent, GError **error)
 static gboolean get_uptime(RpcCall *call, void *context, GError **error)
 {
     const Agent *agent = context;
-    Cluster__Standing standing = CLUSTER__STANDING__INIT;
+    Cluster__Uptime standing = CLUSTER__UPTIME__INIT;
     standing.steady_ms = deadline_passed(agent->steady_until) ? 0 : (world.now - agent->steady_since) / MS;
     standing.identity = agent->machine->identity.id ? &agent->machine->identity : NULL;
     return rpc_reply(call, &standing);

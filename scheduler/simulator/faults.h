@@ -5,6 +5,6 @@
 #define KEPT_EVENTS 200
 
 void schedulers_start(void);
-/* Whatever they break mends by itself, within this time. */
+/* Whatever they break heals by itself, within this time. */
 #define LONGEST_FAULT_MS (3 * LEASE_MS)
 void faults_start(Machine *const *machines, size_t count);

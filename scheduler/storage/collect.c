@@ -176,7 +176,7 @@ typedef struct {
 } Round;
 
 /* A late write of a deleted runner is found by a second collection. */
-static gboolean take_away(const Round *round, const EtcdPair *pair, const Stored__Litter *gc_mark,
+static gboolean take_away(const Round *round, const EtcdPair *pair, const Stored__PendingGc *gc_mark,
                           GError **error)
 {
     g_autoptr(Txn) txn = txn_new();
@@ -195,7 +195,7 @@ static gboolean pick_up(void *arg, const EtcdPair *pair, GError **error)
 {
     Round *round = arg;
     g_autoptr(Arena) arena = arena_new();
-    const Stored__Litter *gc_mark = etcd_decode(pair, &stored__litter__descriptor, arena, error);
+    const Stored__PendingGc *gc_mark = etcd_decode(pair, &stored__pending_gc__descriptor, arena, error);
     if (!gc_mark || g_get_real_time() - gc_mark->time_us < round->age_us)
         return gc_mark != NULL;
     if (g_strcmp0(gc_mark->family, round->family) != 0 || pair->revision > round->revision) {

@@ -27,14 +27,14 @@ static gboolean note_member(void *arg, const EtcdPair *pair, GError **error)
 {
     const Reading *reading = arg;
     g_ptr_array_add(reading->members,
-                    etcd_decode(pair, &stored__pointer__descriptor, reading->family->arena, error));
+                    etcd_decode(pair, &stored__index_entry__descriptor, reading->family->arena, error));
     return !*error;
 }
 
 static gboolean read_member(void *arg, size_t index, GError **error)
 {
     const Reading *reading = arg;
-    const Stored__Pointer *member = reading->members->pdata[index];
+    const Stored__IndexEntry *member = reading->members->pdata[index];
     g_autoptr(Arena) arena = arena_new();
     EtcdRange range = { .from = key_named(arena, KEYS_RUNNERS, member->tenant, member->name),
                         .revision = reading->revision };

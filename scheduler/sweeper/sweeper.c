@@ -157,10 +157,10 @@ static void keep_sweeping(void *arg)
 {
     const Sweep *sweep = arg;
     SchedulerContext *context = sweep->sweeper->context;
-    PrefixWatch *lookout = sweep->prefix ? prefix_watch_start(context->etcd, sweep->prefix) : NULL;
+    PrefixWatch *prefix_watch = sweep->prefix ? prefix_watch_start(context->etcd, sweep->prefix) : NULL;
     for (Cond never = { 0 };;) {
         cond_wait(sweep->prompt ? sweep->prompt : &never, last_tick_within(sweep->interval_ms));
-        if (!context->is_sweeper || (lookout && !prefix_watch_may_have_keys(lookout)))
+        if (!context->is_sweeper || (prefix_watch && !prefix_watch_may_have_keys(prefix_watch)))
             continue;
         g_autoptr(GError) error = NULL;
         gboolean ok =
@@ -193,7 +193,7 @@ void sweeper_start(SchedulerContext *context)
         { .name = "archive logs",
           .run = log_archive_old_tails,
           .interval_ms = MAX((int64_t)context->config->seal_age_ms / 2, 500) },
-        { .name = "seal audit events",
+        { .name = "archive audit events",
           .run = audit_log_archive,
           .interval_ms = CLAMP((int64_t)context->config->seal_age_ms / 2, 500, 5000) },
         { .name = "expire audit events",

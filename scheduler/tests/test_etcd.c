@@ -207,7 +207,7 @@ static void await_mirrored(guint count)
 static void test_a_mirror_has_every_page_and_sees_a_lease_expire(void **state)
 {
     mirrored = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    mirror_start(etcd, &(Mirror){ "many/", FALSE, on_reset, on_changed });
+    mirror_start(etcd, &(Mirror){ .prefix = "many/", .reset = on_reset, .changed = on_changed });
     assert_int_equal(g_hash_table_size(mirrored), 810);
     int64_t lease = etcd_lease_grant(etcd, 2, NULL);
     assert_ok(put_if("many/leased", 0, lease, &error) && etcd_lease_renew(etcd, lease, &error));
@@ -219,10 +219,10 @@ static void test_a_mirror_has_every_page_and_sees_a_lease_expire(void **state)
 static void test_a_prefix_watch_notices_the_first_key(void **state)
 {
     assert_true(prefix_watch_may_have_keys(prefix_watch_start(etcd, "many/")));
-    PrefixWatch *lookout = prefix_watch_start(etcd, "none/");
-    assert_false(prefix_watch_may_have_keys(lookout));
+    PrefixWatch *prefix_watch = prefix_watch_start(etcd, "none/");
+    assert_false(prefix_watch_may_have_keys(prefix_watch));
     assert_ok(put_if("none/first", 0, 0, &error));
-    for (int64_t deadline = deadline_in(20000); !prefix_watch_may_have_keys(lookout); coro_sleep(10))
+    for (int64_t deadline = deadline_in(20000); !prefix_watch_may_have_keys(prefix_watch); coro_sleep(10))
         assert_false(deadline_passed(deadline));
 }
 

@@ -185,8 +185,8 @@ static void test_a_swap_that_a_turn_has_blocked_is_tried_again_at_the_next_wake(
     release_reject(&broken.runner, "broken", FALSE);
     assert_string_equal(wake(&broken, TRUE), "c@1");
 
-    release_reject(&world->runner, "input 7 is in hand", TRUE);
-    assert_string_equal(world->runner.rollout_problem, "input 7 is in hand");
+    release_reject(&world->runner, "input 7 is unfinished", TRUE);
+    assert_string_equal(world->runner.rollout_problem, "input 7 is unfinished");
     assert_false(release_follow(&world->runner, &world->template, 10, world->arena));
     assert_string_equal(wake(world, TRUE), "c@2");
     assert_string_equal(world->runner.rollout_problem, "");

@@ -17,7 +17,7 @@ import { connect } from "node:net";
  * @property {string | null} startReason In a process's first turn, why that was started: "woke", "recovered" and so on.
  * @property {AbortSignal} signal Aborts with a Stopped when the turn is to stop.
  * @property {(data: Output) => Promise<void>} output Sends an output now. Await it to keep to the log's pace.
- * @property {() => Promise<void>} save Commits the state, and resolves when that is durable. The input stays in hand.
+ * @property {() => Promise<void>} save Commits the state, and resolves when that is durable. The turn goes on.
  */
 
 /** @typedef {string | Uint8Array} Output */

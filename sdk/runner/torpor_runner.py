@@ -74,7 +74,7 @@ class Turn(Generic[State]):
             self._runner.commit([_output(data)])
 
     def save(self) -> None:
-        """Commits the state, and returns when that is durable. The input stays in hand."""
+        """Commits the state, and returns when that is durable. The turn goes on."""
         with self._runner.acting_for(self):
             self._runner.commit_state(_encode(self.state), self._key)
             self._runner.await_commits()

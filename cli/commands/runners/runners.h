@@ -19,7 +19,7 @@ Api__Runner *runner_fetch(Cli *cli, char *name, GError **error);
 #define WAIT_OPTIONS                                                                                         \
     DEADLINE_OPTION,                                                                                         \
     {                                                                                                        \
-        "force", NULL, "At the deadline, interrupt the input in hand, and do not fail"                       \
+        "force", NULL, "At the deadline, interrupt the current input, and do not fail"                       \
     }
 /* Reads the options in WAIT_OPTIONS. */
 gboolean read_wait_options(const Cli *cli, protobuf_c_boolean *force, uint64_t *deadline_ms, GError **error);

@@ -8,7 +8,8 @@ import subprocess
 import threading
 import types
 
-from harness import ceph, until
+from harness import until
+from harness.servers import ceph
 
 USER, PASSWORD, BUCKET, REGION = "torpor-tests", "not-a-real-secret", "fleet", "eu-test-1"
 SERVER_PORT, PROXY_PORT = 9000, 9001

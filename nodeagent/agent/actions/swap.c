@@ -25,7 +25,7 @@ static gboolean await_supervisor(Instance *instance, uint64_t epoch, GError **er
 static gboolean await_end_of_turn(const Attempt *attempt, GError **error)
 {
     Instance *instance = attempt->instance;
-    const Stored__Patience *patience = attempt->plan->swap->patience;
+    const Stored__TurnDeadline *patience = attempt->plan->swap->patience;
     int64_t deadline_us =
         patience ? patience->deadline_time_us : g_get_real_time() + USUAL_DEADLINE_MS * 1000L;
     while (check_running(instance, attempt->report.instance->epoch, error)) {
@@ -36,10 +36,9 @@ static gboolean await_end_of_turn(const Attempt *attempt, GError **error)
         if (!quiesce_input(instance, &has_input, error) || !has_input)
             return !*error;
         if (is_late)
-            return fail(
-                error, ERR_TIMEOUT,
-                "it still has an input in hand at the deadline; allow more time, cancel the input, or "
-                "interrupt it with --force");
+            return fail(error, ERR_TIMEOUT,
+                        "it is still in a turn at the deadline; allow more time, cancel the input, or "
+                        "interrupt it with --force");
     }
     return FALSE;
 }

@@ -132,7 +132,7 @@ static gboolean quiesce_runner(RpcCall *call, void *node, GError **error)
     g_autoptr(Instance) instance = find_running(node, request->instance, error);
     if (!instance)
         return FALSE;
-    Cluster__Settlement settlement = CLUSTER__SETTLEMENT__INIT;
+    Cluster__Quiescence settlement = CLUSTER__QUIESCENCE__INIT;
     g_autoptr(GPtrArray) processes = NULL;
     if (!request->only_input) {
         settlement.blocker = (char *)quiesce_instance(instance, request->only_look, rpc_arena(call));
@@ -209,7 +209,7 @@ static gboolean flush_audit(RpcCall *call, void *node, GError **error)
 static gboolean get_uptime(RpcCall *call, void *context, GError **error)
 {
     const Node *node = context;
-    Cluster__Standing standing = CLUSTER__STANDING__INIT;
+    Cluster__Uptime standing = CLUSTER__UPTIME__INIT;
     int64_t now_ms = boot_time_ms();
     standing.steady_ms = now_ms < node->steady_until_ms ? now_ms - node->steady_since_ms : 0;
     standing.identity = membership_identity(node);

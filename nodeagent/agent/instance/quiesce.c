@@ -28,7 +28,7 @@ typedef enum {
 
 static const char *const reasons[] = {
     [BUSY_WITH_NOTHING] = "",
-    [BUSY_WITH_INPUT] = "it has an input in hand",
+    [BUSY_WITH_INPUT] = "it is in a turn",
     [BUSY_WITH_CALL] = "a command, a copy or a forward is open",
     [BUSY_WITH_HOLD] = "its process holds it awake",
     [BUSY_WITH_COMMAND] = "a detached command is running",

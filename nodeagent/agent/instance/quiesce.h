@@ -1,5 +1,5 @@
 /* Finds a moment at which a runner can be stopped without being interrupted, and makes that moment last.
- * While the runner has an input in hand, the next input is kept back. Once it is quiet, inputs and calls are
+ * While the runner is in a turn, the next input is kept back. Once it is quiet, inputs and calls are
  * kept back for a few seconds. */
 #pragma once
 #include "nodeagent/agent/instance/instance.h"
@@ -7,7 +7,7 @@
 /* For a drain or a move. Yields, for about a second at most. Returns what the runner is busy with, or an
  * empty string. With `only_look`, nothing is kept back. */
 const char *quiesce_instance(Instance *instance, gboolean only_look, Arena *arena);
-/* For a hibernation or a swap, which wait only for the input in hand. Yields, for half a second at most, and
+/* For a hibernation or a swap, which wait only for the current input. Yields, for half a second at most, and
  * sets `has_input` to whether that input goes on. Fails if it cannot end, because the node has frozen the
  * runner. */
 gboolean quiesce_input(Instance *instance, gboolean *has_input, GError **error);

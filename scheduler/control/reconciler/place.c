@@ -121,7 +121,7 @@ gboolean place_has_healthy_peer(const SchedulerContext *context, const Api__Temp
     }
     for (guint i = 0; i < names->len; i++) {
         g_autoptr(GError) silence = NULL;
-        const Cluster__Standing *standing =
+        const Cluster__Uptime *standing =
             fleet_call(context->fleet, names->pdata[i], "GetStanding", &(Cluster__Empty)CLUSTER__EMPTY__INIT,
                        UPTIME_TIMEOUT_MS, arena, &silence);
         if (standing && standing->steady_ms >= context->config->node_lease_ms)

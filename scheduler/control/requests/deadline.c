@@ -7,30 +7,30 @@
 
 #define QUIESCE_TIMEOUT_MS 10000
 
-Stored__Patience *deadline_terms_new(gboolean force, uint64_t deadline_ms, Arena *arena, GError **error)
+Stored__TurnDeadline *deadline_terms_new(gboolean force, uint64_t deadline_ms, Arena *arena, GError **error)
 {
     if (deadline_ms > LIMIT_DEADLINE_MS) {
         error_set(error, ERR_INVALID, "a deadline is at most 7d");
         return NULL;
     }
-    Stored__Patience *deadline_terms = message_new(arena, &stored__patience__descriptor);
+    Stored__TurnDeadline *deadline_terms = message_new(arena, &stored__turn_deadline__descriptor);
     deadline_terms->force = force;
     deadline_terms->deadline_time_us =
         g_get_real_time() + (int64_t)(deadline_ms || force ? deadline_ms : USUAL_DEADLINE_MS) * 1000;
     return deadline_terms;
 }
 
-gboolean deadline_terms_expired(const Stored__Patience *deadline_terms)
+gboolean deadline_terms_expired(const Stored__TurnDeadline *deadline_terms)
 {
     return g_get_real_time() >= deadline_terms->deadline_time_us;
 }
 
-gboolean deadline_terms_force_now(const Stored__Patience *deadline_terms)
+gboolean deadline_terms_force_now(const Stored__TurnDeadline *deadline_terms)
 {
     return deadline_terms->force && deadline_terms_expired(deadline_terms);
 }
 
-gboolean await_input_end(RunnerHandle *handle, RunnerView **view, const Stored__Patience *deadline_terms,
+gboolean await_input_end(RunnerHandle *handle, RunnerView **view, const Stored__TurnDeadline *deadline_terms,
                          GError **error)
 {
     while ((*view)->runner->state == STATE_RUNNING && mailbox_pending((*view)->mailbox) &&
@@ -40,7 +40,7 @@ gboolean await_input_end(RunnerHandle *handle, RunnerView **view, const Stored__
         Cluster__SettleRunnerRequest request = CLUSTER__SETTLE_RUNNER_REQUEST__INIT;
         request.instance = instance_of((*view)->runner, arena);
         request.only_input = TRUE;
-        const Cluster__Settlement *settlement =
+        const Cluster__Quiescence *settlement =
             fleet_call(handle->context->fleet, (*view)->runner->node, "SettleRunner", &request,
                        QUIESCE_TIMEOUT_MS, arena, &cause);
         if (settlement && !settlement->has_input)
@@ -49,8 +49,8 @@ gboolean await_input_end(RunnerHandle *handle, RunnerView **view, const Stored__
             return fail_with(error, cause);
         if (deadline_terms_expired(deadline_terms) && !deadline_terms->force)
             return fail(error, ERR_PRECONDITION,
-                        "runner \"%s\" still has input %" PRIu64
-                        " in hand at the deadline; allow more time, cancel "
+                        "runner \"%s\" is still handling input %" PRIu64
+                        " at the deadline; allow more time, cancel "
                         "the input, or interrupt it with --force",
                         handle->name, (*view)->mailbox->ended_input + 1);
         /* The node has waited a moment before it answered, unless it refused the call. */

@@ -40,7 +40,7 @@ static gboolean inherit_log(RunnerChange *change, const Stored__Runner *parent, 
             i < parent->n_ancestors ? MIN(parent->ancestors[i]->last_seq, seq) : seq;
         message_append(change->arena, runner, ancestors, ancestor);
     }
-    change->mailbox.last_seq = change->mailbox.sealed_seq = seq;
+    change->mailbox.last_seq = change->mailbox.archived_seq = seq;
     return runner->n_ancestors <= LIMIT_ANCESTORS ||
            fail(error, ERR_EXHAUSTED, "runner \"%s\" ends a chain of %d forks, which is the limit",
                 parent->name, LIMIT_ANCESTORS);

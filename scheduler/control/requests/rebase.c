@@ -12,7 +12,7 @@
 
 typedef struct {
     const char *name;
-    const Stored__Patience *deadline_terms;
+    const Stored__TurnDeadline *deadline_terms;
     char *digest;
     Arena *arena;
 } RebaseRequest;
@@ -30,7 +30,7 @@ static gboolean record_request(RunnerChange *change, void *arg, GError **error)
     rebase->digest = arena_strdup(rebase->arena, image->digest);
     gboolean is_same = g_str_equal(image->digest, image_digest(runner->image));
     runner->next_image = is_same ? NULL : image;
-    runner->image = is_same ? image : runner->image; /* The new import may have mended damaged objects. */
+    runner->image = is_same ? image : runner->image; /* The new import may have repaired damaged objects. */
     return is_same || snapshot_check_room(runner, error);
 }
 

@@ -18,7 +18,7 @@ typedef struct {
     /* The epoch of the instance whose disk has just been stored, or zero. */
     uint64_t stored_epoch;
     /* The node's list of the processes that the rewind ends, or NULL. */
-    const Cluster__Settlement *settlement;
+    const Cluster__Quiescence *settlement;
 } Rewinding;
 
 static Claim claim_of(const Api__RewindRunnerRequest *request, Arena *arena)
@@ -60,7 +60,7 @@ static gboolean go_back(RunnerChange *change, void *arg, GError **error)
     uint64_t undo = snapshot_keep_for_undo(change);
     runner->rewind_target = 0;
     snapshot_return_to(change, snapshot);
-    const Cluster__Settlement *settlement = rewinding->settlement;
+    const Cluster__Quiescence *settlement = rewinding->settlement;
     json_t *ended =
         settlement ? transition_note_ended_processes(change, settlement->processes, settlement->n_processes)
                    : NULL;

@@ -63,7 +63,7 @@ RunnerView *runner_thaw(RunnerHandle *handle, const char *node, GError **error)
 
 /* *is_done stays FALSE if the node has called the attempt off because the runner was busy. */
 static gboolean hibernate_once(RunnerHandle *handle, RunnerView **view,
-                               const Stored__Patience *deadline_terms, gboolean *is_done, GError **error)
+                               const Stored__TurnDeadline *deadline_terms, gboolean *is_done, GError **error)
 {
     if (!check_reachable(handle, (*view)->runner, error) ||
         !await_input_end(handle, view, deadline_terms, error) ||
@@ -94,7 +94,7 @@ static gboolean hibernate_once(RunnerHandle *handle, RunnerView **view,
                 *runner->problem ? runner->problem : "another call changed it meanwhile");
 }
 
-RunnerView *runner_hibernate(RunnerHandle *handle, const Stored__Patience *deadline_terms, GError **error)
+RunnerView *runner_hibernate(RunnerHandle *handle, const Stored__TurnDeadline *deadline_terms, GError **error)
 {
     g_autoptr(RunnerView) view = runner_read(handle, error);
     while (view && view->runner->state == STATE_STARTING && !lifecycle_is_unplaceable(view->runner))
@@ -139,8 +139,8 @@ gboolean runners_expire(SchedulerContext *context, GError **error)
     if (!etcd_read(context->etcd, &range, 1, arena, &page, error))
         return FALSE;
     for (size_t i = 0; i < page.count; i++) {
-        const Stored__Pointer *pointer =
-            etcd_decode(&page.pairs[i], &stored__pointer__descriptor, arena, error);
+        const Stored__IndexEntry *pointer =
+            etcd_decode(&page.pairs[i], &stored__index_entry__descriptor, arena, error);
         if (!pointer)
             return FALSE;
         g_autoptr(GError) cause = NULL;

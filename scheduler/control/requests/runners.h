@@ -8,7 +8,8 @@ RunnerView *runner_wake(RunnerHandle *handle, const char *node, GError **error);
 /* Wakes the runner as runner_wake() does, and also thaws it if it is frozen. */
 RunnerView *runner_thaw(RunnerHandle *handle, const char *node, GError **error);
 /* Waits for the runner's current input to end, and then hibernates the runner. */
-RunnerView *runner_hibernate(RunnerHandle *handle, const Stored__Patience *deadline_terms, GError **error);
+RunnerView *runner_hibernate(RunnerHandle *handle, const Stored__TurnDeadline *deadline_terms,
+                             GError **error);
 /* Deletes the runner. Unless `id` is empty, only the runner with that id is deleted, and it is no error if
  * that is gone. */
 gboolean runner_delete(RunnerHandle *handle, const char *id, GError **error);

@@ -37,7 +37,7 @@ static gboolean ask(RunnerChange *change, void *arg, GError **error)
     if (*error ||
         !code_find(change->context, runner->tenant, swap_call->request->code, release, change->arena, error))
         return FALSE;
-    Stored__Patience *deadline_terms =
+    Stored__TurnDeadline *deadline_terms =
         deadline_terms_new(swap_call->request->force, swap_call->request->deadline_ms, change->arena, error);
     if (!deadline_terms)
         return FALSE;

@@ -88,7 +88,7 @@ static gboolean receive(RpcCall *call, void *context, GError **error)
     return arrival && rpc_reply(call, arrival);
 }
 
-static gboolean send_move_batch(void *call, const Cluster__Parcel *parcel, GError **error)
+static gboolean send_move_batch(void *call, const Cluster__MoveData *parcel, GError **error)
 {
     return rpc_send(call, parcel, error);
 }

@@ -254,7 +254,7 @@ static gboolean get_secret(RpcCall *call, void *context, GError **error)
 {
     const Cluster__BorrowRequest *request = rpc_request(call);
     g_autoptr(RunnerView) view = read_live(call, context, request->instance, error);
-    const Cluster__Loan *lease =
+    const Cluster__SecretLease *lease =
         view ? secret_lease_issue(context, view->runner, request, rpc_arena(call), error) : NULL;
     return lease && rpc_reply(call, lease);
 }

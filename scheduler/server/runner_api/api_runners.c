@@ -62,7 +62,7 @@ Api__Runner *api_describe_runner(const SchedulerContext *context, const Stored__
     runner->pending_inputs = mailbox ? mailbox_pending(mailbox) : 0;
     if (mailbox)
         runner->stored_bytes =
-            mailbox->sealed_bytes +
+            mailbox->archived_bytes +
             (record->snapshot && record->snapshot->ref ? record->snapshot->ref->stored_bytes : 0);
     for (size_t i = 0; i < record->n_labels; i++) {
         Api__Runner__LabelsEntry *label = message_new(arena, &api__runner__labels_entry__descriptor);
@@ -151,7 +151,7 @@ API_HANDLER(api_hibernate_runner)
 {
     const Api__HibernateRunnerRequest *request = rpc_request(call);
     g_autoptr(RunnerHandle) handle = api_open_runner(call, context, request->name, error);
-    const Stored__Patience *deadline_terms =
+    const Stored__TurnDeadline *deadline_terms =
         handle ? deadline_terms_new(request->force, request->deadline_ms, rpc_arena(call), error) : NULL;
     return deadline_terms &&
            api_reply_with_runner(call, context, runner_hibernate(handle, deadline_terms, error));

@@ -45,7 +45,7 @@ API_HANDLER(api_get_overview)
     uint64_t counts[STATES] = { 0 };
     Listing rolling;
     if (!count_runners(context, overview.tenant, counts, error) ||
-        !api_list(call, context, KEYS_ROLLING, &stored__pointer__descriptor, LIMIT_ROLLOUTS, "", &rolling,
+        !api_list(call, context, KEYS_ROLLING, &stored__index_entry__descriptor, LIMIT_ROLLOUTS, "", &rolling,
                   error))
         return FALSE;
     for (Api__RunnerState state = STATE_STARTING; state < STATES; state++) {
@@ -57,7 +57,7 @@ API_HANDLER(api_get_overview)
     for (size_t i = 0; i < rolling.n_records; i++) {
         g_autoptr(GError) gone = NULL;
         const Api__Rollout *rollout = rollout_get(
-            context, overview.tenant, ((Stored__Pointer *)rolling.records[i])->name, arena, &gone);
+            context, overview.tenant, ((Stored__IndexEntry *)rolling.records[i])->name, arena, &gone);
         if (rollout)
             message_append(arena, &overview, rollouts, (Api__Rollout *)rollout);
     }

@@ -192,7 +192,7 @@ static gboolean match_digest(void *arg, const EtcdPair *pair, GError **error)
     return record != NULL;
 }
 
-/* Content that the tenant has is put under the same name again, which also mends a damaged object. */
+/* Content that the tenant has is put under the same name again, which also repairs a damaged object. */
 static char *store_bundle(SchedulerContext *context, const char *tenant, Binary archive, const char *digest,
                           Arena *arena, GError **error)
 {

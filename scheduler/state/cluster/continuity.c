@@ -304,7 +304,7 @@ static gboolean ask_node(void *arg, size_t index, GError **error)
     const char *name = node_poll->names->pdata[index];
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) cause = NULL;
-    const Cluster__Standing *standing =
+    const Cluster__Uptime *standing =
         fleet_call(context->fleet, name, "GetStanding", &(Cluster__Empty)CLUSTER__EMPTY__INIT,
                    UPTIME_TIMEOUT_MS, arena, &cause);
     node_poll->has_answer |= standing != NULL;

@@ -65,7 +65,7 @@ void indexes_update(const RunnerChange *change)
     static const KeyFunc kinds[] = { member_key,    due_key,   expiry_key,
                                      departure_key, state_key, rollout_failure_key };
     const Stored__Runner *before = change->before->runner, *after = change->remove ? NULL : &change->runner;
-    Stored__Pointer pointer = STORED__POINTER__INIT;
+    Stored__IndexEntry pointer = STORED__INDEX_ENTRY__INIT;
     pointer.version = FORMAT_VERSION;
     pointer.tenant = change->runner.tenant;
     pointer.name = change->runner.name;
@@ -95,8 +95,8 @@ gboolean indexes_has_been_on(SchedulerContext *context, const char *node, const 
     *has_been = runner && g_str_equal(runner->id, id) && g_str_equal(runner->node, node);
     if (*error || *has_been)
         return !*error;
-    const Stored__Pointer *left = etcd_get(context->etcd, left_key(node, tenant, id, arena),
-                                           &stored__pointer__descriptor, arena, error);
+    const Stored__IndexEntry *left = etcd_get(context->etcd, left_key(node, tenant, id, arena),
+                                              &stored__index_entry__descriptor, arena, error);
     *has_been = left && g_str_equal(left->name, name);
     return !*error;
 }

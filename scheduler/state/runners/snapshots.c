@@ -7,7 +7,7 @@
 
 static void mark_for_gc(RunnerChange *change, const char *prefix)
 {
-    Stored__Litter gc_mark = STORED__LITTER__INIT;
+    Stored__PendingGc gc_mark = STORED__PENDING_GC__INIT;
     gc_mark.version = FORMAT_VERSION;
     gc_mark.tenant = change->runner.tenant;
     gc_mark.family = change->runner.family;

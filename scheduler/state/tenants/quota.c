@@ -31,7 +31,7 @@ static char *quota_key(const RunnerChange *change, const char *name)
 
 static void put_counter(RunnerChange *change, const char *key)
 {
-    Stored__Pointer record = STORED__POINTER__INIT;
+    Stored__IndexEntry record = STORED__INDEX_ENTRY__INIT;
     record.version = FORMAT_VERSION;
     record.tenant = change->runner.tenant;
     record.name = change->runner.name;
@@ -231,7 +231,7 @@ static WriteKind kind_of(const RunnerChange *change)
     const Stored__Runner *runner = &change->runner;
     const Stored__Mailbox *mailbox = &change->mailbox;
     gboolean makes_room = change->remove || runner->state == STATE_DELETING ||
-                          mailbox->sealed_seq > before->mailbox->sealed_seq;
+                          mailbox->archived_seq > before->mailbox->archived_seq;
     gboolean fires_timer = mailbox->due_us != before->mailbox->due_us &&
                            mailbox->last_timer_id == before->mailbox->last_timer_id;
     if (makes_room || fires_timer)

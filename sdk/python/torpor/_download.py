@@ -30,7 +30,7 @@ class Download:
                 self._writing[0].write(part.data)
 
     def finish(self) -> None:
-        """The file in hand is whole."""
+        """The current file is whole."""
         if self._writing and self._draft:
             file, place, info = self._writing
             file.close()

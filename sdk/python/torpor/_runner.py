@@ -250,7 +250,7 @@ class AsyncRunner:
         return self.info
 
     async def hibernate(self, *, force: bool = False, deadline: float | None = None) -> None:
-        """Waits for the input in hand, up to `deadline`. Then it fails, or with `force` interrupts."""
+        """Waits for the current input, up to `deadline`. Then it fails, or with `force` interrupts."""
         request = pb.HibernateRunnerRequest(name=self._address, force=force,
                                             deadline_ms=_milliseconds("deadline", deadline))
         self._latest = await self._change("HibernateRunner", request, repeat=True)

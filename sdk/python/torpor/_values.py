@@ -16,7 +16,7 @@ def _time(microseconds: int) -> datetime:
 
 
 class Event(NamedTuple):
-    """An entry of a runner's log. `input` is the one that was in hand, or zero."""
+    """An entry of a runner's log. `input` is the one that was being handled, or zero."""
     seq: int
     kind: str
     input: int

@@ -47,7 +47,7 @@ export class Download {
     }
   }
 
-  /** The file in hand is whole. */
+  /** The current file is whole. */
   async finish(): Promise<void> {
     if (this.#writing && this.#draft) {
       const { file, path, info } = this.#writing;

@@ -291,7 +291,7 @@ export class Runner implements AsyncDisposable {
     return this.info;
   }
 
-  /** Waits for the input in hand, up to `deadlineMs`. Then it fails, or with `force` interrupts the input. */
+  /** Waits for the current input, up to `deadlineMs`. Then it fails, or with `force` interrupts the input. */
   async hibernate({ force = false, deadlineMs }: { force?: boolean; deadlineMs?: number } = {}): Promise<void> {
     const request = { name: this.#address, force, deadlineMs: milliseconds("deadlineMs", deadlineMs) };
     this.#latest = await this.#change(rpc.hibernateRunner, request, REPEAT);

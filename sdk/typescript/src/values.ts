@@ -18,7 +18,7 @@ const date = (microseconds: bigint): Date => new Date(Number(microseconds / 1000
 export class Event {
   readonly seq: number;
   readonly kind: EventKind | "unknown";
-  /** The one that was in hand, or zero. */
+  /** The one that was being handled, or zero. */
   readonly input: number;
   readonly data: Buffer;
   readonly timeUs: number;
