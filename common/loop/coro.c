@@ -217,6 +217,15 @@ gboolean coro_sleep(int64_t ms)
     return !coro_cancelled();
 }
 
+gboolean coro_sleep_to_beat(int64_t ms)
+{
+    int64_t deadline = deadline_in(ms);
+    deadline -= deadline % (ms * 1000);
+    while (!deadline_passed(deadline) && !coro_cancelled())
+        coro_park(deadline);
+    return !coro_cancelled();
+}
+
 gboolean coro_back_off(int64_t *delay_ms, int64_t limit_ms)
 {
     int64_t jittered_ms = (int64_t)((double)*delay_ms * g_random_double_range(0.75, 1.25));

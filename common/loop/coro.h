@@ -40,6 +40,9 @@ void coro_wake(Coro *coro);
 
 /* FALSE if cancelled. */
 gboolean coro_sleep(int64_t ms);
+/* The same, until the monotonic clock next reaches a multiple of `ms`. Periodic work then shares its
+ * wake-ups, which cost an idle daemon more than the work does. */
+gboolean coro_sleep_to_beat(int64_t ms);
 /* Sleeps for about *delay_ms, then doubles it up to the limit. FALSE if cancelled. */
 gboolean coro_back_off(int64_t *delay_ms, int64_t limit_ms);
 /* `events` is EV_READ or EV_WRITE. FALSE if cancelled, or at the deadline. */

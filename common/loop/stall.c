@@ -8,8 +8,9 @@
 
 /* An iteration that takes this long is counted, for alerts. */
 #define COUNTED_STALL_US (G_USEC_PER_SEC / 2)
-/* A busy loop has thousands of iterations a second, so they share one reading of the kernel's statistics. */
-#define READING_LIFE_US 10000
+/* Iterations share one reading of the kernel's statistics, which costs more than most of them do. So a stall
+ * is understated by the time for which the loop has waited for a CPU in the second before it. */
+#define READING_LIFE_US G_USEC_PER_SEC
 
 static Metric longest = { .type = METRIC_RECORD,
                           .name = "torpor_loop_longest_stall_seconds",

@@ -8,7 +8,7 @@
     {                                                                                                        \
         (Address)(a) << 24 | (b) << 16 | (c) << 8 | (d), bits                                                \
     }
-#define RANGES(array) ((Ranges){ .list = array, .count = G_N_ELEMENTS(array) })
+#define RANGES(array) ((Ranges){ .list = (array), .count = G_N_ELEMENTS(array) })
 
 static Range forbidden[] = {
     RANGE(0, 0, 0, 0, 8),

@@ -90,7 +90,7 @@ static void keep_campaigning(void *arg)
             sweeper->context->sweeper_since = g_get_monotonic_time();
         }
         sweeper->context->is_sweeper = elected;
-    } while (coro_sleep(ELECTION_MS));
+    } while (coro_sleep_to_beat(ELECTION_MS));
 }
 
 static gboolean drive_drains(Sweeper *sweeper, GError **error)

@@ -1,5 +1,7 @@
 #include "scheduler/state/encryption/master_keys.h"
 
+#include <sys/stat.h>
+
 #include "common/base/log.h"
 #include "common/loop/coro.h"
 #include "torpor/stored/v1/trust.pb-c.h"
@@ -17,6 +19,8 @@ struct MasterKeys {
     const Config__Scheduler *config; /* NULL if it follows no file. */
     int64_t lease, renew_at;
     const Key *announced;
+    ino_t read_inode; /* Of the file when it was last read, and the time of that. */
+    time_t read_at;
 };
 
 static void hold(MasterKeys *master_keys, const Key *key)
@@ -42,15 +46,21 @@ static void hold_all(MasterKeys *master_keys, const Keyring *ring)
         hold(master_keys, &ring->keys[i]);
 }
 
-/* A pipe can be read only once. */
+/* Passes over a file that has not changed, and over a pipe, which can be read only once. */
 static gboolean read_file(MasterKeys *master_keys, GError **error)
 {
-    if (!master_keys->config || !g_file_test(master_keys->config->master_key_file, G_FILE_TEST_IS_REGULAR))
+    struct stat status;
+    if (!master_keys->config || stat(master_keys->config->master_key_file, &status) < 0 ||
+        !S_ISREG(status.st_mode) ||
+        (status.st_ino == master_keys->read_inode && status.st_ctime < master_keys->read_at - 1))
         return TRUE;
+    time_t now = time(NULL);
     g_auto(Keyring) ring = { 0 };
     if (!keyring_load(&ring, master_keys->config->master_key_file, error))
         return fail_in(error, "master_key_file: ");
     hold_all(master_keys, &ring);
+    master_keys->read_inode = status.st_ino;
+    master_keys->read_at = now;
     return TRUE;
 }
 
@@ -87,7 +97,7 @@ static gboolean announce(MasterKeys *master_keys, GError **error)
 /* An outage of etcd is logged elsewhere. */
 static void keep_following(void *master_keys)
 {
-    for (gboolean complained = FALSE; coro_sleep(READ_EVERY_MS);) {
+    for (gboolean complained = FALSE; coro_sleep_to_beat(READ_EVERY_MS);) {
         g_autoptr(GError) error = NULL;
         g_autoptr(GError) outage = NULL;
         if (!read_file(master_keys, &error) && !complained)
