@@ -209,21 +209,22 @@ void coro_wake(Coro *coro)
         event_active(coro->resume, EV_TIMEOUT, 0);
 }
 
-gboolean coro_sleep(int64_t ms)
+static gboolean sleep_until(int64_t deadline)
 {
-    int64_t deadline = deadline_in(ms);
     while (!coro_cancelled() && !deadline_passed(deadline))
         coro_park(deadline);
     return !coro_cancelled();
 }
 
+gboolean coro_sleep(int64_t ms)
+{
+    return sleep_until(deadline_in(ms));
+}
+
 gboolean coro_sleep_to_beat(int64_t ms)
 {
     int64_t deadline = deadline_in(ms);
-    deadline -= deadline % (ms * 1000);
-    while (!deadline_passed(deadline) && !coro_cancelled())
-        coro_park(deadline);
-    return !coro_cancelled();
+    return sleep_until(deadline - deadline % (ms * 1000));
 }
 
 gboolean coro_back_off(int64_t *delay_ms, int64_t limit_ms)

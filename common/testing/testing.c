@@ -80,3 +80,10 @@ void assert_bytes(GBytes *taken, const char *expected)
     assert_memory_equal(g_bytes_get_data(taken, NULL), expected, strlen(expected));
     g_bytes_unref(taken);
 }
+
+GError **testing_ignored(void)
+{
+    static GSList *errors; /* They stay reachable, so none counts as a leak. */
+    errors = g_slist_prepend(errors, NULL);
+    return (GError **)&errors->data;
+}

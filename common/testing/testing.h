@@ -47,3 +47,6 @@ void testing_check_fails(gboolean result, GError **error, ErrorCode code, const 
 /* For a call whose result the test checks by itself. The program aborts at the next use of this function, or
  * when it ends, if the call has failed. */
 GError **unexpected_error(void);
+
+/* For a call whose error the test does not look at. */
+GError **testing_ignored(void);

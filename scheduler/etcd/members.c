@@ -66,7 +66,7 @@ size_t members_current(const Members *members)
 void members_avoid(Members *members, size_t index)
 {
     if (members->current == index)
-        members->current = (index + 1) % members->count;
+        members->current = index + 1 < members->count ? index + 1 : 0;
 }
 
 /* A watch on a member that hangs would stay silent, so the watches move to the next member too. */

@@ -81,14 +81,15 @@ static void test_a_dead_endpoint_is_passed_over(void **state)
     assert_ok(g_spawn_async(NULL, argv, NULL,
                             G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_STDERR_TO_DEV_NULL,
                             die_with_parent, NULL, &server, &error));
-    for (int64_t deadline = deadline_in(30000); !etcd_lease_grant(etcd, 60, NULL); coro_sleep(20))
+    for (int64_t deadline = deadline_in(30000); !etcd_lease_grant(etcd, 60, testing_ignored());
+         coro_sleep(20))
         assert_false(deadline_passed(deadline));
     assert_true(etcd_is_reachable(etcd));
 }
 
 static void test_a_write_lands_only_on_the_revision_it_read(void **state)
 {
-    int64_t first = put_if("cas", 0, 0, NULL);
+    int64_t first = put_if("cas", 0, 0, testing_ignored());
     assert_true(first > 0);
     assert_fails(put_if("cas", 0, 0, &error), ERR_ABORTED, "came first");
     assert_fails(put_if("cas", first + 1, 0, &error), ERR_ABORTED, "came first");
@@ -99,7 +100,7 @@ static void test_a_write_lands_only_on_the_revision_it_read(void **state)
 static gboolean write_one(void *revisions, size_t index, GError **error)
 {
     g_autofree char *key = g_strdup_printf("many/%04zu", index);
-    ((int64_t *)revisions)[index] = put_if(key, index % 10 ? 0 : 1, 0, NULL);
+    ((int64_t *)revisions)[index] = put_if(key, index % 10 ? 0 : 1, 0, testing_ignored());
     return TRUE;
 }
 
@@ -122,7 +123,7 @@ static void test_ranges_are_limited_ordered_and_pinned(void **state)
 
     g_autoptr(Txn) txn = txn_new();
     txn_delete(txn, "many/0900", "many0");
-    int64_t revision = txn_commit(txn, etcd, NULL);
+    int64_t revision = txn_commit(txn, etcd, testing_ignored());
     EtcdRange pinned = { "many/", "many0", .revision = page.revision };
     assert_int_equal(read_range((EtcdRange){ "many/", "many0" }).count, 810);
     assert_int_equal(read_range(pinned).count, 900);
@@ -146,7 +147,7 @@ static void test_reads_that_share_a_request_get_their_own_answers(void **state)
 
 static void test_a_range_can_be_read_in_the_order_of_its_changes(void **state)
 {
-    int64_t first = put_if("order/a", 0, 0, NULL);
+    int64_t first = put_if("order/a", 0, 0, testing_ignored());
     assert_ok(put_if("order/c", 0, 0, &error) && put_if("order/b", 0, 0, &error));
     EtcdPage page = read_range((EtcdRange){ "order/", "order0", .changed_from = first + 1 });
     assert_true(page.count == 2 && page.total == 3);
@@ -158,7 +159,7 @@ static gboolean count_up_to_ten(void *landed, size_t index, GError **error)
     g_autoptr(Txn) txn = txn_new();
     txn_require_writes_at_most(txn, "counter", 9);
     add_put(txn, "counter", 0);
-    if (txn_commit_grouped(txn, etcd, NULL))
+    if (txn_commit_grouped(txn, etcd, testing_ignored()))
         ++*(int *)landed;
     return TRUE;
 }
@@ -209,7 +210,7 @@ static void test_a_mirror_has_every_page_and_sees_a_lease_expire(void **state)
     mirrored = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     mirror_start(etcd, &(Mirror){ .prefix = "many/", .reset = on_reset, .changed = on_changed });
     assert_int_equal(g_hash_table_size(mirrored), 810);
-    int64_t lease = etcd_lease_grant(etcd, 2, NULL);
+    int64_t lease = etcd_lease_grant(etcd, 2, testing_ignored());
     assert_ok(put_if("many/leased", 0, lease, &error) && etcd_lease_renew(etcd, lease, &error));
     await_mirrored(811);
     await_mirrored(810);

@@ -142,7 +142,7 @@ static void test_no_history_leads_to_a_stuck_state(void **state)
                                 .epoch = runner.epoch - (g_rand_int(random) % 8 == 0),
                                 .hibernation = runner.hibernation,
                                 .node = "n" };
-            if (!lifecycle_apply(&runner, &trigger, NULL))
+            if (!lifecycle_apply(&runner, &trigger, testing_ignored()))
                 assert_true(runner.state == before.state && runner.node == before.node &&
                             runner.epoch == before.epoch);
             assert_true(runner.epoch == before.epoch + (*runner.node && !*before.node));

@@ -33,14 +33,14 @@ static void test_the_node_with_the_disk_is_preferred_until_it_fails(void **state
 {
     Candidate nodes[] = { new_node("a", "p", 1), new_node("b", "p", 9), new_node("c", "p", 8) };
     Stored__Runner *runner = new_runner("p");
-    assert_ptr_equal(placement_choose(runner, nodes, 3, NULL), &nodes[0]);
+    assert_ptr_equal(placement_choose(runner, nodes, 3, testing_ignored()), &nodes[0]);
     runner->last_node = "b";
     runner->next_node = "c";
-    assert_ptr_equal(placement_choose(runner, nodes, 3, NULL), &nodes[1]);
+    assert_ptr_equal(placement_choose(runner, nodes, 3, testing_ignored()), &nodes[1]);
     nodes[1].failures = 1;
-    assert_ptr_equal(placement_choose(runner, nodes, 3, NULL), &nodes[2]);
+    assert_ptr_equal(placement_choose(runner, nodes, 3, testing_ignored()), &nodes[2]);
     nodes[2].failures = 1;
-    assert_ptr_equal(placement_choose(runner, nodes, 3, NULL), &nodes[0]);
+    assert_ptr_equal(placement_choose(runner, nodes, 3, testing_ignored()), &nodes[0]);
 }
 
 static void test_the_scarcest_resource_decides_and_sums_are_exact(void **state)
@@ -48,12 +48,12 @@ static void test_the_scarcest_resource_decides_and_sums_are_exact(void **state)
     Candidate nodes[] = { new_node("a", "p", 1), new_node("b", "p", 3) };
     Stored__Runner *runner = new_runner("p");
     nodes[0].placed.of[LOAD_MEMORY] = 48 * GIB;
-    assert_ptr_equal(placement_choose(runner, nodes, 2, NULL), &nodes[1]);
+    assert_ptr_equal(placement_choose(runner, nodes, 2, testing_ignored()), &nodes[1]);
 
     nodes[0] = new_node("a", "p", 0);
     edit(nodes)->limit->cpu = 0.3;
     for (int i = 0; i < 3; i++) {
-        assert_non_null(placement_choose(runner, nodes, 1, NULL));
+        assert_non_null(placement_choose(runner, nodes, 1, testing_ignored()));
         nodes[0].placed = load_plus(nodes[0].placed, load_of(runner->spec->resources));
     }
     assert_fails(placement_choose(runner, nodes, 1, &error), ERR_EXHAUSTED, "at its limit of cpu");
@@ -84,7 +84,7 @@ static void test_a_refusal_says_why(void **state)
     runner->wanted_node = "z";
     assert_fails(placement_choose(runner, nodes, count, &error), ERR_NOT_FOUND, "no node \"z\"");
     runner->wanted_node = "c";
-    assert_ptr_equal(placement_choose(runner, nodes, count, NULL), &nodes[2]);
+    assert_ptr_equal(placement_choose(runner, nodes, count, testing_ignored()), &nodes[2]);
 }
 
 static void test_a_burst_spreads_over_equal_nodes(void **state)
@@ -95,7 +95,7 @@ static void test_a_burst_spreads_over_equal_nodes(void **state)
     Stored__Runner *runner = new_runner("p");
     for (int i = 0; i < 900; i++) {
         runner->id = arena_printf(testing_arena(), "%x", i * 7919);
-        counts[placement_choose(runner, nodes, 3, NULL) - nodes]++;
+        counts[placement_choose(runner, nodes, 3, testing_ignored()) - nodes]++;
     }
     for (int i = 0; i < 3; i++)
         assert_in_range(counts[i], 200, 400);
@@ -119,7 +119,8 @@ static void test_patching_twenty_nodes_in_turn_moves_each_runner_about_once(void
         runner->last_node = node->record->name;
         for (; node->placed.of[LOAD_RUNNERS]; node->placed.of[LOAD_RUNNERS]--) {
             runner->id = arena_printf(testing_arena(), "%x", ++moves * 7919);
-            nodes[placement_choose(runner, nodes, NODES, NULL) - nodes].placed.of[LOAD_RUNNERS]++;
+            nodes[placement_choose(runner, nodes, NODES, testing_ignored()) - nodes]
+                .placed.of[LOAD_RUNNERS]++;
         }
         edit(node)->cordoned = FALSE;
         node->is_fresh = TRUE;

@@ -88,8 +88,8 @@ static void serve(void)
                                  .routes = uplink_routes,
                                  .context = &context,
                                  .authenticate = authenticate };
-    char *endpoint =
-        arena_printf(testing_arena(), "127.0.0.1:%d", rpc_server_port(rpc_serve(&options, NULL)));
+    char *endpoint = arena_printf(testing_arena(), "127.0.0.1:%d",
+                                  rpc_server_port(rpc_serve(&options, testing_ignored())));
     channel = rpc_channel_new(&(RpcChannelOptions){
         .service = &cluster__uplink__descriptor, .endpoints = &endpoint, .endpoint_count = 1, .tls = &tls });
 }
