@@ -7,6 +7,8 @@ import threading
 
 import grpc
 
+BACKLOG = 10
+
 
 class Sender(threading.Thread):
     """Sends numbered messages, each until some scheduler has acknowledged it."""
@@ -17,6 +19,13 @@ class Sender(threading.Thread):
         self.chance = random.Random(f"{seed} {runner}")
         self.acknowledged = []  # Pairs of the input's number and its message.
         self.is_over, self.is_abandoned = threading.Event(), False
+
+    def is_far_ahead(self, api):
+        """Each turn takes a snapshot, so on a busy machine a runner is slower than its sender."""
+        with contextlib.suppress(grpc.RpcError):
+            request = self.pb.GetRunnerRequest(name=self.runner)
+            return api.GetRunner(request, timeout=2).pending_inputs > BACKLOG
+        return False
 
     def run(self):
         api = next(self.apis)
@@ -29,6 +38,8 @@ class Sender(threading.Thread):
                     break
                 api = next(self.apis)
                 threading.Event().wait(0.1)
+            while number % BACKLOG == 0 and self.is_far_ahead(api) and not self.is_over.wait(0.2):
+                pass
             # Some pauses are long enough for the runner to hibernate.
             if self.is_over.wait(self.chance.uniform(0, 3 if self.chance.random() < 0.03 else 0.2)):
                 return
