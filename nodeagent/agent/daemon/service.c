@@ -51,7 +51,8 @@ static gboolean start_runner(RpcCall *call, void *context, GError **error)
         return FALSE;
     g_autoptr(Instance) instance = instance_obtain(node, request->assignment);
     gboolean ok = instance_start(instance, request, error);
-    health_note_start(node, request->assignment->id, *error);
+    if (health_note_start(node, request->assignment->id, *error))
+        error_recode(error, ERR_UNAVAILABLE);
     return ok && rpc_reply(call, &empty);
 }
 

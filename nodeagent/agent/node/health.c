@@ -116,23 +116,21 @@ gboolean health_check_state_folder(const Node *node, GError **error)
 
 /* ---- Starts and space */
 
-void health_note_start(Node *node, const char *runner_id, GError *failure)
+gboolean health_note_start(Node *node, const char *runner_id, const GError *failure)
 {
     Health *health = node->health;
     if (!failure) {
         g_hash_table_remove_all(health->failed_runners);
         set_problem(node, &health->start_problem, NULL);
-        return;
+        return FALSE;
     }
     /* These are the faults of a request, or of what the store holds. */
     if (error_is(failure, ERR_ABORTED) || error_is(failure, ERR_CANCELLED) ||
         error_is(failure, ERR_INVALID) || error_is(failure, ERR_DAMAGED))
-        return;
+        return FALSE;
     probe(node);
-    if (health->folder_problem)
-        error_recode(&failure, ERR_UNAVAILABLE);
     if (health->folder_problem || error_is(failure, ERR_EXHAUSTED))
-        return;
+        return health->folder_problem != NULL;
     if (g_hash_table_size(health->failed_runners) < SUSPECT_RUNNERS)
         g_hash_table_add(health->failed_runners, g_strdup(runner_id));
     if (g_hash_table_size(health->failed_runners) == SUSPECT_RUNNERS) {
@@ -140,6 +138,7 @@ void health_note_start(Node *node, const char *runner_id, GError *failure)
         health->suspect_until = deadline_in(SUSPECT_MS);
         set_problem(node, &health->start_problem, problem);
     }
+    return FALSE;
 }
 
 void health_note_space(Node *node, const char *problem, gboolean refuses_starts)

@@ -12,9 +12,9 @@ void health_start(Node *node);
 gboolean health_state_folder_is_writable(const Node *node);
 /* Never yields. Fails with ERR_UNAVAILABLE and the cause, unless the state folder is writable. */
 gboolean health_check_state_folder(const Node *node, GError **error);
-/* Yields after a failure. `failure` is why that runner's start has failed, or NULL after a success. Its code
- * becomes ERR_UNAVAILABLE if the node turns out to be at fault. */
-void health_note_start(Node *node, const char *runner_id, GError *failure);
+/* Yields after a failure. `failure` is why that runner's start has failed, or NULL after a success. Returns
+ * whether the node's state folder turns out to be at fault. */
+gboolean health_note_start(Node *node, const char *runner_id, const GError *failure);
 
 /* The rest never yield. */
 /* Sets or, with NULL, clears what is wrong with the free space. */
