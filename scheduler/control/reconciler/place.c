@@ -107,24 +107,21 @@ char *place_make_room(const SchedulerContext *context, const Stored__Runner *run
     return NULL;
 }
 
+static gboolean is_possible_peer(const NodeInfo *node_info, const void *spec)
+{
+    return spec ? suits(node_info, spec) : node_info->state == NODE_READY;
+}
+
 gboolean place_has_healthy_peer(const SchedulerContext *context, const Api__Template *spec)
 {
     g_autoptr(Arena) arena = arena_new();
-    g_autoptr(GArray) node_infos = fleet_nodes(context->fleet);
-    g_autoptr(GPtrArray) names = g_ptr_array_new();
-    while (node_infos->len && names->len < NODES_ASKED) {
-        guint index = g_random_int_range(0, (int)node_infos->len);
-        const NodeInfo *node_info = &g_array_index(node_infos, NodeInfo, index);
-        if (spec ? suits(node_info, spec) : node_info->state == NODE_READY)
-            g_ptr_array_add(names, arena_strdup(arena, node_info->record->name));
-        g_array_remove_index_fast(node_infos, index);
-    }
+    g_autoptr(GPtrArray) names = fleet_sample_nodes(context->fleet, NODES_ASKED, is_possible_peer, spec);
     for (guint i = 0; i < names->len; i++) {
         g_autoptr(GError) silence = NULL;
-        const Cluster__Uptime *standing =
+        const Cluster__Uptime *uptime =
             fleet_call(context->fleet, names->pdata[i], "GetStanding", &(Cluster__Empty)CLUSTER__EMPTY__INIT,
                        UPTIME_TIMEOUT_MS, arena, &silence);
-        if (standing && standing->steady_ms >= context->config->node_lease_ms)
+        if (uptime && uptime->steady_ms >= context->config->node_lease_ms)
             return TRUE;
     }
     return FALSE;

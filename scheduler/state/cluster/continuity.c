@@ -304,30 +304,29 @@ static gboolean ask_node(void *arg, size_t index, GError **error)
     const char *name = node_poll->names->pdata[index];
     g_autoptr(Arena) arena = arena_new();
     g_autoptr(GError) cause = NULL;
-    const Cluster__Uptime *standing =
+    const Cluster__Uptime *uptime =
         fleet_call(context->fleet, name, "GetStanding", &(Cluster__Empty)CLUSTER__EMPTY__INIT,
                    UPTIME_TIMEOUT_MS, arena, &cause);
-    node_poll->has_answer |= standing != NULL;
-    if (!standing)
+    node_poll->has_answer |= uptime != NULL;
+    if (!uptime)
         fleet_disconnect(context->fleet, name);
-    else if (standing->identity && g_str_equal(standing->identity->id, context->continuity->id))
-        continuity_check_node(context, standing->identity, &cause);
+    else if (uptime->identity && g_str_equal(uptime->identity->id, context->continuity->id))
+        continuity_check_node(context, uptime->identity, &cause);
     return TRUE;
+}
+
+/* While the store has not answered, a node without a lease is asked too. */
+static gboolean is_worth_asking(const NodeInfo *node_info, const void *arg)
+{
+    const Continuity *continuity = arg;
+    return node_info->state == NODE_READY || (!continuity->is_checked && !node_info->record->removed);
 }
 
 /* FALSE if it has asked some, and none has answered. */
 static gboolean ask_nodes(SchedulerContext *context)
 {
-    g_autoptr(GArray) node_infos = fleet_nodes(context->fleet);
-    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
-    while (node_infos->len && names->len < NODES_ASKED) {
-        guint index = g_random_int_range(0, (int)node_infos->len);
-        const NodeInfo *node_info = &g_array_index(node_infos, NodeInfo, index);
-        if (node_info->state == NODE_READY ||
-            (!context->continuity->is_checked && !node_info->record->removed))
-            g_ptr_array_add(names, g_strdup(node_info->record->name));
-        g_array_remove_index_fast(node_infos, index);
-    }
+    g_autoptr(GPtrArray) names =
+        fleet_sample_nodes(context->fleet, NODES_ASKED, is_worth_asking, context->continuity);
     NodePoll node_poll = { .context = context, .names = names };
     g_autoptr(GError) ignored = NULL;
     parallel_for(names->len, NODES_ASKED, ask_node, &node_poll, &ignored);

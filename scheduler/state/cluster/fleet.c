@@ -139,6 +139,20 @@ GArray *fleet_nodes(const Fleet *fleet)
     return infos;
 }
 
+GPtrArray *fleet_sample_nodes(const Fleet *fleet, guint limit, NodeFilter filter, const void *arg)
+{
+    g_autoptr(GArray) node_infos = fleet_nodes(fleet);
+    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+    while (node_infos->len && names->len < limit) {
+        guint index = g_random_int_range(0, (int)node_infos->len);
+        const NodeInfo *node_info = &g_array_index(node_infos, NodeInfo, index);
+        if (filter(node_info, arg))
+            g_ptr_array_add(names, g_strdup(node_info->record->name));
+        g_array_remove_index_fast(node_infos, index);
+    }
+    return names;
+}
+
 Cond *fleet_alarm(Fleet *fleet)
 {
     return &fleet->alarm;

@@ -42,6 +42,9 @@ Fleet *fleet_follow(Etcd *etcd, const RpcTls *tls);
 NodeInfo fleet_node(const Fleet *fleet, const char *name);
 /* Returns the NodeInfo of every node, sorted by name. */
 GArray *fleet_nodes(const Fleet *fleet);
+/* Returns copies of the names of up to `limit` nodes, chosen at random among those that the filter takes. */
+typedef gboolean (*NodeFilter)(const NodeInfo *node_info, const void *arg);
+GPtrArray *fleet_sample_nodes(const Fleet *fleet, guint limit, NodeFilter filter, const void *arg);
 /* Is broadcast when a node's lease ends, and when it is found lost. */
 Cond *fleet_alarm(Fleet *fleet);
 /* Yields, for a bounded time, until the cache has the write of a node's record at that revision. */
